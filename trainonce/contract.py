@@ -1,0 +1,42 @@
+"""The contract: what may not change within an attempt."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from trainonce.errors import ContractError
+
+WORLD_SIZE = "world_size"
+SCIENCE = "science"
+
+
+class Contract:
+    """Collects this run's terms, and holds each against the terms sealed into the resumed checkpoint."""
+
+    def __init__(self, sealed: Mapping[str, Any], warn: Callable[[str], None] | None = None) -> None:
+        """With `warn`, a changed term is reported to it and allowed. The world size is never allowed."""
+        self.terms: dict[str, Any] = {}
+        self._sealed = sealed
+        self._warn = warn
+
+    def declare(self, terms: Mapping[str, Any]) -> None:
+        for name, value in terms.items():
+            if name in self.terms and self.terms[name] == value:
+                continue  # another rank has said it
+            if name in self.terms:
+                raise ContractError(
+                    f"The ranks disagree on {name}: {_show(self.terms[name])} and {_show(value)}. "
+                    "Declare only what is the same on every rank."
+                )
+            if name in self._sealed and self._sealed[name] != value:
+                change = f"{name} was {_show(self._sealed[name])} and is now {_show(value)}"
+                if self._warn is None or name == WORLD_SIZE:
+                    raise ContractError(f"The resume was refused: {change}. Put it back, then resume.")
+                self._warn(f"The contract changed: {change}.")
+            self.terms[name] = value
+
+
+def _show(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

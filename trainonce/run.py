@@ -1,0 +1,161 @@
+"""`attach()` and its calls: what a training script uses."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trainonce import standalone
+from trainonce.channel import ADDRESS_VARIABLE, Channel, Message
+from trainonce.errors import TrainonceError
+from trainonce.hashing import files_under
+from trainonce.storage import sync
+
+
+class Run:
+    """One rank's view of the run.
+
+    Attributes:
+        checkpoint: The verified folder to resume from, or None at the start of an attempt.
+        update: The update in progress; before the loop, the update of `checkpoint` (0 without one).
+        output: The folder that holds the checkpoints, and whatever else the script wants to keep.
+        rank, world_size: This process's place among the ranks.
+    """
+
+    def __init__(self, channel: Channel, rank: int, world_size: int, node: int) -> None:
+        self.rank = rank
+        self.world_size = world_size
+        self._channel = channel
+        reply = self._ask("attach", world_size=world_size, node=node)
+        self.checkpoint: Path | None = Path(reply["checkpoint"]) if reply["checkpoint"] else None
+        self.update: int = reply["update"]
+        self.output = Path(reply["output"])
+        self._metrics: Message = {}
+        self._verdict: Message | None = {"save": False, "last": False}
+        self._looped = False
+
+    def declare(self, **terms: Any) -> None:
+        """Name what must not change between chunks, such as the batch size. Raises ContractError if it has."""
+        try:
+            terms = json.loads(json.dumps(terms, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise TrainonceError(f"run.declare() takes values that JSON can hold: {error}.") from None
+        self._ask("declare", terms=terms)
+
+    def updates(self, total: int | None = None) -> Iterator[int]:
+        """Count from the update after the checkpoint to the arm's `until` or `total`, whichever is less."""
+        if self._looped:
+            raise TrainonceError("run.updates() was called twice. Use one loop for all epochs.")
+        self._looped = True
+        last = self._ask("begin", total=None if total is None else int(total))["last"]
+        while not last:
+            self.update += 1
+            self._verdict = None
+            yield self.update
+            last = self._decide()["last"]
+
+    def report(self, update: int, **metrics: Any) -> None:
+        """Record numbers for an update. Rank 0's are kept."""
+        if not 1 <= update <= self.update:
+            raise TrainonceError(
+                f"run.report() got update {update} during update {self.update}. "
+                "Pass the number that run.updates() gave; updates count from 1."
+            )
+        if self.rank != 0:
+            return
+        numbers = {name: _number(name, value) for name, value in metrics.items()}
+        if update == self.update and self._verdict is None:
+            self._metrics.update(numbers)
+        else:
+            self._ask("report", update=int(update), metrics=numbers)
+
+    def should_save(self) -> bool:
+        """Whether to save the update that has just ended. The answer is the same on every rank."""
+        return bool(self._decide()["save"])
+
+    @contextmanager
+    def saving(self) -> Iterator[Path]:
+        """Give a folder to save into, then seal and publish it. Every rank must enter.
+
+        If the chunk is over, the process exits here, by SystemExit(0).
+        """
+        self._decide()
+        folder = Path(self._ask("stage", update=self.update)["folder"])
+        folder.mkdir(parents=True, exist_ok=True)  # this node may not see it yet
+        yield folder
+        files = files_under(folder) if self._ask("written", update=self.update)["list"] else []
+        for name in files:
+            sync(folder / name)
+        if self._ask("synced", update=self.update, files=files)["exit"]:
+            raise SystemExit(0)
+
+    def _decide(self) -> Message:
+        if self._verdict is None:
+            self._verdict = self._ask("decide", update=self.update, metrics=self._metrics)
+            self._metrics = {}
+        return self._verdict
+
+    def _ask(self, operation: str, **fields: Any) -> Message:
+        return self._channel.ask({"do": operation, "rank": self.rank, **fields})
+
+
+_attached: Run | None = None
+
+
+def attach(
+    *,
+    output: str | os.PathLike[str] = "trainonce-output",
+    every: int | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+) -> Run:
+    """Join the run that this process belongs to. A second call returns the same object.
+
+    Args:
+        output, every: Outside a managed job, where to save and at what cadence. Inside one, the
+            campaign file decides both.
+        rank, world_size: For launchers that neither set RANK and WORLD_SIZE nor have started
+            torch.distributed yet.
+    """
+    global _attached
+    if _attached is None:
+        found_rank, found_size = _place()
+        rank = found_rank if rank is None else rank
+        world_size = found_size if world_size is None else world_size
+        if not 0 <= rank < world_size:
+            raise TrainonceError(f"Rank {rank} does not fit a world size of {world_size}.")
+        address = os.environ.get(ADDRESS_VARIABLE)
+        if address:
+            channel = Channel.connect(address, "rank")
+        else:
+            channel = standalone.connect(Path(output).absolute(), rank, world_size, every)
+        node = int(os.environ.get("TRAINONCE_NODE_RANK") or os.environ.get("GROUP_RANK") or 0)
+        _attached = Run(channel, rank, world_size, node)
+    return _attached
+
+
+def _place() -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    for rank, size in (("RANK", "WORLD_SIZE"), ("TRAINONCE_NODE_RANK", "TRAINONCE_NODES")):
+        if rank in os.environ and size in os.environ:
+            return int(os.environ[rank]), int(os.environ[size])
+    return 0, 1
+
+
+def _number(name: str, value: Any) -> float | int | str | None:
+    """JSON has no NaN or infinity, so those travel as the words that JavaScript uses for them."""
+    if value is None or isinstance(value, int):
+        return value
+    try:
+        number = float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise TrainonceError(f"run.report() takes single numbers, and {name} is {value!r}.") from None
+    return number if math.isfinite(number) else json.dumps(number)

@@ -1,0 +1,73 @@
+"""`attach()` outside a managed job: rank 0 does the supervisor's part, in a local folder, with no lease."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from trainonce.channel import Channel, ChannelClosedError, Hub
+from trainonce.checkpoints import Checkpoints
+from trainonce.contract import Contract
+from trainonce.coordinator import Coordinator
+from trainonce.errors import TrainonceError
+from trainonce.pacing import Cadence, Pacer
+from trainonce.storage import Storage
+
+_WAIT_FOR_RANK_ZERO = 600.0
+
+
+class _PlainMover:
+    def move(self, source: Path, target: Path, *, keep: bool = False) -> None:
+        Storage().move(source, target)
+
+
+def connect(output: Path, rank: int, world_size: int, every: int | None) -> Channel:
+    address_file = output / ".rank-0"
+    if rank == 0:
+        return Channel.connect(_lead(output, address_file, world_size, every), "rank")
+    deadline = time.monotonic() + _WAIT_FOR_RANK_ZERO
+    while time.monotonic() < deadline:
+        try:
+            return Channel.connect(address_file.read_text(), "rank")
+        except (FileNotFoundError, ChannelClosedError):  # not there yet, or left by an earlier run
+            time.sleep(0.05)
+    raise TrainonceError(f"Rank 0 did not attach in {output}. All ranks must call attach() with one folder.")
+
+
+def _lead(output: Path, address_file: Path, world_size: int, every: int | None) -> str:
+    output.mkdir(parents=True, exist_ok=True)
+    checkpoints = Checkpoints(output, output / ".staging", output / "quarantine", _PlainMover())
+    choice = checkpoints.choose()
+    if choice.rejected and choice.seal is None:
+        raise TrainonceError(
+            f"No checkpoint in {output} is valid ({choice.describe_rejected()}). "
+            "Restore one, or move them away to start from zero."
+        )
+    for update, problems in choice.rejected.items():
+        _say("quarantined", f"Moved to {checkpoints.quarantine(update)}: {', '.join(problems)}.")
+    _say("start", f"Not in a managed job. Starting after update {choice.update}, and saving in {output}.")
+
+    contract = Contract(choice.seal.contract if choice.seal else {})
+    coordinator = Coordinator(checkpoints, choice, contract, Pacer(Cadence(every=every)), _say, lambda: None)
+    coordinator.clear_leftovers()
+    one_host = int(os.environ.get("LOCAL_WORLD_SIZE", world_size)) == world_size
+    host = "127.0.0.1" if one_host else socket.gethostname()
+    hub = Hub(host if one_host else "", host, {"rank": coordinator.serve})
+    # The others may still be waiting for their last answer when rank 0's script ends.
+    atexit.register(coordinator.roster.wait_until_alone, 0, 10.0)
+
+    draft = address_file.with_suffix(".new")
+    draft.touch(0o600)
+    draft.write_text(hub.address)
+    draft.rename(address_file)
+    return hub.address
+
+
+def _say(kind: str, message: str | None = None, **fields: Any) -> None:
+    if message:
+        print(f"trainonce: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,21 @@
+"""What runs when a Python process starts inside a managed job, from our `sitecustomize`."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+from trainonce import shield
+
+
+def run(our_file: str) -> None:
+    shield.install()
+    # Ours comes first on the path, and would hide the environment's own.
+    ours = os.path.dirname(our_file)
+    others = [folder for folder in sys.path if os.path.abspath(folder) != ours]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec is not None and spec.loader is not None:
+        sys.modules["sitecustomize"] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)

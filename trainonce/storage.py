@@ -1,0 +1,117 @@
+"""The few file operations that are safe on cluster storage: exclusive create, link and rename."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from trainonce.errors import DamagedRecordError, NewerFormatError
+
+FORMAT = 1
+Record = dict[str, Any]
+
+
+def check_format(record: Any, path: Path) -> Record:
+    """Return the record without its format version, if this release can read it."""
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise DamagedRecordError(f"{path} is not a trainonce record: it has no format version.")
+    version = record.pop("format")
+    if version > FORMAT:
+        raise NewerFormatError(
+            f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade trainonce."
+        )
+    return record
+
+
+def sync(path: Path) -> None:
+    """Make a file, or a folder's list of names, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+class Storage:
+    """Small JSON records that readers see whole or not at all. No method makes a missing parent."""
+
+    def create(self, path: Path, record: Mapping[str, Any]) -> bool:
+        """Write a record unless the name is taken. Of all who try, exactly one gets True."""
+        with self._draft(path, record) as draft:
+            # Over NFS a retried link can report "exists" about our own success, so look instead.
+            with suppress(FileExistsError):
+                os.link(draft, path)
+            created = os.path.samefile(draft, path)
+        if created:
+            sync(path.parent)
+        return created
+
+    def replace(self, path: Path, record: Mapping[str, Any]) -> None:
+        with self._draft(path, record) as draft:
+            os.rename(draft, path)
+
+    def write_text(self, path: Path, text: str) -> None:
+        """For files that only people read."""
+        path.write_text(text, encoding="utf-8")
+
+    def read(self, path: Path) -> Record | None:
+        try:
+            data = path.read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        try:
+            return check_format(json.loads(data), path)
+        except ValueError as error:
+            raise DamagedRecordError(f"{path} is damaged: {error}.") from None
+
+    def names(self, folder: Path) -> list[str]:
+        try:
+            return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+        except FileNotFoundError:
+            return []
+
+    def exists(self, path: Path) -> bool:
+        return path.exists()
+
+    def make_folder(self, path: Path) -> None:
+        path.mkdir(parents=True, exist_ok=True)
+
+    def move(self, source: Path, target: Path) -> None:
+        os.rename(source, target)
+        sync(target.parent)
+
+    def remove(self, path: Path) -> None:
+        """Remove a file or a tree, though others may be removing it or still renaming into it."""
+        for tries_left in reversed(range(20)):
+            try:
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink(missing_ok=True)
+                return
+            except OSError as error:
+                if not tries_left or error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                    raise
+
+    @contextmanager
+    def _draft(self, path: Path, record: Mapping[str, Any]) -> Iterator[Path]:
+        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+        try:
+            with draft.open("x", encoding="utf-8") as file:
+                json.dump({"format": FORMAT, **record}, file, indent=1, allow_nan=False)
+                file.write("\n")
+                file.flush()
+                os.fsync(file.fileno())
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
