@@ -1,0 +1,1 @@
+"""Everything that runs outside a training process: planning, queuing, supervising and recording."""

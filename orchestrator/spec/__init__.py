@@ -1,0 +1,1 @@
+"""From a campaign file to resolved arms and their digests."""

@@ -1,0 +1,77 @@
+"""The value types of the campaign file. Each reads back what it writes, so a stored spec is a valid one."""
+
+import re
+import unicodedata
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+
+from orchestrator.spec import units
+
+MAX_NAME_BYTES = 200
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def check_name(name: str) -> str:
+    """Names become folders, and parts of CAMPAIGN/ARM."""
+    if not name or len(name.encode()) > MAX_NAME_BYTES:
+        raise ValueError(f"a name must have 1 to {MAX_NAME_BYTES} bytes")
+    if "/" in name or any(unicodedata.category(character) == "Cc" for character in name):
+        raise ValueError(f"the name {name!r} may hold neither a slash nor a control character")
+    if name[0] in ".-" or name != name.strip():
+        raise ValueError(f"the name {name!r} may not start with a dot or a dash, nor start or end with a space")
+    return name
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"must be a number, not {str(value).lower()}")
+    return value
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("may not hold a NUL character")
+    return text
+
+
+def _one_line(text: str) -> str:
+    if not text.strip() or re.search(r"[\x00-\x1f]", text):
+        raise ValueError("must be one line of text")
+    return text.strip()
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{name!r} is not the name of an environment variable")
+    return name
+
+
+def _command(value: Any) -> Any:
+    if isinstance(value, str) and value.strip():
+        return _no_nul(value.strip())
+    if isinstance(value, list) and value and all(isinstance(word, str) for word in value):
+        return [_no_nul(word) for word in value]
+    raise ValueError("must be a line of shell, or a list of words")
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Listed = BeforeValidator(_listed)
+Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0, lt=2**63)]
+Positive = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1, lt=2**53)]
+Real = Annotated[float, BeforeValidator(_no_boolean), Field(ge=0, allow_inf_nan=False)]
+Fraction = Annotated[Real, Field(lt=1)]
+Text = Annotated[str, AfterValidator(_no_nul)]
+Line = Annotated[str, AfterValidator(_one_line)]
+Name = Annotated[str, AfterValidator(check_name)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Command = Annotated[str | list[str], BeforeValidator(_command)]
+Duration = Annotated[float, BeforeValidator(units.parse_duration), PlainSerializer(units.format_duration)]
+TimeLimit = Annotated[float, BeforeValidator(units.parse_time_limit), PlainSerializer(units.format_duration)]
+Memory = Annotated[int, BeforeValidator(units.parse_memory), PlainSerializer(units.format_memory)]

@@ -1,0 +1,208 @@
+"""An arm's settings as a campaign file gives them, and the resolved spec that is stored."""
+
+import shlex
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from orchestrator.spec.fields import (
+    Command,
+    Count,
+    Duration,
+    Line,
+    Listed,
+    Memory,
+    Name,
+    Positive,
+    Section,
+    Text,
+    TimeLimit,
+    Variable,
+)
+from orchestrator.spec.trainer import Trainer
+from trainonce.hashing import hash_json
+
+_CHAIN = "trainonce chains the jobs itself"
+_RESERVED = {
+    ("--job-name", "-J"): "the job's name is how trainonce finds it",
+    ("--output", "-o", "--error", "-e", "--chdir", "-D"): "trainonce keeps the logs in the arm's directory",
+    ("--array", "-a", "--dependency", "-d", "--requeue", "--wait", "-W", "--wrap", "--signal"): _CHAIN,
+    ("--quiet", "-Q", "--test-only"): "trainonce must read the job's id",
+    ("--time", "-t"): "use resources.time",
+    ("--nodes", "-N"): "use resources.nodes",
+    ("--ntasks", "-n", "--ntasks-per-node", "--tasks-per-node"): "use resources.ranks with `launch: rank`",
+}
+
+
+def _slurm_option(option: str) -> str:
+    words = shlex.split(option)
+    if not option.startswith("-"):
+        raise ValueError(f"{option!r} is not an option. Write it as Slurm does, such as --constraint=a100")
+    for word in words:
+        flag = word.partition("=")[0] if word.startswith("--") else word[:2]
+        for flags, why in _RESERVED.items():
+            if flag in flags:
+                raise ValueError(f"{flag} cannot be set here: {why}")
+    return option
+
+
+def _inside(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError(f"{name!r} must be a path inside the working folder")
+    return str(path)
+
+
+def _word_for_none(word: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: None if value == word else value)
+
+
+Options = Annotated[list[Annotated[Line, AfterValidator(_slurm_option)]], Listed]
+
+
+class Resources(Section):
+    nodes: Positive = 1
+    gpus: Count = 0
+    cpus: Positive | None = None
+    memory: Memory | None = None
+    ranks: Positive | None = None
+    time: TimeLimit | None = None
+    partition: Line | None = None
+    account: Line | None = None
+    qos: Line | None = None
+    gpu_type: Line | None = None
+    sbatch: Options = Field(default_factory=list)
+    srun: Options = Field(default_factory=list)
+
+    @property
+    def ranks_per_node(self) -> int:
+        return self.ranks or self.gpus or 1
+
+    @property
+    def cpus_per_node(self) -> int:
+        return self.cpus or self.ranks_per_node
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.ranks_per_node
+
+
+class CheckpointPolicy(Section):
+    every: Positive | None = None
+    first: Positive | None = None
+    keep: Count | Literal["all"] = 2
+    pin: Annotated[list[Positive], Listed] = Field(default_factory=list)
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _some_or_all(cls, value: Any) -> Any:
+        if value != "all" and not (type(value) is int and value >= 1):
+            raise ValueError("must be `all`, or a whole number of at least 1")
+        return value
+
+
+class Stop(Section):
+    margin: Annotated[Duration | None, _word_for_none("auto")] = None
+
+
+class Policy(Section):
+    max_failures: Positive = 3
+    on_mismatch: Literal["fail", "warn"] = "fail"
+
+
+class Input(Section):
+    path: str
+    check: Literal["content", "sizes"] = "content"
+
+
+class Settings(Section):
+    """One arm at one seed, with all layers merged and all paths absolute."""
+
+    campaign: Name
+    cluster: str
+    scheduler: Literal["slurm", "local"] = "slurm"
+    root: str
+    code: str | None = None
+    command: Command | None = None
+    trainer: Trainer | None = None
+    launch: Literal["node", "rank"] = "node"
+    resume_args: Command | None = None
+    render: dict[Name, str] = Field(default_factory=dict)
+    links: dict[Annotated[Text, AfterValidator(_inside)], Text] = Field(default_factory=dict)
+    env: dict[Variable, Text] = Field(default_factory=dict)
+    setup: Annotated[list[Text], Listed] = Field(default_factory=list)
+    gate: Command | None = None
+    inputs: dict[str, Annotated[Input, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]] = Field(
+        default_factory=dict
+    )
+    params: dict[str, Any] = Field(default_factory=dict)
+    seed: Count = 0
+    resources: Resources = Resources()
+    until: Positive | None = None
+    checkpoints: CheckpointPolicy = CheckpointPolicy()
+    stop: Stop = Stop()
+    policy: Policy = Policy()
+
+    @field_validator("until")
+    @classmethod
+    def _within_the_schedule(cls, until: int | None, info: Any) -> int | None:
+        trainer = info.data.get("trainer")
+        if trainer and until and until > trainer.schedule.updates:
+            raise ValueError(f"{until} is beyond the schedule, which ends at update {trainer.schedule.updates}")
+        return until
+
+    @model_validator(mode="after")
+    def _one_way_to_train(self) -> Self:
+        if (self.command is None) == (self.trainer is None):
+            raise ValueError("give either `command` (your own script) or `trainer` (the built-in one)")
+        return self
+
+    @property
+    def target(self) -> int | None:
+        """The update to stop at, where it is known before the script runs."""
+        return self.until or (self.trainer.schedule.updates if self.trainer else None)
+
+    @property
+    def per_rank(self) -> bool:
+        return self.launch == "rank" or self.trainer is not None
+
+    def all_inputs(self) -> dict[str, Input]:
+        """The declared inputs, and the built-in trainer's data."""
+        stages = self.trainer.data if self.trainer else []
+        return {**self.inputs, **{f"trainer.data[{n}]": Input(path=stage.path) for n, stage in enumerate(stages)}}
+
+
+class Snapshot(Section):
+    digest: str
+    files: int
+    size: int
+    commit: str | None = None
+    # Inputs and Python environments inside the code folder are not copied; the working folder links to them.
+    links: dict[str, str] = Field(default_factory=dict)
+
+
+class ArmSpec(Settings):
+    name: Name
+    snapshot: Snapshot | None = None
+    templates: dict[str, str] = Field(default_factory=dict)  # the text of each `render` file
+    science: dict[str, Any]
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.campaign}/{self.name}"
+
+    @property
+    def directory(self) -> Path:
+        return Path(self.root, self.campaign, self.name)
+
+    @property
+    def digest(self) -> str:
+        return hash_json(self.science)
+
+    @property
+    def code_digest(self) -> str:
+        return self.snapshot.digest if self.snapshot else ""
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")

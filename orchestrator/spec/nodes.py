@@ -1,0 +1,110 @@
+"""A tree of settings in which every value remembers the file and line that gave it."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import Problem, SpecError
+
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+
+
+@dataclass(frozen=True)
+class Origin:
+    file: str
+    line: int | None
+    folder: Path  # what relative paths start from
+
+    def problem(self, message: str) -> Problem:
+        return Problem(self.file, self.line, message)
+
+    def error(self, message: str) -> SpecError:
+        return SpecError([self.problem(message)])
+
+
+@dataclass(frozen=True)
+class Node:
+    value: Any  # a scalar, a list of nodes, or a dict of nodes
+    origin: Origin
+    text: str | None = None  # a scalar as it was typed: 1.10, 007
+
+    @classmethod
+    def wrap(cls, value: Any, origin: Origin) -> "Node":
+        if isinstance(value, dict):
+            return cls({str(key): cls.wrap(item, origin) for key, item in value.items()}, origin)
+        if isinstance(value, list | tuple):
+            return cls([cls.wrap(item, origin) for item in value], origin)
+        return cls(value, origin)
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value
+
+    def get(self, key: str) -> "Node | None":
+        node: Node | None = self.value.get(key) if isinstance(self.value, dict) else None
+        return None if node is None or node.value is None else node
+
+    def without(self, *keys: str) -> "Node":
+        return replace(self, value={key: node for key, node in self.value.items() if key not in keys})
+
+    def nearest(self, path: Sequence[str | int]) -> "Node":
+        """The deepest node that exists along a path."""
+        node = self
+        for step in path:
+            children = dict(enumerate(node.value)) if isinstance(node.value, list) else node.value
+            if isinstance(children, dict) and step in children:
+                node = children[step]
+        return node
+
+    def mapping(self, what: str) -> dict[str, "Node"]:
+        if self.value is None:
+            return {}
+        if not isinstance(self.value, dict):
+            raise self.origin.error(f"{what} must be a mapping of `key: value` lines.")
+        return self.value
+
+    def string(self, what: str) -> str:
+        if isinstance(self.value, dict | list | None):
+            raise self.origin.error(f"{what} must be text.")
+        return str(self.value) if self.text is None else self.text
+
+    def path(self, what: str) -> Path:
+        """An absolute path, with `~` and variables expanded."""
+
+        def expand(match: re.Match[str]) -> str:
+            name = match[1] or match[2]
+            if name not in os.environ:
+                raise self.origin.error(f"{what} uses ${name}, which is not set.")
+            return os.environ[name]
+
+        text = os.path.expanduser(_VARIABLE.sub(expand, self.string(what)))
+        if not text or "\0" in text:
+            raise self.origin.error(f"{what} is not a path.")
+        return Path(os.path.realpath(self.origin.folder / text))
+
+
+def merge(lower: Node, higher: Node) -> Node:
+    """Mappings merge key by key. Anything else, lists too, is replaced."""
+    if not (isinstance(lower.value, dict) and isinstance(higher.value, dict)):
+        return higher
+    merged = dict(lower.value)
+    for key, node in higher.value.items():
+        merged[key] = merge(merged[key], node) if key in merged else node
+    return Node(merged, higher.origin)
+
+
+def suggest(word: str, known: Iterable[str], plural: str) -> str:
+    options = sorted(known)
+    close = difflib.get_close_matches(word, options, n=1)
+    if close:
+        return f"Did you mean {close[0]}?"
+    if not options:
+        return f"There are no {plural}."
+    return f"The {plural} are {', '.join(options[:25])}{', ...' if len(options) > 25 else ''}."

@@ -1,0 +1,105 @@
+"""`{{name}}` placeholders: finding them, and filling them so that a value stays one word of text."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from orchestrator.spec.models import Settings
+
+PLACEHOLDER = re.compile(r'\{\{\s*([A-Za-z_][\w.-]*|"\{\{")\s*\}\}')
+LITERAL_BRACES = '"{{"'
+# Known only once an allocation runs.
+PER_ALLOCATION = ("output", "checkpoint", "master_addr", "master_port", "node_rank")
+
+
+def flatten(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A value under its name, and each part of a mapping under a dotted name."""
+    yield prefix, value
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from flatten(f"{prefix}.{key}", item)
+
+
+def values_of(settings: Settings, arm: str) -> dict[str, Any]:
+    """The placeholders that an arm's settings decide."""
+    values = {
+        **dict(flatten("params", settings.params)),
+        **{f"inputs.{name}": source.path for name, source in settings.inputs.items()},
+        "seed": settings.seed,
+        "arm": arm,
+        "nodes": settings.resources.nodes,
+        "world_size": settings.resources.world_size,
+    }
+    if settings.until is not None:
+        values["until"] = settings.until
+    return values
+
+
+def names_in(text: str) -> list[str]:
+    return [name for name in PLACEHOLDER.findall(text) if name != LITERAL_BRACES]
+
+
+def fill(text: str, values: Mapping[str, Any]) -> str:
+    return PLACEHOLDER.sub(lambda match: _text(match[1], values), text)
+
+
+def fill_command(command: str | list[str], values: Mapping[str, Any]) -> str:
+    """A line of shell. In a list, every item is one word, whatever it holds."""
+    if isinstance(command, list):
+        return shlex.join(fill(word, values) for word in command)
+    quoting = _Quoting()
+    pieces = PLACEHOLDER.split(command)
+    for index, piece in enumerate(pieces):
+        if index % 2:
+            pieces[index] = quoting.quote(_text(piece, values))
+        else:
+            quoting.read(piece)
+    return "".join(pieces)
+
+
+def _text(name: str, values: Mapping[str, Any]) -> str:
+    if name == LITERAL_BRACES:
+        return "{{"
+    value = values[name]
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+class _Quoting:
+    """Follows the quotes of a shell line, because people write "{{output}}/x" as often as {{output}}/x."""
+
+    def __init__(self) -> None:
+        self._open: list[str] = []
+        self._previous = " "
+
+    def read(self, text: str) -> None:
+        escaped = False
+        for character in text:
+            inside = self._open[-1] if self._open else ""
+            if escaped:
+                escaped = False
+            elif inside in ("'", "#"):
+                if character == {"'": "'", "#": "\n"}[inside]:
+                    self._open.pop()
+            elif character == "\\":
+                escaped = True
+            elif character == {'"': '"', "(": ")"}.get(inside):
+                self._open.pop()
+            elif inside == '"':
+                if character == "(" and self._previous == "$":
+                    self._open.append("(")
+            elif character in "'\"(" or (character == "#" and self._previous.isspace()):
+                self._open.append(character)
+            self._previous = character
+
+    def quote(self, value: str) -> str:
+        inside = self._open[-1] if self._open else ""
+        self._previous = "x"
+        if inside == "#":
+            return " ".join(value.split())
+        if inside == "'":
+            return value.replace("'", "'\\''")
+        if inside == '"':
+            return re.sub(r'([\\"$`])', r"\\\1", value)
+        return shlex.quote(value)

@@ -1,0 +1,160 @@
+"""From a campaign document to resolved arms: reads inputs, templates and code, and writes nothing."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import BadInputError, Problem, SpecError
+from orchestrator.spec.arms import Draft, expand
+from orchestrator.spec.documents import parse_overrides, read_text
+from orchestrator.spec.inputs import digest_input
+from orchestrator.spec.layers import Clusters, with_includes
+from orchestrator.spec.models import ArmSpec, Input, Settings
+from orchestrator.spec.nodes import Node, Origin, suggest
+from orchestrator.spec.placeholders import PER_ALLOCATION, names_in, values_of
+from orchestrator.spec.science import describe_science
+from orchestrator.spec.snapshot import CodeTree, scan
+
+
+@dataclass(frozen=True)
+class ResolvedArm:
+    spec: ArmSpec
+    code: CodeTree | None
+
+
+def resolve(
+    document: Node,
+    home: Path,
+    overrides: Sequence[str] = (),
+    only: Sequence[str] = (),
+    overrides_folder: Path | None = None,
+) -> list[ResolvedArm]:
+    """Resolve the arms named in `only`, or all. Raises SpecError with every problem found."""
+    folder = document.origin.folder
+    files = {folder / document.origin.file}
+    drafts = expand(
+        with_includes(document, files),
+        parse_overrides(list(overrides), overrides_folder or folder),
+        Clusters.load(home, folder),
+    )
+    resolver = _Resolver(drafts, leave_out={*files, Path(os.path.realpath(home))})
+    arms, problems = [], []
+    for draft in _select(drafts, only):
+        try:
+            arms.append(resolver.resolve(draft))
+        except SpecError as error:
+            problems.extend(error.problems)
+    if problems:
+        raise SpecError(problems)
+    return arms
+
+
+def check_placeholders(settings: Settings, tree: Node) -> Iterator[Problem]:
+    known = _placeholders(settings)
+    for key in ("command", "resume_args", "gate", "env", "links"):
+        # What all nodes share cannot depend on the node.
+        yield from _unknown_in(tree.get(key), known - {"node_rank"} if key == "links" else known)
+
+
+def _placeholders(settings: Settings) -> set[str]:
+    return {*values_of(settings, ""), *PER_ALLOCATION, *(f"render.{name}" for name in settings.render)}
+
+
+def _unknown_in(node: Node | None, known: set[str]) -> Iterator[Problem]:
+    if node is None:
+        return
+    if isinstance(node.value, dict | list):
+        for item in node.value.values() if isinstance(node.value, dict) else node.value:
+            yield from _unknown_in(item, known)
+        return
+    for name in names_in(str(node.value)):
+        if name not in known:
+            hint = "Set `until`." if name == "until" else suggest(name, known, "placeholders")
+            yield node.origin.problem(f"{{{{{name}}}}} has no value. {hint}")
+
+
+def _select(drafts: list[Draft], only: Sequence[str]) -> list[Draft]:
+    def names(draft: Draft) -> set[str]:
+        return {draft.name, draft.base_name, f"{draft.settings.campaign}/{draft.name}"}
+
+    known = {name for draft in drafts for name in names(draft)}
+    for name in only:
+        if name not in known:
+            hint = suggest(name, (draft.name for draft in drafts), "arms")
+            raise BadInputError(f"The campaign file has no arm {name}. {hint}")
+    return [draft for draft in drafts if not only or names(draft).intersection(only)]
+
+
+class _Resolver:
+    """Reads each input and code folder once, however many arms use it."""
+
+    def __init__(self, drafts: list[Draft], leave_out: set[Path]) -> None:
+        # Those of all arms, so that the snapshot does not depend on which are submitted.
+        self._all_inputs = {Path(source.path) for draft in drafts for source in draft.settings.all_inputs().values()}
+        self._leave_out = leave_out | {Path(draft.settings.root) for draft in drafts}
+        self._digests: dict[Input, str] = {}
+        self._trees: dict[str, CodeTree] = {}
+
+    def resolve(self, draft: Draft) -> ResolvedArm:
+        settings = draft.settings
+        problems = list(check_placeholders(settings, draft.tree))
+        inputs, templates = {}, {}
+        for name, source in settings.all_inputs().items():
+            origin = draft.origin("inputs", name) if name in settings.inputs else draft.origin("trainer", "data", 0)
+            try:
+                if source not in self._digests:
+                    self._digests[source] = digest_input(source)
+                inputs[name] = self._digests[source]
+            except OSError as error:
+                problems.append(origin.problem(f"The input {error.filename} cannot be read: {error.strerror}."))
+        for name, path in settings.render.items():
+            templates[name] = read_text(Path(path), draft.origin("render", name))
+            for number, line in enumerate(templates[name].split("\n"), 1):
+                if "{{" in line:
+                    problems.extend(_unknown_in(Node(line, Origin(path, number, Path())), _placeholders(settings)))
+        if problems:
+            raise SpecError(problems)
+        _check_root(draft)
+        _check_corpus(draft)
+        code = self._code(draft)
+        spec = ArmSpec.model_construct(
+            **dict(settings),
+            name=draft.name,
+            snapshot=code.snapshot if code else None,
+            templates=templates,
+            science=describe_science(settings, inputs, templates, code),
+        )
+        return ResolvedArm(spec, code)
+
+    def _code(self, draft: Draft) -> CodeTree | None:
+        folder = draft.settings.code
+        if folder is not None and folder not in self._trees:
+            if not os.path.isdir(folder):
+                raise draft.origin("code").error(f"code: {folder} is not a folder.")
+            try:
+                self._trees[folder] = scan(Path(folder), self._all_inputs, self._leave_out)
+            except (ValueError, OSError) as error:
+                raise draft.origin("code").error(f"code: {error}.") from None
+        return None if folder is None else self._trees[folder]
+
+
+def _check_root(draft: Draft) -> None:
+    folder = Path(draft.settings.root, draft.settings.campaign)
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        raise draft.origin("root").error(f"root: {existing} is not a folder that you can write to.")
+    if "\n" in str(folder) or "\\" in str(folder / draft.name):
+        raise draft.origin("root").error(f"Slurm cannot log below {folder / draft.name}: no backslash or line break.")
+
+
+def _check_corpus(draft: Draft) -> None:
+    trainer = draft.settings.trainer
+    if trainer is None:
+        return
+    corpus, needed = Path(trainer.data[0].path), trainer.model.gpt.context + 1
+    origin = draft.origin("trainer", "data", 0)
+    if corpus.is_dir() or corpus.suffix in (".bin", ".jsonl"):
+        raise origin.error(f"trainer.data: {corpus} is not a plain text file.")
+    if (size := corpus.stat().st_size) < needed:
+        raise origin.error(f"trainer.data: {corpus} has {size} bytes, and one sample takes {needed}.")

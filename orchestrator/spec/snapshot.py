@@ -1,0 +1,184 @@
+"""The code snapshot: which files it takes, its digest, and storing it once under a root."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from orchestrator.errors import BadInputError
+from orchestrator.spec.layers import CLUSTERS_FILE
+from orchestrator.spec.models import Snapshot
+from orchestrator.spec.units import format_size
+from trainonce.hashing import hash_file, hash_files, hash_json
+from trainonce.layout import shared_folder
+
+MAX_BYTES = 10**9
+_IGNORE_ALL = "*\n"
+_NEVER = {".git", "__pycache__", ".trainonce"}
+_CAMPAIGN_KEY = re.compile(rb'^(?:campaign|arms)\s*:|"arms"\s*:\s*\{', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class CodeTree:
+    """A folder as it stood when it was scanned."""
+
+    folder: Path
+    files: dict[str, str]  # relative name -> SHA-256
+    symlinks: dict[str, str]
+    executable: list[str]
+    size: int
+    inputs: dict[str, str]
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            digest=hash_json([self.files, self.symlinks, self.executable]),
+            files=len(self.files),
+            size=self.size,
+            commit=(_git(self.folder, "rev-parse", "HEAD") or "").strip() or None,
+            links=self.inputs,
+        )
+
+    @cached_property
+    def mentions_trainonce(self) -> bool:
+        scripts = (self.folder / name for name in self.files if name.endswith(".py"))
+        return any(b"trainonce" in script.read_bytes() for script in scripts)
+
+    def store(self, root: Path) -> None:
+        store_once(shared_folder(root, "code", self.snapshot.digest), self._copy)
+
+    def _copy(self, target: Path) -> None:
+        executable = set(self.executable)
+        for name in (*self.files, *self.symlinks):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+        for name, digest in self.files.items():
+            shutil.copyfile(self.folder / name, target / name)
+            if hash_file(target / name) != digest:
+                raise BadInputError(
+                    f"{self.folder / name} changed while it was being copied. If something keeps writing "
+                    "to it, add it to .gitignore. Then submit again."
+                )
+            (target / name).chmod((self.folder / name).stat().st_mode & (0o555 if name in executable else 0o444))
+        for name, destination in self.symlinks.items():
+            (target / name).symlink_to(destination)
+
+
+def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) -> CodeTree:
+    """List and hash a code folder. Raises ValueError if it is too large to be code.
+
+    Campaign files are left out: otherwise renaming an arm would change the code, and hide its twin.
+    """
+    linked = [path for path in inputs if folder in path.parents]
+    linked += filter(_is_environment, folder.iterdir())
+    skipped = {*linked, *leave_out}
+
+    @cache
+    def wanted(path: Path) -> bool:
+        if path == folder:
+            return True
+        return not (path in skipped or path.name in _NEVER or _is_environment(path)) and wanted(path.parent)
+
+    files, symlinks = {}, {}
+    for path in sorted(filter(wanted, _list(folder))):
+        name = path.relative_to(folder).as_posix()
+        if path.is_symlink():
+            real = Path(os.path.realpath(path))
+            inside = folder in real.parents
+            symlinks[name] = os.path.relpath(real, path.parent) if inside else str(real)
+        elif path.is_file() and not _is_campaign_file(path):
+            files[name] = path.stat()
+    size = sum(stat.st_size for stat in files.values())
+    if size > MAX_BYTES:
+        largest = sorted(files, key=lambda name: -files[name].st_size)[:3]
+        listed = ", ".join(f"{name} ({format_size(files[name].st_size)})" for name in largest)
+        raise ValueError(
+            f"{folder} holds {format_size(size)}, and a snapshot may have {format_size(MAX_BYTES)}. The largest "
+            f"files are {listed}. Declare data under `inputs`, or add it to .gitignore"
+        )
+    return CodeTree(
+        folder,
+        files=dict(zip(files, hash_files([folder / name for name in files]), strict=True)),
+        symlinks=symlinks,
+        executable=[name for name, stat in files.items() if stat.st_mode & 0o100],
+        size=size,
+        inputs={path.relative_to(folder).as_posix(): str(path) for path in sorted(linked)},
+    )
+
+
+def hash_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def hide_from_git(folder: Path) -> None:
+    """Keep what we store out of the user's repository, and so out of later snapshots."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / ".gitignore").exists() and not os.listdir(folder):
+        (folder / ".gitignore").write_text(_IGNORE_ALL)
+
+
+def store_once(target: Path, fill: Callable[[Path], None]) -> None:
+    """Make a folder appear whole or not at all, however many try at once."""
+    if target.is_dir():
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".new-", dir=target.parent) as scratch:
+        draft = Path(scratch, "tree")
+        draft.mkdir()
+        fill(draft)
+        try:
+            draft.rename(target)
+        except OSError:
+            if not target.is_dir():
+                raise
+
+
+def _is_environment(path: Path) -> bool:
+    return os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta")
+
+
+def _is_campaign_file(path: Path) -> bool:
+    if path.suffix not in (".yaml", ".yml", ".json") or path.stat().st_size > 2**24:
+        return False
+    return path.name == CLUSTERS_FILE or _CAMPAIGN_KEY.search(path.read_bytes()) is not None
+
+
+def _list(folder: Path) -> Iterator[Path]:
+    """What git would not ignore, whether or not the folder is a repository."""
+    listing = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if not listing:  # no repository, or one that ignores this whole folder
+        with tempfile.TemporaryDirectory() as empty:
+            _git(Path(empty), "init", "--bare", "--quiet")
+            place = (f"--git-dir={empty}", "--work-tree=.")
+            listing = _git(folder, *place, "ls-files", "-z", "--others", "--exclude-standard")
+    if listing is None:
+        yield from _walk(folder)
+        return
+    for path in {folder / name for name in listing.split("\0") if name} - {folder}:
+        if path.is_dir() and not path.is_symlink():  # a submodule, or another nested repository
+            yield from _list(path)
+        else:
+            yield path
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Where there is no git. The only ignore rule that is honoured is our own."""
+    rules = folder / ".gitignore"
+    if rules.is_file() and rules.read_bytes() == _IGNORE_ALL.encode():
+        return
+    for path in folder.iterdir():
+        yield from _walk(path) if path.is_dir() and not path.is_symlink() else [path]
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, env=environment, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return os.fsdecode(done.stdout)

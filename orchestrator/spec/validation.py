@@ -1,0 +1,125 @@
+"""Turns merged nodes into settings, or into problems that name the file, the line and the cause."""
+
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from orchestrator.errors import Problem, SpecError
+from orchestrator.spec.models import Settings
+from orchestrator.spec.nodes import Node, suggest
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+# Where a scalar means its spelling: `account: 007` is not 7, and `VERSION: 1.10` is not 1.1.
+_TEXT = (
+    *("campaign", "cluster", "env.*", "links.*"),
+    *(f"{key}{items}" for key in ("command", "resume_args", "gate", "setup") for items in ("", ".*")),
+    *(f"resources.{key}" for key in ("partition", "account", "qos", "gpu_type")),
+)
+_PATHS = (
+    "root",
+    "code",
+    "render.*",
+    "inputs.*",
+    "inputs.*.path",
+    "trainer.data",
+    "trainer.data.*",
+    "trainer.data.*.path",
+)
+_FILE_ONLY_KEYS = ("include", "arms", "seeds")
+_MAPPING = "must be a mapping of `key: value` lines"
+_WORDING = {
+    "model_type": _MAPPING,
+    "dict_type": _MAPPING,
+    "int_parsing": "must be a whole number",
+    "int_type": "must be a whole number",
+    "int_from_float": "must be a whole number",
+    "float_parsing": "must be a number",
+    "float_type": "must be a number",
+    "string_type": "must be text",
+    "bool_parsing": "must be true or false",
+    "bool_type": "must be true or false",
+}
+
+
+def rewrite(node: Node, pattern: Sequence[str], change: Callable[[Node], Node]) -> Node:
+    """Apply `change` to the scalars at a path, in which `*` stands for every key or item."""
+    if not pattern:
+        return node if isinstance(node.value, dict | list | None) else change(node)
+    step, rest = pattern[0], pattern[1:]
+    if isinstance(node.value, dict) and (step == "*" or step in node.value):
+        keys = node.value if step == "*" else [step]
+        return replace(node, value={**node.value, **{key: rewrite(node.value[key], rest, change) for key in keys}})
+    if isinstance(node.value, list) and step == "*":
+        return replace(node, value=[rewrite(item, rest, change) for item in node.value])
+    return node
+
+
+def make_paths_absolute(tree: Node) -> Node:
+    for pattern in _PATHS:
+        what = pattern.partition(".*")[0]
+        tree = rewrite(tree, pattern.split("."), _path_maker(what))
+    return rewrite(tree, ("links", "*"), lambda node: node if "{{" in str(node.value) else _path_maker("links")(node))
+
+
+def validate(tree: Node, model: type[SettingsT]) -> SettingsT:
+    for pattern in _TEXT:
+        tree = rewrite(tree, pattern.split("."), _as_typed)
+    plain = {key: node.plain() for key, node in tree.value.items() if node.value is not None}
+    # A null takes a lower layer's value away. Only in params is it a value.
+    plain = {key: value if key in ("params", "science") else _without_nulls(value) for key, value in plain.items()}
+    try:
+        return model.model_validate(plain)
+    except ValidationError as error:
+        raise SpecError(_explain(detail, tree) for detail in error.errors()) from None
+
+
+def _path_maker(what: str) -> Callable[[Node], Node]:
+    return lambda node: Node(str(node.path(what)), node.origin)
+
+
+def _as_typed(node: Node) -> Node:
+    typed = str(node.value).lower() if isinstance(node.value, bool) else str(node.value)
+    return replace(node, value=typed if node.text is None else node.text)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return value
+
+
+def _explain(detail: ErrorDetails, tree: Node) -> Problem:
+    path = [step for step in detail["loc"] if step != "[key]"]
+    key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+    origin = tree.nearest(path).origin
+    if detail["type"] == "extra_forbidden":
+        return origin.problem(f"{key} is not a known key. {suggest(str(path[-1]), _keys_at(path[:-1]), 'keys')}")
+    if detail["type"] == "missing":
+        return origin.problem(f"{key} is required.")
+    if detail["type"] == "value_error":
+        cause = str(detail["ctx"]["error"])
+        return origin.problem(f"{key}: {cause}." if key else f"{cause[0].upper()}{cause[1:]}.")
+    cause = _WORDING.get(detail["type"]) or detail["msg"].replace("Input should be", "must be")
+    found = detail["input"]
+    return origin.problem(f"{key}: {cause}" + ("." if isinstance(found, dict | list) else f", not {found!r}."))
+
+
+def _keys_at(path: Sequence[str | int]) -> list[str]:
+    model: type[BaseModel] = Settings
+    for step in path:
+        if step in model.model_fields:
+            model = next(_models_in(model.model_fields[str(step)].annotation), model)
+    keys = list(model.model_fields)
+    return [key for key in (*keys, *_FILE_ONLY_KEYS) if key != "scheduler"] if model is Settings else keys
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _models_in(argument)
