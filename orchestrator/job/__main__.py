@@ -1,0 +1,26 @@
+"""The command that every job runs: python -m orchestrator.job ARM_DIRECTORY ATTEMPT ALLOCATION"""
+
+import logging
+import signal
+import sys
+import threading
+import time
+
+# Before the slow imports: the deadline counts from here, and an early SIGTERM must not kill us unrecorded.
+BORN = time.monotonic()
+TERMINATED = threading.Event()
+signal.signal(signal.SIGTERM, lambda *_: TERMINATED.set())
+
+
+def main() -> int:
+    from pathlib import Path
+
+    from orchestrator.job.supervisor import supervise
+
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", stream=sys.stdout)
+    logging.getLogger("orchestrator").setLevel(logging.INFO)
+    folder, _attempt, number = sys.argv[1:]
+    return supervise(Path(folder), int(number), BORN, TERMINATED)
+
+
+sys.exit(main())

@@ -1,0 +1,119 @@
+"""Reading and writing the records of one arm directory. Every record is created once and never changed."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from orchestrator.rules.history import (
+    Allocation,
+    ArmRecord,
+    Ending,
+    History,
+    Intent,
+    Request,
+    Start,
+    Stored,
+    Submission,
+)
+from trainonce.errors import DamagedRecordError
+from trainonce.journal import read_journal
+from trainonce.layout import AllocationPaths, ArmPaths
+from trainonce.storage import Storage
+
+StoredT = TypeVar("StoredT", bound=Stored)
+
+
+class ArmDirectory:
+    attempt = 1
+
+    def __init__(self, folder: Path, storage: Storage | None = None) -> None:
+        self.paths = ArmPaths(folder)
+        self.storage = storage or Storage()
+        self._known: dict[Path, Stored] = {}
+
+    def allocation(self, number: int) -> AllocationPaths:
+        return self.paths.attempt(self.attempt).allocation(number)
+
+    def arm(self) -> ArmRecord | None:
+        return self._read(self.paths.record, ArmRecord)
+
+    def history(self) -> History:
+        """Counts up until a record is missing, since listings can be stale."""
+        arm = self.arm()
+        if arm is None:
+            raise DamagedRecordError(f"{self.paths.record} is missing. Is its file system mounted?")
+        allocations: list[Allocation] = []
+        while allocation := self._read_allocation(len(allocations) + 1):
+            allocations.append(allocation)
+        # Read last, so that a request is never older than the outcomes that it accounts for.
+        requests: list[Request] = []
+        while request := self._read(self.paths.request(len(requests) + 1), Request):
+            requests.append(request)
+        return History(arm, tuple(requests), tuple(allocations), self.attempt)
+
+    def bind(self, arm: ArmRecord) -> bool:
+        """Make this folder the arm's. False if it is another's."""
+        self.storage.make_folder(self.paths.control)
+        self._create(self.paths.record, arm)
+        bound = self.arm()
+        return bound is not None and bound.id == arm.id
+
+    def append(self, seen: History, request: Request) -> bool:
+        """Add a request, unless one was added since `seen` was read."""
+        self.storage.make_folder(self.paths.control)
+        return self._create(self.paths.request(len(seen.requests) + 1), request)
+
+    def request(self, decide: Callable[[History], Request | None]) -> Request | None:
+        """Add what `decide` makes of the history, deciding again if someone else gets in first."""
+        while True:
+            history = self.history()
+            request = decide(history)
+            if request is None or self.append(history, request):
+                return request
+
+    def intend(self, number: int, intent: Intent) -> bool:
+        self.storage.make_folder(self.allocation(number).folder)
+        return self._create(self.allocation(number).intent, intent)
+
+    def record_submission(self, number: int, submission: Submission) -> None:
+        self._create(self.allocation(number).submitted, submission)
+
+    def start(self, number: int, start: Start) -> bool:
+        return self._create(self.allocation(number).started, start)
+
+    def end(self, number: int, ending: Ending) -> bool:
+        return self._create(self.allocation(number).outcome, ending)
+
+    def sealed_by(self, number: int) -> int | None:
+        """From the journal: the newest checkpoint that an allocation resumed from or saved."""
+        entries = (entry for entry, _ in read_journal(self.allocation(number).journal))
+        return max((e["update"] for e in entries if e["kind"] in ("saved", "resumed")), default=None)
+
+    def _read_allocation(self, number: int) -> Allocation | None:
+        paths = self.allocation(number)
+        intent = self._read(paths.intent, Intent)
+        if intent is None:
+            return None
+        # Against the order of writing, so that no record is seen without those before it.
+        ending = self._read(paths.outcome, Ending)
+        start = self._read(paths.started, Start)
+        return Allocation(number, intent, self._read(paths.submitted, Submission), start, ending)
+
+    def _create(self, path: Path, record: Stored) -> bool:
+        return self.storage.create(path, record.model_dump(mode="json"))
+
+    def _read(self, path: Path, model: type[StoredT]) -> StoredT | None:
+        known = self._known.get(path)
+        if isinstance(known, model):
+            return known
+        record = self.storage.read(path)
+        if record is None:
+            return None
+        try:
+            self._known[path] = parsed = model.model_validate(record)
+        except ValidationError as error:
+            detail = error.errors()[0]
+            raise DamagedRecordError(f"{path} is damaged: {detail['loc']}: {detail['msg']}.") from None
+        return parsed

@@ -1,0 +1,123 @@
+"""An allocation's life, from its first act to its last. What it does under the lease is the `Work`."""
+
+import logging
+from dataclasses import dataclass
+from typing import Protocol
+
+from orchestrator.job.chain import Chain
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.job.takeover import Takeover, take_lease
+from orchestrator.rules.history import Ending, History, Outcome, Start
+from orchestrator.schedulers.base import Placement, Scheduler
+from trainonce.clock import Clock
+from trainonce.errors import SupersededError, TrainonceError
+from trainonce.lease import Holder, Lease
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Result:
+    ending: Ending
+    ranks_dead: bool = True
+    checkpoint: str | None = None  # the newest one, relative to the arm directory
+
+
+class Work(Protocol):
+    def record(self, kind: str, message: str) -> None: ...
+
+    def interruption(self) -> Ending | None:
+        """How to end, if the scheduler has asked this job to."""
+
+    def hold(self, lease: Lease) -> None:
+        """Keep confirming the lease, from now until the process ends."""
+
+    def train(self, lease: Lease) -> Result: ...
+
+
+class Life:
+    def __init__(self, directory: ArmDirectory, scheduler: Scheduler, clock: Clock, number: int) -> None:
+        self._directory = directory
+        self._scheduler = scheduler
+        self._clock = clock
+        self._number = number
+        self._token = directory.history().allocations[number - 1].token
+        self.chain = Chain(directory, scheduler, clock, me=self._token)
+
+    def begin(self, placement: Placement) -> bool:
+        """False if this allocation was withdrawn, or if another copy of the job has begun it."""
+        start = Start(time=self._clock.now(), job_id=placement.job_id, nodes=placement.nodes)
+        return self._directory.start(self._number, start)
+
+    def live(self, placement: Placement, work: Work) -> Ending:
+        lease, result = None, None
+        try:
+            history = self.chain.advance(self.chain.observe())  # closes the last allocation, queues a standby
+            takeover = self._take(history, placement, work)
+            if takeover and self._outwait(takeover, work):
+                lease = takeover.lease
+                if self._wanted(work):
+                    result = work.train(lease)
+        except SupersededError as error:
+            result = Result(self._ending(Outcome.SUPERSEDED, str(error)), ranks_dead=False)
+        except Exception as error:
+            log.exception("The supervisor failed.")
+            reason = f"The supervisor failed: {error}"
+            ending = self._ending(Outcome.CRASHED, reason).model_copy(
+                update={"sealed": self._directory.sealed_by(self._number)}
+            )
+            result = Result(ending, ranks_dead=False)
+        result = result or Result(work.interruption() or self._unused())
+        self._directory.end(self._number, result.ending)
+        if lease and result.ranks_dead:
+            lease.release({"outcome": result.ending.outcome.value, "checkpoint": result.checkpoint})
+        log.info("%s: %s", result.ending.outcome, result.ending.reason)
+        self._hand_over()
+        return result.ending
+
+    def _take(self, history: History, placement: Placement, work: Work) -> Takeover | None:
+        me = Holder(history.attempt, self._number, self._token, placement.job_id, history.arm.site.lease_ttl)
+        takeover = take_lease(self._directory, self._scheduler, self._clock, me, lambda: not self._wanted(work))
+        if takeover:
+            work.hold(takeover.lease)
+        return takeover
+
+    def _outwait(self, takeover: Takeover, work: Work) -> bool:
+        """A lease given up during this wait is not released, so the next holder waits in its turn."""
+        if takeover.wait and takeover.previous:
+            job = takeover.previous.job_id
+            work.record("takeover", f"Job {job} did not release the lease. Waiting {takeover.wait:g} s for its ranks.")
+        end = self._clock.monotonic() + takeover.wait
+        while (left := end - self._clock.monotonic()) > 0:
+            if not self._wanted(work):
+                return False
+            self._clock.sleep(min(left, takeover.wait / 10, 1.0) + 0.001)
+        return True
+
+    def _wanted(self, work: Work) -> bool:
+        return work.interruption() is None and self._directory.history().goes_on
+
+    def _hand_over(self) -> None:
+        """Leave a live successor if the arm goes on, and no job if it does not."""
+        ttl = self._directory.history().arm.site.lease_ttl
+        patience = self._clock.monotonic() + 3 * ttl
+        while True:
+            try:
+                history = self.chain.advance(self.chain.observe())
+                unconfirmed = any(a.pending and a.job_id is None for a in history.allocations)
+                if not (history.goes_on and unconfirmed):
+                    break
+            except (OSError, TrainonceError) as error:
+                log.warning("The next job could not be seen to: %s", error)
+            if self._clock.monotonic() > patience:
+                return
+            self._clock.sleep(ttl / 10)
+        if history.goes_on and not any(allocation.ending is None for allocation in history.allocations):
+            log.warning("No job follows this one. `trainonce tick` or `trainonce serve` will queue it.")
+
+    def _unused(self) -> Ending:
+        goes_on = self._directory.history().goes_on
+        return self._ending(Outcome.UNUSED, "Another job holds the lease." if goes_on else "The arm did not need it.")
+
+    def _ending(self, outcome: Outcome, reason: str) -> Ending:
+        return Ending(outcome=outcome, reason=reason, time=self._clock.now())

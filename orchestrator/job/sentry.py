@@ -1,0 +1,99 @@
+"""The supervisor's eye on the scheduler: its own deadline, the meaning of a SIGTERM, and the standby."""
+
+import logging
+import math
+import threading
+import time
+
+from orchestrator.job.chain import Chain
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.rules.history import History, Outcome, Request
+from orchestrator.rules.observation import JobStatus, Phase, reference
+from orchestrator.rules.verdict import cancelled_through_scheduler
+from orchestrator.schedulers.base import Scheduler, SchedulerError
+from trainonce.coordinator import Recorder
+from trainonce.errors import TrainonceError
+
+log = logging.getLogger(__name__)
+PATROL_INTERVAL = 300.0
+
+
+class Sentry:
+    def __init__(
+        self,
+        directory: ArmDirectory,
+        scheduler: Scheduler,
+        chain: Chain,
+        number: int,
+        born: float,
+        terminated: threading.Event,
+        record: Recorder,
+    ) -> None:
+        self.terminated = terminated
+        self._directory = directory
+        self._scheduler = scheduler
+        self._chain = chain
+        self._allocation = directory.history().allocations[number - 1]
+        self._born = born
+        self._record = record
+        self._asked = self._allocation.intent.resources.time or math.inf
+        self._cause: Outcome | None = None
+        self._lock = threading.Lock()
+        self.deadline = born + self._asked  # on the monotonic clock
+
+    @property
+    def limit(self) -> float:
+        return self.deadline - self._born
+
+    def patrol(self, until: threading.Event) -> None:
+        """Now and then, follow a changed time limit and replace a standby that has gone."""
+        while not until.wait(PATROL_INTERVAL):
+            try:
+                jobs = self._chain.observe()
+                self._learn(jobs.get(self._allocation.token))
+                self._chain.advance(jobs)
+            except (OSError, TrainonceError) as error:
+                log.warning("The standby could not be checked: %s", error)
+
+    def ask(self) -> JobStatus | None:
+        try:
+            status = self._scheduler.observe([reference(self._allocation)])[self._allocation.token]
+        except SchedulerError as error:
+            log.warning("The scheduler gave no answer: %s", error)
+            return None
+        self._learn(status)
+        return status
+
+    def interruption(self) -> Outcome | None:
+        """Why the job was sent SIGTERM, if it was. The signal itself does not tell."""
+        with self._lock:
+            if self._cause is None and self.terminated.is_set():
+                self._record("signal", "Got SIGTERM.")
+                # With no answer, save and go on: the next job asks again what became of this one.
+                self._cause = self._cause_of_ending() or Outcome.PREEMPTED
+            return self._cause
+
+    def cause_of_failure(self) -> Outcome | None:
+        """The command can die of the scheduler's signal a moment before ours arrives."""
+        return self.interruption() or self._cause_of_ending()
+
+    def _cause_of_ending(self) -> Outcome | None:
+        status = self.ask()
+        if status is None:
+            return None
+        cause = status.cause or (Outcome.CANCELLED if status.phase is Phase.ENDING else None)
+        if cause is Outcome.CANCELLED:
+            self._directory.request(self._cancel_the_arm)  # now, since SIGKILL may come before any outcome
+        return cause
+
+    def _cancel_the_arm(self, history: History) -> Request | None:
+        if history.goes_on and not history.accounts_for(self._allocation):
+            return cancelled_through_scheduler(self._allocation, time.time())
+        return None
+
+    def _learn(self, status: JobStatus | None) -> None:
+        if status is None or status.phase is not Phase.RUNNING or status.time_left is None:
+            return
+        granted = time.monotonic() + status.time_left - 1  # it is given in whole seconds
+        as_asked = math.isfinite(self._asked) and status.time_limit == math.ceil(self._asked / 60) * 60
+        self.deadline = min(granted, self._born + self._asked) if as_asked else granted

@@ -1,0 +1,87 @@
+"""The supervisor: the one process that leads an allocation. It holds the lease and writes the journal."""
+
+import logging
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from orchestrator.job.chunk import Chunk, Context
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.job.life import Life, Result
+from orchestrator.job.sentry import Sentry
+from orchestrator.rules.exits import Exit, judge
+from orchestrator.rules.history import Ending, Outcome
+from orchestrator.schedulers.choose import scheduler_for
+from trainonce.clock import Clock
+from trainonce.errors import SupersededError
+from trainonce.journal import Journal
+from trainonce.lease import Lease
+
+log = logging.getLogger(__name__)
+_FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMORY)
+
+
+def supervise(folder: Path, number: int, born: float, terminated: threading.Event) -> int:
+    directory = ArmDirectory(folder)
+    history = directory.history()
+    scheduler = scheduler_for(history.spec.scheduler, history.arm.site)
+    placement = scheduler.placement(history.allocations[number - 1].intent.resources)
+    life = Life(directory, scheduler, Clock(), number)
+    if not life.begin(placement):
+        log.info("Allocation %d was withdrawn, or has run before. Leaving.", number)
+        return 0
+    log.info("Allocation %d of %s is job %s on %s.", number, history.spec.full_name, placement.job_id, placement.nodes)
+    diary = _Diary(directory.allocation(number).journal)
+    sentry = Sentry(directory, scheduler, life.chain, number, born, terminated, diary.record)
+    context = Context(directory, scheduler, placement, number, sentry, diary.record, diary.journal.sync)
+    ending = life.live(placement, _Training(context, history.arm.site.lease_ttl))
+    return 1 if ending.outcome in _FAILURES else 0
+
+
+class _Diary:
+    """Entries with a message go to the supervisor's log as well, and become the arm's events."""
+
+    def __init__(self, path: Path) -> None:
+        self.journal = Journal(path)
+
+    def record(self, kind: str, message: str | None = None, **fields: Any) -> None:
+        if message is None:
+            self.journal.write(kind, **fields)
+            return
+        log.info("%s", message)
+        self.journal.write(kind, message=message, **fields)
+        self.journal.sync()
+
+
+class _Training:
+    def __init__(self, context: Context, ttl: float) -> None:
+        self._context = context
+        self._ttl = ttl
+
+    def record(self, kind: str, message: str) -> None:
+        self._context.record(kind, message)
+
+    def interruption(self) -> Ending | None:
+        cause = self._context.sentry.interruption()
+        if cause is None:
+            return None
+        judgement = judge(Exit(clean=False, cause=cause))
+        return Ending(outcome=judgement.outcome, reason=judgement.reason, time=time.time())
+
+    def hold(self, lease: Lease) -> None:
+        lease.confirm()
+        threading.Thread(target=self._beat, args=(lease,), name="heartbeat", daemon=True).start()
+
+    def train(self, lease: Lease) -> Result:
+        return Chunk(self._context, lease).run()
+
+    def _beat(self, lease: Lease) -> None:
+        while True:
+            time.sleep(self._ttl / 8)
+            try:
+                lease.confirm()
+            except SupersededError:
+                return
+            except OSError as error:  # the ranks are suspended if this goes on for half a TTL
+                log.warning("The lease could not be confirmed: %s", error)

@@ -1,0 +1,143 @@
+"""The one rule that keeps an arm's chain of jobs right: what to do next, given what is known."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from orchestrator.rules.history import Allocation, Ending, History, Outcome, Request, Submission
+from orchestrator.rules.observation import Observation, Phase
+from orchestrator.rules.verdict import ending_without_a_word, verdict
+
+FIRST_BACK_OFF = 30.0
+LONGEST_BACK_OFF = 15 * 60.0
+
+
+@dataclass(frozen=True)
+class Submit:
+    number: int
+    after: tuple[str, ...]  # job ids
+
+
+@dataclass(frozen=True)
+class RecordJob:
+    allocation: Allocation
+    submission: Submission
+
+
+@dataclass(frozen=True)
+class Withdraw:
+    """Make sure that an allocation never trains, then remove its job."""
+
+    allocation: Allocation
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class Close:
+    """Record the end of a job that could not record its own."""
+
+    allocation: Allocation
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class Halt:
+    request: Request
+
+
+@dataclass(frozen=True)
+class Kill:
+    allocation: Allocation
+
+
+Action = Submit | RecordJob | Withdraw | Close | Halt | Kill
+
+
+def next_actions(history: History, jobs: Observation, now: float, me: str | None = None) -> list[Action]:
+    """`me` is the token of the job that asks, if one does. Apply the actions, read again, and ask again.
+
+    Facts come before verdicts and verdicts before queuing, so that nothing is queued for an arm that is over.
+    """
+    facts = list(_record_facts(history, jobs, now, me))
+    if facts:
+        return facts
+    if history.goes_on and (request := verdict(history, jobs, now)):
+        return [Halt(request)]
+    return [*_remove_jobs(history, jobs, now, me)] or [*_queue(history, now, me)]
+
+
+def retry_time(history: History, me: str | None = None) -> float:
+    """When a scheduler that would not take a job may be asked again. A job that is leaving gets a last try."""
+    left = next((a.ending.time for a in history.allocations if a.token == me and a.ending), float("-inf"))
+    refusals = []
+    for allocation in reversed(history.allocations):
+        if not (allocation.ending and allocation.ending.back_off) or history.forgiven(allocation):
+            break
+        if allocation.intent.resources != history.spec.resources or allocation.ending.time < left:
+            break
+        refusals.append(allocation.ending)
+    if not refusals:
+        return float("-inf")
+    return refusals[0].time + min(LONGEST_BACK_OFF, FIRST_BACK_OFF * 2.0 ** min(len(refusals) - 1, 10))
+
+
+def ending_of_refusal(history: History, why: str, temporary: bool, now: float) -> Ending:
+    """What it means that the scheduler would not take the next job."""
+    # In maintenance a site can turn away what it took yesterday, in words that sound final.
+    taken_before = any(a.job_id and a.intent.resources == history.spec.resources for a in history.allocations)
+    if temporary or taken_before or any(allocation.running for allocation in history.allocations):
+        reason = f"The scheduler would not take a job, and will be asked again: {why.rstrip('.')}."
+        return Ending(outcome=Outcome.UNUSED, reason=reason, time=now, back_off=True)
+    reason = f"The scheduler refused the job: {why.rstrip('.')}."
+    return Ending(outcome=Outcome.REFUSED, reason=reason, time=now, fatal=True)
+
+
+def _record_facts(history: History, jobs: Observation, now: float, me: str | None) -> Iterator[Action]:
+    for allocation in history.allocations:
+        if allocation.ending or allocation.token == me:
+            continue
+        status = jobs.get(allocation.token)
+        if allocation.start and allocation.start.withdrawn:  # whoever withdrew it may have died halfway
+            yield Withdraw(allocation, allocation.start.withdrawn)
+        elif status is None:
+            continue
+        elif allocation.job_id is None and status.job_id:
+            yield RecordJob(allocation, status.submission())
+        elif allocation.job_id is None and now - allocation.intent.time > history.arm.site.lease_ttl:
+            yield Withdraw(allocation, _unused("Its submission was cut short, and no job appeared.", now))
+        elif status.over:
+            ending = ending_without_a_word(allocation, status, _another_lives(history, jobs, allocation, me), now)
+            yield Close(allocation, ending) if allocation.started else Withdraw(allocation, ending)
+
+
+def _another_lives(history: History, jobs: Observation, allocation: Allocation, me: str | None) -> bool:
+    """Whether an earlier job was still there when this one went, to queue another in its place."""
+    return any(
+        other.token == me or (jobs[other.token].alive if other.token in jobs else other.running)
+        for other in history.allocations
+        if other.started and other is not allocation
+    )
+
+
+def _remove_jobs(history: History, jobs: Observation, now: float, me: str | None) -> Iterator[Action]:
+    urgent = history.halt is not None and history.halt.now
+    for allocation in history.allocations:
+        status = jobs.get(allocation.token)
+        live = status is not None and status.phase in (Phase.PENDING, Phase.RUNNING)
+        stray = allocation.ending is not None and not allocation.started  # it appeared after it was given up
+        if allocation.pending and not history.goes_on:
+            yield Withdraw(allocation, _unused("The arm did not need it.", now))
+        elif allocation.pending and allocation.intent.resources != history.spec.resources:
+            yield Withdraw(allocation, _unused("It was replaced by one with the amended resources.", now))
+        elif live and (stray or (allocation.running and urgent and allocation.token != me)):
+            yield Kill(allocation)
+
+
+def _queue(history: History, now: float, me: str | None) -> Iterator[Action]:
+    if history.goes_on and not any(a.pending for a in history.allocations) and now >= retry_time(history, me):
+        # Behind every running job: Slurm releases a job at once when the one job it waits for is cancelled.
+        after = tuple(a.job_id for a in history.allocations if a.running and a.job_id)
+        yield Submit(len(history.allocations) + 1, after)
+
+
+def _unused(reason: str, now: float) -> Ending:
+    return Ending(outcome=Outcome.UNUSED, reason=reason, time=now)

@@ -1,0 +1,199 @@
+"""The records of an arm directory, and what follows from them alone."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from orchestrator.spec.models import ArmSpec, Resources
+
+
+class State(StrEnum):
+    HELD = "held"
+    QUEUED = "queued"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    COMPLETED = "completed"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    HANDED_OFF = "handed_off"
+
+    @property
+    def moving(self) -> bool:
+        """Whether the arm will change state with nobody's help."""
+        return self in (State.QUEUED, State.RUNNING, State.STOPPING)
+
+
+class Outcome(StrEnum):
+    FINISHED = "finished"
+    TIME_LIMIT = "time_limit"
+    PREEMPTED = "preempted"
+    CANCELLED = "cancelled"
+    NODE_FAILURE = "node_failure"
+    OUT_OF_MEMORY = "out_of_memory"
+    HANG = "hang"
+    CRASHED = "crashed"
+    REFUSED = "refused"
+    SUPERSEDED = "superseded"
+    LOST = "lost"
+    UNUSED = "unused"
+
+
+class Stored(BaseModel):
+    """Fields that this release does not know are ignored, so that a later one can add some."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Site(Stored):
+    """Where an arm was submitted. Later jobs are queued alike, whoever queues them."""
+
+    python: str
+    lease_ttl: float
+    host: str
+    spool: str  # of the local scheduler
+    local_cpus: int | None = None
+    environment: dict[str, str] = Field(default_factory=dict)
+
+
+class ArmRecord(Stored):
+    id: str
+    campaign_id: str
+    time: float
+    by: str
+    held: bool = False
+    duplicate_reason: str | None = None
+    site: Site
+    spec: ArmSpec
+
+
+class Request(Stored):
+    """One entry of `control/`. Entries are numbered and created once, so all readers see one order."""
+
+    kind: Literal["cancel", "fail", "resume", "amend"]
+    time: float
+    by: str
+    reason: str
+    now: bool = False  # cancel: do not wait for a save
+    allocations: tuple[int, ...] = ()  # cancel: those whose cancelled jobs this request accounts for
+    after: int = 0  # resume: failures up to this allocation are forgiven,
+    live: tuple[int, ...] = ()  # except in these, which had not ended yet
+    spec: ArmSpec | None = None  # amend
+
+
+class Intent(Stored):
+    token: str
+    name: str
+    time: float
+    resources: Resources
+
+
+class Submission(Stored):
+    job_id: str
+    cluster: str | None = None
+
+
+class Start(Stored):
+    """Created once: by the job as its first act, or by someone who wants the job never to train."""
+
+    time: float
+    job_id: str | None = None
+    nodes: str | None = None
+    withdrawn: "Ending | None" = None
+
+
+class Ending(Stored):
+    outcome: Outcome
+    reason: str
+    time: float
+    sealed: int | None = None  # the newest checkpoint that it resumed from or saved
+    until: int | None = None  # the target that it was started with
+    fatal: bool = False  # trying again would not help
+    external: bool = False  # it was cancelled through the scheduler, not through us
+    back_off: bool = False  # it could not be queued just now
+    update_seconds: float | None = None
+    save_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Allocation:
+    number: int
+    intent: Intent
+    submission: Submission | None = None
+    start: Start | None = None
+    ending: Ending | None = None
+
+    @property
+    def token(self) -> str:
+        return self.intent.token
+
+    @property
+    def job_id(self) -> str | None:
+        return self.submission.job_id if self.submission else self.start.job_id if self.start else None
+
+    @property
+    def started(self) -> bool:
+        return self.start is not None and self.start.withdrawn is None
+
+    @property
+    def pending(self) -> bool:
+        return self.start is None and self.ending is None
+
+    @property
+    def running(self) -> bool:
+        return self.started and self.ending is None
+
+
+@dataclass(frozen=True)
+class History:
+    arm: ArmRecord
+    requests: tuple[Request, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    attempt: int = 1
+
+    @cached_property
+    def spec(self) -> ArmSpec:
+        return next((request.spec for request in reversed(self.requests) if request.spec), self.arm.spec)
+
+    @cached_property
+    def halt(self) -> Request | None:
+        """The cancel or failure that stands, if one does."""
+        last = next((request for request in reversed(self.requests) if request.kind != "amend"), None)
+        return None if last is None or last.kind == "resume" else last
+
+    @property
+    def held(self) -> bool:
+        return self.arm.held and all(request.kind == "amend" for request in self.requests)
+
+    @property
+    def sealed(self) -> int | None:
+        """The highest update that an ended allocation knew to be saved."""
+        known = (allocation.ending.sealed for allocation in self.allocations if allocation.ending)
+        return max((update for update in known if update is not None), default=None)
+
+    @cached_property
+    def completion(self) -> Ending | None:
+        trained = (a.ending for a in reversed(self.allocations) if a.ending and a.started)
+        last = next((e for e in trained if e.sealed is not None or e.outcome is Outcome.FINISHED), None)
+        if last is None or last.outcome is not Outcome.FINISHED:
+            return None
+        target = self.spec.target
+        return last if last.until == target or (target is not None and target <= (last.sealed or 0)) else None
+
+    @property
+    def goes_on(self) -> bool:
+        return not (self.held or self.halt or self.completion)
+
+    def forgiven(self, allocation: Allocation) -> bool:
+        resume = next((request for request in reversed(self.requests) if request.kind == "resume"), None)
+        return resume is not None and allocation.number <= resume.after and allocation.number not in resume.live
+
+    def accounts_for(self, allocation: Allocation) -> bool:
+        """Whether a request already explains that this allocation's job was cancelled."""
+        return any(allocation.number in request.allocations for request in self.requests)
+
+    @property
+    def open_numbers(self) -> tuple[int, ...]:
+        return tuple(allocation.number for allocation in self.allocations if allocation.ending is None)

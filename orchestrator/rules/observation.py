@@ -1,0 +1,67 @@
+"""What a scheduler can say about jobs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from orchestrator.rules.history import Allocation, History, Outcome, Submission
+
+
+class Phase(Enum):
+    PENDING = auto()
+    RUNNING = auto()  # and every state that we do not know: an unknown state is alive
+    ENDING = auto()  # being killed or cleaned up; its processes may still exist
+    ENDED = auto()
+    ABSENT = auto()  # it had an id before we asked, and the scheduler does not know it
+    UNSEEN = auto()  # it had no id before we asked, so it may yet appear
+
+
+@dataclass(frozen=True)
+class JobRef:
+    """A job is its token. Ids are reused, and one may never have been recorded."""
+
+    token: str
+    name: str
+    job_id: str | None = None
+    cluster: str | None = None
+    settled: bool = False  # its outcome is on record, so it is not worth a search of the accounts
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    phase: Phase
+    job_id: str | None = None
+    cluster: str | None = None
+    state: str | None = None  # the scheduler's own word
+    reason: str | None = None
+    cause: Outcome | None = None  # why it ended, or is about to
+    time_left: float | None = None
+    time_limit: float | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self.phase in (Phase.PENDING, Phase.RUNNING, Phase.ENDING)
+
+    @property
+    def over(self) -> bool:
+        return self.phase in (Phase.ENDED, Phase.ABSENT)
+
+    def submission(self) -> Submission:
+        assert self.job_id is not None
+        return Submission(job_id=self.job_id, cluster=self.cluster)
+
+
+# By token. A token that is missing was not asked about, or the question failed: that is no news.
+Observation = Mapping[str, JobStatus]
+
+
+def reference(allocation: Allocation) -> JobRef:
+    cluster = allocation.submission.cluster if allocation.submission else None
+    return JobRef(allocation.token, allocation.intent.name, allocation.job_id, cluster, allocation.ending is not None)
+
+
+def jobs_of_interest(history: History) -> list[JobRef]:
+    """Open allocations, and the newest ended ones, whose jobs may linger or have been cancelled late."""
+    started = [allocation.number for allocation in history.allocations if allocation.started]
+    recent = started[-2:][0] if started else 0
+    return [reference(a) for a in history.allocations if a.ending is None or a.number >= recent]

@@ -1,0 +1,27 @@
+"""An arm's state, and the reason for it in words."""
+
+from orchestrator.rules.history import History, State
+from orchestrator.rules.observation import Observation
+
+
+def state_of(history: History, jobs: Observation) -> tuple[State, str]:
+    running = [allocation for allocation in history.allocations if allocation.running]
+    if history.completion:
+        return State.COMPLETED, history.completion.reason
+    if history.halt:
+        stopped = State.CANCELLED if history.halt.kind == "cancel" else State.FAILED
+        return State.STOPPING if running else stopped, history.halt.reason
+    if history.held:
+        return State.HELD, "Submitted on hold."
+    if running:
+        return State.RUNNING, f"In allocation {running[0].number}, job {running[0].job_id}."
+    newest = history.allocations[-1] if history.allocations else None
+    if newest is None or newest.ending:
+        refused = newest and newest.ending and newest.ending.back_off and newest.ending.reason
+        return State.QUEUED, refused or "No job is queued yet."
+    if newest.job_id is None:
+        return State.QUEUED, "The scheduler has not confirmed the job yet."
+    status = jobs.get(newest.token)
+    return State.QUEUED, f"Job {newest.job_id} is waiting" + (
+        f" ({status.reason})." if status and status.reason else "."
+    )

@@ -1,0 +1,30 @@
+"""What a newcomer does about the newest claim on the lease."""
+
+from enum import Enum, auto
+
+from orchestrator.rules.observation import JobStatus, Phase
+from trainonce.lease import Claim
+
+
+class Move(Enum):
+    CLAIM = auto()
+    CLAIM_AND_WAIT = auto()  # the holder's ranks may still be running: a TTL must pass after the claim
+    LEAVE = auto()
+    ASK_AGAIN = auto()
+
+
+def next_move(
+    claim: Claim | None, *, job: JobStatus | None, outcome_visible: bool, work_visible: bool, still_for: float
+) -> Move:
+    """`still_for` is how long the newcomer has seen the claim unchanged, on its own clock."""
+    if claim is None:
+        return Move.CLAIM
+    expired = still_for >= claim.holder.ttl
+    if claim.release is not None:
+        # Another node's writes can show late. What never shows is dealt with as a damaged checkpoint.
+        return Move.CLAIM if (outcome_visible and work_visible) or expired else Move.ASK_AGAIN
+    if job is not None and job.phase is Phase.RUNNING and not outcome_visible:
+        return Move.LEAVE
+    if (job is not None and job.over) or expired:
+        return Move.CLAIM_AND_WAIT
+    return Move.ASK_AGAIN

@@ -1,0 +1,1 @@
+"""Slurm and the local scheduler, behind one narrow interface."""

@@ -1,0 +1,121 @@
+"""The local scheduler: jobs on this machine, which outlive the command that queued them."""
+
+import math
+import os
+import shlex
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from orchestrator.rules.history import Outcome, Site, Submission
+from orchestrator.rules.observation import JobRef, JobStatus, Phase
+from orchestrator.schedulers.base import JobRequest, Placement, RefusedError, SchedulerError, clean_environment, exports
+from orchestrator.schedulers.spool import COMPLETING, JOB_ID_VARIABLE, PENDING, RUNNING, LocalJob, Spool, this_machine
+from orchestrator.spec.models import Resources
+
+_PHASES = {PENDING: Phase.PENDING, RUNNING: Phase.RUNNING, COMPLETING: Phase.ENDING}
+_CAUSES = {
+    "TIMEOUT": Outcome.TIME_LIMIT,
+    "CANCELLED": Outcome.CANCELLED,
+    "PREEMPTED": Outcome.PREEMPTED,
+    "NODE_FAIL": Outcome.NODE_FAILURE,
+}
+
+
+class LocalScheduler:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._spool = Spool(Path(site.spool))
+
+    def script(self, job: JobRequest) -> str:
+        return "\n".join(["#!/bin/bash", *exports(self._site.environment), f"exec {shlex.join(job.command)}", ""])
+
+    def submit(self, job: JobRequest) -> Submission:
+        if self._site.host != socket.gethostname():
+            raise RefusedError(f"this arm runs on {self._site.host}; use trainonce there", temporary=True)
+        resources = job.resources
+        # A job sees only its own GPUs, so it cannot tell what the machine has.
+        machine = None if JOB_ID_VARIABLE in os.environ else this_machine(self._site.local_cpus)
+        limit = resources.time
+        with self._queue():
+            if machine:
+                self._spool.set_machine(machine)
+            queued = LocalJob(
+                number=self._spool.next_number(),
+                token=job.token,
+                script=self.script(job),
+                folder=str(job.folder),
+                log=str(job.log),
+                after=list(job.after),
+                cpus=resources.nodes * resources.cpus_per_node,
+                memory=resources.nodes * (resources.memory or 0),
+                gpus=resources.nodes * resources.gpus,
+                limit=math.ceil(limit / 60) * 60 if limit and math.isfinite(limit) else None,  # as in Slurm
+                environment=clean_environment(self._site),
+            )
+            self._spool.save(queued)
+        return Submission(job_id=queued.id)
+
+    def observe(self, jobs: Sequence[JobRef]) -> dict[str, JobStatus]:
+        with self._queue():
+            self._spool.dispatch()
+            return {job.token: _status(job, self._spool.find(job.token)) for job in jobs}
+
+    def cancel(self, job: JobRef) -> None:
+        with self._queue():
+            found = self._spool.find(job.token)
+            if found and found.state == PENDING:
+                self._spool.end(found, "CANCELLED")
+            elif found and found.state == RUNNING and (runner := found.runner()):
+                found.state, found.fate = COMPLETING, "CANCELLED"
+                self._spool.save(found)
+                with suppress(psutil.NoSuchProcess):
+                    runner.terminate()
+
+    def warnings(self, resources: Resources) -> list[str]:
+        wanted = resources.nodes * resources.gpus
+        if wanted and (present := len(this_machine(None).gpus)) < wanted:
+            return [f"It asks for {wanted} GPUs and this machine has {present}. It will run alone, with those."]
+        return []
+
+    def placement(self, resources: Resources) -> Placement:
+        return Placement(os.environ[JOB_ID_VARIABLE], socket.gethostname(), "127.0.0.1", "127.0.0.1", shield=False)
+
+    def on_every_node(self, resources: Resources, command: Sequence[str]) -> list[list[str]]:
+        """Several nodes are several processes here, each with its share of the GPUs."""
+        devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        commands = []
+        for node in range(resources.nodes):
+            share = ",".join(devices[node * resources.gpus : (node + 1) * resources.gpus])
+            gpus = [f"CUDA_VISIBLE_DEVICES={share}"] if resources.gpus else []
+            commands.append(["env", f"TRAINONCE_NODE_RANK={node}", *gpus, *command])
+        return commands
+
+    @contextmanager
+    def _queue(self) -> Iterator[None]:
+        if self._site.host != socket.gethostname():
+            raise SchedulerError(f"the jobs are on {self._site.host}")
+        try:
+            with self._spool.locked():
+                yield
+                self._spool.dispatch()
+        except OSError as error:
+            raise SchedulerError(f"the local queue cannot be used: {error}") from None
+
+
+def _status(ref: JobRef, job: LocalJob | None) -> JobStatus:
+    if job is None:
+        return JobStatus(Phase.ABSENT if ref.job_id else Phase.UNSEEN)
+    return JobStatus(
+        _PHASES.get(job.state, Phase.ENDED),
+        job.id,
+        state=job.state,
+        reason=job.reason,
+        cause=_CAUSES.get(job.fate or job.state),
+        time_left=job.started + job.limit - time.time() if job.started and job.limit else None,
+        time_limit=job.limit,
+    )

@@ -1,0 +1,122 @@
+"""The Slurm scheduler."""
+
+import ipaddress
+import os
+import re
+import shlex
+import socket
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+
+from orchestrator.rules.history import Site, Submission
+from orchestrator.rules.observation import JobRef, JobStatus, Phase
+from orchestrator.schedulers import slurm_replies
+from orchestrator.schedulers.base import JobRequest, Placement, SchedulerError, clean_environment
+from orchestrator.spec.models import Resources
+
+QUERY_TIMEOUT = 30.0
+LOOPBACK = "127.0.0.1"
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
+
+
+class SlurmScheduler:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def script(self, job: JobRequest) -> str:
+        from orchestrator.schedulers import slurm_submit  # submitit is slow to import
+
+        return slurm_submit.write_script(job, self._site.environment)
+
+    def submit(self, job: JobRequest) -> Submission:
+        from orchestrator.schedulers import slurm_submit
+
+        environment = clean_environment(self._site)
+        for name in _GPU_VARIABLES:  # the next job gets its own
+            environment.pop(name, None)
+        return slurm_submit.submit(job, self._site.environment, environment)
+
+    def observe(self, jobs: Sequence[JobRef]) -> dict[str, JobStatus]:
+        found = {}
+        for cluster in {job.cluster for job in jobs}:
+            found.update(self._observe(cluster, [job for job in jobs if job.cluster == cluster]))
+        return found
+
+    def cancel(self, job: JobRef) -> None:
+        # By name, never by id: after a controller's crash the id can belong to another job.
+        self._run("scancel", f"--user={os.getuid()}", f"--name={job.name}", *_on(job.cluster))
+
+    def warnings(self, resources: Resources) -> list[str]:
+        ignored = sorted(name for name in os.environ if name.startswith("SBATCH_"))
+        if not ignored:
+            return []
+        return [f"{', '.join(ignored)} in your environment will be ignored. Set what you need under `resources`."]
+
+    def placement(self, resources: Resources) -> Placement:
+        address = bind = LOOPBACK
+        if resources.nodes > 1:
+            address = self._own_address()
+            bind = socket.gethostbyname(address)
+            if bind != address and ipaddress.ip_address(bind).is_loopback:
+                bind = ""  # Debian maps a host's own name to loopback, where other nodes cannot get through
+        nodes = os.environ.get("SLURM_JOB_NODELIST", "")
+        return Placement(os.environ["SLURM_JOB_ID"], nodes, address, bind, shield=True)
+
+    def on_every_node(self, resources: Resources, command: Sequence[str]) -> list[list[str]]:
+        options = [
+            f"--nodes={resources.nodes}",
+            f"--ntasks={resources.nodes}",
+            "--ntasks-per-node=1",
+            "--export=ALL",
+            "--unbuffered",
+            "--overlap",  # lets the user's command start steps of its own
+            "--kill-on-bad-exit=1",
+            "--wait=0",  # a site's WaitTime would kill the other nodes soon after the first one ends
+        ]
+        if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):  # 22.05 to 23.02 do not pass it on by themselves
+            options.append(f"--cpus-per-task={cpus}")
+        return [["srun", *options, *(word for option in resources.srun for word in shlex.split(option)), *command]]
+
+    def _observe(self, cluster: str | None, jobs: list[JobRef]) -> dict[str, JobStatus]:
+        # All the user's jobs, filtered here: asking for an id that Slurm has forgotten is an error.
+        everything = ("--noheader", "--all", "--states=all", f"--user={os.getuid()}")
+        listing = self._run("squeue", *everything, f"--Format={slurm_replies.SQUEUE_FORMAT}", *_on(cluster))
+        known = slurm_replies.parse_squeue(listing, cluster)
+        forgotten = [job.job_id for job in jobs if job.job_id and not job.settled and job.name not in known]
+        if forgotten:
+            with suppress(SchedulerError):  # there may be no accounting
+                layout = ("--noheader", "--parsable2", "--allocations", f"--format={slurm_replies.SACCT_FORMAT}")
+                accounts = self._run("sacct", *layout, "--duplicates", f"--jobs={','.join(forgotten)}", *_on(cluster))
+                known = {**slurm_replies.parse_sacct(accounts, cluster), **known}
+        return {job.token: known.get(job.name, JobStatus(Phase.ABSENT if job.job_id else Phase.UNSEEN)) for job in jobs}
+
+    def _own_address(self) -> str:
+        with suppress(SchedulerError, KeyError):
+            node = self._run("scontrol", "show", "node", os.environ["SLURMD_NODENAME"])
+            if match := re.search(r"\bNodeAddr=(\S+)", node):
+                return match[1]
+        return socket.gethostname()
+
+    def _run(self, *command: str) -> str:
+        try:
+            done = subprocess.run(
+                command,
+                env=clean_environment(self._site),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=QUERY_TIMEOUT,
+            )
+        except subprocess.TimeoutExpired:
+            raise SchedulerError(f"{command[0]} gave no answer within {QUERY_TIMEOUT:.0f} s") from None
+        except OSError as error:
+            raise SchedulerError(f"{command[0]} cannot be run: {error.strerror}") from None
+        if done.returncode:
+            raise SchedulerError(" ".join(done.stderr.split()) or f"{command[0]} exited with {done.returncode}")
+        return done.stdout
+
+
+def _on(cluster: str | None) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []

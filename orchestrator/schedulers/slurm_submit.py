@@ -1,0 +1,124 @@
+"""submitit writes the job script and submits it. Its pickles, polling, signals and requeue are not used."""
+
+import math
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from submitit import SlurmExecutor
+from submitit.core.utils import FailedJobError
+
+from orchestrator.rules.history import Submission
+from orchestrator.schedulers import slurm_replies
+from orchestrator.schedulers.base import JobRequest, RefusedError, SchedulerError, exports
+from orchestrator.spec.units import format_memory
+
+SBATCH_TIMEOUT = 45
+_TIMED_OUT, _NOT_FOUND = 124, 127
+
+
+class _Executor(SlurmExecutor):
+    """Runs a plain command, with a time-out on sbatch and without the directives that would do harm."""
+
+    # USR2 kills torchrun and loader workers, and a site that enforces wckeys does not know submitit's.
+    unwanted: tuple[str, ...] = ("#SBATCH --signal=", "#SBATCH --wckey=submitit")
+    environment: Mapping[str, str] = {}
+    submission: Submission | None = None
+
+    @classmethod
+    def affinity(cls) -> int:
+        return 1  # a dry run needs no Slurm
+
+    def _make_submission_file_text(self, command: str, uid: str) -> str:
+        lines = super()._make_submission_file_text(command, uid).split("\n")
+        return "\n".join(line for line in lines if not line.startswith(self.unwanted))
+
+    def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+        # submitit passes on the process's environment, and changing that would not be safe among threads.
+        unset = [f"--unset={name}" for name in os.environ if name not in self.environment]
+        changed = [f"{name}={value}" for name, value in self.environment.items() if os.environ.get(name) != value]
+        limit = ["timeout", "--kill-after=5", str(SBATCH_TIMEOUT)]
+        return ["env", *unset, *changed, *limit, "sbatch", str(submission_file_path)]
+
+    def _get_job_id_from_submission_command(self, string: bytes | str) -> str:  # type: ignore[override]
+        self.submission = slurm_replies.parse_submission(os.fsdecode(string))
+        if self.submission is None:
+            raise SchedulerError(f"sbatch named no job in its reply: {string!r}")
+        return self.submission.job_id
+
+
+def write_script(job: JobRequest, variables: Mapping[str, str]) -> str:
+    with _executor(job, variables) as executor:
+        return executor._make_submission_file_text(_command(job), job.token)
+
+
+def submit(job: JobRequest, variables: Mapping[str, str], environment: Mapping[str, str]) -> Submission:
+    with _executor(job, variables) as executor:
+        executor.environment = environment
+        try:
+            executor._submit_command(_command(job))
+        except FailedJobError as error:
+            raise _explain(error) from None
+        except OSError as error:
+            raise SchedulerError(str(error)) from None
+        assert executor.submission is not None
+        return executor.submission
+
+
+def _explain(error: FailedJobError) -> Exception:
+    said = " ".join(str(error).split())
+    status = error.__cause__.returncode if isinstance(error.__cause__, subprocess.CalledProcessError) else -1
+    if status == _NOT_FOUND:
+        return RefusedError("sbatch is not on the PATH. Submit from a login node, or use `cluster: local`")
+    if 0 < status < _TIMED_OUT and slurm_replies.is_refusal(said):
+        return RefusedError(said, temporary=slurm_replies.is_temporary(said))
+    return SchedulerError(said or f"sbatch gave no reply within {SBATCH_TIMEOUT} s")
+
+
+def _command(job: JobRequest) -> str:
+    return f"exec {shlex.join(job.command)}"  # exec: a batch shell would die of SIGTERM and end the job
+
+
+@contextmanager
+def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Executor]:
+    resources = job.resources
+    directives: dict[str, Any] = {
+        "no-requeue": True,  # a requeued copy can run beside the first one
+        "export": "ALL",
+        "chdir": job.folder,
+        "output": str(job.log).replace("%", "%%"),
+    }
+    if resources.gpus:
+        directives["gres"] = ":".join(filter(None, ("gpu", resources.gpu_type, str(resources.gpus))))
+    with tempfile.TemporaryDirectory(prefix="trainonce-") as scratch:
+        executor = _Executor(scratch)
+        if resources.time is None:
+            executor.unwanted += ("#SBATCH --time=5",)  # submitit's default, in place of the partition's
+        else:
+            directives["time"] = "UNLIMITED" if math.isinf(resources.time) else math.ceil(resources.time / 60)
+        executor.update_parameters(
+            job_name=job.name,
+            nodes=resources.nodes,
+            ntasks_per_node=1,
+            cpus_per_task=None if _sets_cpus(resources.sbatch) else resources.cpus_per_node,
+            mem=None if resources.memory is None else format_memory(resources.memory),
+            partition=resources.partition,
+            account=resources.account,
+            qos=resources.qos,
+            dependency=":".join(("afterany", *job.after)) if job.after else None,
+            stderr_to_stdout=True,
+            use_srun=False,  # the supervisor runs srun itself, once it holds the lease
+            additional_parameters=directives,
+            # The user's options come after ours, and so override them.
+            setup=[*(f"#SBATCH {option}" for option in resources.sbatch), *exports(variables)],
+        )
+        yield executor
+
+
+def _sets_cpus(options: list[str]) -> bool:
+    return any(option.startswith("--cpus-per-gpu") for option in options)  # Slurm refuses it beside --cpus-per-task
