@@ -1,0 +1,45 @@
+"""Starting the process group: CUDA and NCCL where there are GPUs, gloo where there are none."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import socket
+import sys
+from datetime import timedelta
+
+import deepspeed
+import torch
+import torch.distributed
+
+_TIMEOUT = timedelta(minutes=30)
+
+
+def start(rank: int, world_size: int) -> torch.device:
+    address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    listener = None
+    if _is_loopback(address):
+        # Left to themselves, torch's store listens on every interface and gloo on the host's public one.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+        listener = socket.create_server((address, port)).detach() if rank == 0 else None
+    store = torch.distributed.TCPStore(address, port, world_size, rank == 0, _TIMEOUT, master_listen_fd=listener)
+
+    if torch.cuda.is_available():
+        device, backend = torch.device("cuda", int(os.environ["LOCAL_RANK"])), "nccl"
+        torch.cuda.set_device(device)
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    else:
+        device, backend = torch.device("cpu"), "gloo"
+        # The same sums without a minute of compiling, and no files left in /dev/shm after a kill.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=world_size, timeout=_TIMEOUT)
+    deepspeed.init_distributed(dist_backend=backend, auto_mpi_discovery=False)
+    return device
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return False
