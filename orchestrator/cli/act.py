@@ -1,0 +1,100 @@
+"""The verbs that change something."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.cli.common import Arms, AsJson, connect, find, print_json
+
+if TYPE_CHECKING:
+    from orchestrator.service.backend import Backend
+    from orchestrator.service.views import ArmSummary, Change
+
+
+def submit(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The campaign file.")],
+    arms: Annotated[list[str] | None, typer.Argument(metavar="[ARM]...", help="Only these arms.")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key in every arm.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and the job script only.")] = False,
+    hold: Annotated[bool, typer.Option("--hold", help="Record the arms, and queue them at `resume`.")] = False,
+    duplicate: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Allow a twin of an existing arm, on record.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record a campaign's arms and queue those that are new.
+
+    Example: trainonce submit campaign.yaml --set resources.time=12h
+    """
+    from orchestrator.cli.render import print_plan
+    from orchestrator.service.views import SubmitBody
+    from orchestrator.spec.documents import read_text
+
+    path = file.absolute()
+    body = SubmitBody(
+        spec=read_text(path),
+        base_dir=str(path.parent),
+        file=str(path),
+        arms=arms or [],
+        set=overrides or [],
+        set_dir=str(Path.cwd()),
+        hold=hold,
+        duplicate=duplicate,
+        dry_run=dry_run,
+    )
+    plan = connect().submit(body)
+    (print_json if as_json else print_plan)(plan)
+    if any(arm.new and arm.state == "failed" for arm in plan.arms):
+        raise typer.Exit(1)
+
+
+def cancel(
+    names: Arms,
+    now: Annotated[bool, typer.Option("--now", help="Do not wait for a save.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Save and stop, and remove the standby.
+
+    Example: trainonce cancel ablation/M1
+    """
+    _change(names, as_json, lambda backend, arm: backend.cancel(arm.campaign, arm.name, now))
+
+
+def resume(names: Arms, as_json: AsJson = False) -> None:
+    """Carry on a held, cancelled or failed arm from its newest valid checkpoint.
+
+    Example: trainonce resume ablation/M1
+    """
+    changes = _change(names, as_json, lambda backend, arm: backend.resume(arm.campaign, arm.name))
+    if any(change.arm.state == "failed" for change in changes):
+        raise typer.Exit(1)
+
+
+def amend(
+    names: Arms,
+    assignments: Annotated[list[str], typer.Option("--set", metavar="KEY=VALUE", help="What to change.")],
+    as_json: AsJson = False,
+) -> None:
+    """Change resources, policies, set-up or `until`. A completed arm goes on if `until` rises.
+
+    Example: trainonce amend ablation/M1 --set resources.memory=768G --set until=7704
+    """
+    _change(names, as_json, lambda backend, arm: backend.amend(arm.campaign, arm.name, assignments))
+
+
+def _change(names: list[str], as_json: bool, act: Callable[["Backend", "ArmSummary"], "Change"]) -> list["Change"]:
+    from orchestrator.cli.render import print_change
+
+    backend = connect()
+    changes = []
+    for arm in find(backend, names):
+        changes.append(act(backend, arm))
+        if not as_json:
+            print_change(changes[-1])
+    if as_json:
+        print_json(changes)
+    return changes

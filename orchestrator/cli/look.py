@@ -1,0 +1,126 @@
+"""The verbs that look."""
+
+import sys
+import time
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.common import AnyArms, Arms, AsJson, OneArm, connect, find, find_one, print_json
+from orchestrator.errors import BadInputError
+
+FOLLOW_INTERVAL = 0.5
+
+
+def status(names: AnyArms = None, as_json: AsJson = False) -> None:
+    """List arms with their state and progress.
+
+    Example: trainonce status ablation
+    """
+    from orchestrator.cli.render import print_status
+
+    (print_json if as_json else print_status)(find(connect(), names or []))
+
+
+def show(name: OneArm, as_json: AsJson = False) -> None:
+    """Show an arm's allocations and checkpoints.
+
+    Example: trainonce show ablation/M1
+    """
+    from orchestrator.cli.render import print_detail
+
+    backend = connect()
+    details = [backend.show(arm.campaign, arm.name) for arm in find(backend, [name])]
+    if as_json:
+        print_json(details[0] if len(details) == 1 else details)
+        return
+    for index, detail in enumerate(details):
+        print(end="\n" if index else "")
+        print_detail(detail)
+
+
+def events(name: OneArm, as_json: AsJson = False) -> None:
+    """Tell what happened to an arm, in order.
+
+    Example: trainonce events ablation/M1
+    """
+    from orchestrator.cli.render import print_events
+    from orchestrator.service.backend import every
+
+    backend = connect()
+    found = [event for arm in find(backend, [name]) for event in every(partial(backend.events, arm.campaign, arm.name))]
+    (print_json if as_json else print_events)(sorted(found, key=lambda event: event.time))
+
+
+def updates(
+    name: OneArm,
+    redone: Annotated[bool, typer.Option("--redone", help="Also list updates that do not count.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List an arm's updates with their metrics, each update once.
+
+    Example: trainonce updates ablation/M1 --json
+    """
+    from orchestrator.cli.render import print_updates
+    from orchestrator.service.backend import every
+
+    backend = connect()
+    arm = find_one(backend, name)
+    (print_json if as_json else print_updates)(list(every(partial(backend.updates, arm.campaign, arm.name, redone))))
+
+
+def logs(
+    name: OneArm,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the arm ends.")] = False,
+    tail: Annotated[int | None, typer.Option(min=0, help="Start this many lines from the end.")] = None,
+    rank: Annotated[int, typer.Option(min=0, max=10**6, help="The node, or with `launch: rank` the rank.")] = 0,
+    allocation: Annotated[int | None, typer.Option(min=1, help="Only this allocation.")] = None,
+    supervisor: Annotated[bool, typer.Option("--supervisor", help="The supervisor's and Slurm's own log.")] = False,
+) -> None:
+    """Print an arm's output, across its chunks.
+
+    Example: trainonce logs ablation/M1 -f --tail 20
+    """
+    from orchestrator.service.views import LogQuery
+
+    backend = connect()
+    arm = find_one(backend, name)
+    query = LogQuery(tail=tail, rank=rank, allocation=allocation, supervisor=supervisor)
+    shown = None
+    while True:
+        piece = backend.logs(arm.campaign, arm.name, query)
+        query.cursor = piece.cursor
+        if piece.text and piece.allocation != shown:
+            shown = piece.allocation
+            print(f"--- allocation {shown}, job {piece.job_id} ---", file=sys.stderr, flush=True)
+        print(piece.text, end="", flush=True)
+        if piece.ended or not (piece.more or follow):
+            break
+        if not piece.more:
+            time.sleep(FOLLOW_INTERVAL)
+    if shown is None and tail != 0:
+        print(f"{arm.full_name} has no output here. See `trainonce show`, or add --supervisor.", file=sys.stderr)
+
+
+def wait(
+    names: Arms,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Give up after this long.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Wait until arms have ended. Exit 0 if all are completed, and 1 otherwise.
+
+    Example: trainonce wait ablation --timeout 2h
+    """
+    from orchestrator.cli.progress import wait_for
+    from orchestrator.cli.render import print_status
+    from orchestrator.spec.units import parse_duration
+
+    try:
+        seconds = float("inf") if timeout is None else parse_duration(timeout)
+    except ValueError as error:
+        raise BadInputError(f"--timeout: {error}.") from None
+    arms = wait_for(connect(), names, seconds)
+    (print_json if as_json else print_status)(arms)
+    if any(arm.state != "completed" for arm in arms):
+        raise typer.Exit(1)

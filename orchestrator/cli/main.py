@@ -1,0 +1,58 @@
+"""The `trainonce` command: its verbs, and how errors become exit statuses."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import trainonce
+from orchestrator.cli import act, look, operate
+from orchestrator.errors import BadInputError, ConflictError
+from trainonce.errors import TrainonceError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for verb in (
+    operate.demo,
+    act.submit,
+    look.status,
+    look.show,
+    look.events,
+    look.logs,
+    look.updates,
+    look.wait,
+    act.cancel,
+    act.resume,
+    act.amend,
+    operate.tick,
+    operate.serve,
+):
+    app.command()(verb)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"trainonce {trainonce.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Train each experiment once, across as many Slurm jobs as it takes.
+
+    Exit status: 0 done, 1 failed, 2 bad input, 3 conflict.
+    """
+
+
+def main() -> None:
+    logging.basicConfig(format="trainonce: %(message)s")
+    try:
+        app(prog_name="trainonce")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (TrainonceError, OSError) as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInputError) else 3 if isinstance(error, ConflictError) else 1)

@@ -1,0 +1,53 @@
+"""The verbs that run trainonce itself."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.common import AsJson, connect, print_json
+
+
+def demo(
+    folder: Annotated[
+        Path | None, typer.Option(help="An empty folder to work in. By default, a new temporary one.")
+    ] = None,
+) -> None:
+    """Run the whole story on this machine, with no cluster. Needs the `train` extra.
+
+    Example: trainonce demo
+    """
+    from orchestrator.cli.demo import run_demo
+
+    run_demo(folder)
+
+
+def tick(as_json: AsJson = False) -> None:
+    """Bring all arms up to date once, and mend any broken chain. For cron and scrontab.
+
+    Example: trainonce tick
+    """
+    done = connect().tick()
+    if as_json:
+        print_json(done)
+    elif sys.stdout.isatty():  # cron mails whatever is printed
+        print(f"Brought {len(done.arms)} active arm{'' if len(done.arms) == 1 else 's'} up to date.")
+    if done.problems:
+        print("\n".join(done.problems), file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def serve(
+    host: Annotated[str | None, typer.Option(help="The address to listen on. By default, 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 8642; 0 picks a free one.")] = None,
+) -> None:
+    """Run the REST API and the reconciler.
+
+    Example: trainonce serve --port 8642
+    """
+    from orchestrator.api import server
+    from orchestrator.service.settings import Settings
+
+    given = {name: value for name, value in (("host", host), ("port", port)) if value is not None}
+    server.serve(Settings.load().model_copy(update=given), lambda line: print(line, flush=True))

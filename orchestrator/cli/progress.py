@@ -1,0 +1,74 @@
+"""Waiting for arms, with a progress bar on a terminal and a line for each change elsewhere."""
+
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+from orchestrator.cli.common import find
+from orchestrator.cli.render import printable, progress_of, time_left
+from orchestrator.rules.history import State
+from orchestrator.service.backend import Backend
+from orchestrator.service.views import ArmSummary
+
+POLL_INTERVAL = 0.5
+LINE_INTERVAL = 30.0
+_LOOKS_AT_THE_QUEUE = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0)
+
+
+def wait_for(backend: Backend, names: Sequence[str], timeout: float) -> list[ArmSummary]:
+    deadline = time.monotonic() + timeout
+    console = Console(stderr=True)
+    display = _Bars(console) if console.is_terminal else _Lines(console)
+    with display.progress if isinstance(display, _Bars) else nullcontext():
+        while True:
+            arms = find(backend, names)
+            for arm in arms:
+                display.show(arm)
+            if not any(arm.state.moving or arm.state is State.HELD for arm in arms):
+                break
+            if time.monotonic() >= deadline:
+                console.out("Time ran out. The arms carry on.", highlight=False)
+                return arms
+            time.sleep(min(POLL_INTERVAL, max(0.0, deadline - time.monotonic())))
+    # An arm ends a moment before its last job leaves the queue, and scripts go on to use those GPUs.
+    for pause in _LOOKS_AT_THE_QUEUE:
+        if not any(arm.active for arm in arms) or time.monotonic() >= deadline:
+            break
+        time.sleep(pause)
+        backend.tick(names)
+        arms = find(backend, names)
+    return arms
+
+
+class _Bars:
+    def __init__(self, console: Console) -> None:
+        words = [TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("name", "count", "left", "state")]
+        self.progress = Progress(words[0], BarColumn(), *words[1:], console=console, transient=True)
+        self._tasks: dict[str, TaskID] = {}
+
+    def show(self, arm: ArmSummary) -> None:
+        name, left = printable(arm.full_name), time_left(arm)
+        state = f"queued: {printable(arm.reason)}" if arm.state is State.QUEUED else arm.state.value
+        fields = {"name": name, "count": progress_of(arm), "left": f"{left} left" if left else "", "state": state}
+        if name not in self._tasks:
+            self._tasks[name] = self.progress.add_task("", True, None, 0, True, **fields)
+        task = self._tasks[name]
+        self.progress.tasks[task].fields.update(fields)
+        self.progress.update(task, total=arm.until, completed=arm.update)
+
+
+class _Lines:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._said: dict[str, tuple[str, int, float]] = {}
+
+    def show(self, arm: ArmSummary) -> None:
+        reason, update, at = self._said.get(arm.full_name, ("", 0, 0.0))
+        if arm.reason != reason or (arm.update != update and time.monotonic() - at > LINE_INTERVAL):
+            self._said[arm.full_name] = arm.reason, arm.update, time.monotonic()
+            left = f", {time_left(arm)} left" if time_left(arm) else ""
+            line = f"{arm.full_name}: {arm.state} at {progress_of(arm)}{left}. {arm.reason}"
+            self._console.out(printable(line), highlight=False)

@@ -1,0 +1,214 @@
+"""Views as text for people. Everything passes as plain text: Rich's markup would eat `[rank0]`."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.rules.history import State
+from orchestrator.service.views import (
+    AllocationView,
+    ArmDetail,
+    ArmSummary,
+    Change,
+    EventView,
+    Plan,
+    PlannedArm,
+    UpdateView,
+)
+from orchestrator.spec.units import format_duration, format_size
+
+_COLOURS = {"completed": "green", "running": "cyan", "failed": "red", "invalid": "red", "stopping": "yellow"}
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def progress_of(arm: ArmSummary) -> str:
+    return f"{arm.update}/{arm.until}" if arm.until else str(arm.update)
+
+
+def time_left(arm: ArmSummary) -> str:
+    return "" if arm.seconds_left is None else _roughly(arm.seconds_left)
+
+
+def print_status(arms: Sequence[ArmSummary]) -> None:
+    if not arms:
+        print("No arms yet. Start with `trainonce submit FILE`, or `trainonce demo`.")
+        return
+    rows = (
+        (arm.full_name, arm.state, progress_of(arm), _number(arm.metrics.get("loss")), time_left(arm), arm.reason)
+        for arm in arms
+    )
+    _print_table(("ARM", "STATE", "UPDATE", "LOSS", "LEFT", "REASON"), rows)
+
+
+def print_detail(arm: ArmDetail) -> None:
+    resources = ", ".join(f"{key} {value}" for key, value in arm.resources.items() if value)
+    facts = {
+        "Arm": arm.full_name,
+        "State": f"{arm.state}. {arm.reason}",
+        "Update": progress_of(arm) + (f", about {time_left(arm)} left" if time_left(arm) else ""),
+        "Metrics": ", ".join(f"{name} {_number(value)}" for name, value in arm.metrics.items()),
+        "Params": ", ".join(f"{name}={value}" for name, value in {**arm.params, "seed": arm.seed}.items()),
+        "Cluster": f"{arm.cluster}: {resources}",
+        "Digest": arm.digest[:12] + (f", code {arm.code_digest[:12]}" if arm.code_digest else ""),
+        "Duplicate": arm.duplicate_reason,
+        "Output": arm.output,
+    }
+    for name, fact in facts.items():
+        if fact:
+            print(printable(f"{name:<10}{fact}"))
+    for attempt in arm.attempts:
+        if attempt.allocations:
+            print(f"\nAttempt {attempt.number}")
+            headings = ("ALLOCATION", "JOB", "OUTCOME", "UPDATES", "WAITED", "RAN", "REASON")
+            _print_table(headings, map(_allocation_row, attempt.allocations))
+    if arm.checkpoints:
+        print()
+        rows = (
+            (
+                each.update,
+                each.status,
+                format_size(each.size) if each.size else "",
+                f"{each.path} ({'; '.join(each.problems)})" if each.problems else each.path,
+            )
+            for each in arm.checkpoints
+        )
+        _print_table(("CHECKPOINT", "STATUS", "SIZE", "PATH"), rows)
+    if arm.state is State.FAILED:
+        name = shlex.quote(arm.full_name)
+        print(f"\nNext: trainonce logs {name} --tail 50, fix the cause, then trainonce resume {name}")
+
+
+def print_events(events: Sequence[EventView]) -> None:
+    several = len({event.arm for event in events}) > 1
+    rows = (
+        (
+            f"{event.time.astimezone():%Y-%m-%d %H:%M:%S}",
+            *([event.arm] if several else []),
+            event.allocation,
+            event.message,
+        )
+        for event in events
+    )
+    _print_table(("TIME", *(["ARM"] if several else []), "ALLOCATION", "EVENT"), rows)
+
+
+def print_updates(updates: Sequence[UpdateView]) -> None:
+    """Written line by line, as there may be millions."""
+    names = list(dict.fromkeys(name for update in updates for name in update.metrics))
+    widths = [10, 10, *(max(12, len(name)) for name in names)]
+
+    def line(cells: Iterable[object]) -> str:
+        return printable("  ".join(f"{cell!s:<{width}}" for cell, width in zip(cells, widths, strict=True)))
+
+    print(line(("UPDATE", "ALLOCATION", *(name.upper() for name in names))).rstrip())
+    for update in updates:
+        cells = (update.update, update.allocation, *(_number(update.metrics.get(name)) for name in names))
+        print(line(cells).rstrip() if update.counts else f"{line(cells)}  (does not count)")
+
+
+def print_change(change: Change) -> None:
+    arm = change.arm
+    print(printable(f"{arm.full_name}: {change.message}"))
+    if change.changed:
+        print(printable(f"  It is {arm.state}. {'' if arm.reason == change.message else arm.reason}".rstrip()))
+    if change.changed and arm.state in (State.FAILED, State.HELD):
+        print(f"  Carry it on with: trainonce resume {shlex.quote(arm.full_name)}")
+
+
+def print_plan(plan: Plan) -> None:
+    rows = (
+        (f"{arm.campaign}/{arm.name}", _action(arm), arm.digest[:12], arm.until, f"{arm.cluster}: {arm.resources}")
+        for arm in plan.arms
+    )
+    _print_table(("ARM", "ACTION", "DIGEST", "UNTIL", "RESOURCES"), rows)
+    new = [arm for arm in plan.arms if arm.new]
+    remarks: dict[str, list[str]] = {}
+    for arm in plan.arms:
+        for remark in _remarks(arm):
+            remarks.setdefault(remark, []).append(arm.name)
+    print(end="\n" if remarks else "")
+    for remark, names in remarks.items():
+        print(printable(remark if len(names) == len(plan.arms) else f"{', '.join(names)}: {remark}"))
+    for arm in new:
+        if arm.script:
+            print(f"\n--- job script of {arm.name} ---\n{arm.script.rstrip()}")
+    campaign = shlex.quote(plan.campaign)
+    if plan.dry_run:
+        print("\nThis was a dry run: nothing was recorded or queued.")
+    elif not new:
+        print("\nNothing is new, so nothing was queued.")
+    elif all(arm.state is State.HELD for arm in new):
+        print(f"\nNext: trainonce resume {campaign}")
+    elif any(arm.state is State.FAILED for arm in new):
+        print(f"\nNext: trainonce amend {campaign} --set KEY=VALUE, then trainonce resume {campaign}")
+    else:
+        first = shlex.quote(f"{plan.campaign}/{new[0].name}")
+        print(f"\nNext: trainonce wait {campaign}\n      trainonce logs -f {first}")
+
+
+def _action(arm: PlannedArm) -> str:
+    if not arm.new:
+        return f"none: already {arm.state}"
+    return f"new: {arm.state}" if arm.state else "would be queued"
+
+
+def _remarks(arm: PlannedArm) -> list[str]:
+    if not arm.new:
+        return arm.notes
+    lacking: dict[str | None, list[str]] = {}
+    for promise in arm.promises:
+        if not promise.holds:
+            lacking.setdefault(promise.note, []).append(promise.name)
+    return [
+        f"Promised: {'; '.join(promise.name for promise in arm.promises if promise.holds)}.",
+        *(f"Not promised: {'; '.join(names)} ({note})." for note, names in lacking.items()),
+        *arm.notes,
+        *([arm.reason] if arm.reason and "scheduler" in arm.reason else []),
+    ]
+
+
+def _allocation_row(row: AllocationView) -> tuple[object, ...]:
+    span = f"{row.first_update}-{row.last_update}" if row.first_update else ""
+    waited = (row.started_at - row.queued_at).total_seconds() if row.started_at else None
+    ran = (row.ended_at - row.started_at).total_seconds() if row.started_at and row.ended_at else None
+    return (
+        row.number,
+        row.job_id,
+        row.outcome or ("running" if row.started_at else "queued"),
+        span + (f" ({row.redone} redone)" if row.redone else ""),
+        None if waited is None else _roughly(waited),
+        None if ran is None else _roughly(ran),
+        row.reason or row.scheduler_reason,
+    )
+
+
+def _roughly(seconds: float) -> str:
+    return format_duration(round(max(0.0, seconds)) if seconds < 600 else round(seconds / 60) * 60)
+
+
+def _number(value: object) -> str:
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """On a terminal the last column wraps. Elsewhere nothing does, so that lines can be searched."""
+    cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
+    if not sys.stdout.isatty():
+        widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
+        for row in (headings, *cells):
+            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        return
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
+    for row in cells:
+        table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
+    Console().print(table)

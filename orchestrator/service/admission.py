@@ -1,0 +1,128 @@
+"""Decides, for each submitted arm, whether it is new, already known, or in conflict; and records the new."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.errors import ConflictError
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.rules.history import ArmRecord, Site, State
+from orchestrator.spec.amend import AMENDABLE
+from orchestrator.spec.models import ArmSpec
+from orchestrator.spec.science import differences, other_differences
+from orchestrator.store.models import Arm, Attempt, Campaign, Event, Identity
+
+
+@dataclass
+class Admission:
+    spec: ArmSpec
+    arm_id: int | None = None
+    new: bool = True
+    twin: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def admit(session: Session, specs: Sequence[ArmSpec], duplicate: str | None) -> list[Admission]:
+    """Writes nothing. Raises ConflictError, naming every conflict, if there is any."""
+    known = {
+        arm.name: arm for arm in session.scalars(select(Arm).join(Campaign).where(Campaign.name == specs[0].campaign))
+    }
+    in_this_file: dict[tuple[str, str], str] = {}
+    admissions, conflicts = [], []
+    for spec in specs:
+        try:
+            if spec.name in known:
+                admissions.append(_admit_again(spec, known[spec.name]))
+            else:
+                admissions.append(_admit_new(session, spec, in_this_file, duplicate))
+        except ConflictError as error:
+            conflicts.append(str(error))
+    if conflicts:
+        raise ConflictError("\n".join([*conflicts, "Nothing was recorded or queued."]))
+    return admissions
+
+
+def record(
+    session: Session,
+    admissions: Sequence[Admission],
+    site: Site,
+    by: str,
+    now: float,
+    *,
+    hold: bool,
+    duplicate: str | None,
+) -> None:
+    """A constraint stops whoever loses a race to record the same name or the same identity."""
+    name = admissions[0].spec.campaign
+    campaign = session.scalar(select(Campaign).where(Campaign.name == name))
+    campaign = campaign or Campaign(id=str(uuid.uuid4()), name=name, created_at=now)
+    for admission in admissions:
+        if not admission.new:
+            continue
+        spec, reason = admission.spec, duplicate if admission.twin else None
+        identity = {"id": str(uuid.uuid4()), "campaign_id": campaign.id}
+        arm_record = ArmRecord(**identity, time=now, by=by, held=hold, duplicate_reason=reason, site=site, spec=spec)
+        arm = Arm(
+            campaign=campaign,
+            name=spec.name,
+            directory=str(spec.directory),
+            digest=spec.digest,
+            record=arm_record.model_dump(mode="json"),
+            spec=spec.stored(),
+            created_at=now,
+            state=(State.HELD if hold else State.QUEUED).value,
+            reason="Just submitted.",
+            until=spec.target,
+            attempts=[Attempt(number=1)],
+        )
+        session.add(arm)
+        if not admission.twin:
+            session.add(Identity(digest=spec.digest, code_digest=spec.code_digest, arm=arm))
+        session.flush()
+        admission.arm_id = arm.id
+        message = f"Submitted as a duplicate of {admission.twin}: {reason}" if reason else "Submitted."
+        session.add(Event(arm_id=arm.id, time=now, kind="submitted", message=message, by=by))
+
+
+def _admit_again(spec: ArmSpec, arm: Arm) -> Admission:
+    recorded = ArmSpec.model_validate(arm.spec)
+    if arm.digest != spec.digest:
+        changes = "".join(f"\n  {line}" for line in differences(recorded.science, spec.science))
+        raise ConflictError(
+            f"{spec.full_name} is on record as another experiment:{changes}\n"
+            "Give the new one another name, or undo the change."
+        )
+    notes = []
+    for line in other_differences(recorded, spec):
+        amendable = line.partition(":")[0].partition(".")[0] in AMENDABLE
+        advice = "apply it with `trainonce amend`" if amendable else "`trainonce amend` cannot change that"
+        notes.append(f"Differs from what is on record, and was not applied ({advice}): {line}")
+    return Admission(recorded, arm.id, new=False, notes=notes)
+
+
+def _admit_new(
+    session: Session, spec: ArmSpec, in_this_file: dict[tuple[str, str], str], duplicate: str | None
+) -> Admission:
+    digest = spec.digest
+    owner = session.get(Identity, (digest, spec.code_digest))
+    twin = owner.arm.full_name if owner else in_this_file.get((digest, spec.code_digest))
+    if twin and not duplicate:
+        raise ConflictError(
+            f"{spec.full_name} has the same science and code as {twin}, so it would train that experiment again. "
+            "If that is what you want, say why with --duplicate REASON."
+        )
+    in_this_file.setdefault((digest, spec.code_digest), spec.full_name)
+    bound = ArmDirectory(spec.directory).arm()
+    # If it has been recorded since we looked, a constraint will stop us and we will look again.
+    if bound and not session.scalar(select(Arm.id).where(Arm.directory == str(spec.directory), Arm.name == spec.name)):
+        raise ConflictError(
+            f"{spec.directory} already holds an arm that this database does not know, submitted by {bound.by} on "
+            f"{bound.site.host}. Use the TRAINONCE_HOME that it was submitted from, or choose another root or name."
+        )
+    notes = [f"A duplicate of {twin}, on record."] if twin else []
+    if not twin and (relative := session.scalar(select(Arm).where(Arm.digest == digest).limit(1))):
+        notes.append(f"{relative.full_name} has the same science, with other code.")
+    return Admission(spec, twin=twin, notes=notes)

@@ -1,0 +1,79 @@
+"""An arm's logs as one stream across its allocations."""
+
+import codecs
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from orchestrator.errors import NotFoundError
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.rules.history import Allocation
+from orchestrator.service.views import LogPiece, LogQuery
+
+PIECE_BYTES = 256 * 1024
+
+
+def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
+    history = directory.history()  # before the files: what has ended by now has written everything
+    spec = history.spec
+    processes = spec.resources.world_size if spec.per_rank else spec.resources.nodes
+    if query.rank >= processes:
+        kind = "rank" if spec.per_rank else "node"
+        raise NotFoundError(f"{spec.full_name} has one log for each {kind}, numbered from 0 to {processes - 1}.")
+    if query.allocation and query.allocation > len(history.allocations):
+        raise NotFoundError(f"{spec.full_name} has no allocation {query.allocation}.")
+
+    def path(allocation: Allocation) -> Path:
+        paths = directory.allocation(allocation.number)
+        return paths.supervisor_log if query.supervisor else paths.log(query.rank)
+
+    allocations = [each for each in history.allocations if query.allocation in (None, each.number)]
+    number, offset = map(int, query.cursor.split(":")) if query.cursor else _start(allocations, path, query.tail)
+    for allocation in allocations:
+        if allocation.number < number:
+            continue
+        offset = offset if allocation.number == number else 0
+        number = allocation.number
+        text, size = _read(path(allocation), offset, final=allocation.ending is not None)
+        if size or allocation.ending is None:
+            cursor = f"{number}:{offset + size}"
+            return LogPiece(
+                allocation=number, job_id=allocation.job_id, text=text, cursor=cursor, more=size > 0, ended=False
+            )
+    ended = query.allocation is not None or not history.goes_on
+    return LogPiece(allocation=None, job_id=None, text="", cursor=f"{number}:{offset}", more=False, ended=ended)
+
+
+def _read(path: Path, offset: int, *, final: bool) -> tuple[str, int]:
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            data = file.read(PIECE_BYTES)
+    except FileNotFoundError:
+        return "", 0
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    text = decoder.decode(data, final=final and len(data) < PIECE_BYTES)
+    return text, len(data) - len(decoder.getstate()[0])  # half a character waits for its other half
+
+
+def _start(allocations: Sequence[Allocation], path: Callable[[Allocation], Path], tail: int | None) -> tuple[int, int]:
+    if tail is None:
+        return 0, 0
+    for allocation in reversed(allocations):
+        if not path(allocation).exists():
+            continue
+        with path(allocation).open("rb") as file:
+            position = size = file.seek(0, os.SEEK_END)
+            if tail == 0:
+                return allocation.number, size
+            while position > 0:
+                end, position = position, max(0, position - PIECE_BYTES)
+                file.seek(position)
+                block = file.read(end - position - (end == size))  # the last line's own end starts no line
+                index = len(block)
+                while (index := block.rfind(b"\n", 0, index)) >= 0:
+                    if (tail := tail - 1) == 0:
+                        return allocation.number, position + index + 1
+        if size and (tail := tail - 1) == 0:
+            return allocation.number, 0
+    return 0, 0

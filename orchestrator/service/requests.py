@@ -1,0 +1,35 @@
+"""Cancel, resume and amend: what each adds to `control/`, given the history. None means nothing to do."""
+
+from collections.abc import Sequence
+
+from orchestrator.errors import ConflictError
+from orchestrator.rules.history import History, Request
+from orchestrator.spec.amend import amend as amended_spec
+from orchestrator.spec.science import other_differences
+
+
+def cancel(history: History, by: str, time: float, *, now: bool) -> Request | None:
+    running = any(allocation.running for allocation in history.allocations)
+    if history.completion or (history.halt and not (now and running and not history.halt.now)):
+        return None
+    reason = f"Cancelled by {by}" + (", without saving." if now else ".")
+    return Request(
+        kind="cancel", time=time, by=by, reason=reason, now=now, allocations=history.open_numbers if now else ()
+    )
+
+
+def resume(history: History, by: str, time: float) -> Request | None:
+    if history.goes_on or history.completion:
+        return None
+    after, live = len(history.allocations), history.open_numbers
+    return Request(kind="resume", time=time, by=by, reason=f"Resumed by {by}.", after=after, live=live)
+
+
+def amend(history: History, by: str, time: float, assignments: Sequence[str], saved: int) -> Request | None:
+    spec = amended_spec(history.spec, assignments)
+    changes = other_differences(history.spec, spec)
+    if not changes:
+        return None
+    if spec.target is not None and spec.target != history.spec.target and spec.target < saved:
+        raise ConflictError(f"{spec.full_name} has already saved update {saved}, so it cannot stop at {spec.target}.")
+    return Request(kind="amend", time=time, by=by, reason=f"Amended by {by}: {'; '.join(changes)}.", spec=spec)

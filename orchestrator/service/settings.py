@@ -1,0 +1,69 @@
+"""Settings of one installation. Each is a TRAINONCE_* variable."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from platformdirs import user_data_path
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from orchestrator.errors import BadInputError
+from orchestrator.rules.history import Site
+from orchestrator.spec.fields import Duration, Positive
+
+# These decide which programs, libraries and cluster a job gets, so they are fixed when an arm is submitted.
+_PINNED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "SLURM_CONF")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TRAINONCE_", env_ignore_empty=True)
+
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
+        default_factory=lambda: user_data_path("trainonce")
+    )
+    database_url: SecretStr | None = None
+    url: str | None = None
+    token: SecretStr | None = None
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8642
+    lease_ttl: Annotated[Duration, Field(ge=1)] = Field(default=60.0, validate_default=False)
+    poll_interval: Duration = Field(default=60.0, validate_default=False)
+    local_cpus: Positive | None = None
+
+    @classmethod
+    def load(cls) -> "Settings":
+        try:
+            return cls()
+        except ValidationError as error:
+            causes = [
+                f"TRAINONCE_{str(detail['loc'][0]).upper()}: {detail['msg'].removeprefix('Value error, ')}."
+                for detail in error.errors()
+            ]
+            raise BadInputError("\n".join(causes)) from None
+
+    @property
+    def token_file(self) -> Path:
+        return self.home / "token"
+
+    def make_home(self) -> Path:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self.home
+
+    def database(self) -> str:
+        return (
+            self.database_url.get_secret_value() if self.database_url else f"sqlite:///{self.make_home()}/trainonce.db"
+        )
+
+    def site(self) -> Site:
+        host = socket.gethostname()
+        return Site(
+            python=sys.executable,
+            lease_ttl=self.lease_ttl,
+            host=host,
+            spool=str(self.home / "local" / host),
+            local_cpus=self.local_cpus,
+            environment={name: os.environ[name] for name in _PINNED if name in os.environ},
+        )

@@ -1,0 +1,185 @@
+"""The objects that the API takes and returns, and that `--json` prints."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from orchestrator.rules.history import Outcome, State
+
+ItemT = TypeVar("ItemT")
+Metrics = dict[str, int | float | bool | Literal["NaN", "Infinity", "-Infinity"] | None]
+
+
+class Page(BaseModel, Generic[ItemT]):
+    items: list[ItemT]
+    cursor: str | None = None  # for the next page, if there is one
+
+
+class ArmSummary(BaseModel):
+    campaign: str
+    name: str
+    state: State
+    reason: str
+    update: int = Field(description="The newest update that counts.")
+    until: int | None
+    metrics: Metrics = Field(description="Of that update.")
+    seconds_left: float | None = Field(description="Of training, at the recent pace. Time in the queue comes on top.")
+    active: bool = Field(description="Whether a job of it may still be queued, running or leaving.")
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.campaign}/{self.name}"
+
+
+class AllocationView(BaseModel):
+    number: int
+    job_id: str | None
+    nodes: str | None
+    outcome: Outcome | None
+    reason: str | None
+    scheduler_state: str | None
+    scheduler_reason: str | None
+    first_update: int | None
+    last_update: int | None
+    redone: int = Field(description="How many of its updates do not count.")
+    queued_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class AttemptView(BaseModel):
+    number: int
+    contract: dict[str, Any]
+    allocations: list[AllocationView]
+
+
+class CheckpointView(BaseModel):
+    update: int
+    path: str
+    status: Literal["valid", "invalid", "unverified"]
+    size: int | None
+    problems: list[str]
+
+
+class ArmDetail(ArmSummary):
+    id: str
+    campaign_id: str
+    digest: str
+    code_digest: str | None
+    duplicate_reason: str | None
+    directory: str
+    output: str
+    cluster: str
+    seed: int
+    params: dict[str, Any]
+    resources: dict[str, Any]
+    attempts: list[AttemptView]
+    checkpoints: list[CheckpointView]
+
+
+class UpdateView(BaseModel):
+    update: int
+    allocation: int
+    time: datetime
+    metrics: Metrics
+    counts: bool
+
+
+class EventView(BaseModel):
+    id: int
+    arm: str
+    time: datetime
+    kind: str
+    message: str
+    attempt: int | None
+    allocation: int | None
+    by: str | None
+
+
+class LogPiece(BaseModel):
+    allocation: int | None
+    job_id: str | None
+    text: str
+    cursor: str = Field(description="Pass it back to get what follows, in this allocation or the next.")
+    more: bool = Field(description="Whether there may be more to read right now.")
+    ended: bool = Field(description="Whether nothing more will come unless the arm is resumed or amended.")
+
+
+class Change(BaseModel):
+    """What a verb did to an arm."""
+
+    changed: bool
+    message: str
+    arm: ArmSummary
+
+
+class Promise(BaseModel):
+    name: str
+    holds: bool
+    note: str | None = None
+
+
+class PlannedArm(BaseModel):
+    campaign: str
+    name: str
+    new: bool
+    state: State | None = Field(description="Null for a new arm in a dry run.")
+    reason: str | None
+    digest: str
+    directory: str
+    cluster: str
+    resources: str
+    until: int | None
+    notes: list[str]
+    promises: list[Promise]
+    script: str | None = Field(description="In a dry run, the job script of a new arm.")
+
+
+class Plan(BaseModel):
+    campaign: str
+    dry_run: bool
+    arms: list[PlannedArm]
+
+
+class Pass(BaseModel):
+    """What one pass of the reconciler found."""
+
+    arms: list[ArmSummary]
+    problems: list[str]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class SubmitBody(_Body):
+    spec: dict[str, Any] | str = Field(description="The campaign, as an object or as the text of its file.")
+    base_dir: str = Field(description="The folder on the service's host that relative paths start from.")
+    file: str = Field(default="spec", description="What to call the campaign file in errors.")
+    arms: list[str] = Field(default_factory=list, description="Only these; by default, all.")
+    set: list[str] = Field(default_factory=list, description="KEY=VALUE overrides.")
+    set_dir: str | None = Field(default=None, description="Where relative paths in `set` start; by default, base_dir.")
+    hold: bool = False
+    duplicate: str | None = Field(default=None, description="Why a twin of an existing arm is wanted.")
+    dry_run: bool = False
+
+
+class CancelBody(_Body):
+    now: bool = False
+
+
+class AmendBody(_Body):
+    set: list[str]
+
+
+class TickBody(_Body):
+    names: list[str] = Field(default_factory=list)
+
+
+class LogQuery(_Body):
+    cursor: str | None = Field(default=None, pattern=r"^[0-9]{1,9}:[0-9]{1,15}$")
+    tail: int | None = Field(default=None, ge=0, description="Without a cursor: start this many lines from the end.")
+    rank: int = Field(default=0, ge=0, le=10**6, description="The node, or with `launch: rank` the rank.")
+    allocation: int | None = Field(default=None, ge=1)
+    supervisor: bool = False

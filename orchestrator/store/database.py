@@ -1,0 +1,83 @@
+"""Opening SQLite or PostgreSQL, and transactions on either."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
+from sqlalchemy.orm import Session
+
+from orchestrator.errors import BadInputError, UnavailableError
+from orchestrator.store.migrate import is_current, upgrade
+
+_BUSY_TIMEOUT = 60.0
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.engine = _create_engine(url)
+        self._writer = self.engine.execution_options(writes=True)
+        with self._reachable():
+            with self.engine.connect() as connection:
+                current = is_current(connection)
+            if not current:
+                with self._writer.begin() as connection:
+                    upgrade(connection)
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        with self._reachable(), Session(self.engine) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """One transaction. Keep it short, and never call a scheduler inside it: on SQLite it locks out all writers."""
+        with self._reachable(), Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _reachable(self) -> Iterator[None]:
+        try:
+            yield
+        except IntegrityError:
+            raise
+        except DBAPIError as error:
+            cause = " ".join(str(error.orig).split())
+            raise UnavailableError(
+                f"The database {self.engine.url} cannot be used: {cause}. Jobs do not need it, and carry on."
+            ) from error
+
+
+def _create_engine(text: str) -> Engine:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is not None and url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        try:
+            return create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+        except ImportError:
+            raise BadInputError("PostgreSQL needs a driver. Install trainonce with its `postgres` extra.") from None
+    if url is None or url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
+        raise BadInputError(
+            "TRAINONCE_DATABASE_URL must look like sqlite:////path/file.db or postgresql://user@host/name."
+        )
+    # The journal mode stays SQLite's default: WAL is not safe in a home folder on a network file system.
+    engine = create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT})
+    event.listen(engine, "connect", _prepare_sqlite)
+    event.listen(engine, "begin", _begin_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: Any, _record: object) -> None:
+    connection.isolation_level = None  # the driver's own BEGIN comes late, and never before DDL
+    connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A reader that turns into a writer fails at once if another is writing. One that says so first waits.
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")

@@ -1,0 +1,178 @@
+"""The tables. Times are seconds since the epoch, because SQLite keeps no time zones."""
+
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    CheckConstraint,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from orchestrator.rules.history import Outcome, State
+
+# SQLite counts rows by itself only in a column declared INTEGER, which has 64 bits there.
+_Whole = BigInteger().with_variant(Integer(), "sqlite")
+
+
+def _one_of(column: str, words: list[str]) -> CheckConstraint:
+    return CheckConstraint(f"{column} IN ({', '.join(map(repr, words))})", name=column)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "ck": "ck_%(table_name)s_%(constraint_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {int: _Whole, str: Text, float: Double, dict[str, Any]: JSON, list[str]: JSON}
+
+
+class Campaign(Base):
+    __tablename__ = "campaigns"
+
+    id: Mapped[str] = mapped_column(primary_key=True)  # a UUID
+    name: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[float]
+
+
+class Arm(Base):
+    __tablename__ = "arms"
+    __table_args__ = (UniqueConstraint("campaign_id", "name"), _one_of("state", [state.value for state in State]))
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    campaign_id: Mapped[str] = mapped_column(ForeignKey("campaigns.id"))
+    name: Mapped[str] = mapped_column(index=True)
+    directory: Mapped[str] = mapped_column(unique=True)
+    digest: Mapped[str] = mapped_column(index=True)
+    record: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # arm.json
+    spec: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # with its amendments
+    created_at: Mapped[float]
+
+    state: Mapped[str]
+    reason: Mapped[str]
+    last_update: Mapped[int] = mapped_column(default=0)
+    until: Mapped[int | None]
+    metrics: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    seconds_per_update: Mapped[float | None]
+
+    bound: Mapped[bool] = mapped_column(default=False)  # its directory has been made, and is never made again
+    active: Mapped[bool] = mapped_column(default=True, index=True)  # the reconciler must look at it
+    requests_read: Mapped[int] = mapped_column(default=0)
+    version: Mapped[int] = mapped_column(default=0)  # rises with every change, for conditional updates
+
+    campaign: Mapped[Campaign] = relationship(lazy="joined", innerjoin=True)
+    attempts: Mapped[list["Attempt"]] = relationship(order_by="Attempt.number")
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.campaign.name}/{self.name}"
+
+
+class Identity(Base):
+    """Whose a pair of science and code is. An arm that was allowed as a duplicate has no row."""
+
+    __tablename__ = "identities"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    code_digest: Mapped[str] = mapped_column(primary_key=True)
+    arm_id: Mapped[int] = mapped_column(ForeignKey("arms.id"))
+
+    arm: Mapped[Arm] = relationship()
+
+
+class Attempt(Base):
+    __tablename__ = "attempts"
+    __table_args__ = (
+        UniqueConstraint("arm_id", "number"),
+        Index("ix_attempts_one_live", "arm_id", unique=True, sqlite_where=text("live"), postgresql_where=text("live")),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    arm_id: Mapped[int] = mapped_column(ForeignKey("arms.id"))
+    number: Mapped[int]
+    live: Mapped[bool] = mapped_column(default=True)
+    contract: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    total: Mapped[int | None]  # the script's own number of updates
+
+    allocations: Mapped[list["Allocation"]] = relationship(order_by="Allocation.number")
+    checkpoints: Mapped[list["Checkpoint"]] = relationship(
+        order_by="[Checkpoint.number, Checkpoint.id]", cascade="all, delete-orphan"
+    )
+
+
+class Allocation(Base):
+    __tablename__ = "allocations"
+    __table_args__ = (
+        UniqueConstraint("attempt_id", "number"),
+        _one_of("outcome", [outcome.value for outcome in Outcome]),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id"))
+    number: Mapped[int]
+    token: Mapped[str] = mapped_column(unique=True)
+    job_id: Mapped[str | None] = mapped_column(index=True)
+    nodes: Mapped[str | None]
+    outcome: Mapped[str | None]
+    reason: Mapped[str | None]
+    scheduler_state: Mapped[str | None]
+    scheduler_reason: Mapped[str | None]
+    queued_at: Mapped[float]
+    started_at: Mapped[float | None]
+    ended_at: Mapped[float | None]
+
+    resumed_from: Mapped[int | None]  # 0 for a fresh start; null if it never launched its command
+    first_update: Mapped[int | None]
+    last_update: Mapped[int | None]
+    first_update_at: Mapped[float | None]
+    last_update_at: Mapped[float | None]
+    counts_until: Mapped[int | None]  # its updates beyond this were not saved, or were trained again
+    journal_offset: Mapped[int] = mapped_column(default=0)
+
+
+class Checkpoint(Base):
+    __tablename__ = "checkpoints"
+    __table_args__ = (UniqueConstraint("attempt_id", "path"), _one_of("status", ["valid", "invalid", "unverified"]))
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id"))
+    number: Mapped[int]  # of its update
+    path: Mapped[str]
+    status: Mapped[str]
+    size: Mapped[int | None]
+    problems: Mapped[list[str]] = mapped_column(default=list)
+
+
+class Update(Base):
+    __tablename__ = "updates"
+
+    allocation_id: Mapped[int] = mapped_column(ForeignKey("allocations.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    time: Mapped[float]
+    metrics: Mapped[dict[str, Any]]  # NaN and infinities as words
+
+
+class Event(Base):
+    __tablename__ = "events"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    arm_id: Mapped[int] = mapped_column(ForeignKey("arms.id"), index=True)
+    time: Mapped[float]
+    kind: Mapped[str]
+    message: Mapped[str]
+    attempt: Mapped[int | None]
+    allocation: Mapped[int | None]
+    by: Mapped[str | None]
