@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Most tests wait on a job rather than compute, so a few more workers than cores is quickest.
+WORKERS ?= 3
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test test-fast lint
+
+demo: $(VENV)/.installed
+	$(BIN)/trainonce demo
+
+test: lint
+	tests/tools/install-system-packages
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
+
+test-fast: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not slow"
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) $(shell grep '^torch==' constraints.txt)
+	$(INSTALL) --editable '.[train]'
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(INSTALL) --editable '.[train,postgres,dev]'
+	touch $@

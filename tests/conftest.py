@@ -1,0 +1,75 @@
+import os
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+from support.lab import Lab  # noqa: E402
+from support.postgres import Postgres  # noqa: E402
+from support.sandbox import Sandbox  # noqa: E402
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slurm") or item.get_closest_marker("training"):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def _own_installation(tmp_path, monkeypatch):
+    """No test can reach the user's real database, service or cluster."""
+    for name in [name for name in os.environ if name.startswith(("TRAINONCE_", "SLURM_", "SBATCH_"))]:
+        monkeypatch.delenv(name)
+    (tmp_path / "no-slurm.conf").touch()
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "no-slurm.conf"))
+    monkeypatch.setenv("TRAINONCE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("TRAINONCE_LEASE_TTL", "6s")
+    monkeypatch.setenv("TRAINONCE_POLL_INTERVAL", "1s")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.fixture
+def lab(tmp_path, _own_installation):
+    lab = Lab(tmp_path, "local")
+    yield lab
+    os.environ.pop("TRAINONCE_URL", None)
+    lab.clean_up()
+
+
+@pytest.fixture(scope="session")
+def _shared_sandbox():
+    with closing(Sandbox("--nodes", "2")) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def slurm(_shared_sandbox, monkeypatch, lab):
+    """Real Slurm with an empty queue, which `lab` submits to."""
+    monkeypatch.setenv("SLURM_CONF", _shared_sandbox.conf)
+    lab.cluster = "slurm"
+    yield _shared_sandbox
+    lab.clean_up()
+    _shared_sandbox.empty()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path, monkeypatch):
+    if request.param == "sqlite":
+        url = f"sqlite:///{tmp_path}/test.db"
+    else:
+        url = request.getfixturevalue("postgres").new_database()
+    monkeypatch.setenv("TRAINONCE_DATABASE_URL", url)
+    return url

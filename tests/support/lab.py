@@ -1,0 +1,156 @@
+"""One user's installation: a home, a project folder, and the command line."""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+from orchestrator.cli.main import main
+from support.waiting import until
+
+SCRIPTS = Path(__file__).parent / "scripts"
+TRAINONCE = [sys.executable, "-P", "-m", "orchestrator.cli"]
+
+
+@dataclass
+class Said:
+    status: int
+    out: str
+    err: str
+
+
+class Lab:
+    def __init__(self, folder, cluster):
+        self.folder = folder
+        self.cluster = cluster
+        self.home = folder / "home"
+        self.project = folder / "project"
+        self.notes = folder / "notes"  # the training script's own
+        self.file = self.project / "campaign.yaml"
+        self.project.mkdir()
+        self.notes.mkdir()
+
+    def write(self, name, text):
+        path = self.project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def campaign(self, **keys):
+        """Write the campaign file: by default, one arm `a` of the campaign `c`."""
+        return self.write(
+            self.file.name, json.dumps({"campaign": "c", "cluster": self.cluster, "arms": {"a": {}}, **keys})
+        )
+
+    def tally(self, total=20, pace=0.0, launcher="python3", **keys):
+        shutil.copy(SCRIPTS / "tally.py", self.project)
+        command = f"{launcher} tally.py {{{{params.notes}}}} --total {total} --pace {pace}"
+        return self.campaign(command=command, params={"notes": str(self.notes)}, **keys)
+
+    def cli(self, *arguments, expect=0):
+        """In this process, which saves a second of imports for each command."""
+        out, err, status = io.StringIO(), io.StringIO(), 0
+        with (
+            mock.patch.object(sys, "argv", ["trainonce", *map(str, arguments)]),
+            redirect_stdout(out),
+            redirect_stderr(err),
+        ):
+            try:
+                main()
+            except SystemExit as end:
+                status = end.code or 0
+        return _checked(Said(status, out.getvalue(), err.getvalue()), expect)
+
+    def process(self, *arguments, expect=0):
+        done = subprocess.run([*TRAINONCE, *map(str, arguments)], capture_output=True, text=True, timeout=300)
+        return _checked(Said(done.returncode, done.stdout, done.stderr), expect)
+
+    def json(self, *arguments, expect=0):
+        return json.loads(self.cli(*arguments, "--json", expect=expect).out)
+
+    def submit(self, *arguments, expect=0):
+        return self.cli("submit", self.file, *arguments, expect=expect)
+
+    def show(self, arm="a"):
+        return self.json("show", arm)
+
+    def wait(self, state="completed", arm="a"):
+        self.cli("wait", arm, "--timeout", "5m", expect=None)
+        shown = self.show(arm)
+        assert shown["state"] == state, self.story(arm)
+        return shown
+
+    def story(self, arm="a"):
+        commands = (["events"], ["logs", "--tail", "40"], ["logs", "--supervisor"])
+        return "\n".join(self.cli(*command, arm, expect=None).out for command in commands)
+
+    def allocations(self, arm="a"):
+        return self.show(arm)["attempts"][-1]["allocations"]
+
+    def outcomes(self, arm="a"):
+        return [each["outcome"] for each in self.allocations(arm) if each["outcome"] not in (None, "unused")]
+
+    def events(self, kind, arm="a"):
+        return [event["message"] for event in self.json("events", arm) if event["kind"] == kind]
+
+    def checkpoints(self, status="valid", arm="a"):
+        return [each["update"] for each in self.show(arm)["checkpoints"] if each["status"] == status]
+
+    def record(self, rank=0):
+        path = self.notes / "record.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [entry for entry in map(json.loads, lines) if rank in (None, entry["rank"])]
+
+    def trained(self, rank=0):
+        return [entry["update"] for entry in self.record(rank)]
+
+    def plant(self, name):
+        (self.notes / name).touch()
+
+    def lift(self, name):
+        (self.notes / name).unlink()
+
+    def reached(self, name):
+        until((self.notes / f"reached-{name}").exists, f"the script to reach {name}")
+
+    def assert_weights(self, updates, arm="a", ranks=1):
+        """The final weights are those of an unbroken run."""
+        weights = ""
+        for update in range(1, updates + 1):
+            weights = hashlib.sha256(f"{weights}{update}".encode()).hexdigest()
+        output = Path(self.show(arm)["output"])
+        assert [(output / f"final-{rank}").read_text() for rank in range(ranks)] == [weights] * ranks
+
+    @contextmanager
+    def service(self):
+        """A real service. Yields its process, with `url` added."""
+        environment = {name: value for name, value in os.environ.items() if name != "TRAINONCE_URL"}
+        with subprocess.Popen(
+            [*TRAINONCE, "serve", "--port", "0"], stdout=subprocess.PIPE, text=True, env=environment
+        ) as server:
+            try:
+                server.url = server.stdout.readline().split()[-1]
+                yield server
+            finally:
+                server.terminate()
+
+    def clean_up(self):
+        """Jobs outlive the commands that queued them, so a failed test would leave some behind."""
+        listed = self.cli("status", "--json", expect=None)
+        active = [f"{arm['campaign']}/{arm['name']}" for arm in json.loads(listed.out or "[]") if arm["active"]]
+        if active:
+            self.cli("cancel", "--now", *active, expect=None)
+            self.cli("wait", "--timeout", "30s", *active, expect=None)
+
+
+def _checked(said, expect):
+    assert expect in (None, said.status), f"exit {said.status}, not {expect}:\n{said.out}\n{said.err}"
+    assert "Traceback" not in said.err, said.err
+    return said

@@ -1,0 +1,49 @@
+"""A private Slurm cluster on this host."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from support.needs import missing
+from support.waiting import until
+
+TOOL = Path(__file__).parents[1] / "tools" / "slurm-sandbox"
+
+
+class Sandbox:
+    def __init__(self, *options):
+        path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+        if not all(shutil.which(name, path=path) for name in ("slurmctld", "slurmd", "sbatch", "munged", "ss")):
+            missing("Slurm", "sudo apt-get install slurmctld slurmd slurm-client munge iproute2")
+        self.folder = Path(tempfile.mkdtemp(prefix="slurm-"))  # pytest's own paths are too long for a socket
+        self.conf = str(self.folder / "etc" / "slurm.conf")
+        started = subprocess.run([TOOL, "up", self.folder, *options], capture_output=True, text=True)
+        if "must resolve to 127.0.0.1" in started.stderr:
+            missing("A host name that resolves to 127.0.0.1", "an entry in /etc/hosts")
+        assert started.returncode == 0, started.stderr
+
+    def close(self):
+        subprocess.run([TOOL, "down", self.folder], check=True)
+        shutil.rmtree(self.folder)
+
+    def run(self, *command):
+        environment = {"PATH": os.defpath + os.pathsep + os.environ["PATH"], "SLURM_CONF": self.conf}
+        done = subprocess.run(command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=60)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def queue(self):
+        """The state of each live job, by id."""
+        return dict(line.split() for line in self.run("squeue", "-h", "-a", "-o", "%i %T").splitlines())
+
+    def empty(self):
+        if jobs := self.queue():
+            self.run("scancel", *jobs)
+        until(lambda: not self.queue(), "an empty queue")
+
+    def job(self, job_id):
+        """What `scontrol show job` says."""
+        words = self.run("scontrol", "show", "job", "-o", job_id).split()
+        return dict(word.split("=", 1) for word in words if "=" in word)

@@ -1,0 +1,53 @@
+"""A stand-in for a training script. Its "weights" are a hash of every update so far, in order.
+
+It keeps a record of its own, outside trainonce: one line for each update on each rank. A test steers it
+with files in the same folder:
+
+    pause-N       wait before update N for as long as the file exists
+    stall-N       wait halfway through the save of update N for as long as the file exists
+    crash-N       the last rank raises before update N
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import time
+from pathlib import Path
+
+import trainonce
+
+parser = argparse.ArgumentParser()
+parser.add_argument("folder", type=Path)
+parser.add_argument("--total", type=int, default=20)
+parser.add_argument("--pace", type=float, default=0.0)
+arguments = parser.parse_args()
+
+
+def wait_while(name):
+    if (arguments.folder / name).exists():
+        (arguments.folder / f"reached-{name}").touch()
+    while (arguments.folder / name).exists():
+        time.sleep(0.02)
+
+
+run = trainonce.attach()
+weights = (run.checkpoint / f"rank-{run.rank}").read_text() if run.checkpoint else ""
+for update in run.updates(arguments.total):
+    wait_while(f"pause-{update}")
+    if (arguments.folder / f"crash-{update}").exists() and run.rank == run.world_size - 1:
+        raise RuntimeError(f"planted before update {update}")
+    time.sleep(arguments.pace)
+    weights = hashlib.sha256(f"{weights}{update}".encode()).hexdigest()
+    job = os.environ.get("SLURM_JOB_ID") or os.environ.get("TRAINONCE_LOCAL_JOB_ID")
+    line = {"update": update, "rank": run.rank, "job": job, "time": time.time(), "pid": os.getpid()}
+    with (arguments.folder / "record.jsonl").open("a") as record:
+        record.write(json.dumps({**line, "node": os.environ.get("SLURMD_NODENAME")}) + "\n")
+    print(f"[rank{run.rank}] update {update}")
+    run.report(update, loss=1 / update, lr=0.1)
+    if run.should_save():
+        with run.saving() as folder:
+            (folder / f"rank-{run.rank}").write_text(weights[:32])
+            wait_while(f"stall-{update}")
+            (folder / f"rank-{run.rank}").write_text(weights)
+(run.output / f"final-{run.rank}").write_text(weights)
