@@ -42,7 +42,7 @@ class Pacer:
         self.stop_cause: str | None = None
         self.timings = Timings()
         self._earlier = earlier or Timings()
-        self._updates_seen = 0
+        self._warm = False
         self._busy_since = 0.0
         self._saved_at = 0.0
 
@@ -69,13 +69,15 @@ class Pacer:
             self.stop_cause = cause
 
     def after_update(self, update: int, now: float) -> Verdict:
-        self._updates_seen += 1
+        first, self._warm = not self._warm, True
         seconds, self._busy_since = now - self._busy_since, now
-        # The first update pays for compiling and warm-up, so the second replaces it.
-        self.timings.update = seconds if self._updates_seen <= 2 else max(self.timings.update or 0.0, seconds)
+        # The first update pays for compiling and warm-up, so it is no reason to stop. It can be one to save.
+        if not first:
+            self.timings.update = max(self.timings.update or 0.0, seconds)
+        at_risk = first and now + seconds + self.margin() >= self.deadline
         if self.last is not None and update >= self.last:
             return Verdict(save=True, last=True)
-        return Verdict(save=self.must_stop(now) or self._due(update, now))
+        return Verdict(save=self.must_stop(now) or at_risk or self._due(update, now))
 
     def after_save(self, began: float, now: float) -> None:
         self.timings.save = max(self.timings.save or 0.0, now - began)

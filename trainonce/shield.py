@@ -14,18 +14,27 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Iterable
 
 _BELOW_PYTHON = "TRAINONCE_SHIELDED"
+_set_mask = signal.pthread_sigmask
 
 
 def install() -> None:
     """Called when an interpreter starts."""
     if signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, ()):
         return
+    signal.pthread_sigmask = _keeping_sigterm_blocked
     os.register_at_fork(after_in_child=_start)
     if os.environ.get(_BELOW_PYTHON):
         _start()
     os.environ[_BELOW_PYTHON] = "1"
+
+
+def _keeping_sigterm_blocked(how: int, mask: Iterable[int]) -> set[int | signal.Signals]:
+    """multiprocessing unblocks SIGTERM after it has started its resource tracker, whatever it found."""
+    wanted = set(mask)
+    return _set_mask(how, wanted - {signal.SIGTERM} if how == signal.SIG_UNBLOCK else wanted)
 
 
 def _start() -> None:
@@ -44,6 +53,6 @@ def _obey_parent() -> None:
         loader = sys.modules.get("torch.utils.data")
         if loader is not None and loader.get_worker_info() is not None:
             os._exit(0)  # as torch's own handler does; any other status is reported as a crash
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+        _set_mask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # it was ignored

@@ -6,6 +6,7 @@ import atexit
 import os
 import socket
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from trainonce.errors import TrainonceError
 from trainonce.pacing import Cadence, Pacer
 from trainonce.storage import Storage
 
-_WAIT_FOR_RANK_ZERO = 600.0
+_WAIT_FOR_RANKS = 600.0
 
 
 class _PlainMover:
@@ -30,7 +31,7 @@ def connect(output: Path, rank: int, world_size: int, every: int | None) -> Chan
     address_file = output / ".rank-0"
     if rank == 0:
         return Channel.connect(_lead(output, address_file, world_size, every), "rank")
-    deadline = time.monotonic() + _WAIT_FOR_RANK_ZERO
+    deadline = time.monotonic() + _WAIT_FOR_RANKS
     while time.monotonic() < deadline:
         try:
             return Channel.connect(address_file.read_text(), "rank")
@@ -57,7 +58,13 @@ def _lead(output: Path, address_file: Path, world_size: int, every: int | None) 
     coordinator.clear_leftovers()
     one_host = int(os.environ.get("LOCAL_WORLD_SIZE", world_size)) == world_size
     host = "127.0.0.1" if one_host else socket.gethostname()
-    hub = Hub(host if one_host else "", host, {"rank": coordinator.serve})
+    arrivals = threading.Semaphore(0)
+
+    def serve(channel: Channel) -> None:
+        arrivals.release()
+        coordinator.serve(channel)
+
+    hub = Hub(host if one_host else "", host, {"rank": serve})
     # The others may still be waiting for their last answer when rank 0's script ends.
     atexit.register(coordinator.roster.wait_until_alone, 0, 10.0)
 
@@ -65,6 +72,9 @@ def _lead(output: Path, address_file: Path, world_size: int, every: int | None) 
     draft.touch(0o600)
     draft.write_text(hub.address)
     draft.rename(address_file)
+    # With nothing left to train, rank 0 could be gone before a slow rank has asked.
+    if not all(arrivals.acquire(timeout=_WAIT_FOR_RANKS) for _ in range(world_size - 1)):
+        raise TrainonceError(f"Not all {world_size} ranks attached in {output}. Every rank must call attach().")
     return hub.address
 
 

@@ -1,7 +1,7 @@
-# A script of one's own, in jobs of five seconds: trainonce submit examples/own-script/campaign.yaml
+# A script of one's own, in jobs of ten seconds: trainonce submit examples/own-script/campaign.yaml
 campaign: line
 command: python3 fit.py --lr {{params.lr}} --seed {{seed}}
-resources: {time: 5s}
+resources: {time: 10s}
 checkpoints: {every: 100}
 arms:
   gentle: {params: {lr: 0.02}}

@@ -18,7 +18,7 @@ slope = offset = 0.0
 if run.checkpoint:
     slope, offset = json.loads((run.checkpoint / "weights.json").read_text())
 
-for update in run.updates(400):
+for update in run.updates(600):
     x = random.Random(f"{args.seed}/{update}").uniform(-1, 1)  # a function of the update, so nothing to save
     error = slope * x + offset - (3 * x + 1)
     slope -= args.lr * error * x

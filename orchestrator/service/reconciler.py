@@ -94,7 +94,7 @@ class Reconciler:
         """Only the database hears of this, so the arm is itself again once its directory is."""
         with self._database.write() as session:
             arm = lock_arm(session, arm_id)
-            gone = isinstance(error, DamagedRecordError) and State(arm.state).moving
+            gone = isinstance(error, DamagedRecordError) and (State(arm.state).moving or arm.state == State.HELD)
             set_state(session, arm, State.FAILED if gone else State(arm.state), str(error), self._clock.now())
             arm.version += 1
             return f"{arm.full_name}: {error}"

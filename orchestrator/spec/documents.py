@@ -1,7 +1,6 @@
 """Reads YAML 1.2 and JSON into nodes."""
 
 import codecs
-import math
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -152,6 +151,4 @@ class _Reader:
             value = self.yaml.constructor.construct_object(source)
         except (ValueError, KeyError, IndexError):
             raise origin.error(f"{source.value[:40]!r} cannot be read. Put it in quotes.") from None
-        if isinstance(value, float) and not math.isfinite(value):
-            raise origin.error(f"{text} is not a finite number. Put it in quotes to pass it as text.")
-        return Node(value, origin, text)
+        return replace(Node.wrap(value, origin), text=text)

@@ -1,6 +1,7 @@
 """A tree of settings in which every value remembers the file and line that gave it."""
 
 import difflib
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -38,6 +39,8 @@ class Node:
             return cls({str(key): cls.wrap(item, origin) for key, item in value.items()}, origin)
         if isinstance(value, list | tuple):
             return cls([cls.wrap(item, origin) for item in value], origin)
+        if isinstance(value, float) and not math.isfinite(value):
+            raise origin.error(f"{value} is not a finite number. Put it in quotes to pass it as text.")
         return cls(value, origin)
 
     def plain(self) -> Any:

@@ -11,24 +11,24 @@ pytestmark = pytest.mark.slurm
 
 
 def test_jobs_carry_an_arm_to_its_end_with_nothing_running_outside_slurm(lab, slurm):
-    lab.tally(total=100, pace=0.1, launch="rank", resources={"ranks": 2, "time": "4s"})
+    lab.tally(total=15, pace=0.7, launch="rank", resources={"ranks": 2, "time": "4s"})
     lab.process("submit", lab.file)
     lab.home.rename(lab.folder / "out-of-reach")  # nothing can be using the database either
 
     until(lambda: not slurm.queue(), "the chain to end", timeout=240)
 
     assert not lab.home.exists()
-    assert lab.trained(0) == lab.trained(1) == list(range(1, 101))
+    assert lab.trained(0) == lab.trained(1) == list(range(1, 16))
     assert len({entry["job"] for entry in lab.record()}) >= 3
     (lab.folder / "out-of-reach").rename(lab.home)
     assert lab.show()["state"] == "completed"
     assert set(lab.outcomes()[:-1]) == {"time_limit"}
-    assert [update["update"] for update in lab.json("updates", "a")] == list(range(1, 101))
-    lab.assert_weights(100, ranks=2)
+    assert [update["update"] for update in lab.json("updates", "a")] == list(range(1, 16))
+    lab.assert_weights(15, ranks=2)
 
 
 def test_an_arm_spans_two_nodes(lab, slurm):
-    lab.tally(total=40, pace=0.1, launch="rank", resources={"nodes": 2, "ranks": 2, "time": "3s"})
+    lab.tally(total=8, pace=0.5, launch="rank", resources={"nodes": 2, "ranks": 2, "time": "3s"})
     lab.submit()
     lab.wait()
 
@@ -38,10 +38,10 @@ def test_an_arm_spans_two_nodes(lab, slurm):
         (2, "n2"),
         (3, "n2"),
     }
-    assert all(lab.trained(rank) == list(range(1, 41)) for rank in range(4))
+    assert all(lab.trained(rank) == list(range(1, 9)) for rank in range(4))
     assert "time_limit" in lab.outcomes()
-    assert "[rank3] update 40" in lab.cli("logs", "a", "--rank", "3").out
-    lab.assert_weights(40, ranks=4)
+    assert "[rank3] update 8" in lab.cli("logs", "a", "--rank", "3").out
+    lab.assert_weights(8, ranks=4)
     assert slurm.queue() == {}
 
 

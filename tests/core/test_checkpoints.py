@@ -1,0 +1,75 @@
+import os
+import shutil
+
+import pytest
+
+from trainonce import seal
+from trainonce.checkpoints import Checkpoints
+from trainonce.hashing import files_under
+from trainonce.seal import SEAL_NAME, write_seal
+
+
+class Rename:
+    def move(self, source, target, keep=False):
+        os.rename(source, target)
+
+
+@pytest.fixture
+def line(tmp_path):
+    (tmp_path / "output").mkdir()
+    return Checkpoints(tmp_path / "output", tmp_path / "staging", tmp_path / "quarantine", Rename())
+
+
+def save(line, *updates, pinned=False):
+    for update in updates:
+        folder = line.stage(update)
+        (folder / "shards").mkdir()
+        (folder / "shards" / "0.pt").write_bytes(b"weights" * 100)
+        write_seal(folder, files_under(folder), update, {"world_size": 1}, pinned=pinned)
+        line.publish(update)
+
+
+def edit(path, old, new):
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+
+
+DAMAGE = {
+    "0.pt has 0 bytes": lambda folder: (folder / "shards/0.pt").write_bytes(b""),
+    "0.pt has changed": lambda folder: edit(folder / "shards/0.pt", b"w", b"W"),
+    "0.pt is missing": lambda folder: shutil.rmtree(folder / "shards"),
+    f"no {SEAL_NAME}": lambda folder: (folder / SEAL_NAME).unlink(),
+    "is damaged": lambda folder: (folder / SEAL_NAME).write_text("{"),
+    "its own checksum": lambda folder: edit(folder / SEAL_NAME, b'"world_size": 1', b'"world_size": 3'),
+    "for update 9": lambda folder: shutil.copy(folder.with_name("checkpoint-9") / SEAL_NAME, folder),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_damaged_checkpoint_is_passed_over_with_its_cause(line, cause):
+    save(line, 9, 10)
+    assert line.choose().update == 10
+
+    DAMAGE[cause](line.path(10))
+
+    choice = line.choose()
+    assert (choice.update, list(choice.rejected)) == (9, [10])
+    assert cause in choice.describe_rejected()
+
+
+def test_a_file_that_cannot_be_read_is_no_verdict(line, monkeypatch):
+    def unreadable(paths):
+        raise OSError(5, "Input/output error")
+
+    save(line, 1, 2)
+    monkeypatch.setattr(seal, "hash_files", unreadable)
+    with pytest.raises(OSError, match="Input/output"):
+        line.choose()
+
+
+def test_pruning_spares_pins_and_counts_only_whole_checkpoints(line):
+    save(line, 1, pinned=True)
+    save(line, 2, 3, 4, 5, 6)
+    (line.path(5) / "shards/0.pt").unlink()
+
+    assert list(line.prune(keep=2, pins=[2])) == [3]
+    assert line.updates() == [6, 5, 4, 2, 1]

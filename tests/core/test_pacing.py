@@ -1,0 +1,64 @@
+import pytest
+
+from trainonce.pacing import DEFAULT_SAVE_INTERVAL, Cadence, Pacer, Timings
+
+
+def run(pacer, update_seconds, save_seconds, total=None):
+    """The updates that are saved, and the time at which the chunk ends."""
+    now, saved = 0.0, []
+    pacer.begin(total, now)
+    for update in range(1, 10**6):
+        now += update_seconds(update)
+        verdict = pacer.after_update(update, now)
+        if verdict.save:
+            now += save_seconds
+            pacer.after_save(now - save_seconds, now)
+            saved.append(update)
+            if verdict.last or pacer.must_stop(now):
+                return saved, now
+    raise AssertionError("it never stopped")
+
+
+def limited(seconds, cadence, earlier=None):
+    pacer = Pacer(cadence, earlier)
+    pacer.deadline = pacer.limit = seconds
+    return pacer
+
+
+def test_it_saves_on_the_cadence_at_first_at_pins_and_at_the_end():
+    pacer = Pacer(Cadence(every=10, first=3, pins=(15,), until=25))
+    assert run(pacer, lambda _: 1, 0, total=100)[0] == [3, 10, 15, 20, 25]
+
+
+def test_without_a_cadence_it_saves_by_the_clock():
+    assert run(Pacer(Cadence()), lambda _: DEFAULT_SAVE_INTERVAL / 4, 0, total=9)[0] == [4, 8, 9]
+
+
+@pytest.mark.parametrize(("update", "save"), [(25, 120), (2, 900), (600, 5)])
+def test_the_automatic_margin_fits_the_last_save_and_wastes_little(update, save):
+    day = 86_400
+    _, end = run(limited(day, Cadence(every=round(7000 / update))), lambda _: update, save)
+    assert day - 2 * (update + save) - 31 < end < day
+
+
+def test_the_margin_allows_for_a_slow_evaluation_but_not_for_warm_up():
+    pacer = limited(10_000, Cadence(every=10))
+    run(pacer, lambda update: {1: 3000, 50: 200}.get(update, 1), 2)
+    assert pacer.margin() == 2 * (200 + 2) + 30
+
+
+def test_a_first_update_that_takes_most_of_the_chunk_is_saved_but_does_not_end_it():
+    saved, _ = run(limited(1000, Cadence(every=10**6)), lambda update: 600 if update == 1 else 1, 1)
+    assert (saved[0], saved[1] > 300) == (1, True)
+
+
+def test_the_last_allocations_timings_count_before_any_is_measured():
+    assert limited(86_400, Cadence(), Timings(update=25, save=2000)).margin() == 2 * 2025 + 30
+
+
+def test_a_given_margin_is_kept_to():
+    assert run(limited(100, Cadence(every=1000, margin=30)), lambda _: 1, 1)[0] == [70]
+
+
+def test_a_chunk_that_starts_late_still_trains_one_update():
+    assert run(limited(1, Cadence()), lambda _: 5, 1)[0] == [1]

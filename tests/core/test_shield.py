@@ -1,0 +1,68 @@
+"""A command that starts with SIGTERM blocked survives Slurm's, and can still end its own children."""
+
+import signal
+import subprocess
+import sys
+import textwrap
+
+import psutil
+import pytest
+
+from orchestrator.job.workspace import provide_runtime
+
+
+@pytest.fixture
+def shielded(tmp_path, monkeypatch):
+    def start(script, path=""):
+        (tmp_path / "script.py").write_text(textwrap.dedent(script))
+        monkeypatch.setenv("PYTHONPATH", f"{provide_runtime(tmp_path).site}:{path}".rstrip(":"))
+        return subprocess.Popen(
+            [sys.executable, "-u", tmp_path / "script.py"],
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    return start
+
+
+def preempt(process):
+    assert process.stdout.readline() == "ready\n"
+    for victim in (psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)):
+        victim.terminate()
+    return process.communicate("go on\n", timeout=120)[0], process.returncode
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_pool_workers_survive_a_strangers_signal_and_obey_their_parents(shielded, method):
+    process = shielded(f"""
+        import multiprocessing, time
+        if __name__ == "__main__":
+            with multiprocessing.get_context({method!r}).Pool(2) as pool:
+                pool.map(abs, range(4))
+                workers = multiprocessing.active_children()
+                input("ready\\n")
+                print(pool.map(abs, [-1, -2]), [worker.is_alive() for worker in workers])
+                pool.map_async(time.sleep, [600, 600])
+    """)
+    assert preempt(process) == ("[1, 2] [True, True]\n", 0)
+
+
+@pytest.mark.training
+def test_loader_workers_survive_too_and_shut_down_quietly(shielded):
+    process = shielded("""
+        from torch.utils.data import DataLoader
+        batches = iter(DataLoader(range(1000), num_workers=1, persistent_workers=True))
+        next(batches)
+        input("ready\\n")
+        print(sum(int(next(batches)) for _ in range(10)))
+    """)
+    assert preempt(process) == ("55\n", 0)
+
+
+def test_the_environments_own_sitecustomize_still_runs(shielded, tmp_path):
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs" / "sitecustomize.py").write_text("print('theirs')")
+    assert shielded("print('script')", tmp_path / "theirs").communicate()[0] == "theirs\nscript\n"

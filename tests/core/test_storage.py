@@ -1,0 +1,44 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from trainonce.errors import DamagedRecordError, NewerFormatError
+from trainonce.journal import Journal, read_journal
+from trainonce.storage import Storage
+
+
+def test_of_many_who_create_one_record_exactly_one_wins(tmp_path):
+    with ThreadPoolExecutor(16) as pool:
+        won = list(pool.map(lambda n: Storage().create(tmp_path / "record", {"by": n}), range(64)))
+
+    assert won.count(True) == 1
+    assert Storage().read(tmp_path / "record") == {"by": won.index(True)}
+    assert [path.name for path in tmp_path.glob("*record*")] == ["record"]
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [('{"format": 2}', NewerFormatError), ("{}", DamagedRecordError), ('{"format": 1', DamagedRecordError)],
+)
+def test_a_record_that_cannot_be_understood_is_an_error_that_names_it(tmp_path, text, error):
+    (tmp_path / "odd.json").write_text(text)
+    with pytest.raises(error, match=r"odd\.json"):
+        Storage().read(tmp_path / "odd.json")
+
+
+def test_a_journal_cut_at_any_byte_gives_its_whole_entries_and_later_the_rest(tmp_path):
+    path = tmp_path / "journal"
+    journal = Journal(path)
+    for update in range(3):
+        journal.write("update", update=update, note="é")
+    journal.close()
+    whole = path.read_bytes()
+
+    for cut in range(len(whole) + 1):
+        path.write_bytes(whole[:cut])
+        early = list(read_journal(path))
+        path.write_bytes(whole)
+        late = list(read_journal(path, early[-1][1] if early else 0))
+
+        assert len(early) == whole[:cut].count(b"\n")
+        assert [entry["update"] for entry, _ in early + late] == [0, 1, 2]

@@ -1,0 +1,127 @@
+import json
+import stat
+from contextlib import closing
+
+import pytest
+from starlette.testclient import TestClient
+from support.waiting import until
+
+from orchestrator.api.app import create_app
+from orchestrator.service.service import Service
+from orchestrator.service.settings import Settings
+
+SPEC = {"campaign": "c", "cluster": "local", "command": "echo {{params.x}}", "arms": {"a ?#%é": {"params": {"x": 1}}}}
+ARM = "/api/v1/campaigns/c/arms/a%20%3F%23%25%C3%A9"
+
+
+@pytest.fixture
+def api(lab):
+    with closing(Service(Settings.load(), "api")) as service:
+        yield TestClient(create_app(service, "sesame"), headers={"Authorization": "Bearer sesame"})
+
+
+@pytest.fixture
+def post(api, lab):
+    return lambda spec=SPEC, **body: api.post(
+        "/api/v1/campaigns", json={"spec": spec, "base_dir": str(lab.project), "hold": True, **body}
+    )
+
+
+def test_submit_answers_201_then_200_then_409(api, post):
+    assert [post(dry_run=True).status_code, post().status_code, post().status_code] == [200, 201, 200]
+    conflict = post(set=["params.x=2"])
+    assert (conflict.status_code, conflict.headers["content-type"]) == (409, "application/problem+json")
+    assert "params.x: 1 -> 2" in conflict.json()["detail"]
+    assert api.get(ARM).json()["state"] == "held"
+
+
+def test_a_bad_spec_gets_422_with_its_problems(api, post):
+    response = post("campaign: c\ncommand: x\narms: {a: {until: soon}}", file="mine.yaml")
+    assert (response.status_code, response.json()["status"]) == (422, 422)
+    assert response.json()["problems"] == [
+        {"file": "mine.yaml", "line": 3, "message": "until: must be a whole number, not 'soon'."}
+    ]
+    assert api.get("/api/v1/arms").json() == []
+
+
+@pytest.mark.parametrize(
+    "body", [{"base_dir": "relative"}, {"spec": 3}, {"held": True}, {"set": ["x"]}, {"spec": {"arms": []}}]
+)
+def test_other_bad_bodies_get_422(post, body):
+    assert post(**body).status_code == 422
+
+
+def test_numbers_that_json_lacks_are_refused_in_a_spec(api, lab):
+    body = json.dumps({"spec": {**SPEC, "params": {"y": float("nan")}}, "base_dir": str(lab.project)})
+    assert api.post("/api/v1/campaigns", content=body, headers={"Content-Type": "application/json"}).status_code == 422
+
+
+def test_every_route_but_healthz_needs_the_token(api):
+    paths = api.get("/api/v1/openapi.json").json()["paths"]
+    routes = [(method, path.format(campaign="c", arm="a")) for path in paths for method in paths[path]]
+    assert len(routes) > 10
+    for method, path in [*routes, ("get", "/api/v1/openapi.json")]:
+        for header in ("", "Bearer wrong", "Basic sesame"):
+            assert api.request(method, path, headers={"Authorization": header}).status_code == (
+                200 if path == "/healthz" else 401
+            )
+
+
+def test_what_does_not_exist_is_404_and_a_bad_query_is_422(api, post):
+    post()
+    missing = ("/api/v1/campaigns/c/arms/b", "/api/v1/arms?name=%00", f"{ARM}/logs?rank=1", "/api/v1/nothing")
+    bad = (f"{ARM}/updates?cursor=x", f"{ARM}/events?limit=0", f"{ARM}/logs?cursor=../x")
+    assert [api.get(path).json()["status"] for path in (*missing, *bad)] == [404] * 4 + [422] * 3
+
+
+def test_lists_are_paged_by_link(api, post):
+    post({**SPEC, "seeds": list(range(5))})
+    pages, url = [], "/api/v1/arms?name=c&limit=2"
+    while url:
+        response = api.get(url)
+        pages.append([arm["name"][-1] for arm in response.json()])
+        url = response.links.get("next", {}).get("url")
+    assert pages == [["0", "1"], ["2", "3"], ["4"]]
+
+
+@pytest.mark.slow
+def test_the_command_line_gives_the_same_results_through_a_real_service(lab, monkeypatch):
+    lab.tally(total=4)
+    looks = (["status", "--json"], ["show", "a", "--json"], ["events", "c"], ["updates", "a"], ["logs", "a"])
+    with lab.service() as service, monkeypatch.context() as patch:
+        patch.setenv("TRAINONCE_URL", service.url)
+        assert stat.S_IMODE((lab.home / "token").stat().st_mode) == 0o600
+        assert service.url.startswith("http://127.0.0.1:")
+        lab.submit("--hold")
+        lab.submit("--set", "seed=1", expect=3)
+        assert "--set until=x: until" in lab.submit("--set", "until=x", expect=2).err
+        lab.cli("show", "b", expect=2)
+        for verb in (["cancel", "a"], ["amend", "a", "--set", "until=3"], ["resume", "a"], ["tick"]):
+            lab.cli(*verb)
+        assert lab.wait()["update"] == 3
+        remote = [lab.cli(*look).out for look in looks]
+        patch.setenv("TRAINONCE_TOKEN", "wrong")
+        assert "token" in lab.cli("status", expect=1).err
+
+    assert [lab.cli(*look).out for look in looks] == remote
+    monkeypatch.setenv("TRAINONCE_URL", service.url)
+    assert "cannot be reached" in lab.cli("status", expect=1).err
+
+
+@pytest.mark.slow
+def test_the_services_reconciler_mends_a_chain_whose_job_died_before_its_supervisor_started(lab, monkeypatch):
+    broken = lab.write(
+        "../broken/sitecustomize.py", "import os, sys\nif 'orchestrator.job' in sys.orig_argv: os._exit(1)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(broken.parent))
+    lab.tally(total=2)
+    lab.submit()
+    log = lab.project / "runs/c/a/attempt-1/allocations/0001/supervisor.log"
+    until(lambda: log.exists() and not list(lab.home.glob("local/*/live/*")), "the job to die")
+    broken.unlink()
+
+    with lab.service():
+        until(lambda: lab.trained() == [1, 2], "the service to queue another job")
+
+    lab.wait()
+    assert lab.outcomes() == ["crashed", "finished"]

@@ -1,0 +1,100 @@
+"""Every test here runs on SQLite and on PostgreSQL."""
+
+import subprocess
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import inspect, select, text
+from sqlalchemy.exc import IntegrityError
+from support.lab import TRAINONCE
+
+from orchestrator.bundled import bundled
+from orchestrator.store import migrate
+from orchestrator.store.database import Database, _create_engine
+from orchestrator.store.models import Arm, Attempt, Base, Identity
+
+
+def describe(engine):
+    """All that the database says about its tables. Alembic's comparison overlooks checks and partial indexes."""
+    inspector = inspect(engine)
+    ways = ("columns", "pk_constraint", "foreign_keys", "unique_constraints", "check_constraints", "indexes")
+    found = {}
+    for table in set(inspector.get_table_names()) - {"alembic_version"}:
+        for way in ways:
+            parts = getattr(inspector, f"get_{way}")(table)
+            found[table, way] = sorted(_plain(part) for part in (parts if isinstance(parts, list) else [parts]))
+    return found
+
+
+def _plain(value):
+    return str({key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else value)
+
+
+def test_the_migrated_schema_equals_the_models(database_url):
+    with closing(Database(database_url)) as database:
+        with database.engine.connect() as connection:
+            assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+        migrated = describe(database.engine)
+        Base.metadata.drop_all(database.engine)
+        Base.metadata.create_all(database.engine)
+        assert describe(database.engine) == migrated
+    assert {"campaigns", "arms", "attempts", "allocations", "checkpoints", "updates", "events"} <= {
+        t for t, _ in migrated
+    }
+
+
+def test_head_is_the_newest_revision():
+    assert ScriptDirectory(str(bundled("migrations"))).get_heads() == [migrate.HEAD]
+
+
+@pytest.mark.slow
+def test_commands_that_find_an_empty_database_at_once_all_succeed(database_url):
+    commands = [subprocess.Popen([*TRAINONCE, "status", "--json"], stdout=subprocess.PIPE) for _ in range(4)]
+    assert [(command.communicate()[0], command.returncode) for command in commands] == [(b"[]\n", 0)] * 4
+
+
+def test_a_migration_that_fails_halfway_leaves_nothing(database_url, lab):
+    engine = _create_engine(database_url)
+    with engine.begin() as connection:
+        connection.execute(text("CREATE TABLE updates (someone_elses INTEGER)"))
+
+    assert "updates" in lab.cli("status", expect=1).err
+    assert inspect(engine).get_table_names() == ["updates"]
+    engine.dispose()
+
+
+def test_a_newer_database_is_refused(database_url, lab):
+    with closing(Database(database_url)) as database, database.write() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    assert "Upgrade trainonce" in lab.cli("status", expect=1).err
+
+
+@pytest.mark.parametrize(
+    "break_it",
+    [
+        lambda session, arm: session.add(Attempt(arm_id=arm.id, number=2, live=True)),
+        lambda session, arm: session.add(Identity(digest=arm.digest, code_digest="", arm_id=arm.id)),
+        lambda session, arm: session.add(Attempt(arm_id=arm.id + 1, number=1)),
+        lambda session, arm: setattr(arm, "state", "napping"),
+    ],
+    ids=["one live attempt", "one owner of an identity", "no attempt without an arm", "known states"],
+)
+def test_constraints_hold_the_invariants(database_url, lab, break_it):
+    lab.campaign(command="true", code=None)
+    lab.submit("--hold")
+    with closing(Database(database_url)) as database:
+        with database.write() as session:
+            session.add(Attempt(arm_id=session.scalar(select(Arm.id)), number=3, live=False))
+        with pytest.raises(IntegrityError), database.write() as session:
+            break_it(session, session.scalar(select(Arm)))
+
+
+@pytest.mark.parametrize(
+    ("url", "status"), [("mysql://me:secret@127.0.0.1/x", 2), ("nonsense", 2), ("sqlite:////nowhere/x.db", 1)]
+)
+def test_a_database_that_cannot_be_used_is_a_plain_error(lab, monkeypatch, url, status):
+    monkeypatch.setenv("TRAINONCE_DATABASE_URL", url)
+    assert "secret" not in lab.cli("status", expect=status).err

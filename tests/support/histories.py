@@ -1,0 +1,53 @@
+"""Histories written by hand, for the pure rules."""
+
+from orchestrator.rules.history import (
+    Allocation,
+    ArmRecord,
+    Ending,
+    History,
+    Intent,
+    Outcome,
+    Request,
+    Site,
+    Start,
+    Submission,
+)
+from orchestrator.rules.observation import JobStatus, Phase
+from orchestrator.spec.models import ArmSpec, Resources
+
+TTL = 60.0
+SPEC = ArmSpec(campaign="c", name="a", cluster="slurm", root="/runs", command="train", until=100, science={})
+SITE = Site(python="python", lease_ttl=TTL, host="login", spool="/spool")
+
+
+def history(*allocations, requests=(), held=False):
+    """Allocation N has the token tN and, once submitted, the job id N."""
+    numbered = (
+        Allocation(
+            number,
+            Intent(token=f"t{number}", name=f"a.t{number}", time=0, resources=Resources()),
+            Submission(job_id=str(number)) if parts.get("submitted", True) else None,
+            parts.get("start"),
+            parts.get("ending"),
+        )
+        for number, parts in enumerate(allocations, 1)
+    )
+    arm = ArmRecord(id="arm", campaign_id="campaign", time=0, by="me", held=held, site=SITE, spec=SPEC)
+    return History(arm, tuple(requests), tuple(numbered))
+
+
+UNCONFIRMED = {"submitted": False}
+PENDING = {}
+RUNNING = {"start": Start(time=0)}
+
+
+def ended(outcome, **fields):
+    return {**RUNNING, "ending": Ending(outcome=Outcome(outcome), reason=f"It {outcome}.", time=0, **fields)}
+
+
+def request(kind, **fields):
+    return Request(kind=kind, time=0, by="me", reason=kind, **fields)
+
+
+def seen(phase, cause=None, **fields):
+    return JobStatus(Phase[phase.upper()], cause=cause and Outcome(cause), **fields)
