@@ -74,7 +74,7 @@ def _cache() -> Path:
 
 
 def _build(builder: Any, library: Path) -> None:
-    print("Compiling DeepSpeed's CPU Adam. This takes about a minute, once for each kind of machine.")
+    print("Compiling DeepSpeed's CPU Adam. This can take minutes, and later jobs will use the result.")
     library.parent.mkdir(parents=True, exist_ok=True)
     before = dict(os.environ)
     with tempfile.TemporaryDirectory(prefix=".build-", dir=library.parent, ignore_cleanup_errors=True) as scratch:

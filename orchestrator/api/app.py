@@ -81,6 +81,8 @@ def _handle(_request: Request, error: Exception) -> Response:
         response.headers.update(error.headers or {})
         return response
     if isinstance(error, RequestValidationError):
+        if any(detail["type"] == "json_invalid" or tuple(detail["loc"]) == ("body",) for detail in error.errors()):
+            return _respond(ProblemDetails.of(422, "The body must be a JSON object, sent as application/json."))
         causes = (f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}" for detail in error.errors())
         return _respond(ProblemDetails.of(422, "; ".join(causes)))
     return _respond(ProblemDetails.from_error(error))

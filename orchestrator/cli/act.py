@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def submit(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The campaign file.")],
-    arms: Annotated[list[str] | None, typer.Argument(metavar="[ARM]...", help="Only these arms.")] = None,
+    arms: Annotated[list[str] | None, typer.Argument(metavar="ARM", help="Only these arms.")] = None,
     overrides: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key in every arm.")
     ] = None,

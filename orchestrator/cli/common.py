@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 _NAMES = "CAMPAIGN/ARM, a unique short name, a job id, or a campaign for all its arms."
 OneArm = Annotated[str, typer.Argument(metavar="ARM", help="CAMPAIGN/ARM, a unique short name, or a job id.")]
-Arms = Annotated[list[str], typer.Argument(metavar="ARM...", help=_NAMES)]
-AnyArms = Annotated[list[str] | None, typer.Argument(metavar="[ARM]...", help=f"{_NAMES} By default, all.")]
+Arms = Annotated[list[str], typer.Argument(metavar="ARM", help=_NAMES)]
+AnyArms = Annotated[list[str] | None, typer.Argument(metavar="ARM", help=f"{_NAMES} By default, all.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the API's own objects.")]
 
 

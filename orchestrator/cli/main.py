@@ -1,5 +1,6 @@
 """The `trainonce` command: its verbs, and how errors become exit statuses."""
 
+import io
 import logging
 import os
 import sys
@@ -49,6 +50,8 @@ def _options(
 
 def main() -> None:
     logging.basicConfig(format="trainonce: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names and logs in a locale that cannot show them
     try:
         app(prog_name="trainonce")
     except BrokenPipeError:

@@ -30,7 +30,7 @@ def wait_for(backend: Backend, names: Sequence[str], timeout: float) -> list[Arm
             if not any(arm.state.moving or arm.state is State.HELD for arm in arms):
                 break
             if time.monotonic() >= deadline:
-                console.out("Time ran out. The arms carry on.", highlight=False)
+                console.out("Time ran out. Nothing was cancelled.", highlight=False)
                 return arms
             time.sleep(min(POLL_INTERVAL, max(0.0, deadline - time.monotonic())))
     # An arm ends a moment before its last job leaves the queue, and scripts go on to use those GPUs.

@@ -83,7 +83,9 @@ def print_detail(arm: ArmDetail) -> None:
         _print_table(("CHECKPOINT", "STATUS", "SIZE", "PATH"), rows)
     if arm.state is State.FAILED:
         name = shlex.quote(arm.full_name)
-        print(f"\nNext: trainonce logs {name} --tail 50, fix the cause, then trainonce resume {name}")
+        ran = any(allocation.started_at for allocation in arm.attempts[-1].allocations)
+        print("\nNext:", *([f"logs {name} --tail 50"] if ran else []), sep="\n  trainonce ")
+        print(f"  trainonce resume {name}  (after a fix to the environment, or an amend; it keeps the submitted code)")
 
 
 def print_events(events: Sequence[EventView]) -> None:
@@ -140,18 +142,27 @@ def print_plan(plan: Plan) -> None:
     for arm in new:
         if arm.script:
             print(f"\n--- job script of {arm.name} ---\n{arm.script.rstrip()}")
-    campaign = shlex.quote(plan.campaign)
     if plan.dry_run:
         print("\nThis was a dry run: nothing was recorded or queued.")
     elif not new:
         print("\nNothing is new, so nothing was queued.")
-    elif all(arm.state is State.HELD for arm in new):
-        print(f"\nNext: trainonce resume {campaign}")
-    elif any(arm.state is State.FAILED for arm in new):
-        print(f"\nNext: trainonce amend {campaign} --set KEY=VALUE, then trainonce resume {campaign}")
     else:
-        first = shlex.quote(f"{plan.campaign}/{new[0].name}")
-        print(f"\nNext: trainonce wait {campaign}\n      trainonce logs -f {first}")
+        print("\nNext:", *_next_steps(plan, new), sep="\n  trainonce ")
+
+
+def _next_steps(plan: Plan, new: list[PlannedArm]) -> Iterable[str]:
+    def names(arms: list[PlannedArm]) -> str:
+        """The campaign's name only if it means just these: `resume` would wake the others too."""
+        words = [plan.campaign] if len(arms) == plan.campaign_size else [f"{plan.campaign}/{arm.name}" for arm in arms]
+        return shlex.join(words)
+
+    if failed := [arm for arm in new if arm.state is State.FAILED]:
+        yield f"amend {names(failed)} --set KEY=VALUE"
+    if stopped := [arm for arm in new if arm.state in (State.FAILED, State.HELD)]:
+        yield f"resume {names(stopped)}"
+    if queued := [arm for arm in new if arm.state not in (State.FAILED, State.HELD)]:
+        yield f"wait {names(queued)}"
+        yield f"logs -f {names(queued[:1])}"
 
 
 def _action(arm: PlannedArm) -> str:
@@ -183,7 +194,7 @@ def _allocation_row(row: AllocationView) -> tuple[object, ...]:
         row.number,
         row.job_id,
         row.outcome or ("running" if row.started_at else "queued"),
-        span + (f" ({row.redone} redone)" if row.redone else ""),
+        span + (f" ({row.redone} not kept)" if row.redone else ""),
         None if waited is None else _roughly(waited),
         None if ran is None else _roughly(ran),
         row.reason or row.scheduler_reason,

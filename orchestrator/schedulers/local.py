@@ -79,7 +79,8 @@ class LocalScheduler:
     def warnings(self, resources: Resources) -> list[str]:
         wanted = resources.nodes * resources.gpus
         if wanted and (present := len(this_machine(None).gpus)) < wanted:
-            return [f"It asks for {wanted} GPUs and this machine has {present}. It will run alone, with those."]
+            instead = f"with {present}" if present else "on the CPUs"
+            return [f"It asks for {wanted} GPUs and this machine has {present}, so it will run alone, {instead}."]
         return []
 
     def placement(self, resources: Resources) -> Placement:

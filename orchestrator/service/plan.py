@@ -1,5 +1,6 @@
 """What `submit` tells the user about each arm: what it gets, and which promises hold for it."""
 
+import importlib.util
 import os
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from orchestrator.spec.science import named_paths
 from orchestrator.spec.snapshot import CodeTree
 from orchestrator.spec.units import format_duration, format_memory
 
-_NEEDS_CALLS = "no Python file in the code mentions trainonce; save and resume through trainonce.attach()"
+_NEEDS_CALLS = "these need a script that uses trainonce.attach(), and the command names none that we can see"
 
 
 def plan_arm(
@@ -22,8 +23,15 @@ def plan_arm(
     spec, notes, script = admission.spec, list(admission.notes), None
     if admission.new:
         scheduler = scheduler_for(spec.scheduler, site)
-        notes += [*scheduler.warnings(spec.resources), *_left_out(spec, code), *_epochs(spec)]
+        notes += [
+            *scheduler.warnings(spec.resources),
+            *_left_out(spec, code),
+            *_epochs(spec),
+            *_without_deepspeed(spec),
+        ]
         script = scheduler.script(job_request(spec, site, 1, 1, "TOKEN", ())) if dry_run else None
+    elif not os.path.isdir(spec.directory):
+        notes.append(f"Its directory, {spec.directory}, is missing. To train it again, give it another name.")
     elif now and now.state in (State.HELD, State.CANCELLED, State.FAILED):
         notes.append(f"It is {now.state}, and was left so. Carry it on with `trainonce resume {spec.full_name}`.")
     return PlannedArm(
@@ -61,8 +69,9 @@ def describe_resources(resources: Resources) -> str:
 
 
 def _promises(spec: ArmSpec, code: CodeTree | None) -> list[Promise]:
-    # With no snapshot to look into, the script gets the benefit of the doubt.
-    hooked = spec.trainer is not None or code is None or code.mentions_trainonce or "trainonce" in str(spec.command)
+    # The script may leave the calls to another of its files, so any will do once the command names one.
+    runs_the_code = code is not None and "files" in spec.science and code.mentions_trainonce
+    hooked = spec.trainer is not None or runs_the_code or "trainonce.attach" in str(spec.command)
     missing = None if hooked else _NEEDS_CALLS
     exact = "needs a script that saves all its state, on deterministic kernels"
     return [
@@ -99,3 +108,12 @@ def _epochs(spec: ArmSpec) -> list[str]:
         if epochs > 1
         else []
     )
+
+
+def _without_deepspeed(spec: ArmSpec) -> list[str]:
+    if spec.trainer is None or spec.setup or importlib.util.find_spec("deepspeed"):
+        return []
+    return [
+        "This installation has no DeepSpeed, so the trainer will fail unless the python3 on the PATH has it. "
+        "Install the `train` extra, or activate an environment in `setup`."
+    ]

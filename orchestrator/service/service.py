@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
 from orchestrator.errors import BadInputError, UnavailableError
@@ -35,7 +35,7 @@ from orchestrator.spec.snapshot import hide_from_git
 from orchestrator.store.database import Database
 from orchestrator.store.index import wake
 from orchestrator.store.lookup import find_arms, get_arm
-from orchestrator.store.models import Arm
+from orchestrator.store.models import Arm, Campaign
 from trainonce.clock import Clock
 
 _RACES = 5
@@ -68,7 +68,10 @@ class Service:
             plan_arm(each, arm.code, site, current.get(each.arm_id or 0), body.dry_run)
             for each, arm in zip(admissions, arms, strict=True)
         ]
-        return Plan(campaign=arms[0].spec.campaign, dry_run=body.dry_run, arms=planned)
+        campaign = arms[0].spec.campaign
+        with self._database.read() as session:
+            size = session.scalars(select(func.count(Arm.id)).join(Campaign).where(Campaign.name == campaign)).one()
+        return Plan(campaign=campaign, campaign_size=size, dry_run=body.dry_run, arms=planned)
 
     def arms(self, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE) -> Page[ArmSummary]:
         (after,) = queries.parse_cursor(cursor, 1)
@@ -106,13 +109,17 @@ class Service:
         return self._request(campaign, arm, lambda history, time: requests.cancel(history, self._actor, time, now=now))
 
     def resume(self, campaign: str, arm: str) -> Change:
-        return self._request(campaign, arm, lambda history, time: requests.resume(history, self._actor, time))
+        change = self._request(campaign, arm, lambda history, time: requests.resume(history, self._actor, time))
+        if not change.changed and change.arm.state is State.COMPLETED:
+            change.message += " To train it further, amend `until`."
+        return change
 
     def amend(self, campaign: str, arm: str, assignments: Sequence[str]) -> Change:
         valid = (each.update for each in self.show(campaign, arm).checkpoints if each.status == "valid")
-        saved = max(valid, default=0)
+        with self._database.read() as session:
+            known = requests.Progress(max(valid, default=0), get_arm(session, campaign, arm).attempts[-1].total)
         return self._request(
-            campaign, arm, lambda history, time: requests.amend(history, self._actor, time, assignments, saved)
+            campaign, arm, lambda history, time: requests.amend(history, self._actor, time, assignments, known)
         )
 
     def tick(self, names: Sequence[str] = (), *, ask: bool = True) -> Pass:
@@ -165,8 +172,6 @@ class Service:
         self._reconciler.run([arm_id], ask=True)
         now = self._summaries([arm_id])[arm_id]
         message = request.reason if request else f"Nothing to change: it is {now.state}."
-        if request is None and now.state is State.COMPLETED:
-            message += " To train it further, amend `until`."
         return Change(changed=request is not None, message=message, arm=now)
 
     def _id(self, campaign: str, arm: str) -> int:

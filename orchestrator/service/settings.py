@@ -18,6 +18,12 @@ from orchestrator.spec.fields import Duration, Positive
 _PINNED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "SLURM_CONF")
 
 
+def _http(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError(f"{url!r} must start with http:// or https://")
+    return url
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TRAINONCE_", env_ignore_empty=True)
 
@@ -25,7 +31,7 @@ class Settings(BaseSettings):
         default_factory=lambda: user_data_path("trainonce")
     )
     database_url: SecretStr | None = None
-    url: str | None = None
+    url: Annotated[str, AfterValidator(_http)] | None = None
     token: SecretStr | None = None
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8642
@@ -49,7 +55,10 @@ class Settings(BaseSettings):
         return self.home / "token"
 
     def make_home(self) -> Path:
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInputError(f"TRAINONCE_HOME: {self.home} cannot be made a folder: {error.strerror}.") from None
         return self.home
 
     def database(self) -> str:

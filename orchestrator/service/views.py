@@ -138,6 +138,7 @@ class PlannedArm(BaseModel):
 
 class Plan(BaseModel):
     campaign: str
+    campaign_size: int = Field(description="How many arms of the campaign are on record.")
     dry_run: bool
     arms: list[PlannedArm]
 

@@ -101,6 +101,8 @@ def _seeds(name: str, tree: Node) -> Iterator[tuple[str, Node]]:
 def _draft(name: str, base_name: str, tree: Node) -> Draft:
     trainer = tree.get("trainer")
     if trainer is not None:
+        if command := tree.get("command"):
+            raise command.origin.error("Give either `command` or `trainer`, not both.")
         for key in ("launch", "resume_args"):
             if node := tree.get(key):
                 raise node.origin.error(f"{key} is for a `command`. The built-in trainer needs none.")

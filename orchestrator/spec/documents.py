@@ -1,6 +1,7 @@
 """Reads YAML 1.2 and JSON into nodes."""
 
 import codecs
+import re
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -95,7 +96,9 @@ def _syntax_error(error: MarkedYAMLError, text: str, reader: "_Reader") -> Excep
         message += f" ({error.context} from line {error.context_mark.line + 1})"
     if "\t" in lines[line]:
         message += ". Indent with spaces, not tabs"
-    elif "{{" in lines[line]:
+    elif "\xa0" in "".join(lines[max(0, line - 1) : line + 1]):
+        message += ". There is a non-breaking space here or on the line above"
+    elif re.search(r"[:,\[-]\s*\{\{", lines[line]):
         message += ". A value that starts with a placeholder needs quotes"
     return reader.at(line).error(f"{message}.")
 

@@ -63,7 +63,7 @@ def _listed(value: Any) -> Any:
 
 
 Listed = BeforeValidator(_listed)
-Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0, lt=2**63)]
+Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0, lt=2**53)]
 Positive = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1, lt=2**53)]
 Real = Annotated[float, BeforeValidator(_no_boolean), Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[Real, Field(lt=1)]

@@ -36,7 +36,11 @@ class Node:
     @classmethod
     def wrap(cls, value: Any, origin: Origin) -> "Node":
         if isinstance(value, dict):
-            return cls({str(key): cls.wrap(item, origin) for key, item in value.items()}, origin)
+            return cls(
+                {cls.wrap(str(key), origin).value: cls.wrap(item, origin) for key, item in value.items()}, origin
+            )
+        if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+            raise origin.error(f"{value!a} holds half of a character.")
         if isinstance(value, list | tuple):
             return cls([cls.wrap(item, origin) for item in value], origin)
         if isinstance(value, float) and not math.isfinite(value):
@@ -105,7 +109,7 @@ def merge(lower: Node, higher: Node) -> Node:
 
 def suggest(word: str, known: Iterable[str], plural: str) -> str:
     options = sorted(known)
-    close = difflib.get_close_matches(word, options, n=1)
+    close = difflib.get_close_matches(word, options, n=1, cutoff=0.7)
     if close:
         return f"Did you mean {close[0]}?"
     if not options:

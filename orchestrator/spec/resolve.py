@@ -1,6 +1,7 @@
 """From a campaign document to resolved arms: reads inputs, templates and code, and writes nothing."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +71,7 @@ def _unknown_in(node: Node | None, known: set[str]) -> Iterator[Problem]:
         return
     for name in names_in(str(node.value)):
         if name not in known:
-            hint = "Set `until`." if name == "until" else suggest(name, known, "placeholders")
+            hint = "Set `until`." if name == "until" else suggest(name, known - {"params"}, "placeholders")
             yield node.origin.problem(f"{{{{{name}}}}} has no value. {hint}")
 
 
@@ -142,8 +143,11 @@ class _Resolver:
 def _check_root(draft: Draft) -> None:
     folder = Path(draft.settings.root, draft.settings.campaign)
     existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise draft.origin("root").error(f"root: {existing} is not a folder that you can write to.")
+    try:
+        tempfile.TemporaryFile(dir=existing).close()  # permission bits do not tell of read-only mounts
+    except OSError as error:
+        cause = f"{existing} is not a folder that you can write to: {error.strerror}"
+        raise draft.origin("root").error(f"root: {cause}.") from None
     if "\n" in str(folder) or "\\" in str(folder / draft.name):
         raise draft.origin("root").error(f"Slurm cannot log below {folder / draft.name}: no backslash or line break.")
 

@@ -51,8 +51,9 @@ def test_other_bad_bodies_get_422(post, body):
     assert post(**body).status_code == 422
 
 
-def test_numbers_that_json_lacks_are_refused_in_a_spec(api, lab):
-    body = json.dumps({"spec": {**SPEC, "params": {"y": float("nan")}}, "base_dir": str(lab.project)})
+@pytest.mark.parametrize("value", [float("nan"), "\ud800", {"\ud800": 1}], ids=["nan", "half a character", "key"])
+def test_values_that_could_not_be_stored_are_refused_in_a_spec(api, lab, value):
+    body = json.dumps({"spec": {**SPEC, "params": {"y": value}}, "base_dir": str(lab.project)})
     assert api.post("/api/v1/campaigns", content=body, headers={"Content-Type": "application/json"}).status_code == 422
 
 

@@ -117,3 +117,15 @@ def test_a_directory_that_is_gone_is_reported_and_never_made_again(lab):
     assert not (lab.project / "runs/c/a").exists()
     (lab.folder / "unmounted").rename(lab.project / "runs")
     assert lab.show()["state"] == "held"
+
+
+def test_the_next_step_names_the_campaign_only_if_that_means_no_other_arm(lab):
+    assert held(lab, seeds=[1, 2]).out.endswith("trainonce resume c\n")
+    assert held(lab, seeds=[1, 2, 3]).out.endswith("trainonce resume c/a-s3\n")
+
+
+def test_a_clean_stop_is_promised_only_to_a_command_that_can_attach(lab):
+    lab.write("train.py", "import trainonce")
+    said = held(lab, arms={"hooked": {}, "plain": {"command": "sleep 100"}}).out
+    assert "plain: Not promised: nothing lost at a planned stop" in said
+    assert "hooked: Promised: one trainer at a time; no daemon needed; nothing lost" in said

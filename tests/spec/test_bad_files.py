@@ -29,6 +29,8 @@ CASES = [
     (GOOD + "include: campaign.yaml\n", 6, "including itself"),
     (GOOD + "root: $NOT_SET_ANYWHERE/runs\n", 6, "$NOT_SET_ANYWHERE, which is not set"),
     (GOOD + "root: corpus.txt/runs\n", 6, "not a folder that you can write to"),
+    (GOOD + "root: /proc/runs\n", 6, "/proc is not a folder that you can write to"),
+    (TRAINER + "command: train\n", 7, "or `trainer`, not both"),
     (GOOD + "code: nowhere\n", 6, "not a folder"),
     (GOOD + "  ../escape: {}\n", 6, "slash"),
     (GOOD + "  b: {cluster: lcal}\n", 6, "Did you mean local?"),
