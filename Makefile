@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 WORKERS ?= 3
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-fast lint
+.PHONY: demo test test-fast lint simulate soak
 
 demo: $(VENV)/.installed
 	$(BIN)/trainonce demo
@@ -16,6 +16,13 @@ test: lint
 
 test-fast: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not slow"
+
+simulate: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
+
+soak: $(VENV)/.installed-dev
+	tests/tools/install-system-packages
+	PYTHONPATH=tests $(BIN)/python -m soak $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 import os
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -57,6 +57,22 @@ def slurm(_shared_sandbox, monkeypatch, lab):
     yield _shared_sandbox
     lab.clean_up()
     _shared_sandbox.empty()
+
+
+@pytest.fixture
+def own_slurm(monkeypatch, lab):
+    """Starts a cluster that the test may break. Takes slurm.conf settings."""
+    with ExitStack() as stack:
+
+        def start(nodes=2, **settings):
+            options = (word for key, value in settings.items() for word in ("--set", f"{key}={value}"))
+            sandbox = stack.enter_context(closing(Sandbox("--nodes", str(nodes), *options)))
+            monkeypatch.setenv("SLURM_CONF", sandbox.conf)
+            stack.callback(lab.clean_up)
+            lab.cluster = "slurm"
+            return sandbox
+
+        yield start
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import uuid
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -68,6 +69,11 @@ class Checkpoints:
         found = (self._staging_root / name for name in self._storage.names(self._staging_root))
         return [folder for folder in found if folder != self._staging]
 
+    def discard_staging(self) -> None:
+        """For when no rank can be writing any more."""
+        with suppress(OSError):  # the next run clears what is left
+            self._storage.remove(self._staging)
+
     def stage(self, update: int) -> Path:
         folder = self._staging / self.path(update).name
         self._storage.make_folder(folder)
@@ -92,6 +98,7 @@ class Checkpoints:
         removed = {}
         for update in whole[keep:]:
             if update not in pins and not read_seal(self.path(update)).pinned:
+                self._storage.make_folder(self._staging)
                 removed[update] = self._staging / f"pruned-{update}"
                 self._mover.move(self.path(update), removed[update])
         return removed

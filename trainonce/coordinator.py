@@ -46,6 +46,8 @@ class Coordinator:
         self.stopped = False  # the ranks were told that the chunk is over
         self.refusal: str | None = None
         self._closed = False
+        self._reports_loss = False
+        self._prune_due = choice.seal is not None
         self._checkpoints = checkpoints
         self._choice = choice
         self._record = record
@@ -133,6 +135,15 @@ class Coordinator:
 
     def _report(self, rank: int, update: int, metrics: Message) -> Message:
         self._record("update", update=update, metrics=metrics)
+        loss = metrics.get("loss")
+        if isinstance(loss, str):  # as NaN and the infinities travel
+            kept = "Nothing is saved." if self.sealed is None else f"The newest checkpoint is at update {self.sealed}."
+            if self.sealed is not None and self.sealed >= update - 1:
+                kept += " It may hold the fault already; move it away to fall back to the one before."
+            raise ContractError(f"The loss at update {update} is {loss}. {kept}")
+        self._reports_loss |= loss is not None
+        if update > (self.sealed or 0) and (loss is not None or not self._reports_loss):
+            self._prune()
         return {}
 
     def _decide(self, rank: int, update: int, metrics: Message) -> Message:
@@ -152,6 +163,8 @@ class Coordinator:
 
     def _stage(self, rank: int, update: int) -> Message:
         self._save_began.setdefault(update, time.monotonic())
+        if rank == 0 and update != self.sealed:
+            self._prune()
         return {"folder": str(self._checkpoints.stage(update))}
 
     def _written(self, rank: int, update: int) -> Message:
@@ -191,8 +204,15 @@ class Coordinator:
             size=seal.size,
             seconds=round(now - began, 3),
         )
+        self._prune_due = True
+        if self.finished:
+            self._prune()
+
+    def _prune(self) -> None:
+        """Put off until the update after a save, whose loss shows whether the saved weights are any good."""
         cadence = self.pacer.cadence
-        if cadence.keep is not None:
+        if self._prune_due and cadence.keep is not None:
+            self._prune_due = False
             for pruned, doomed in self._checkpoints.prune(cadence.keep, cadence.pins).items():
                 self._record("pruned", update=pruned)
                 self._cleaner.submit(Storage().remove, doomed)

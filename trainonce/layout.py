@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 
@@ -10,31 +11,35 @@ from pathlib import Path
 class AllocationPaths:
     folder: Path
 
-    @property
+    @cached_property
     def intent(self) -> Path:
         return self.folder / "intent.json"
 
-    @property
+    @cached_property
     def submitted(self) -> Path:
         return self.folder / "submitted.json"
 
-    @property
+    @cached_property
+    def unanswered(self) -> Path:
+        return self.folder / "unanswered.json"
+
+    @cached_property
     def started(self) -> Path:
         return self.folder / "started.json"
 
-    @property
+    @cached_property
     def outcome(self) -> Path:
         return self.folder / "outcome.json"
 
-    @property
+    @cached_property
     def script(self) -> Path:
         return self.folder / "job.sh"
 
-    @property
+    @cached_property
     def journal(self) -> Path:
         return self.folder / "journal.jsonl"
 
-    @property
+    @cached_property
     def supervisor_log(self) -> Path:
         return self.folder / "supervisor.log"
 
@@ -47,23 +52,23 @@ class AllocationPaths:
 class AttemptPaths:
     folder: Path
 
-    @property
+    @cached_property
     def contract(self) -> Path:
         return self.folder / "contract.json"
 
-    @property
+    @cached_property
     def output(self) -> Path:
         return self.folder / "output"
 
-    @property
+    @cached_property
     def staging(self) -> Path:
         return self.folder / "staging"
 
-    @property
+    @cached_property
     def quarantine(self) -> Path:
         return self.folder / "quarantine"
 
-    @property
+    @cached_property
     def allocations(self) -> Path:
         return self.folder / "allocations"
 
@@ -79,15 +84,15 @@ class AttemptPaths:
 class ArmPaths:
     folder: Path
 
-    @property
+    @cached_property
     def record(self) -> Path:
         return self.folder / "arm.json"
 
-    @property
+    @cached_property
     def control(self) -> Path:
         return self.folder / "control"
 
-    @property
+    @cached_property
     def lease(self) -> Path:
         return self.folder / "lease"
 

@@ -28,6 +28,7 @@ class _Meeting:
 class Roster:
     def __init__(self) -> None:
         self.size = 0
+        self.first_gone: int | None = None
         self._members: dict[int, Member] = {}
         self._meetings: dict[tuple[str, int], _Meeting] = {}
         self._changed = threading.Condition()
@@ -47,16 +48,31 @@ class Roster:
                 )
             self.size = size
             self._members[rank] = Member(node)
+            self.first_gone = None if self.first_gone == rank else self.first_gone
 
     def leave(self, rank: int) -> None:
         with self._changed:
             self._members[rank].present = False
+            self.first_gone = rank if self.first_gone is None else self.first_gone
             self._changed.notify_all()
 
     def advance(self, rank: int, update: int) -> None:
         with self._changed:
             self._members[rank].update = update
             self._changed.notify_all()
+
+    def node_of(self, rank: int) -> int:
+        return self._members[rank].node
+
+    def straggler(self) -> int | None:
+        """The one rank that the others are waiting for, if one stands out."""
+        with self._changed:
+            places = {
+                rank: (member.update, any(rank in meeting.brought for meeting in self._meetings.values()))
+                for rank, member in self._members.items()
+            }
+        behind = [rank for rank, place in places.items() if place == min(places.values())]
+        return behind[0] if len(behind) == 1 else None
 
     def first_of_each_node(self) -> list[int]:
         with self._changed:

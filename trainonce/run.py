@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainonce import standalone
+from trainonce import stacks, standalone
 from trainonce.channel import ADDRESS_VARIABLE, Channel, Message
 from trainonce.errors import TrainonceError
 from trainonce.hashing import files_under
@@ -132,6 +132,7 @@ def attach(
             raise TrainonceError(f"Rank {rank} does not fit a world size of {world_size}.")
         address = os.environ.get(ADDRESS_VARIABLE)
         if address:
+            stacks.offer()
             channel = Channel.connect(address, "rank")
         else:
             channel = standalone.connect(Path(output).absolute(), rank, world_size, every)

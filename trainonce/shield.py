@@ -1,58 +1,67 @@
-"""Lets a shielded process still be ended by its own parent.
+"""Lets the processes of a shielded command still end one another.
 
 At a preemption Slurm sends SIGTERM to every process of a step, which would kill launchers and loader
 workers before anything is saved. So the command starts with that signal blocked, and all its descendants
 inherit the block. But `multiprocessing.Pool.terminate()`, data loaders and torchrun end their children
-with the same signal, and would wait for ever. Here a thread in each such child takes the blocked signal
-and looks at who sent it.
+with the same signal, and would wait for ever. So Python processes send a stand-in signal in its place,
+and take the stand-in as they would have taken SIGTERM. It simply ends any other program.
 """
 
 from __future__ import annotations
 
-import _thread
 import os
+import re
 import signal
 import sys
-import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import FrameType
 
-_BELOW_PYTHON = "TRAINONCE_SHIELDED"
 _set_mask = signal.pthread_sigmask
 
 
 def install() -> None:
     """Called when an interpreter starts."""
-    if signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, ()):
+    if signal.SIGTERM not in _set_mask(signal.SIG_BLOCK, ()):
         return
+    signal.signal(_stand_in(), _take_as_sigterm)
     signal.pthread_sigmask = _keeping_sigterm_blocked
-    os.register_at_fork(after_in_child=_start)
-    if os.environ.get(_BELOW_PYTHON):
-        _start()
-    os.environ[_BELOW_PYTHON] = "1"
+    os.kill = _with_stand_in(os.kill)
+    os.killpg = _with_stand_in(os.killpg)
+
+
+def _stand_in() -> int:
+    return signal.SIGRTMIN + 10
+
+
+def _with_stand_in(send: Callable[[int, int], None]) -> Callable[[int, int], None]:
+    def wrapped(target: int, number: int, /) -> None:
+        send(target, _stand_in() if number == signal.SIGTERM and _is_shielded(abs(target)) else number)
+
+    return wrapped
+
+
+def _is_shielded(pid: int) -> bool:
+    try:
+        blocked = re.search(r"^SigBlk:\s*(\w+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+    except OSError:
+        return False
+    return blocked is not None and bool(int(blocked[1], 16) >> (signal.SIGTERM - 1) & 1)
+
+
+def _take_as_sigterm(_number: int, frame: FrameType | None) -> None:
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    handler = signal.getsignal(signal.SIGTERM)
+    if worker_info is not None and worker_info() is not None:
+        os._exit(0)  # as torch's own handler does; a loader reports any other status as a crash
+    elif callable(handler):
+        handler(signal.SIGTERM, frame)
+    elif handler != signal.SIG_IGN:
+        signal.raise_signal(signal.SIGTERM)
+        _set_mask(signal.SIG_UNBLOCK, {signal.SIGTERM})
 
 
 def _keeping_sigterm_blocked(how: int, mask: Iterable[int]) -> set[int | signal.Signals]:
     """multiprocessing unblocks SIGTERM after it has started its resource tracker, whatever it found."""
     wanted = set(mask)
     return _set_mask(how, wanted - {signal.SIGTERM} if how == signal.SIG_UNBLOCK else wanted)
-
-
-def _start() -> None:
-    _thread.start_new_thread(_obey_parent, ())
-
-
-def _obey_parent() -> None:
-    # Any other signal would interrupt the wait, and belongs to the main thread anyway.
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    while True:
-        if signal.sigwaitinfo({signal.SIGTERM}).si_pid not in (os.getppid(), os.getpid()):
-            continue
-        if callable(signal.getsignal(signal.SIGTERM)):
-            _thread.interrupt_main(signal.SIGTERM)
-            continue
-        loader = sys.modules.get("torch.utils.data")
-        if loader is not None and loader.get_worker_info() is not None:
-            os._exit(0)  # as torch's own handler does; any other status is reported as a crash
-        _set_mask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-        signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # it was ignored

@@ -7,11 +7,12 @@ import importlib.util
 import os
 import sys
 
-from trainonce import shield
+from trainonce import shield, stacks
 
 
 def run(our_file: str) -> None:
     shield.install()
+    stacks.offer()
     # Ours comes first on the path, and would hide the environment's own.
     ours = os.path.dirname(our_file)
     others = [folder for folder in sys.path if os.path.abspath(folder) != ours]

@@ -102,6 +102,9 @@ def upgrade() -> None:
         sa.Column("nodes", sa.Text(), nullable=True),
         sa.Column("outcome", sa.Text(), nullable=True),
         sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("failed_rank", WHOLE, nullable=True),
+        sa.Column("failed_node", sa.Text(), nullable=True),
+        sa.Column("log", sa.JSON(), nullable=False),
         sa.Column("scheduler_state", sa.Text(), nullable=True),
         sa.Column("scheduler_reason", sa.Text(), nullable=True),
         sa.Column("queued_at", sa.Double(), nullable=False),
@@ -114,6 +117,9 @@ def upgrade() -> None:
         sa.Column("last_update_at", sa.Double(), nullable=True),
         sa.Column("counts_until", WHOLE, nullable=True),
         sa.Column("journal_offset", WHOLE, nullable=False),
+        sa.Column("heartbeat", WHOLE, nullable=True),
+        sa.Column("heartbeat_at", sa.Double(), nullable=True),
+        sa.Column("suspected_at", sa.Double(), nullable=True),
         sa.CheckConstraint(
             "outcome IN ('finished', 'time_limit', 'preempted', 'cancelled', 'node_failure', "
             "'out_of_memory', 'hang', 'crashed', 'refused', 'superseded', 'lost', 'unused')",

@@ -22,8 +22,11 @@ from orchestrator.service.views import (
     Page,
     Pass,
     Plan,
+    ReindexBody,
+    RestartBody,
     SubmitBody,
     TickBody,
+    UpdateQuery,
     UpdateView,
 )
 
@@ -58,9 +61,9 @@ class Client:
         return ArmDetail.model_validate(self._send("GET", _path(campaign, arm)).json())
 
     def updates(
-        self, campaign: str, arm: str, redone: bool = False, cursor: str | None = None, limit: int = PAGE
+        self, campaign: str, arm: str, which: UpdateQuery, cursor: str | None = None, limit: int = PAGE
     ) -> Page[UpdateView]:
-        page = self._page(f"{_path(campaign, arm)}/updates", redone=redone, cursor=cursor, limit=limit)
+        page = self._page(f"{_path(campaign, arm)}/updates", **which.model_dump(), cursor=cursor, limit=limit)
         return Page[UpdateView].model_validate(page)
 
     def events(self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE) -> Page[EventView]:
@@ -78,6 +81,12 @@ class Client:
 
     def amend(self, campaign: str, arm: str, assignments: Sequence[str]) -> Change:
         return Change.model_validate(self._post(f"{_path(campaign, arm)}/amend", AmendBody(set=list(assignments))))
+
+    def restart(self, campaign: str, arm: str, body: RestartBody) -> Change:
+        return Change.model_validate(self._post(f"{_path(campaign, arm)}/restart", body))
+
+    def reindex(self, root: str) -> Pass:
+        return Pass.model_validate(self._post("/reindex", ReindexBody(root=root)))
 
     def tick(self, names: Sequence[str] = ()) -> Pass:
         return Pass.model_validate(self._post("/tick", TickBody(names=list(names))))

@@ -21,8 +21,11 @@ from orchestrator.service.views import (
     Page,
     Pass,
     Plan,
+    ReindexBody,
+    RestartBody,
     SubmitBody,
     TickBody,
+    UpdateQuery,
     UpdateView,
 )
 
@@ -87,9 +90,18 @@ def show(campaign: str, arm: str, service: Using) -> ArmDetail:
 
 
 @router.get(f"{ARM}/updates")
-def updates(campaign: str, arm: str, service: Using, paging: Paging, redone: bool = False) -> list[UpdateView]:
+def updates(
+    campaign: str,
+    arm: str,
+    service: Using,
+    paging: Paging,
+    redone: bool = False,
+    attempt: Annotated[int | None, Query(ge=1)] = None,
+) -> list[UpdateView]:
     """Each update once. With `redone`, also those that do not count."""
-    return paging.items(service.updates(campaign, arm, redone, paging.cursor, paging.limit))
+    return paging.items(
+        service.updates(campaign, arm, UpdateQuery(redone=redone, attempt=attempt), paging.cursor, paging.limit)
+    )
 
 
 @router.get(f"{ARM}/events")
@@ -116,6 +128,18 @@ def resume(campaign: str, arm: str, service: Using) -> Change:
 @router.post(f"{ARM}/amend")
 def amend(campaign: str, arm: str, body: AmendBody, service: Using) -> Change:
     return service.amend(campaign, arm, body.set)
+
+
+@router.post(f"{ARM}/restart")
+def restart(campaign: str, arm: str, service: Using, body: RestartBody | None = None) -> Change:
+    """Begin a new attempt from zero, with today's code. The old one is stopped and kept."""
+    return service.restart(campaign, arm, body or RestartBody())
+
+
+@router.post("/reindex")
+def reindex(body: ReindexBody, service: Using) -> Pass:
+    """Take in every arm under a root that the database does not know."""
+    return service.reindex(body.root)
 
 
 @router.post("/tick")

@@ -1,5 +1,6 @@
 """The verbs that change something."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from orchestrator.service.backend import Backend
     from orchestrator.service.views import ArmSummary, Change
 
+Duplicate = Annotated[str | None, typer.Option(metavar="REASON", help="Allow a twin of an existing arm, on record.")]
+
 
 def submit(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The campaign file.")],
@@ -21,9 +24,7 @@ def submit(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and the job script only.")] = False,
     hold: Annotated[bool, typer.Option("--hold", help="Record the arms, and queue them at `resume`.")] = False,
-    duplicate: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Allow a twin of an existing arm, on record.")
-    ] = None,
+    duplicate: Duplicate = None,
     as_json: AsJson = False,
 ) -> None:
     """Record a campaign's arms and queue those that are new.
@@ -84,6 +85,26 @@ def amend(
     Example: trainonce amend ablation/M1 --set resources.memory=768G --set until=7704
     """
     _change(names, as_json, lambda backend, arm: backend.amend(arm.campaign, arm.name, assignments))
+
+
+def restart(
+    names: Arms,
+    overrides: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="What to change.")] = None,
+    duplicate: Duplicate = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="On a terminal, do not ask first.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Begin a new attempt from zero, with today's code and inputs. The old attempt is stopped and kept.
+
+    Example: trainonce restart ablation/M1 --set params.lr=1e-4
+    """
+    from orchestrator.service.views import RestartBody
+
+    if not yes and sys.stdin.isatty():
+        listed = ", ".join(f"{arm.full_name} (at update {arm.update})" for arm in find(connect(), names))
+        typer.confirm(f"Train {listed} again from zero?", abort=True, err=True)
+    body = RestartBody(set=overrides or [], set_dir=str(Path.cwd()), duplicate=duplicate)
+    _change(names, as_json, lambda backend, arm: backend.restart(arm.campaign, arm.name, body))
 
 
 def _change(names: list[str], as_json: bool, act: Callable[["Backend", "ArmSummary"], "Change"]) -> list["Change"]:

@@ -11,6 +11,7 @@ from orchestrator.cli.common import AnyArms, Arms, AsJson, OneArm, connect, find
 from orchestrator.errors import BadInputError
 
 FOLLOW_INTERVAL = 0.5
+Attempt = Annotated[int | None, typer.Option(min=1, help="An earlier attempt. By default, the newest.")]
 
 
 def status(names: AnyArms = None, as_json: AsJson = False) -> None:
@@ -56,6 +57,7 @@ def events(name: OneArm, as_json: AsJson = False) -> None:
 def updates(
     name: OneArm,
     redone: Annotated[bool, typer.Option("--redone", help="Also list updates that do not count.")] = False,
+    attempt: Attempt = None,
     as_json: AsJson = False,
 ) -> None:
     """List an arm's updates with their metrics, each update once.
@@ -64,10 +66,11 @@ def updates(
     """
     from orchestrator.cli.render import print_updates
     from orchestrator.service.backend import every
+    from orchestrator.service.views import UpdateQuery
 
     backend = connect()
-    arm = find_one(backend, name)
-    (print_json if as_json else print_updates)(list(every(partial(backend.updates, arm.campaign, arm.name, redone))))
+    arm, which = find_one(backend, name), UpdateQuery(redone=redone, attempt=attempt)
+    (print_json if as_json else print_updates)(list(every(partial(backend.updates, arm.campaign, arm.name, which))))
 
 
 def logs(
@@ -75,6 +78,7 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the arm ends.")] = False,
     tail: Annotated[int | None, typer.Option(min=0, help="Start this many lines from the end.")] = None,
     rank: Annotated[int, typer.Option(min=0, max=10**6, help="The node, or with `launch: rank` the rank.")] = 0,
+    attempt: Attempt = None,
     allocation: Annotated[int | None, typer.Option(min=1, help="Only this allocation.")] = None,
     supervisor: Annotated[bool, typer.Option("--supervisor", help="The supervisor's and Slurm's own log.")] = False,
 ) -> None:
@@ -86,7 +90,7 @@ def logs(
 
     backend = connect()
     arm = find_one(backend, name)
-    query = LogQuery(tail=tail, rank=rank, allocation=allocation, supervisor=supervisor)
+    query = LogQuery(tail=tail, rank=rank, attempt=attempt, allocation=allocation, supervisor=supervisor)
     shown = None
     while True:
         piece = backend.logs(arm.campaign, arm.name, query)

@@ -26,6 +26,8 @@ for verb in (
     act.cancel,
     act.resume,
     act.amend,
+    act.restart,
+    operate.reindex,
     operate.tick,
     operate.serve,
 ):

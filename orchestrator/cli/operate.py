@@ -33,8 +33,30 @@ def tick(as_json: AsJson = False) -> None:
         print_json(done)
     elif sys.stdout.isatty():  # cron mails whatever is printed
         print(f"Brought {len(done.arms)} active arm{'' if len(done.arms) == 1 else 's'} up to date.")
-    if done.problems:
-        print("\n".join(done.problems), file=sys.stderr)
+    _fail_on(done.problems)
+
+
+def reindex(
+    root: Annotated[Path, typer.Argument(metavar="ROOT", help="The folder that holds CAMPAIGN/ARM.")],
+    as_json: AsJson = False,
+) -> None:
+    """Rebuild a lost database from the arm directories under a root. Arms that it knows are left alone.
+
+    Example: trainonce reindex /scratch/me/runs
+    """
+    from orchestrator.cli.render import print_status
+
+    done = connect().reindex(str(root.absolute()))
+    if as_json:
+        print_json(done)
+    elif done.arms:
+        print_status(done.arms)
+    _fail_on(done.problems)
+
+
+def _fail_on(problems: list[str]) -> None:
+    if problems:
+        print("\n".join(problems), file=sys.stderr)
         raise typer.Exit(1)
 
 

@@ -81,11 +81,23 @@ def print_detail(arm: ArmDetail) -> None:
             for each in arm.checkpoints
         )
         _print_table(("CHECKPOINT", "STATUS", "SIZE", "PATH"), rows)
+    _print_last_failure(arm.attempts[-1].allocations)
     if arm.state is State.FAILED:
         name = shlex.quote(arm.full_name)
         ran = any(allocation.started_at for allocation in arm.attempts[-1].allocations)
         print("\nNext:", *([f"logs {name} --tail 50"] if ran else []), sep="\n  trainonce ")
-        print(f"  trainonce resume {name}  (after a fix to the environment, or an amend; it keeps the submitted code)")
+        print(f"  trainonce resume {name}  (from the newest checkpoint, with the code as submitted)")
+        print(f"  trainonce restart {name}  (from zero, with today's code)")
+
+
+def _print_last_failure(allocations: Sequence[AllocationView]) -> None:
+    """Unless a later allocation has got past it."""
+    last = next((each for each in reversed(allocations) if each.log or each.first_update), None)
+    if last and last.log:
+        rank = "" if last.failed_rank is None else f", rank {last.failed_rank}"
+        node = f" on {last.failed_node}" if last.failed_node else ""
+        print(printable(f"\nFrom the log of allocation {last.number}{rank}{node}:"))
+        print("\n".join(f"  {printable(line)}" for line in last.log))
 
 
 def print_events(events: Sequence[EventView]) -> None:

@@ -19,8 +19,8 @@ def main() -> int:
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", stream=sys.stdout)
     logging.getLogger("orchestrator").setLevel(logging.INFO)
-    folder, _attempt, number = sys.argv[1:]
-    return supervise(Path(folder), int(number), BORN, TERMINATED)
+    folder, attempt, number = sys.argv[1:]
+    return supervise(Path(folder), int(attempt), int(number), BORN, TERMINATED)
 
 
 sys.exit(main())

@@ -7,6 +7,7 @@ import fcntl
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -14,12 +15,16 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from orchestrator import processes
+from trainonce import stacks
 from trainonce.channel import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
 
 _EVENTS_DESCRIPTOR, _GO_DESCRIPTOR = 8, 9
-_POLL = {"prepare": 0.02, "go": 0.2}
+_POLL = {"prepare": 0.02, "go": 0.2, "stacks": 0.02}
 _TICK = 0.1
+_DUMP_TIME = 0.25
 
 
 class Agent:
@@ -33,7 +38,8 @@ class Agent:
 
     def run(self) -> None:
         channel = Channel.connect(os.environ[ADDRESS_VARIABLE], "node")
-        plan = channel.ask({"node": int(os.environ.get("TRAINONCE_NODE_RANK") or os.environ["SLURM_PROCID"])})
+        node = int(os.environ.get("TRAINONCE_NODE_RANK") or os.environ["SLURM_PROCID"])
+        plan = channel.ask({"node": node, "name": os.environ.get("SLURMD_NODENAME") or socket.gethostname()})
         order = self._poll(channel)
         if order != "kill":
             shell, events, go = _start_shell(plan)
@@ -44,6 +50,9 @@ class Agent:
                 if (before, order) == ("prepare", "go"):
                     with suppress(BrokenPipeError):
                         os.write(go, b"go\n")
+                elif order == "stacks" != before:
+                    _dump_stacks()
+                    self._events.append({"kind": "dumped"})
         if processes.kill_descendants():
             self._events.append({"kind": "empty"})
         self._poll(channel)
@@ -81,6 +90,21 @@ class Agent:
             time.sleep(_TICK)
         processes.kill_descendants()
         os._exit(1)
+
+
+def _dump_stacks() -> None:
+    """One process at a time, since they may share a log. The signal would kill one that does not catch it."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(OSError, psutil.Error):
+            status = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
+            if int(status["SigCgt"], 16) >> (stacks.SIGNAL - 1) & 1:
+                rank = process.environ().get("RANK")
+                log = os.open(f"/proc/{process.pid}/fd/2", os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+                os.write(log, f"\n{stacks.HEADING} {f'rank {rank}, ' if rank else ''}process {process.pid}\n".encode())
+                os.close(log)
+                process.send_signal(stacks.SIGNAL)
+                process.resume()  # a stopped process would answer only when it is continued
+                time.sleep(_DUMP_TIME)
 
 
 def _start_shell(plan: Message) -> tuple[subprocess.Popen[bytes], int, int]:

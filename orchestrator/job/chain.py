@@ -9,12 +9,13 @@ import re
 import secrets
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from typing import assert_never
 
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.rules import chain as rule
 from orchestrator.rules.history import Allocation, Ending, History, Intent, Site, Start
-from orchestrator.rules.observation import JobStatus, Observation, jobs_of_interest, reference
+from orchestrator.rules.observation import JobStatus, Observation, Phase, jobs_of_interest, reference
 from orchestrator.schedulers.base import JobRequest, RefusedError, Scheduler, SchedulerError
 from orchestrator.spec.models import ArmSpec
 from trainonce.clock import Clock
@@ -39,11 +40,14 @@ class Chain:
         self._scheduler = scheduler
         self._clock = clock
         self._me = me
+        self.answered = True  # whether the scheduler has answered everything since the last `observe` began
 
     def observe(self) -> Observation:
+        self.answered = True
         try:
             return self._scheduler.observe(jobs_of_interest(self._directory.history()))
         except SchedulerError as error:
+            self.answered = False
             log.warning("The scheduler gave no answer: %s", error)
             return {}
 
@@ -82,7 +86,8 @@ class Chain:
     def _submit(self, history: History, action: rule.Submit) -> None:
         token = secrets.token_hex(8)
         job = job_request(history.spec, history.arm.site, history.attempt, action.number, token, action.after)
-        intent = Intent(token=token, name=job.name, time=self._clock.now(), resources=job.resources)
+        job = replace(job, avoid=action.avoid)
+        intent = Intent(token=token, name=job.name, time=self._clock.now(), resources=job.resources, avoid=action.avoid)
         if not self._directory.intend(action.number, intent):
             return
         allocation = Allocation(action.number, intent)
@@ -93,6 +98,7 @@ class Chain:
             submission = self._scheduler.submit(job)
         except SchedulerError as error:
             log.warning("It is not known whether job %s was queued: %s", job.name, error)
+            self._directory.record_no_answer(action.number, str(error))
             return
         except RefusedError as error:
             if not self._exists_anyway(allocation):
@@ -117,7 +123,7 @@ class Chain:
             if not self._directory.start(allocation.number, Start(time=self._clock.now(), withdrawn=ending)):
                 return  # the job got there first, and will read the requests itself
             allocation = self._directory.history().allocations[allocation.number - 1]
-        if status is None or not status.over:
+        if status is None or status.phase is not Phase.ENDED:
             self._cancel(allocation)
         self._directory.end(allocation.number, ending)
 
@@ -125,4 +131,5 @@ class Chain:
         try:
             self._scheduler.cancel(reference(allocation))
         except SchedulerError as error:  # the next pass sees the job, and tries again
+            self.answered = False
             log.warning("Job %s could not be cancelled: %s", allocation.intent.name, error)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from pydantic import ValidationError
 
@@ -16,6 +16,7 @@ from orchestrator.rules.history import (
     Start,
     Stored,
     Submission,
+    Unanswered,
 )
 from trainonce.errors import DamagedRecordError
 from trainonce.journal import read_journal
@@ -26,15 +27,28 @@ StoredT = TypeVar("StoredT", bound=Stored)
 
 
 class ArmDirectory:
-    attempt = 1
+    """An arm directory as one of its attempts sees it."""
 
-    def __init__(self, folder: Path, storage: Storage | None = None) -> None:
+    def __init__(self, folder: Path, storage: Storage | None = None, attempt: int = 1) -> None:
         self.paths = ArmPaths(folder)
         self.storage = storage or Storage()
-        self._known: dict[Path, Stored] = {}
+        self.attempt = attempt
+        self._known: dict[str, Stored] = {}
+        self._requests: tuple[Request, ...] = ()
+        self._allocation_paths: dict[int, AllocationPaths] = {}
+
+    def attempts(self) -> list["ArmDirectory"]:
+        """All so far, oldest first."""
+        count = 1 + sum(request.kind == "restart" for request in self._read_requests())
+        return [self.of_attempt(number) for number in range(1, count + 1)]
+
+    def of_attempt(self, number: int) -> "ArmDirectory":
+        return self if number == self.attempt else ArmDirectory(self.paths.folder, self.storage, number)
 
     def allocation(self, number: int) -> AllocationPaths:
-        return self.paths.attempt(self.attempt).allocation(number)
+        if number not in self._allocation_paths:
+            self._allocation_paths[number] = self.paths.attempt(self.attempt).allocation(number)
+        return self._allocation_paths[number]
 
     def arm(self) -> ArmRecord | None:
         return self._read(self.paths.record, ArmRecord)
@@ -48,10 +62,7 @@ class ArmDirectory:
         while allocation := self._read_allocation(len(allocations) + 1):
             allocations.append(allocation)
         # Read last, so that a request is never older than the outcomes that it accounts for.
-        requests: list[Request] = []
-        while request := self._read(self.paths.request(len(requests) + 1), Request):
-            requests.append(request)
-        return History(arm, tuple(requests), tuple(allocations), self.attempt)
+        return History(arm, self._read_requests(), tuple(allocations), self.attempt)
 
     def bind(self, arm: ArmRecord) -> bool:
         """Make this folder the arm's. False if it is another's."""
@@ -66,9 +77,11 @@ class ArmDirectory:
         return self._create(self.paths.request(len(seen.requests) + 1), request)
 
     def request(self, decide: Callable[[History], Request | None]) -> Request | None:
-        """Add what `decide` makes of the history, deciding again if someone else gets in first."""
+        """Add what `decide` makes of the newest attempt, deciding again if someone else gets in first."""
         while True:
-            history = self.history()
+            history = self.attempts()[-1].history()
+            if history.replaced_by:
+                continue
             request = decide(history)
             if request is None or self.append(history, request):
                 return request
@@ -79,6 +92,9 @@ class ArmDirectory:
 
     def record_submission(self, number: int, submission: Submission) -> None:
         self._create(self.allocation(number).submitted, submission)
+
+    def record_no_answer(self, number: int, reason: str) -> None:
+        self._create(self.allocation(number).unanswered, Unanswered(reason=reason))
 
     def start(self, number: int, start: Start) -> bool:
         return self._create(self.allocation(number).started, start)
@@ -99,20 +115,29 @@ class ArmDirectory:
         # Against the order of writing, so that no record is seen without those before it.
         ending = self._read(paths.outcome, Ending)
         start = self._read(paths.started, Start)
-        return Allocation(number, intent, self._read(paths.submitted, Submission), start, ending)
+        submission = self._read(paths.submitted, Submission)
+        unanswered = None if submission or start else self._read(paths.unanswered, Unanswered)
+        return Allocation(number, intent, submission, start, ending, unanswered)
+
+    def _read_requests(self) -> tuple[Request, ...]:
+        requests = self._requests  # threads share this object, so it is replaced and never changed
+        while request := self._read(self.paths.request(len(requests) + 1), Request):
+            requests += (request,)
+        self._requests = requests
+        return requests
 
     def _create(self, path: Path, record: Stored) -> bool:
         return self.storage.create(path, record.model_dump(mode="json"))
 
     def _read(self, path: Path, model: type[StoredT]) -> StoredT | None:
-        known = self._known.get(path)
-        if isinstance(known, model):
-            return known
+        known = self._known.get(str(path))
+        if known is not None:
+            return cast(StoredT, known)
         record = self.storage.read(path)
         if record is None:
             return None
         try:
-            self._known[path] = parsed = model.model_validate(record)
+            self._known[str(path)] = parsed = model.model_validate(record)
         except ValidationError as error:
             detail = error.errors()[0]
             raise DamagedRecordError(f"{path} is damaged: {detail['loc']}: {detail['msg']}.") from None

@@ -8,12 +8,16 @@ from orchestrator.job.chain import Chain
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.job.takeover import Takeover, take_lease
 from orchestrator.rules.history import Ending, History, Outcome, Start
+from orchestrator.rules.observation import Phase
 from orchestrator.schedulers.base import Placement, Scheduler
 from trainonce.clock import Clock
-from trainonce.errors import SupersededError, TrainonceError
+from trainonce.errors import DamagedRecordError, SupersededError
 from trainonce.lease import Holder, Lease
 
 log = logging.getLogger(__name__)
+_VISIBLE_WITHIN = 120.0
+_CATCH_UP_TTLS = 5
+_HAND_OVER_TTLS = 60  # while the controller is down nobody else can have these nodes either
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,16 @@ class Work(Protocol):
     def train(self, lease: Lease) -> Result: ...
 
 
+def await_intent(directory: ArmDirectory, number: int, clock: Clock) -> History:
+    """A job can start before its node sees the records that were written for it."""
+    patience = clock.monotonic() + _VISIBLE_WITHIN
+    while len((history := directory.history()).allocations) < number or not history.begun:
+        if clock.monotonic() > patience:
+            raise DamagedRecordError(f"{directory.allocation(number).intent} cannot be seen from this node.")
+        clock.sleep(1.0)
+    return history
+
+
 class Life:
     def __init__(self, directory: ArmDirectory, scheduler: Scheduler, clock: Clock, number: int) -> None:
         self._directory = directory
@@ -52,7 +66,7 @@ class Life:
     def live(self, placement: Placement, work: Work) -> Ending:
         lease, result = None, None
         try:
-            history = self.chain.advance(self.chain.observe())  # closes the last allocation, queues a standby
+            history = self._catch_up(work)
             takeover = self._take(history, placement, work)
             if takeover and self._outwait(takeover, work):
                 lease = takeover.lease
@@ -72,8 +86,21 @@ class Life:
         if lease and result.ranks_dead:
             lease.release({"outcome": result.ending.outcome.value, "checkpoint": result.checkpoint})
         log.info("%s: %s", result.ending.outcome, result.ending.reason)
-        self._hand_over()
+        self._hand_over(work)
         return result.ending
+
+    def _catch_up(self, work: Work) -> History:
+        """Close the last allocation and queue a standby. If the last job was cancelled, this is where it shows."""
+        ttl = self._directory.history().arm.site.lease_ttl
+        patience = self._clock.monotonic() + _CATCH_UP_TTLS * ttl
+        while True:
+            jobs = self.chain.observe()
+            history = self.chain.advance(jobs)
+            earlier = [jobs.get(a.token) for a in history.allocations[: self._number - 1] if a.started][-1:]
+            known = all(job is not None and (job.phase is not Phase.ENDING or job.cause) for job in earlier)
+            if known or not self._wanted(work) or self._clock.monotonic() > patience:
+                return history
+            self._clock.sleep(min(ttl / 10, 2.0))
 
     def _take(self, history: History, placement: Placement, work: Work) -> Takeover | None:
         me = Holder(history.attempt, self._number, self._token, placement.job_id, history.arm.site.lease_ttl)
@@ -97,23 +124,21 @@ class Life:
     def _wanted(self, work: Work) -> bool:
         return work.interruption() is None and self._directory.history().goes_on
 
-    def _hand_over(self) -> None:
+    def _hand_over(self, work: Work) -> None:
         """Leave a live successor if the arm goes on, and no job if it does not."""
         ttl = self._directory.history().arm.site.lease_ttl
-        patience = self._clock.monotonic() + 3 * ttl
-        while True:
+        patience = self._clock.monotonic() + _HAND_OVER_TTLS * ttl
+        while self._clock.monotonic() < patience:
             try:
+                work.interruption()  # a late scancel ends the arm too
                 history = self.chain.advance(self.chain.observe())
-                unconfirmed = any(a.pending and a.job_id is None for a in history.allocations)
-                if not (history.goes_on and unconfirmed):
-                    break
-            except (OSError, TrainonceError) as error:
+                if self.chain.answered and not any(a.pending and a.job_id is None for a in history.allocations):
+                    if history.goes_on and not history.open_numbers:
+                        log.warning("No job follows this one. `trainonce tick` or `trainonce serve` will queue it.")
+                    return
+            except OSError as error:
                 log.warning("The next job could not be seen to: %s", error)
-            if self._clock.monotonic() > patience:
-                return
-            self._clock.sleep(ttl / 10)
-        if history.goes_on and not any(allocation.ending is None for allocation in history.allocations):
-            log.warning("No job follows this one. `trainonce tick` or `trainonce serve` will queue it.")
+            self._clock.sleep(ttl / 4)
 
     def _unused(self) -> Ending:
         goes_on = self._directory.history().goes_on

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from orchestrator.job.launch import NodePlan
 from orchestrator.processes import describe_status
@@ -15,22 +15,33 @@ from trainonce.lease import Lease
 
 AGENT = (sys.executable, "-P", "-m", "orchestrator.job.agent")
 CONNECT_WITHIN = 600.0
+DUMP_WITHIN = 30.0
 DIE_WITHIN = 90.0
 
 
+@dataclass(frozen=True)
+class Failure:
+    text: str
+    node: int = 0
+    process: int | None = None  # whose log tells more
+    gate: bool = False
+
+
 class Nodes:
-    def __init__(self, plans: Sequence[NodePlan], lease: Lease, terminated: threading.Event, *, shield: bool) -> None:
-        self.changed = threading.Event()
-        self.failure: str | None = None  # the first thing that went wrong,
-        self.failed_process: int | None = None  # and whose log tells more
-        self.gate_failed = False
+    def __init__(
+        self, plans: Sequence[NodePlan], lease: Lease, terminated: threading.Event, *, per_rank: bool, shield: bool
+    ) -> None:
+        self.failure: Failure | None = None  # the first thing that went wrong
+        self.names: dict[int, str] = {}  # of the nodes that have connected
+        self.per_rank = per_rank
+        self._changed = threading.Event()
+        self._dumped: set[int] = set()
         self._plans = plans
         self._lease = lease
         self._terminated = terminated
         self._shield = shield
         self._order = "prepare"
         self._lock = threading.Lock()
-        self._connected: set[int] = set()
         self._ready: set[int] = set()
         self._empty: set[int] = set()
         self._gone: set[int] = set()
@@ -53,50 +64,62 @@ class Nodes:
     def go(self) -> None:
         self._order = "go"
 
+    def wait(self, seconds: float) -> None:
+        """Return early if a node has news."""
+        self._changed.wait(seconds)
+        self._changed.clear()
+
+    def dump_stacks(self) -> None:
+        self._order = "stacks"
+        self._wait_for_all(self._dumped, DUMP_WITHIN)
+
     def check(self) -> None:
         """Notice agents that never came."""
-        if len(self._connected) == len(self._plans):
+        if len(self.names) == len(self._plans):
             return
         for launcher in self._launchers:
             if (status := launcher.poll()) is not None:
                 self._fail(f"The launch on the nodes {describe_status(status)}. See the supervisor's log.")
         if time.monotonic() - self._launched > CONNECT_WITHIN:
-            self._fail(f"Only {len(self._connected)} of {len(self._plans)} nodes reached the supervisor.")
+            self._fail(f"Only {len(self.names)} of {len(self._plans)} nodes reached the supervisor.")
 
     def stop(self) -> bool:
         """Have every node kill what it started. Return whether all confirmed that nothing is left."""
         with self._lock:
             self._order = "kill"
-        deadline = time.monotonic() + DIE_WITHIN
-        while self._connected - self._gone and time.monotonic() < deadline:
-            self.changed.wait(0.05)
-            self.changed.clear()
+        self._wait_for_all(self._gone, DIE_WITHIN)
         for launcher in self._launchers:
             try:
-                launcher.wait(2)
+                launcher.wait(5)
             except subprocess.TimeoutExpired:
                 launcher.kill()
-        return self._connected <= self._empty
+        return self.names.keys() <= self._empty
 
     def serve(self, channel: Channel) -> None:
-        node = channel.receive()["node"]
+        greeting = channel.receive()
+        node = greeting["node"]
         with self._lock:
             if self._order == "kill":
                 return
-            self._connected.add(node)
+            self.names[node] = greeting["name"]
         try:
             channel.send({**asdict(self._plans[node]), "shield": self._shield})
             while True:
                 for event in channel.receive()["events"]:
                     self._note(node, event)
-                    self.changed.set()
+                    self._changed.set()
                 channel.send({"order": self._order, "valid_for": self._lease.valid_for()})
         except ChannelClosedError:
             if node not in self._empty:
-                self._fail(f"Node {node} was lost: its agent is gone.")
+                self._fail(f"Node {node} was lost: its agent is gone.", node)
         finally:
             self._gone.add(node)
-            self.changed.set()
+            self._changed.set()
+
+    def _wait_for_all(self, done: set[int], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while set(self.names) - done - self._gone and time.monotonic() < deadline:
+            self.wait(0.05)
 
     def _note(self, node: int, event: Message) -> None:
         first = self._plans[node].processes[0]
@@ -105,24 +128,26 @@ class Nodes:
                 self._terminated.set()  # at the start of a grace time, only the steps are signalled
             case {"kind": "ready"}:
                 self._ready.add(node)
+            case {"kind": "dumped"}:
+                self._dumped.add(node)
             case {"kind": "empty"}:
                 self._empty.add(node)
             case {"kind": "exit", "process": process, "status": 0}:
                 self._succeeded.add(process)
             case {"kind": "exit", "process": process, "status": status}:
-                self._fail(f"{self._name(node, process)} {describe_status(status)}.", process)
+                self._fail(f"{self._name(node, process)} {describe_status(status)}.", node, process)
             case {"kind": "gate", "status": status}:
-                self._fail(f"The gate on node {node} {describe_status(status)}.", first, gate=True)
+                self._fail(f"The gate on node {node} {describe_status(status)}.", node, first, gate=True)
             case {"kind": "shell", "status": status} if not self._succeeded >= set(self._plans[node].processes):
                 what = "The launch script" if node in self._ready else "The set-up"
-                self._fail(f"{what} on node {node} {describe_status(status)}.", first)
+                self._fail(f"{what} on node {node} {describe_status(status)}.", node, first)
 
     def _name(self, node: int, process: int) -> str:
-        if len(self._plans[node].processes) > 1:
+        if self.per_rank:
             return f"Rank {process}"
         return f"The command on node {node}" if len(self._plans) > 1 else "The command"
 
-    def _fail(self, failure: str, process: int | None = None, *, gate: bool = False) -> None:
+    def _fail(self, text: str, node: int = 0, process: int | None = None, *, gate: bool = False) -> None:
         with self._lock:
-            if self.failure is None and self._order != "kill":
-                self.failed_process, self.gate_failed, self.failure = process, gate, failure
+            if self.failure is None and self._order in ("prepare", "go"):
+                self.failure = Failure(text, node, process, gate)

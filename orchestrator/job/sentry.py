@@ -15,7 +15,7 @@ from trainonce.coordinator import Recorder
 from trainonce.errors import TrainonceError
 
 log = logging.getLogger(__name__)
-PATROL_INTERVAL = 300.0
+_PATROL_TTLS = 5
 
 
 class Sentry:
@@ -47,7 +47,8 @@ class Sentry:
 
     def patrol(self, until: threading.Event) -> None:
         """Now and then, follow a changed time limit and replace a standby that has gone."""
-        while not until.wait(PATROL_INTERVAL):
+        self.ask()
+        while not until.wait(_PATROL_TTLS * self._directory.history().arm.site.lease_ttl):
             try:
                 jobs = self._chain.observe()
                 self._learn(jobs.get(self._allocation.token))
@@ -87,9 +88,10 @@ class Sentry:
         return cause
 
     def _cancel_the_arm(self, history: History) -> Request | None:
-        if history.goes_on and not history.accounts_for(self._allocation):
-            return cancelled_through_scheduler(self._allocation, time.time())
-        return None
+        if history.attempt != self._directory.attempt or not history.goes_on:
+            return None
+        me = history.allocations[self._allocation.number - 1]
+        return None if history.accounts_for(me) else cancelled_through_scheduler(me, time.time())
 
     def _learn(self, status: JobStatus | None) -> None:
         if status is None or status.phase is not Phase.RUNNING or status.time_left is None:

@@ -4,27 +4,26 @@ import logging
 import threading
 import time
 from pathlib import Path
-from typing import Any
 
 from orchestrator.job.chunk import Chunk, Context
+from orchestrator.job.diary import Diary, is_full
 from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.life import Life, Result
+from orchestrator.job.life import Life, Result, await_intent
 from orchestrator.job.sentry import Sentry
 from orchestrator.rules.exits import Exit, judge
 from orchestrator.rules.history import Ending, Outcome
 from orchestrator.schedulers.choose import scheduler_for
 from trainonce.clock import Clock
 from trainonce.errors import SupersededError
-from trainonce.journal import Journal
 from trainonce.lease import Lease
 
 log = logging.getLogger(__name__)
 _FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMORY)
 
 
-def supervise(folder: Path, number: int, born: float, terminated: threading.Event) -> int:
-    directory = ArmDirectory(folder)
-    history = directory.history()
+def supervise(folder: Path, attempt: int, number: int, born: float, terminated: threading.Event) -> int:
+    directory = ArmDirectory(folder, attempt=attempt)
+    history = await_intent(directory, number, Clock())
     scheduler = scheduler_for(history.spec.scheduler, history.arm.site)
     placement = scheduler.placement(history.allocations[number - 1].intent.resources)
     life = Life(directory, scheduler, Clock(), number)
@@ -32,26 +31,11 @@ def supervise(folder: Path, number: int, born: float, terminated: threading.Even
         log.info("Allocation %d was withdrawn, or has run before. Leaving.", number)
         return 0
     log.info("Allocation %d of %s is job %s on %s.", number, history.spec.full_name, placement.job_id, placement.nodes)
-    diary = _Diary(directory.allocation(number).journal)
+    diary = Diary(directory.allocation(number))
     sentry = Sentry(directory, scheduler, life.chain, number, born, terminated, diary.record)
-    context = Context(directory, scheduler, placement, number, sentry, diary.record, diary.journal.sync)
+    context = Context(directory, scheduler, placement, number, sentry, diary)
     ending = life.live(placement, _Training(context, history.arm.site.lease_ttl))
     return 1 if ending.outcome in _FAILURES else 0
-
-
-class _Diary:
-    """Entries with a message go to the supervisor's log as well, and become the arm's events."""
-
-    def __init__(self, path: Path) -> None:
-        self.journal = Journal(path)
-
-    def record(self, kind: str, message: str | None = None, **fields: Any) -> None:
-        if message is None:
-            self.journal.write(kind, **fields)
-            return
-        log.info("%s", message)
-        self.journal.write(kind, message=message, **fields)
-        self.journal.sync()
 
 
 class _Training:
@@ -60,7 +44,7 @@ class _Training:
         self._ttl = ttl
 
     def record(self, kind: str, message: str) -> None:
-        self._context.record(kind, message)
+        self._context.diary.record(kind, message)
 
     def interruption(self) -> Ending | None:
         cause = self._context.sentry.interruption()
@@ -85,3 +69,5 @@ class _Training:
                 return
             except OSError as error:  # the ranks are suspended if this goes on for half a TTL
                 log.warning("The lease could not be confirmed: %s", error)
+                if is_full(error) and not lease.valid_for():
+                    self._context.diary.note(error)

@@ -42,7 +42,7 @@ def take_lease(
 
 
 def _look(directory: ArmDirectory, scheduler: Scheduler, claim: Claim, still_for: float) -> Move:
-    holder = directory.history().allocations[claim.holder.allocation - 1 :][:1]
+    holder = directory.of_attempt(claim.holder.attempt).history().allocations[claim.holder.allocation - 1 :][:1]
     job: JobStatus | None = None
     if claim.release is None and holder:
         try:
@@ -52,6 +52,7 @@ def _look(directory: ArmDirectory, scheduler: Scheduler, claim: Claim, still_for
     checkpoint = (claim.release or {}).get("checkpoint")
     return next_move(
         claim,
+        directory.attempt,
         job=job,
         outcome_visible=bool(holder and holder[0].ending),
         work_visible=checkpoint is None or directory.storage.exists(directory.paths.folder / checkpoint),

@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from orchestrator.rules.avoidance import nodes_to_avoid
 from orchestrator.rules.history import Allocation, Ending, History, Outcome, Request, Submission
 from orchestrator.rules.observation import Observation, Phase
 from orchestrator.rules.verdict import ending_without_a_word, verdict
 
-FIRST_BACK_OFF = 30.0
-LONGEST_BACK_OFF = 15 * 60.0
+FIRST_BACK_OFF, LONGEST_BACK_OFF = 0.5, 15.0  # in lease TTLs
 
 
 @dataclass(frozen=True)
 class Submit:
     number: int
     after: tuple[str, ...]  # job ids
+    avoid: tuple[str, ...] = ()  # nodes
 
 
 @dataclass(frozen=True)
@@ -72,12 +73,14 @@ def retry_time(history: History, me: str | None = None) -> float:
     for allocation in reversed(history.allocations):
         if not (allocation.ending and allocation.ending.back_off) or history.forgiven(allocation):
             break
-        if allocation.intent.resources != history.spec.resources or allocation.ending.time < left:
+        intent = allocation.intent  # another request may fare better
+        if intent.resources != history.spec.resources or intent.avoid or allocation.ending.time < left:
             break
         refusals.append(allocation.ending)
     if not refusals:
         return float("-inf")
-    return refusals[0].time + min(LONGEST_BACK_OFF, FIRST_BACK_OFF * 2.0 ** min(len(refusals) - 1, 10))
+    ttls = min(LONGEST_BACK_OFF, FIRST_BACK_OFF * 2.0 ** min(len(refusals) - 1, 10))
+    return refusals[0].time + ttls * history.arm.site.lease_ttl
 
 
 def ending_of_refusal(history: History, why: str, temporary: bool, now: float) -> Ending:
@@ -123,12 +126,15 @@ def _remove_jobs(history: History, jobs: Observation, now: float, me: str | None
     for allocation in history.allocations:
         status = jobs.get(allocation.token)
         live = status is not None and status.phase in (Phase.PENDING, Phase.RUNNING)
-        stray = allocation.ending is not None and not allocation.started  # it appeared after it was given up
+        # It appeared after it was given up, or its supervisor froze.
+        stray = allocation.ending is not None and (allocation.ending.evicted or not allocation.started)
         if allocation.pending and not history.goes_on:
             yield Withdraw(allocation, _unused("The arm did not need it.", now))
         elif allocation.pending and allocation.intent.resources != history.spec.resources:
             yield Withdraw(allocation, _unused("It was replaced by one with the amended resources.", now))
-        elif live and (stray or (allocation.running and urgent and allocation.token != me)):
+        elif allocation.pending and allocation.intent.avoid != nodes_to_avoid(history, now):
+            yield Withdraw(allocation, _unused("It was replaced, as the nodes to avoid have changed.", now))
+        elif live and allocation.token != me and (stray or (allocation.running and urgent)):
             yield Kill(allocation)
 
 
@@ -136,7 +142,7 @@ def _queue(history: History, now: float, me: str | None) -> Iterator[Action]:
     if history.goes_on and not any(a.pending for a in history.allocations) and now >= retry_time(history, me):
         # Behind every running job: Slurm releases a job at once when the one job it waits for is cancelled.
         after = tuple(a.job_id for a in history.allocations if a.running and a.job_id)
-        yield Submit(len(history.allocations) + 1, after)
+        yield Submit(len(history.allocations) + 1, after, nodes_to_avoid(history, now))
 
 
 def _unused(reason: str, now: float) -> Ending:

@@ -2,8 +2,15 @@
 
 from dataclasses import dataclass
 
+from orchestrator.rules import diagnosis
 from orchestrator.rules.history import Outcome
 
+MORE_MEMORY = "Ask for more with `trainonce amend ARM --set resources.memory=SIZE`, then resume."
+LARGER_GPU = (
+    "Ask for a larger one with `trainonce amend ARM --set resources.gpu_type=TYPE` and resume, "
+    "or restart with a smaller batch."
+)
+MORE_SPACE = "Free some space, or keep less with `trainonce amend ARM --set checkpoints.keep=1`, then resume."
 _STOPS = {
     Outcome.TIME_LIMIT: "for the time limit",
     Outcome.PREEMPTED: "for a preemption",
@@ -17,7 +24,10 @@ _STOPS = {
 class Exit:
     clean: bool  # every process exited with 0, by itself
     failure: str | None = None  # the first thing that went wrong
+    lines: tuple[str, ...] = ()  # of the log that tells more; the cause comes last
     refusal: str | None = None  # a check said no
+    hang: str | None = None
+    disk_full: str | None = None  # what our own writes to the arm directory were told
     cause: Outcome | None = None  # why a stop was wanted, by us or by the scheduler
     stopped: bool = False  # the ranks saved and were told to exit
     begun: bool = False  # the script reached run.updates()
@@ -40,19 +50,31 @@ def judge(end: Exit) -> Judgement:
         return Judgement(end.cause, f"Saved update {end.sealed} and stopped {_STOPS[end.cause]}.")
     if end.clean:
         return _judge_clean_exit(end)
-    if end.cause:
+    kept = "Nothing is saved." if end.sealed is None else f"Update {end.sealed} is saved."
+    if end.hang:
+        return Judgement(Outcome.HANG, f"{end.hang} {kept}")
+    if end.cause and end.cause is not Outcome.OUT_OF_MEMORY:
         where = f"at update {end.update}" if end.begun else "before any update"
-        kept = "nothing is saved" if end.sealed is None else f"update {end.sealed} is saved"
-        reason = f"Was stopped {where} {_STOPS[end.cause]}; {kept}."
-        return Judgement(end.cause, reason, fatal=end.cause is Outcome.OUT_OF_MEMORY)
-    return Judgement(Outcome.CRASHED, end.failure or "The command ended for no known reason.")
+        return Judgement(end.cause, f"Was stopped {where} {_STOPS[end.cause]}. {kept}")
+    # Another try would meet the same wall, so these stop the arm at once.
+    if diagnosis.out_of_gpu_memory(end.lines):
+        return Judgement(Outcome.OUT_OF_MEMORY, f"A GPU ran out of memory. {kept} {LARGER_GPU}", fatal=True)
+    if end.cause or diagnosis.out_of_host_memory(end.lines):
+        return Judgement(Outcome.OUT_OF_MEMORY, f"The job ran out of memory. {kept} {MORE_MEMORY}", fatal=True)
+    if end.disk_full or diagnosis.disk_is_full(end.lines):
+        said = (end.disk_full or end.lines[-1]).rstrip(".")
+        return Judgement(Outcome.CRASHED, f"A disk or quota is full ({said}). {kept} {MORE_SPACE}", fatal=True)
+    return Judgement(Outcome.CRASHED, with_cause(end.failure or "The command ended for no known reason.", end.lines))
+
+
+def with_cause(failure: str, lines: tuple[str, ...]) -> str:
+    return f"{failure} Its log says: {lines[-1].strip()}" if lines else failure
 
 
 def _judge_clean_exit(end: Exit) -> Judgement:
     if end.last is None:
-        return Judgement(
-            Outcome.FINISHED, f"Finished at update {end.update}." if end.begun else "The command finished."
-        )
+        reason = f"Finished at update {end.update}." if end.begun else "The command finished."
+        return Judgement(Outcome.FINISHED, reason)
     if end.sealed is not None and end.sealed >= end.last:
         return Judgement(Outcome.FINISHED, f"Finished at update {end.sealed}.")
     if not end.begun:

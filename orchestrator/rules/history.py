@@ -1,5 +1,6 @@
 """The records of an arm directory, and what follows from them alone."""
 
+import itertools
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -53,6 +54,7 @@ class Site(Stored):
     python: str
     lease_ttl: float
     host: str
+    uid: int
     spool: str  # of the local scheduler
     local_cpus: int | None = None
     environment: dict[str, str] = Field(default_factory=dict)
@@ -72,7 +74,7 @@ class ArmRecord(Stored):
 class Request(Stored):
     """One entry of `control/`. Entries are numbered and created once, so all readers see one order."""
 
-    kind: Literal["cancel", "fail", "resume", "amend"]
+    kind: Literal["cancel", "fail", "resume", "amend", "restart"]
     time: float
     by: str
     reason: str
@@ -80,7 +82,7 @@ class Request(Stored):
     allocations: tuple[int, ...] = ()  # cancel: those whose cancelled jobs this request accounts for
     after: int = 0  # resume: failures up to this allocation are forgiven,
     live: tuple[int, ...] = ()  # except in these, which had not ended yet
-    spec: ArmSpec | None = None  # amend
+    spec: ArmSpec | None = None  # amend, restart
 
 
 class Intent(Stored):
@@ -88,6 +90,13 @@ class Intent(Stored):
     name: str
     time: float
     resources: Resources
+    avoid: tuple[str, ...] = ()  # nodes
+
+
+class Unanswered(Stored):
+    """Why it is not known whether a job was queued."""
+
+    reason: str
 
 
 class Submission(Stored):
@@ -113,6 +122,10 @@ class Ending(Stored):
     fatal: bool = False  # trying again would not help
     external: bool = False  # it was cancelled through the scheduler, not through us
     back_off: bool = False  # it could not be queued just now
+    evicted: bool = False  # its supervisor froze, so someone else ended it and its job is to be removed
+    failed_rank: int | None = None
+    failed_node: str | None = None
+    log: tuple[str, ...] = ()  # the decisive lines
     update_seconds: float | None = None
     save_seconds: float | None = None
 
@@ -124,6 +137,7 @@ class Allocation:
     submission: Submission | None = None
     start: Start | None = None
     ending: Ending | None = None
+    unanswered: Unanswered | None = None
 
     @property
     def token(self) -> str:
@@ -148,20 +162,41 @@ class Allocation:
 
 @dataclass(frozen=True)
 class History:
+    """One attempt's allocations, with all of the arm's requests."""
+
     arm: ArmRecord
     requests: tuple[Request, ...] = ()
     allocations: tuple[Allocation, ...] = ()
     attempt: int = 1
 
     @cached_property
+    def own_requests(self) -> tuple[Request, ...]:
+        """From the restart that began this attempt, up to the one that ended it."""
+        attempts = itertools.accumulate((request.kind == "restart" for request in self.requests), initial=1)
+        next(attempts)
+        return tuple(
+            request for request, attempt in zip(self.requests, attempts, strict=True) if attempt == self.attempt
+        )
+
+    @property
+    def begun(self) -> bool:
+        """False while the restart that began this attempt, and so its spec, cannot be seen yet."""
+        return self.attempt == 1 or bool(self.own_requests)
+
+    @cached_property
+    def replaced_by(self) -> Request | None:
+        restarts = [request for request in self.requests if request.kind == "restart"]
+        return restarts[self.attempt - 1] if len(restarts) >= self.attempt else None
+
+    @cached_property
     def spec(self) -> ArmSpec:
-        return next((request.spec for request in reversed(self.requests) if request.spec), self.arm.spec)
+        return next((request.spec for request in reversed(self.own_requests) if request.spec), self.arm.spec)
 
     @cached_property
     def halt(self) -> Request | None:
-        """The cancel or failure that stands, if one does."""
-        last = next((request for request in reversed(self.requests) if request.kind != "amend"), None)
-        return None if last is None or last.kind == "resume" else last
+        """The cancel, failure or restart that has stopped this attempt, if one has."""
+        last = next((request for request in reversed(self.own_requests) if request.kind != "amend"), None)
+        return last if last and last.kind in ("cancel", "fail") else self.replaced_by
 
     @property
     def held(self) -> bool:
@@ -187,12 +222,13 @@ class History:
         return not (self.held or self.halt or self.completion)
 
     def forgiven(self, allocation: Allocation) -> bool:
-        resume = next((request for request in reversed(self.requests) if request.kind == "resume"), None)
+        resume = next((request for request in reversed(self.own_requests) if request.kind == "resume"), None)
         return resume is not None and allocation.number <= resume.after and allocation.number not in resume.live
 
     def accounts_for(self, allocation: Allocation) -> bool:
-        """Whether a request already explains that this allocation's job was cancelled."""
-        return any(allocation.number in request.allocations for request in self.requests)
+        """Whether we know already why this allocation's job was cancelled."""
+        evicted = allocation.ending is not None and allocation.ending.evicted
+        return evicted or any(allocation.number in request.allocations for request in self.own_requests)
 
     @property
     def open_numbers(self) -> tuple[int, ...]:

@@ -57,11 +57,13 @@ Observation = Mapping[str, JobStatus]
 
 def reference(allocation: Allocation) -> JobRef:
     cluster = allocation.submission.cluster if allocation.submission else None
-    return JobRef(allocation.token, allocation.intent.name, allocation.job_id, cluster, allocation.ending is not None)
+    # A job that got SIGTERM and no answer to why takes it for a preemption, though it may have been a cancel.
+    settled = allocation.ending is not None and allocation.ending.outcome is not Outcome.PREEMPTED
+    return JobRef(allocation.token, allocation.intent.name, allocation.job_id, cluster, settled)
 
 
 def jobs_of_interest(history: History) -> list[JobRef]:
-    """Open allocations, and the newest ended ones, whose jobs may linger or have been cancelled late."""
+    """Open allocations; withdrawn ones, whose jobs can turn up late; and the last two that ran, which may linger."""
     started = [allocation.number for allocation in history.allocations if allocation.started]
     recent = started[-2:][0] if started else 0
-    return [reference(a) for a in history.allocations if a.ending is None or a.number >= recent]
+    return [reference(a) for a in history.allocations if a.ending is None or not a.started or a.number >= recent]

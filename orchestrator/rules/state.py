@@ -20,7 +20,8 @@ def state_of(history: History, jobs: Observation) -> tuple[State, str]:
         refused = newest and newest.ending and newest.ending.back_off and newest.ending.reason
         return State.QUEUED, refused or "No job is queued yet."
     if newest.job_id is None:
-        return State.QUEUED, "The scheduler has not confirmed the job yet."
+        why = f": {newest.unanswered.reason.rstrip('.')}" if newest.unanswered else ""
+        return State.QUEUED, f"The scheduler has not confirmed the job yet{why}."
     status = jobs.get(newest.token)
     return State.QUEUED, f"Job {newest.job_id} is waiting" + (
         f" ({status.reason})." if status and status.reason else "."

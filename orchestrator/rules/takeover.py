@@ -14,7 +14,13 @@ class Move(Enum):
 
 
 def next_move(
-    claim: Claim | None, *, job: JobStatus | None, outcome_visible: bool, work_visible: bool, still_for: float
+    claim: Claim | None,
+    attempt: int,
+    *,
+    job: JobStatus | None,
+    outcome_visible: bool,
+    work_visible: bool,
+    still_for: float,
 ) -> Move:
     """`still_for` is how long the newcomer has seen the claim unchanged, on its own clock."""
     if claim is None:
@@ -23,8 +29,8 @@ def next_move(
     if claim.release is not None:
         # Another node's writes can show late. What never shows is dealt with as a damaged checkpoint.
         return Move.CLAIM if (outcome_visible and work_visible) or expired else Move.ASK_AGAIN
-    if job is not None and job.phase is Phase.RUNNING and not outcome_visible:
-        return Move.LEAVE
+    if job is not None and job.phase is Phase.RUNNING and not outcome_visible and claim.holder.attempt == attempt:
+        return Move.LEAVE  # the holder of an earlier attempt is about to stop, so that one is waited for
     if (job is not None and job.over) or expired:
         return Move.CLAIM_AND_WAIT
     return Move.ASK_AGAIN

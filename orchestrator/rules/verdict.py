@@ -1,5 +1,6 @@
 """Whether an arm goes on after what its allocations came to."""
 
+from orchestrator.rules.exits import MORE_MEMORY
 from orchestrator.rules.history import Allocation, Ending, History, Outcome, Request
 from orchestrator.rules.observation import JobStatus, Observation, Phase
 
@@ -59,17 +60,20 @@ def ending_without_a_word(allocation: Allocation, status: JobStatus, another_liv
         if status.phase is Phase.ABSENT:
             reason = f"{job} vanished from the queue without starting. It may have been cancelled."
             return Ending(outcome=Outcome.LOST, reason=reason, time=now, fatal=True)
+    nodes = allocation.start.nodes if allocation.start else None
+    only_node = nodes if allocation.intent.resources.nodes == 1 else None
     if cause in _WITHOUT_A_WORD:
         return Ending(
             outcome=cause,
-            reason=f"{job} {_WITHOUT_A_WORD[cause]}.",
+            reason=f"{job} {_WITHOUT_A_WORD[cause]}." + (f" {MORE_MEMORY}" if cause is Outcome.OUT_OF_MEMORY else ""),
+            failed_node=only_node if cause is Outcome.NODE_FAILURE else None,
             time=now,
             fatal=cause is Outcome.OUT_OF_MEMORY,
             external=cause is Outcome.CANCELLED,
         )
     if allocation.started:
         reason = f"{job} ended without a word" + (f" ({status.state})." if status.state else ".")
-        return Ending(outcome=Outcome.LOST, reason=reason, time=now)
+        return Ending(outcome=Outcome.LOST, reason=reason, time=now, failed_node=only_node)
     reason = f"{job} ended as {status.state} before its supervisor started. Can the nodes see root and our Python?"
     return Ending(outcome=Outcome.CRASHED, reason=reason, time=now)
 

@@ -42,6 +42,7 @@ class JobRequest:
     command: Sequence[str]
     folder: Path
     log: Path
+    avoid: Sequence[str] = ()  # nodes
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,16 @@ class Placement:
 
     job_id: str
     nodes: str
+    host: str  # as the scheduler calls it
     address: str  # of this host, for the other nodes
     bind: str  # what to listen on so that they get through
     shield: bool  # the scheduler signals every process, not only the supervisor
 
 
 class Scheduler(Protocol):
+    def within_reach(self) -> bool:
+        """Whether this user, on this host, can queue and cancel the arm's jobs."""
+
     def script(self, job: JobRequest) -> str:
         """The very script that `submit` would queue."""
 

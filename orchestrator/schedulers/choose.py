@@ -12,4 +12,8 @@ def scheduler_for(kind: str, site: Site) -> Scheduler:
 
 def queue_key(kind: str, site: Site) -> tuple[str, ...]:
     """Equal for arms whose jobs are in the same queue, so that one question covers them all."""
-    return (kind, site.environment.get("SLURM_CONF", "")) if kind == "slurm" else (kind, site.host, site.spool)
+    return (
+        (kind, str(site.uid), site.environment.get("SLURM_CONF", ""))
+        if kind == "slurm"
+        else (kind, site.host, site.spool)
+    )

@@ -13,7 +13,7 @@ import psutil
 
 from orchestrator.rules.history import Outcome, Site, Submission
 from orchestrator.rules.observation import JobRef, JobStatus, Phase
-from orchestrator.schedulers.base import JobRequest, Placement, RefusedError, SchedulerError, clean_environment, exports
+from orchestrator.schedulers.base import JobRequest, Placement, SchedulerError, clean_environment, exports
 from orchestrator.schedulers.spool import COMPLETING, JOB_ID_VARIABLE, PENDING, RUNNING, LocalJob, Spool, this_machine
 from orchestrator.spec.models import Resources
 
@@ -31,12 +31,13 @@ class LocalScheduler:
         self._site = site
         self._spool = Spool(Path(site.spool))
 
+    def within_reach(self) -> bool:
+        return (self._site.host, self._site.uid) == (socket.gethostname(), os.getuid())
+
     def script(self, job: JobRequest) -> str:
         return "\n".join(["#!/bin/bash", *exports(self._site.environment), f"exec {shlex.join(job.command)}", ""])
 
     def submit(self, job: JobRequest) -> Submission:
-        if self._site.host != socket.gethostname():
-            raise RefusedError(f"this arm runs on {self._site.host}; use trainonce there", temporary=True)
         resources = job.resources
         # A job sees only its own GPUs, so it cannot tell what the machine has.
         machine = None if JOB_ID_VARIABLE in os.environ else this_machine(self._site.local_cpus)
@@ -84,7 +85,8 @@ class LocalScheduler:
         return []
 
     def placement(self, resources: Resources) -> Placement:
-        return Placement(os.environ[JOB_ID_VARIABLE], socket.gethostname(), "127.0.0.1", "127.0.0.1", shield=False)
+        host = socket.gethostname()
+        return Placement(os.environ[JOB_ID_VARIABLE], host, host, "127.0.0.1", "127.0.0.1", shield=False)
 
     def on_every_node(self, resources: Resources, command: Sequence[str]) -> list[list[str]]:
         """Several nodes are several processes here, each with its share of the GPUs."""
@@ -98,8 +100,6 @@ class LocalScheduler:
 
     @contextmanager
     def _queue(self) -> Iterator[None]:
-        if self._site.host != socket.gethostname():
-            raise SchedulerError(f"the jobs are on {self._site.host}")
         try:
             with self._spool.locked():
                 yield

@@ -23,6 +23,10 @@ _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_OR
 class SlurmScheduler:
     def __init__(self, site: Site) -> None:
         self._site = site
+        self._own_cluster: str | None = None
+
+    def within_reach(self) -> bool:
+        return self._site.uid == os.getuid()
 
     def script(self, job: JobRequest) -> str:
         from orchestrator.schedulers import slurm_submit  # submitit is slow to import
@@ -45,7 +49,7 @@ class SlurmScheduler:
 
     def cancel(self, job: JobRef) -> None:
         # By name, never by id: after a controller's crash the id can belong to another job.
-        self._run("scancel", f"--user={os.getuid()}", f"--name={job.name}", *_on(job.cluster))
+        self._run("scancel", f"--user={os.getuid()}", f"--name={job.name}", *self._on(job.cluster))
 
     def warnings(self, resources: Resources) -> list[str]:
         ignored = sorted(name for name in os.environ if name.startswith("SBATCH_"))
@@ -61,7 +65,9 @@ class SlurmScheduler:
             if bind != address and ipaddress.ip_address(bind).is_loopback:
                 bind = ""  # Debian maps a host's own name to loopback, where other nodes cannot get through
         nodes = os.environ.get("SLURM_JOB_NODELIST", "")
-        return Placement(os.environ["SLURM_JOB_ID"], nodes, address, bind, shield=True)
+        return Placement(
+            os.environ["SLURM_JOB_ID"], nodes, os.environ.get("SLURMD_NODENAME", ""), address, bind, shield=True
+        )
 
     def on_every_node(self, resources: Resources, command: Sequence[str]) -> list[list[str]]:
         options = [
@@ -81,15 +87,24 @@ class SlurmScheduler:
     def _observe(self, cluster: str | None, jobs: list[JobRef]) -> dict[str, JobStatus]:
         # All the user's jobs, filtered here: asking for an id that Slurm has forgotten is an error.
         everything = ("--noheader", "--all", "--states=all", f"--user={os.getuid()}")
-        listing = self._run("squeue", *everything, f"--Format={slurm_replies.SQUEUE_FORMAT}", *_on(cluster))
+        listing = self._run("squeue", *everything, f"--Format={slurm_replies.SQUEUE_FORMAT}", *self._on(cluster))
         known = slurm_replies.parse_squeue(listing, cluster)
         forgotten = [job.job_id for job in jobs if job.job_id and not job.settled and job.name not in known]
         if forgotten:
             with suppress(SchedulerError):  # there may be no accounting
                 layout = ("--noheader", "--parsable2", "--allocations", f"--format={slurm_replies.SACCT_FORMAT}")
-                accounts = self._run("sacct", *layout, "--duplicates", f"--jobs={','.join(forgotten)}", *_on(cluster))
+                accounts = self._run(
+                    "sacct", *layout, "--duplicates", f"--jobs={','.join(forgotten)}", *self._on(cluster)
+                )
                 known = {**slurm_replies.parse_sacct(accounts, cluster), **known}
         return {job.token: known.get(job.name, JobStatus(Phase.ABSENT if job.job_id else Phase.UNSEEN)) for job in jobs}
+
+    def _on(self, cluster: str | None) -> list[str]:
+        """--clusters works only with accounting, so it is not used for the cluster that we are on."""
+        if cluster and self._own_cluster is None:
+            named = re.search(r"^ClusterName\s*=\s*(\S+)", self._run("scontrol", "show", "config"), re.MULTILINE)
+            self._own_cluster = named[1] if named else ""
+        return [f"--clusters={cluster}"] if cluster and cluster != self._own_cluster else []
 
     def _own_address(self) -> str:
         with suppress(SchedulerError, KeyError):
@@ -116,7 +131,3 @@ class SlurmScheduler:
         if done.returncode:
             raise SchedulerError(" ".join(done.stderr.split()) or f"{command[0]} exited with {done.returncode}")
         return done.stdout
-
-
-def _on(cluster: str | None) -> list[str]:
-    return [f"--clusters={cluster}"] if cluster else []

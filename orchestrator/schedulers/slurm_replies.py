@@ -27,11 +27,12 @@ _REASONS = {"TimeLimit": Outcome.TIME_LIMIT, "NodeDown": Outcome.NODE_FAILURE, "
 _SENTENCE = re.compile(r"Submitted batch job (\d+)(?: on cluster (\S+))?")
 _PARSABLE = re.compile(r"^\s*(\d+)(?:;(\S+))?\s*$", re.MULTILINE)
 _NO_ANSWER = re.compile(
-    r"timed out|Zero Bytes|Unexpected (missing )?(socket|message)|(send|receive|shutdown) failure|Connection reset",
+    r"timed out|Zero Bytes|Unexpected (missing )?(socket|message)|(send|receive|shutdown) failure|Connection reset"
+    r"|Unable to contact",
     re.IGNORECASE,
 )
 _TEMPORARY = re.compile(
-    r"Submit(Job)?s?(Per\w+)?Limit|MaxSubmit|GrpSubmit|temporarily|try again|Unable to contact|maintenance"
+    r"Submit(Job)?s?(Per\w+)?Limit|MaxSubmit|GrpSubmit|temporarily|try again|maintenance"
     r"|not available \(inactive or drain\)|standby mode|rate limit",
     re.IGNORECASE,
 )

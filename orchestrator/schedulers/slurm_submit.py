@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -115,9 +116,18 @@ def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Execut
             use_srun=False,  # the supervisor runs srun itself, once it holds the lease
             additional_parameters=directives,
             # The user's options come after ours, and so override them.
-            setup=[*(f"#SBATCH {option}" for option in resources.sbatch), *exports(variables)],
+            setup=[*(f"#SBATCH {option}" for option in _options(job)), *exports(variables)],
         )
         yield executor
+
+
+def _options(job: JobRequest) -> list[str]:
+    """The user's own, then the nodes to avoid. Slurm heeds only the last --exclude, so ours repeats theirs."""
+    words = " ".join(word for option in job.resources.sbatch for word in shlex.split(option))
+    if not job.avoid or re.search(r"(^| )(--nodelist|-w)", words):
+        return job.resources.sbatch
+    excluded = re.findall(r"(?:^| )(?:--exclude[= ]|-x ?)(\S+)", words)[-1:]
+    return [*job.resources.sbatch, f"--exclude={shlex.quote(','.join([*excluded, *job.avoid]))}"]
 
 
 def _sets_cpus(options: list[str]) -> bool:

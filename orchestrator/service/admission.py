@@ -27,9 +27,18 @@ class Admission:
 
 def admit(session: Session, specs: Sequence[ArmSpec], duplicate: str | None) -> list[Admission]:
     """Writes nothing. Raises ConflictError, naming every conflict, if there is any."""
-    known = {
-        arm.name: arm for arm in session.scalars(select(Arm).join(Campaign).where(Campaign.name == specs[0].campaign))
-    }
+    arms = select(Arm).join(Campaign).where(Campaign.name == specs[0].campaign)
+    while True:
+        known = {arm.name: arm for arm in session.scalars(arms)}
+        try:
+            return _admit(session, specs, known, duplicate)
+        except ConflictError:
+            # On PostgreSQL each statement sees what is committed by then, so an arm can turn up as its own twin.
+            if len(session.scalars(arms).all()) == len(known):
+                raise
+
+
+def _admit(session: Session, specs: Sequence[ArmSpec], known: dict[str, Arm], duplicate: str | None) -> list[Admission]:
     in_this_file: dict[tuple[str, str], str] = {}
     admissions, conflicts = [], []
     for spec in specs:
@@ -65,26 +74,47 @@ def record(
         spec, reason = admission.spec, duplicate if admission.twin else None
         identity = {"id": str(uuid.uuid4()), "campaign_id": campaign.id}
         arm_record = ArmRecord(**identity, time=now, by=by, held=hold, duplicate_reason=reason, site=site, spec=spec)
-        arm = Arm(
-            campaign=campaign,
-            name=spec.name,
-            directory=str(spec.directory),
-            digest=spec.digest,
-            record=arm_record.model_dump(mode="json"),
-            spec=spec.stored(),
-            created_at=now,
-            state=(State.HELD if hold else State.QUEUED).value,
-            reason="Just submitted.",
-            until=spec.target,
-            attempts=[Attempt(number=1)],
-        )
-        session.add(arm)
+        message = f"Submitted as a duplicate of {admission.twin}: {reason}" if reason else "Submitted."
+        arm = add_arm(session, campaign, arm_record, message)
+        admission.arm_id = arm.id
         if not admission.twin:
             session.add(Identity(digest=spec.digest, code_digest=spec.code_digest, arm=arm))
-        session.flush()
-        admission.arm_id = arm.id
-        message = f"Submitted as a duplicate of {admission.twin}: {reason}" if reason else "Submitted."
-        session.add(Event(arm_id=arm.id, time=now, kind="submitted", message=message, by=by))
+
+
+def add_arm(session: Session, campaign: Campaign, record: ArmRecord, message: str) -> Arm:
+    spec = record.spec
+    arm = Arm(
+        campaign=campaign,
+        name=spec.name,
+        directory=str(spec.directory),
+        digest=spec.digest,
+        record=record.model_dump(mode="json"),
+        spec=spec.stored(),
+        created_at=record.time,
+        state=(State.HELD if record.held else State.QUEUED).value,
+        reason=message,
+        until=spec.target,
+        attempts=[Attempt(number=1)],
+    )
+    session.add(arm)
+    session.flush()
+    session.add(Event(arm_id=arm.id, time=record.time, kind="submitted", message=message, by=record.by))
+    return arm
+
+
+def claim_identity(session: Session, arm: Arm, spec: ArmSpec) -> str | None:
+    """Make a spec's science and code the arm's, unless they are another's. Return that twin's name."""
+    owner = session.get(Identity, (spec.digest, spec.code_digest))
+    if owner is None:
+        session.add(Identity(digest=spec.digest, code_digest=spec.code_digest, arm=arm))
+    return owner.arm.full_name if owner and owner.arm_id != arm.id else None
+
+
+def twin_conflict(spec: ArmSpec, twin: str) -> ConflictError:
+    return ConflictError(
+        f"{spec.full_name} has the same science and code as {twin}, so it would train that experiment again. "
+        "If that is what you want, say why with --duplicate REASON."
+    )
 
 
 def _admit_again(spec: ArmSpec, arm: Arm) -> Admission:
@@ -93,7 +123,7 @@ def _admit_again(spec: ArmSpec, arm: Arm) -> Admission:
         changes = "".join(f"\n  {line}" for line in differences(recorded.science, spec.science))
         raise ConflictError(
             f"{spec.full_name} is on record as another experiment:{changes}\n"
-            "Give the new one another name, or undo the change."
+            "Give the new one another name, undo the change, or begin again from zero with `trainonce restart`."
         )
     notes = []
     for line in other_differences(recorded, spec):
@@ -110,17 +140,15 @@ def _admit_new(
     owner = session.get(Identity, (digest, spec.code_digest))
     twin = owner.arm.full_name if owner else in_this_file.get((digest, spec.code_digest))
     if twin and not duplicate:
-        raise ConflictError(
-            f"{spec.full_name} has the same science and code as {twin}, so it would train that experiment again. "
-            "If that is what you want, say why with --duplicate REASON."
-        )
+        raise twin_conflict(spec, twin)
     in_this_file.setdefault((digest, spec.code_digest), spec.full_name)
     bound = ArmDirectory(spec.directory).arm()
     # If it has been recorded since we looked, a constraint will stop us and we will look again.
     if bound and not session.scalar(select(Arm.id).where(Arm.directory == str(spec.directory), Arm.name == spec.name)):
         raise ConflictError(
             f"{spec.directory} already holds an arm that this database does not know, submitted by {bound.by} on "
-            f"{bound.site.host}. Use the TRAINONCE_HOME that it was submitted from, or choose another root or name."
+            f"{bound.site.host}. Use the TRAINONCE_HOME that it was submitted from, take it in with "
+            "`trainonce reindex`, or choose another root or name."
         )
     notes = [f"A duplicate of {twin}, on record."] if twin else []
     if not twin and (relative := session.scalar(select(Arm).where(Arm.digest == digest).limit(1))):

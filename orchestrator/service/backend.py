@@ -14,7 +14,9 @@ from orchestrator.service.views import (
     Page,
     Pass,
     Plan,
+    RestartBody,
     SubmitBody,
+    UpdateQuery,
     UpdateView,
 )
 
@@ -29,7 +31,7 @@ class Backend(Protocol):
     def show(self, campaign: str, arm: str) -> ArmDetail: ...
 
     def updates(
-        self, campaign: str, arm: str, redone: bool = False, cursor: str | None = None, limit: int = PAGE
+        self, campaign: str, arm: str, which: UpdateQuery, cursor: str | None = None, limit: int = PAGE
     ) -> Page[UpdateView]: ...
 
     def events(self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE) -> Page[EventView]: ...
@@ -41,6 +43,10 @@ class Backend(Protocol):
     def resume(self, campaign: str, arm: str) -> Change: ...
 
     def amend(self, campaign: str, arm: str, assignments: Sequence[str]) -> Change: ...
+
+    def restart(self, campaign: str, arm: str, body: RestartBody) -> Change: ...
+
+    def reindex(self, root: str) -> Pass: ...
 
     def tick(self, names: Sequence[str] = ()) -> Pass: ...
 

@@ -14,6 +14,10 @@ PIECE_BYTES = 256 * 1024
 
 
 def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
+    attempts = directory.attempts()
+    if query.attempt and query.attempt > len(attempts):
+        raise NotFoundError(f"There is no attempt {query.attempt}.")
+    directory = attempts[(query.attempt or 0) - 1]
     history = directory.history()  # before the files: what has ended by now has written everything
     spec = history.spec
     processes = spec.resources.world_size if spec.per_rank else spec.resources.nodes
@@ -28,7 +32,11 @@ def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
         return paths.supervisor_log if query.supervisor else paths.log(query.rank)
 
     allocations = [each for each in history.allocations if query.allocation in (None, each.number)]
-    number, offset = map(int, query.cursor.split(":")) if query.cursor else _start(allocations, path, query.tail)
+    if query.cursor:
+        attempt, number, offset = map(int, query.cursor.split(":"))
+        number, offset = (number, offset) if attempt == history.attempt else (0, 0)  # it has been restarted
+    else:
+        number, offset = _start(allocations, path, query.tail)
     for allocation in allocations:
         if allocation.number < number:
             continue
@@ -36,12 +44,13 @@ def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
         number = allocation.number
         text, size = _read(path(allocation), offset, final=allocation.ending is not None)
         if size or allocation.ending is None:
-            cursor = f"{number}:{offset + size}"
+            cursor = f"{history.attempt}:{number}:{offset + size}"
             return LogPiece(
                 allocation=number, job_id=allocation.job_id, text=text, cursor=cursor, more=size > 0, ended=False
             )
     ended = query.allocation is not None or not history.goes_on
-    return LogPiece(allocation=None, job_id=None, text="", cursor=f"{number}:{offset}", more=False, ended=ended)
+    cursor = f"{history.attempt}:{number}:{offset}"
+    return LogPiece(allocation=None, job_id=None, text="", cursor=cursor, more=False, ended=ended)
 
 
 def _read(path: Path, offset: int, *, final: bool) -> tuple[str, int]:

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import or_, select, tuple_
 from sqlalchemy.orm import Session
 
-from orchestrator.errors import BadInputError
+from orchestrator.errors import BadInputError, NotFoundError
 from orchestrator.rules.history import State
 from orchestrator.service.views import (
     AllocationView,
@@ -16,6 +16,7 @@ from orchestrator.service.views import (
     CheckpointView,
     EventView,
     Page,
+    UpdateQuery,
     UpdateView,
 )
 from orchestrator.spec.models import ArmSpec
@@ -67,12 +68,15 @@ def detail(arm: Arm) -> ArmDetail:
     )
 
 
-def updates(session: Session, arm: Arm, redone: bool, cursor: str | None, limit: int) -> Page[UpdateView]:
+def updates(session: Session, arm: Arm, which: UpdateQuery, cursor: str | None, limit: int) -> Page[UpdateView]:
+    if which.attempt and which.attempt > len(arm.attempts):
+        raise NotFoundError(f"{arm.full_name} has no attempt {which.attempt}.")
+    attempt = arm.attempts[(which.attempt or 0) - 1]
     counts = or_(Allocation.counts_until.is_(None), Update.number <= Allocation.counts_until)
     order = (Update.number, Allocation.number)
     query = select(*order, Update.time, Update.metrics, counts).join(Allocation)
-    query = query.where(Allocation.attempt_id == arm.attempts[-1].id, tuple_(*order) > tuple_(*parse_cursor(cursor, 2)))
-    rows = session.execute((query if redone else query.where(counts)).order_by(*order).limit(limit + 1)).all()
+    query = query.where(Allocation.attempt_id == attempt.id, tuple_(*order) > tuple_(*parse_cursor(cursor, 2)))
+    rows = session.execute((query if which.redone else query.where(counts)).order_by(*order).limit(limit + 1)).all()
     names = ("update", "allocation", "time", "metrics", "counts")
     items = [UpdateView.model_validate(dict(zip(names, row, strict=True))) for row in rows[:limit]]
     return Page(items=items, cursor=f"{items[-1].update}:{items[-1].allocation}" if rows[limit:] else None)

@@ -14,6 +14,7 @@ from orchestrator.rules.history import ArmRecord, History, State
 from orchestrator.rules.observation import Observation, jobs_of_interest
 from orchestrator.schedulers.base import Scheduler, SchedulerError
 from orchestrator.schedulers.choose import queue_key, scheduler_for
+from orchestrator.service.eviction import evict_if_frozen
 from orchestrator.store.database import Database
 from orchestrator.store.index import index, lock_arm, set_state
 from orchestrator.store.models import Arm
@@ -27,8 +28,11 @@ _TROUBLE = (OSError, DamagedRecordError, NewerFormatError)
 @dataclass(frozen=True)
 class _Opened:
     id: int
-    directory: ArmDirectory
-    history: History
+    attempts: list[tuple[ArmDirectory, History]]
+
+    @property
+    def history(self) -> History:
+        return self.attempts[-1][1]
 
 
 class Reconciler:
@@ -44,18 +48,21 @@ class Reconciler:
         queues: dict[tuple[str, ...], list[_Opened]] = defaultdict(list)
         for arm_id in arm_ids:
             try:
-                directory = self.open(arm_id)
-                history = directory.history()
+                arm = _Opened(arm_id, [(attempt, attempt.history()) for attempt in self.open(arm_id).attempts()])
             except _TROUBLE as error:
                 problems.append(self._report(arm_id, error))
             else:
-                queues[queue_key(history.spec.scheduler, history.arm.site)].append(_Opened(arm_id, directory, history))
+                queues[queue_key(arm.history.spec.scheduler, arm.history.arm.site)].append(arm)
         for arms in queues.values():
-            jobs = self._observe(arms, ask, problems)
+            # Another user's jobs, or another host's, would look as if they had vanished. Those are only indexed.
+            scheduler = _scheduler(arms[0])
+            jobs = self._observe(arms, ask, problems) if scheduler.within_reach() else {}
             for arm in arms:
                 try:
-                    Chain(arm.directory, _scheduler(arm), self._clock).advance(jobs)
-                    index(self._database, arm.id, arm.directory, jobs, self._clock.now())
+                    for directory, history in arm.attempts if scheduler.within_reach() else ():
+                        evict_if_frozen(self._database, directory, history, jobs, self._clock)
+                        Chain(directory, _scheduler(arm), self._clock).advance(jobs)
+                    index(self._database, arm.id, arm.attempts[-1][0], jobs, self._clock.now())
                 except _TROUBLE as error:
                     problems.append(self._report(arm.id, error))
         return problems
@@ -79,7 +86,7 @@ class Reconciler:
     def _observe(self, arms: list[_Opened], ask: bool, problems: list[str]) -> Observation:
         now = self._clock.monotonic()
         due = any(now - self._asked.get(arm.id, float("-inf")) >= self._poll_interval for arm in arms)
-        wanted = [job for arm in arms for job in jobs_of_interest(arm.history)]
+        wanted = [job for arm in arms for _, history in arm.attempts for job in jobs_of_interest(history)]
         if not wanted or not (ask or due or arms[0].history.spec.scheduler == "local"):
             return {}
         self._asked.update(dict.fromkeys((arm.id for arm in arms), now))

@@ -1,4 +1,4 @@
-"""Cancel, resume and amend: what each adds to `control/`, given the history. None means nothing to do."""
+"""Cancel, resume, amend and restart: what each adds to `control/`, given the history. None means nothing to do."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,8 @@ from typing import NamedTuple
 from orchestrator.errors import ConflictError
 from orchestrator.rules.history import History, Request
 from orchestrator.spec.amend import amend as amended_spec
-from orchestrator.spec.science import other_differences
+from orchestrator.spec.models import ArmSpec
+from orchestrator.spec.science import differences, other_differences
 
 
 class Progress(NamedTuple):
@@ -45,3 +46,11 @@ def amend(history: History, by: str, time: float, assignments: Sequence[str], kn
         if known.total is not None and spec.target > known.total:  # the total may itself follow {{until}}
             reason += f" The script last asked for {known.total} updates, and will not go beyond its own total."
     return Request(kind="amend", time=time, by=by, reason=reason, spec=spec)
+
+
+def restart(history: History, by: str, time: float, spec: ArmSpec, duplicate: str | None) -> Request:
+    changes = [*differences(history.spec.science, spec.science), *other_differences(history.spec, spec)]
+    reason = f"Restarted from zero by {by}, as attempt {history.attempt + 1}"
+    reason += f": {'; '.join(changes)}." if changes else ", unchanged."
+    reason += f" A duplicate, because: {duplicate}" if duplicate else ""
+    return Request(kind="restart", time=time, by=by, reason=reason, spec=spec)

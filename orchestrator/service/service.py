@@ -7,13 +7,14 @@ from pathlib import Path
 from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
-from orchestrator.errors import BadInputError, UnavailableError
+from orchestrator.errors import BadInputError, ConflictError, UnavailableError
 from orchestrator.rules.history import History, Request, State
 from orchestrator.service import admission, queries, requests
 from orchestrator.service.backend import PAGE
 from orchestrator.service.logs import read_logs
 from orchestrator.service.plan import plan_arm
 from orchestrator.service.reconciler import Reconciler
+from orchestrator.service.reindex import reindex
 from orchestrator.service.settings import Settings
 from orchestrator.service.views import (
     ArmDetail,
@@ -25,12 +26,15 @@ from orchestrator.service.views import (
     Page,
     Pass,
     Plan,
+    RestartBody,
     SubmitBody,
+    UpdateQuery,
     UpdateView,
 )
 from orchestrator.spec.documents import parse_document
 from orchestrator.spec.nodes import Node, Origin
 from orchestrator.spec.resolve import ResolvedArm, resolve
+from orchestrator.spec.restart import respecify
 from orchestrator.spec.snapshot import hide_from_git
 from orchestrator.store.database import Database
 from orchestrator.store.index import wake
@@ -53,8 +57,7 @@ class Service:
         self._database.close()
 
     def submit(self, body: SubmitBody) -> Plan:
-        if body.duplicate is not None and not (body.duplicate.strip() and body.duplicate.isprintable()):
-            raise BadInputError("--duplicate needs a reason, on one line. It goes on record.")
+        _check_reason(body.duplicate)
         arms = self._resolve(body)
         with self._database.read() as session:
             admissions = admission.admit(session, [arm.spec for arm in arms], body.duplicate)
@@ -87,11 +90,11 @@ class Service:
             return queries.detail(get_arm(session, campaign, arm))
 
     def updates(
-        self, campaign: str, arm: str, redone: bool = False, cursor: str | None = None, limit: int = PAGE
+        self, campaign: str, arm: str, which: UpdateQuery, cursor: str | None = None, limit: int = PAGE
     ) -> Page[UpdateView]:
         self._reconciler.run([] if cursor else [self._id(campaign, arm)])
         with self._database.read() as session:
-            return queries.updates(session, get_arm(session, campaign, arm), redone, cursor, limit)
+            return queries.updates(session, get_arm(session, campaign, arm), which, cursor, limit)
 
     def events(self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE) -> Page[EventView]:
         self._reconciler.run([] if cursor else [self._id(campaign, arm)])
@@ -122,6 +125,32 @@ class Service:
             campaign, arm, lambda history, time: requests.amend(history, self._actor, time, assignments, known)
         )
 
+    def restart(self, campaign: str, arm: str, body: RestartBody) -> Change:
+        _check_reason(body.duplicate)
+
+        def decide(history: History, time: float) -> Request:
+            old = history.spec
+            new = respecify(old, body.set, Path(old.code or old.root, body.set_dir or ""), self._settings.home)
+            _store_code(new)
+            try:
+                with self._database.write() as session:
+                    twin = admission.claim_identity(session, get_arm(session, campaign, arm), new.spec)
+            except IntegrityError:
+                raise ConflictError("The same experiment was submitted just now. Run this again.") from None
+            unchanged = (new.spec.digest, new.spec.code_digest) == (old.digest, old.code_digest)
+            if twin and not (body.duplicate or unchanged):
+                raise admission.twin_conflict(new.spec, twin)
+            return requests.restart(history, self._actor, time, new.spec, twin and body.duplicate)
+
+        return self._request(campaign, arm, decide)
+
+    def reindex(self, root: str) -> Pass:
+        if not (os.path.isabs(root) and os.path.isdir(root)):
+            raise BadInputError(f"{root!r} is not a folder on this host.")
+        found = reindex(self._database, Path(root))
+        problems = self._reconciler.run(found.ids, ask=True)
+        return Pass(arms=[*self._summaries(found.ids).values()], problems=[*found.problems, *problems])
+
     def tick(self, names: Sequence[str] = (), *, ask: bool = True) -> Pass:
         ids = [arm_id for arm_id, active in self._find(names, only_active=True).items() if active]
         problems = self._reconciler.run(ids, ask=ask)
@@ -144,11 +173,7 @@ class Service:
     ) -> list[admission.Admission]:
         """Snapshots first: once an arm is in the database, anyone may queue it."""
         for arm in (arm for arm, each in zip(arms, admissions, strict=True) if each.new):
-            root = Path(arm.spec.root)
-            hide_from_git(root / ".trainonce")
-            hide_from_git(root / arm.spec.campaign)
-            if arm.code:
-                arm.code.store(root)
+            _store_code(arm)
         site = self._settings.site()
         for _ in range(_RACES):
             try:
@@ -195,3 +220,16 @@ class Service:
                 arm for page in pages for arm in session.scalars(select(Arm).where(Arm.id.in_(page)).order_by(Arm.id))
             )
             return {arm.id: queries.summary(arm) for arm in rows}
+
+
+def _check_reason(duplicate: str | None) -> None:
+    if duplicate is not None and not (duplicate.strip() and duplicate.isprintable()):
+        raise BadInputError("--duplicate needs a reason, on one line. It goes on record.")
+
+
+def _store_code(arm: ResolvedArm) -> None:
+    root = Path(arm.spec.root)
+    hide_from_git(root / ".trainonce")
+    hide_from_git(root / arm.spec.campaign)
+    if arm.code:
+        arm.code.store(root)

@@ -72,6 +72,7 @@ class Settings(BaseSettings):
             python=sys.executable,
             lease_ttl=self.lease_ttl,
             host=host,
+            uid=os.getuid(),
             spool=str(self.home / "local" / host),
             local_cpus=self.local_cpus,
             environment={name: os.environ[name] for name in _PINNED if name in os.environ},

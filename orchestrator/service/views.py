@@ -38,6 +38,9 @@ class AllocationView(BaseModel):
     nodes: str | None
     outcome: Outcome | None
     reason: str | None
+    failed_rank: int | None
+    failed_node: str | None
+    log: list[str] = Field(description="Of one that failed, the decisive lines.")
     scheduler_state: str | None
     scheduler_reason: str | None
     first_update: int | None
@@ -174,13 +177,31 @@ class AmendBody(_Body):
     set: list[str]
 
 
+class RestartBody(_Body):
+    set: list[str] = Field(default_factory=list)
+    set_dir: str | None = Field(
+        default=None, description="Where relative paths in `set` start; by default, the code folder."
+    )
+    duplicate: str | None = None
+
+
+class ReindexBody(_Body):
+    root: str = Field(description="An absolute path on the service's host.")
+
+
 class TickBody(_Body):
     names: list[str] = Field(default_factory=list)
 
 
+class UpdateQuery(_Body):
+    redone: bool = Field(default=False, description="Also those that do not count.")
+    attempt: int | None = Field(default=None, ge=1, description="By default, the newest.")
+
+
 class LogQuery(_Body):
-    cursor: str | None = Field(default=None, pattern=r"^[0-9]{1,9}:[0-9]{1,15}$")
+    cursor: str | None = Field(default=None, pattern=r"^([0-9]{1,9}:){2}[0-9]{1,15}$")
     tail: int | None = Field(default=None, ge=0, description="Without a cursor: start this many lines from the end.")
     rank: int = Field(default=0, ge=0, le=10**6, description="The node, or with `launch: rank` the rank.")
+    attempt: int | None = Field(default=None, ge=1, description="By default, the newest.")
     allocation: int | None = Field(default=None, ge=1)
     supervisor: bool = False

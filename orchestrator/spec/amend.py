@@ -23,7 +23,7 @@ def amend(spec: ArmSpec, assignments: Sequence[str]) -> ArmSpec:
         if key not in AMENDABLE:
             raise ConflictError(
                 f"{key} of {spec.full_name} cannot be amended; only {', '.join(AMENDABLE)} can. "
-                "To train something else, submit it as a new arm."
+                "To train something else, restart it, or submit it as a new arm."
             )
     tree = merge(Node.wrap(spec.stored(), Origin("--set", None, Path(spec.root))), changes)
     amended = validate(tree, ArmSpec)

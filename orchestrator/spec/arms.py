@@ -24,6 +24,7 @@ class Draft:
     base_name: str
     settings: Settings
     tree: Node
+    trainer_as_written: dict[str, Any] | None
 
     def origin(self, *path: str | int) -> Origin:
         return self.tree.nearest(path).origin
@@ -52,7 +53,7 @@ def expand(document: Node, overrides: Node, clusters: Clusters) -> list[Draft]:
                 _check_name(full_name, arm.origin)
                 if full_name in drafts:
                     raise arm.origin.error(f"Two arms would be named {full_name}.")
-                drafts[full_name] = _draft(full_name, name, seeded)
+                drafts[full_name] = make_draft(full_name, name, seeded)
         except SpecError as error:
             problems.extend(error.problems)
     if problems:
@@ -98,7 +99,8 @@ def _seeds(name: str, tree: Node) -> Iterator[tuple[str, Node]]:
         yield f"{name}-s{item.value}", merge(rest, Node({"seed": item}, rest.origin))
 
 
-def _draft(name: str, base_name: str, tree: Node) -> Draft:
+def make_draft(name: str, base_name: str, tree: Node) -> Draft:
+    tree = make_paths_absolute(tree)
     trainer = tree.get("trainer")
     if trainer is not None:
         if command := tree.get("command"):
@@ -107,14 +109,13 @@ def _draft(name: str, base_name: str, tree: Node) -> Draft:
             if node := tree.get(key):
                 raise node.origin.error(f"{key} is for a `command`. The built-in trainer needs none.")
         # Its values are typed and checked now, so its placeholders are filled now.
-        inputs = make_paths_absolute(tree.without("trainer")).get("inputs")
+        inputs = tree.get("inputs")
         values = dict(flatten("params", (tree.get("params") or Node({}, tree.origin)).plain()))
         values["seed"] = (tree.get("seed") or Node(0, tree.origin)).plain()
         for key, source in inputs.mapping("inputs").items() if inputs else ():
             values[f"inputs.{key}"] = (source.get("path") or source).plain()
-        tree = replace(tree, value={**tree.value, "trainer": _fill_tree(trainer, values)})
-    tree = make_paths_absolute(tree)
-    return Draft(name, base_name, validate(tree, Settings), tree)
+        tree = make_paths_absolute(replace(tree, value={**tree.value, "trainer": _fill_tree(trainer, values)}))
+    return Draft(name, base_name, validate(tree, Settings), tree, trainer.plain() if trainer else None)
 
 
 def _fill_tree(node: Node, values: dict[str, Any]) -> Node:

@@ -1,5 +1,6 @@
 """The value types of the campaign file. Each reads back what it writes, so a stored spec is a valid one."""
 
+import math
 import re
 import unicodedata
 from typing import Annotated, Any
@@ -58,6 +59,13 @@ def _command(value: Any) -> Any:
     raise ValueError("must be a line of shell, or a list of words")
 
 
+def _patience(value: Any) -> float:
+    seconds = math.inf if value in ("never", "unlimited") else units.parse_duration(value)
+    if not seconds:
+        raise ValueError("must be longer than zero, or `never`")
+    return seconds
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -73,5 +81,6 @@ Name = Annotated[str, AfterValidator(check_name)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Command = Annotated[str | list[str], BeforeValidator(_command)]
 Duration = Annotated[float, BeforeValidator(units.parse_duration), PlainSerializer(units.format_duration)]
+Patience = Annotated[float, BeforeValidator(_patience), PlainSerializer(units.format_duration)]
 TimeLimit = Annotated[float, BeforeValidator(units.parse_time_limit), PlainSerializer(units.format_duration)]
 Memory = Annotated[int, BeforeValidator(units.parse_memory), PlainSerializer(units.format_memory)]

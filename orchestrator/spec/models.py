@@ -14,6 +14,7 @@ from orchestrator.spec.fields import (
     Listed,
     Memory,
     Name,
+    Patience,
     Positive,
     Section,
     Text,
@@ -108,6 +109,8 @@ class Stop(Section):
 
 class Policy(Section):
     max_failures: Positive = 3
+    hang_after: Annotated[Patience | None, _word_for_none("auto")] = None
+    start_within: Annotated[Patience | None, _word_for_none("auto")] = None
     on_mismatch: Literal["fail", "warn"] = "fail"
 
 
@@ -186,6 +189,7 @@ class ArmSpec(Settings):
     name: Name
     snapshot: Snapshot | None = None
     templates: dict[str, str] = Field(default_factory=dict)  # the text of each `render` file
+    trainer_as_written: dict[str, Any] | None = None  # placeholders unfilled, for a restart with other params
     science: dict[str, Any]
 
     @property

@@ -19,6 +19,7 @@ class Origin:
     file: str
     line: int | None
     folder: Path  # what relative paths start from
+    literal: bool = False  # its paths have been expanded once already
 
     def problem(self, message: str) -> Problem:
         return Problem(self.file, self.line, message)
@@ -91,7 +92,8 @@ class Node:
                 raise self.origin.error(f"{what} uses ${name}, which is not set.")
             return os.environ[name]
 
-        text = os.path.expanduser(_VARIABLE.sub(expand, self.string(what)))
+        text = self.string(what)
+        text = text if self.origin.literal else os.path.expanduser(_VARIABLE.sub(expand, text))
         if not text or "\0" in text:
             raise self.origin.error(f"{what} is not a path.")
         return Path(os.path.realpath(self.origin.folder / text))

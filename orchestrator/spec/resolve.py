@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +39,7 @@ def resolve(
         parse_overrides(list(overrides), overrides_folder or folder),
         Clusters.load(home, folder),
     )
-    resolver = _Resolver(drafts, leave_out={*files, Path(os.path.realpath(home))})
+    resolver = Resolver(drafts, leave_out={*files, Path(os.path.realpath(home))})
     arms, problems = [], []
     for draft in _select(drafts, only):
         try:
@@ -87,12 +87,13 @@ def _select(drafts: list[Draft], only: Sequence[str]) -> list[Draft]:
     return [draft for draft in drafts if not only or names(draft).intersection(only)]
 
 
-class _Resolver:
+class Resolver:
     """Reads each input and code folder once, however many arms use it."""
 
-    def __init__(self, drafts: list[Draft], leave_out: set[Path]) -> None:
+    def __init__(self, drafts: list[Draft], leave_out: set[Path], linked: Collection[Path] = ()) -> None:
         # Those of all arms, so that the snapshot does not depend on which are submitted.
         self._all_inputs = {Path(source.path) for draft in drafts for source in draft.settings.all_inputs().values()}
+        self._all_inputs.update(linked)
         self._leave_out = leave_out | {Path(draft.settings.root) for draft in drafts}
         self._digests: dict[Input, str] = {}
         self._trees: dict[str, CodeTree] = {}
@@ -124,6 +125,7 @@ class _Resolver:
             name=draft.name,
             snapshot=code.snapshot if code else None,
             templates=templates,
+            trainer_as_written=draft.trainer_as_written,
             science=describe_science(settings, inputs, templates, code),
         )
         return ResolvedArm(spec, code)

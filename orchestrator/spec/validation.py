@@ -24,6 +24,7 @@ _PATHS = (
     "root",
     "code",
     "render.*",
+    "links.*",
     "inputs.*",
     "inputs.*.path",
     "trainer.data",
@@ -60,10 +61,10 @@ def rewrite(node: Node, pattern: Sequence[str], change: Callable[[Node], Node]) 
 
 
 def make_paths_absolute(tree: Node) -> Node:
+    """Those that hold a placeholder are left for when it has been filled."""
     for pattern in _PATHS:
-        what = pattern.partition(".*")[0]
-        tree = rewrite(tree, pattern.split("."), _path_maker(what))
-    return rewrite(tree, ("links", "*"), lambda node: node if "{{" in str(node.value) else _path_maker("links")(node))
+        tree = rewrite(tree, pattern.split("."), _path_maker(pattern.partition(".*")[0]))
+    return tree
 
 
 def validate(tree: Node, model: type[SettingsT]) -> SettingsT:
@@ -71,7 +72,10 @@ def validate(tree: Node, model: type[SettingsT]) -> SettingsT:
         tree = rewrite(tree, pattern.split("."), _as_typed)
     plain = {key: node.plain() for key, node in tree.value.items() if node.value is not None}
     # A null takes a lower layer's value away. Only in params is it a value.
-    plain = {key: value if key in ("params", "science") else _without_nulls(value) for key, value in plain.items()}
+    plain = {
+        key: value if key in ("params", "science", "trainer_as_written") else _without_nulls(value)
+        for key, value in plain.items()
+    }
     try:
         return model.model_validate(plain)
     except ValidationError as error:
@@ -79,7 +83,12 @@ def validate(tree: Node, model: type[SettingsT]) -> SettingsT:
 
 
 def _path_maker(what: str) -> Callable[[Node], Node]:
-    return lambda node: Node(str(node.path(what)), node.origin)
+    def make(node: Node) -> Node:
+        if what.startswith(("links", "trainer")) and "{{" in str(node.value):
+            return node
+        return Node(str(node.path(what)), replace(node.origin, literal=True))
+
+    return make
 
 
 def _as_typed(node: Node) -> Node:

@@ -25,7 +25,8 @@ BATCH = 20_000
 
 @dataclass
 class _News:
-    version: int
+    """Of one attempt."""
+
     history: History
     entries: dict[int, list[tuple[Record, int]]] = field(default_factory=dict)
     whole: bool = True  # no journal has more to read
@@ -33,13 +34,20 @@ class _News:
 
 def index(database: Database, arm_id: int, directory: ArmDirectory, jobs: Observation, now: float) -> None:
     while True:
-        news = _read(database, arm_id, directory)
+        with database.read() as session:
+            version = session.scalars(select(Arm.version).where(Arm.id == arm_id)).one()
+            columns = select(Allocation.token, Allocation.journal_offset, Allocation.outcome)
+            known = {
+                row[0]: (row[1], row[2])
+                for row in session.execute(columns.join(Attempt).where(Attempt.arm_id == arm_id))
+            }
+        news = [_read(attempt, known) for attempt in directory.attempts()]
         with database.write() as session:
             arm = lock_arm(session, arm_id)
-            if arm.version != news.version:
+            if arm.version != version or news[-1].history.replaced_by:
                 continue
-            _Indexer(session, arm, news, jobs, now).apply()
-        if news.whole:
+            _apply(session, arm, news, jobs, now)
+        if all(each.whole for each in news):
             return
 
 
@@ -60,16 +68,8 @@ def wake(database: Database, arm_id: int) -> None:
         session.execute(update(Arm).where(Arm.id == arm_id).values(active=True, version=Arm.version + 1))
 
 
-def _read(database: Database, arm_id: int, directory: ArmDirectory) -> _News:
-    with database.read() as session:
-        version = session.scalars(select(Arm.version).where(Arm.id == arm_id)).one()
-        rows = session.execute(
-            select(Allocation.token, Allocation.journal_offset, Allocation.outcome)
-            .join(Attempt)
-            .where(Attempt.arm_id == arm_id)
-        ).all()
-    known = {token: (offset, outcome) for token, offset, outcome in rows}
-    news = _News(version, directory.history())  # before the journals: an outcome is written after its entries
+def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]]) -> _News:
+    news = _News(directory.history())  # before the journals: an outcome is written after its entries
     recent = {job.token for job in jobs_of_interest(news.history)}
     for allocation in news.history.allocations:
         offset, outcome = known.get(allocation.token, (0, None))
@@ -82,33 +82,54 @@ def _read(database: Database, arm_id: int, directory: ArmDirectory) -> _News:
     return news
 
 
-class _Indexer:
-    def __init__(self, session: Session, arm: Arm, news: _News, jobs: Observation, now: float) -> None:
+def _apply(session: Session, arm: Arm, news: list[_News], jobs: Observation, now: float) -> None:
+    history = news[-1].history
+    requests = history.requests[arm.requests_read :]
+    events = [Event(time=each.time, kind=each.kind, message=each.reason, by=each.by) for each in requests]
+    if requests:
+        arm.requests_read, arm.spec, arm.digest = len(history.requests), history.spec.stored(), history.spec.digest
+    while len(arm.attempts) < len(news):
+        arm.attempts[-1].live = False
+        session.flush()  # only one may be live, at every moment
+        arm.attempts.append(Attempt(number=len(arm.attempts) + 1))
+        session.flush()
+    for attempt, each in zip(arm.attempts, news, strict=True):
+        events += _AttemptIndexer(session, arm, attempt, each, jobs).apply()
+    for event in sorted(events, key=lambda event: event.time):
+        event.arm_id = arm.id
+        session.add(event)
+    before = arm.state, arm.reason, arm.active
+    if all(each.whole for each in news):
+        _apply_state(session, arm, [each.history for each in news], jobs, now)
+    if events or any(any(each.entries.values()) for each in news) or before != (arm.state, arm.reason, arm.active):
+        arm.version += 1
+
+
+def _apply_state(session: Session, arm: Arm, histories: list[History], jobs: Observation, now: float) -> None:
+    # The last reason that the scheduler gave, also when it was not asked this time.
+    known = {row.token: JobStatus(Phase.PENDING, reason=row.scheduler_reason) for row in arm.attempts[-1].allocations}
+    state, reason = state_of(histories[-1], known)
+    set_state(session, arm, state, reason, now)
+    statuses = [jobs.get(job.token) for history in histories for job in jobs_of_interest(history)]
+    lingering = any(status.alive if status else arm.active for status in statuses)
+    arm.active = state.moving or lingering or any(history.open_numbers for history in histories)
+
+
+class _AttemptIndexer:
+    def __init__(self, session: Session, arm: Arm, attempt: Attempt, news: _News, jobs: Observation) -> None:
         self._session = session
         self._arm = arm
+        self._attempt = attempt
         self._news = news
         self._history = news.history
         self._jobs = jobs
-        self._now = now
-        self._attempt = arm.attempts[-1]
         self._events: list[Event] = []
 
-    def apply(self) -> None:
-        for request in self._history.requests[self._arm.requests_read :]:
-            self._events.append(Event(time=request.time, kind=request.kind, message=request.reason, by=request.by))
-        if len(self._history.requests) > self._arm.requests_read:
-            self._arm.requests_read = len(self._history.requests)
-            self._arm.spec = self._history.spec.stored()
+    def apply(self) -> list[Event]:
         for allocation in self._history.allocations:
             self._apply_allocation(allocation)
-        for event in sorted(self._events, key=lambda event: event.time):
-            event.arm_id = self._arm.id
-            self._session.add(event)
         self._count()
-        if self._news.whole:
-            self._apply_state()
-        if self._events or any(self._news.entries.values()) or self._session.is_modified(self._arm):
-            self._arm.version += 1
+        return self._events
 
     def _apply_allocation(self, allocation: records.Allocation) -> None:
         def note(time: float, kind: str, message: str) -> None:
@@ -136,6 +157,7 @@ class _Indexer:
                     note(entry["time"], entry["kind"], entry["message"])
         if (ending := allocation.ending) and row.outcome is None and self._news.whole:
             row.outcome, row.reason, row.ended_at = ending.outcome.value, ending.reason, ending.time
+            row.failed_rank, row.failed_node, row.log = ending.failed_rank, ending.failed_node, list(ending.log)
             note(ending.time, "ended", f"Ended: {ending.outcome.replace('_', ' ')}. {ending.reason}")
         if (status := self._jobs.get(allocation.token)) and status.state:
             row.scheduler_state, row.scheduler_reason = status.state, status.reason
@@ -156,20 +178,13 @@ class _Indexer:
             reached = min(n for n in (row.last_update or 0, row.counts_until) if n is not None)
             if newest is None and reached > row.resumed_from:
                 newest = row, reached
+        if self._history.replaced_by:
+            return
         latest = self._session.get(Update, (newest[0].id, newest[1])) if newest else None
         self._arm.last_update = newest[1] if newest else redone_after or 0
         self._arm.metrics = latest.metrics if latest else {}
         self._arm.seconds_per_update = next(filter(None, map(_pace, reversed(self._attempt.allocations))), None)
         self._arm.until = min((n for n in (self._history.spec.target, self._attempt.total) if n), default=None)
-
-    def _apply_state(self) -> None:
-        # The last reason that the scheduler gave, also when it was not asked this time.
-        known = {row.token: JobStatus(Phase.PENDING, reason=row.scheduler_reason) for row in self._attempt.allocations}
-        state, reason = state_of(self._history, known)
-        set_state(self._session, self._arm, state, reason, self._now)
-        jobs = [self._jobs.get(job.token) for job in jobs_of_interest(self._history)]
-        lingering = any(job.alive if job else self._arm.active for job in jobs)
-        self._arm.active = state.moving or lingering or bool(self._history.open_numbers)
 
 
 def _pace(row: Allocation) -> float | None:

@@ -128,6 +128,9 @@ class Allocation(Base):
     nodes: Mapped[str | None]
     outcome: Mapped[str | None]
     reason: Mapped[str | None]
+    failed_rank: Mapped[int | None]
+    failed_node: Mapped[str | None]
+    log: Mapped[list[str]] = mapped_column(default=list)
     scheduler_state: Mapped[str | None]
     scheduler_reason: Mapped[str | None]
     queued_at: Mapped[float]
@@ -141,6 +144,10 @@ class Allocation(Base):
     last_update_at: Mapped[float | None]
     counts_until: Mapped[int | None]  # its updates beyond this were not saved, or were trained again
     journal_offset: Mapped[int] = mapped_column(default=0)
+
+    heartbeat: Mapped[int | None]
+    heartbeat_at: Mapped[float | None]  # when that count was first seen
+    suspected_at: Mapped[float | None]
 
 
 class Checkpoint(Base):

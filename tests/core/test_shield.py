@@ -62,6 +62,22 @@ def test_loader_workers_survive_too_and_shut_down_quietly(shielded):
     assert preempt(process) == ("55\n", 0)
 
 
+def test_a_childs_own_handler_runs_and_other_programs_end(shielded):
+    process = shielded("""
+        import subprocess, sys
+        code = "import signal, sys, time; signal.signal(15, lambda *_: sys.exit(7)); print(flush=True); time.sleep(600)"
+        lines = [sys.executable, "-c", code], ["sleep", "600"]
+        children = [subprocess.Popen(line, stdout=subprocess.PIPE) for line in lines]
+        children[0].stdout.readline()
+        input("ready\\n")
+        print([child.poll() for child in children])
+        for child in children:
+            child.terminate()
+        print(children[0].wait(), children[1].wait() < 0)
+    """)
+    assert preempt(process) == ("[None, None]\n7 True\n", 0)
+
+
 def test_the_environments_own_sitecustomize_still_runs(shielded, tmp_path):
     (tmp_path / "theirs").mkdir()
     (tmp_path / "theirs" / "sitecustomize.py").write_text("print('theirs')")

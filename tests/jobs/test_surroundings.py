@@ -6,7 +6,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from support.lab import SCRIPTS
+from support.lab import SCRIPTS, TORCHRUN
 
 PROBE = """
 import json, os, sys
@@ -116,10 +116,7 @@ def test_the_trainer_runs_in_the_environment_that_setup_activates(lab):
 
 @pytest.mark.training
 def test_ranks_under_torchrun_stop_together(lab):
-    # A file store, because torchrun's own would listen on every interface.
-    rendezvous = f"--rdzv-backend=c10d --rdzv-conf store_type=file --rdzv-endpoint={lab.folder}/$TRAINONCE_LOCAL_JOB_ID"
-    launcher = f"TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 torchrun {rendezvous} --nproc_per_node=2"
-    lab.tally(total=3, launcher=launcher, resources={"time": "1s"}, stop={"margin": "1s"})
+    lab.tally(total=3, launcher=TORCHRUN, resources={"time": "1s"}, stop={"margin": "1s"})
     lab.submit()
     lab.wait()
     assert lab.outcomes() == ["time_limit", "time_limit", "finished"]

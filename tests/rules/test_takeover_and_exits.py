@@ -24,7 +24,7 @@ HELD, RELEASED = Claim(1, HOLDER, 5, None), Claim(1, HOLDER, 5, {})
     ],
 )
 def test_what_a_newcomer_does(claim, job, visible, still_for, move):
-    assert next_move(claim, job=job, outcome_visible=visible, work_visible=visible, still_for=still_for) is move
+    assert next_move(claim, 1, job=job, outcome_visible=visible, work_visible=visible, still_for=still_for) is move
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from orchestrator.rules.history import Ending, Intent, Outcome, Start
 from orchestrator.service.backend import every
 from orchestrator.service.service import Service
 from orchestrator.service.settings import Settings
+from orchestrator.service.views import UpdateQuery
 from orchestrator.spec.models import Resources
 from orchestrator.store import index
 from trainonce.journal import Journal
@@ -94,7 +95,10 @@ def test_many_readers_in_many_batches_index_everything_once(lab, past, monkeypat
     def look(_):
         with closing(Service(Settings.load(), "test")) as service:
             service.show("c", "a")
-            updates = [each.update for each in every(lambda cursor: service.updates("c", "a", cursor=cursor, limit=70))]
+            updates = [
+                each.update
+                for each in every(lambda cursor: service.updates("c", "a", UpdateQuery(), cursor=cursor, limit=70))
+            ]
             return updates, [each.kind for each in every(lambda cursor: service.events("c", "a", cursor, limit=4))]
 
     with ThreadPoolExecutor(4) as pool:

@@ -17,7 +17,7 @@ from orchestrator.spec.models import ArmSpec, Resources
 
 TTL = 60.0
 SPEC = ArmSpec(campaign="c", name="a", cluster="slurm", root="/runs", command="train", until=100, science={})
-SITE = Site(python="python", lease_ttl=TTL, host="login", spool="/spool")
+SITE = Site(python="python", lease_ttl=TTL, host="login", uid=0, spool="/spool")
 
 
 def history(*allocations, requests=(), held=False):

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import json
 import os
 import shutil
@@ -12,11 +13,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import psutil
+
 from orchestrator.cli.main import main
 from support.waiting import until
 
 SCRIPTS = Path(__file__).parent / "scripts"
 TRAINONCE = [sys.executable, "-P", "-m", "orchestrator.cli"]
+# Two ranks, over a file store, because torchrun's own would listen on every interface.
+TORCHRUN = (
+    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 torchrun --nproc_per_node=2 --rdzv-backend=c10d "
+    "--rdzv-conf store_type=file --rdzv-endpoint=$PWD/rendezvous-$MASTER_PORT"
+)
 
 
 @dataclass
@@ -49,9 +57,9 @@ class Lab:
             self.file.name, json.dumps({"campaign": "c", "cluster": self.cluster, "arms": {"a": {}}, **keys})
         )
 
-    def tally(self, total=20, pace=0.0, launcher="python3", **keys):
+    def tally(self, total=20, pace=0.0, launcher="python3", options="", **keys):
         shutil.copy(SCRIPTS / "tally.py", self.project)
-        command = f"{launcher} tally.py {{{{params.notes}}}} --total {total} --pace {pace}"
+        command = f"{launcher} tally.py {{{{params.notes}}}} --total {total} --pace {pace} {options}"
         return self.campaign(command=command, params={"notes": str(self.notes)}, **keys)
 
     def cli(self, *arguments, expect=0):
@@ -111,8 +119,8 @@ class Lab:
     def trained(self, rank=0):
         return [entry["update"] for entry in self.record(rank)]
 
-    def plant(self, name):
-        (self.notes / name).touch()
+    def plant(self, name, only=""):
+        (self.notes / name).write_text(only)
 
     def lift(self, name):
         (self.notes / name).unlink()
@@ -127,6 +135,36 @@ class Lab:
             weights = hashlib.sha256(f"{weights}{update}".encode()).hexdigest()
         output = Path(self.show(arm)["output"])
         assert [(output / f"final-{rank}").read_text() for rank in range(ranks)] == [weights] * ranks
+
+    def await_training(self, beyond=0, other_than=()):
+        """Return the newest entry of the record, once one has the update and is from none of those jobs."""
+
+        def newest():
+            return next((e for e in self.record()[-1:] if e["update"] > beyond and e["job"] not in other_than), None)
+
+        return until(newest, "training", timeout=240)
+
+    def finish(self, ranks=1):
+        """End an endless arm soon, and check what must hold after any fault."""
+        self.cli("amend", "a", "--set", f"until={max(self.trained()) + 30}")
+        last = self.wait()["update"]
+        self.assert_weights(last, ranks=ranks)
+        assert [update["update"] for update in self.json("updates", "a")] == list(range(1, last + 1))
+        turns = [job for job, _ in itertools.groupby(entry["job"] for entry in self.record(None))]
+        assert len(turns) == len(set(turns)), f"two jobs trained at once: {turns}"
+        return last
+
+    def processes(self, allocation=1, arm="a"):
+        """Those of one of the arm's jobs: its supervisor, the agents, and all that the agents started."""
+        folder = Path(self.show(arm)["directory"], f"attempt-1/allocations/{allocation:04d}")
+        found = {"orchestrator.job": [], "orchestrator.job.agent": []}
+        for process in psutil.process_iter(["cwd", "cmdline"]):
+            words = process.info["cmdline"] or []
+            if process.info["cwd"] == str(folder) and words[1:3] == ["-P", "-m"]:
+                found[words[3]].append(process)
+        (supervisor,), agents = found.values()
+        below = {child for agent in agents for child in agent.children(recursive=True)} - set(agents)
+        return supervisor, agents, list(below)
 
     @contextmanager
     def service(self):

@@ -2,12 +2,15 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from support.needs import missing
-from support.waiting import until
+from support.waiting import until, until_dead
 
 TOOL = Path(__file__).parents[1] / "tools" / "slurm-sandbox"
 
@@ -33,6 +36,31 @@ class Sandbox:
         done = subprocess.run(command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=60)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
+
+    def daemon(self, name):
+        """`name` is slurmctld or a node's."""
+        return psutil.Process(int((self.folder / "run" / f"{name}.pid").read_text()))
+
+    def signal(self, daemon, number):
+        process = self.daemon(daemon)
+        process.send_signal(number)
+        if number == signal.SIGKILL:
+            until_dead([process])
+
+    def stop(self, daemon):
+        subprocess.run([TOOL, "stop", self.folder, daemon], check=True)
+
+    def start(self, daemon):
+        subprocess.run([TOOL, "start", self.folder, daemon], check=True)
+        if daemon == "slurmctld":
+            ping = {"env": {**os.environ, "SLURM_CONF": self.conf}, "capture_output": True}
+            until(lambda: b"is UP" in subprocess.run(["scontrol", "ping"], **ping).stdout, "the controller")
+
+    def preempt(self, nodes):
+        """Queue a short job that displaces whatever runs in the preemptable partitions."""
+        return self.run(
+            "sbatch", "--parsable", "-p", "high", "--exclusive", "-N", str(nodes), "-o", "/dev/null", "--wrap", "true"
+        )
 
     def queue(self):
         """The state of each live job, by id."""

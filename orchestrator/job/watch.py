@@ -1,0 +1,112 @@
+"""While a command runs: turns signals, requests and silence into a stop with a save, or into a kill."""
+
+import logging
+import math
+import time
+
+from orchestrator.job.diary import Diary
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.job.nodes import Nodes
+from orchestrator.job.sentry import Sentry
+from orchestrator.rules import hang
+from orchestrator.rules.history import Outcome
+from orchestrator.spec.models import ArmSpec
+from orchestrator.spec.units import format_duration
+from trainonce.coordinator import Coordinator
+from trainonce.lease import Lease
+from trainonce.pacing import Cadence
+
+log = logging.getLogger(__name__)
+CONTROL_INTERVAL = 0.5
+SYNC_INTERVAL = 5.0
+EXIT_WITHIN = 60.0  # after the save that ends a chunk
+
+
+class Watch:
+    def __init__(
+        self,
+        directory: ArmDirectory,
+        number: int,
+        sentry: Sentry,
+        diary: Diary,
+        lease: Lease,
+        coordinator: Coordinator,
+        nodes: Nodes,
+    ) -> None:
+        self.cause: Outcome | None = None  # why a stop is wanted
+        self.hang: str | None = None
+        self._directory = directory
+        self._number = number
+        self._sentry = sentry
+        self._diary = diary
+        self._lease = lease
+        self._coordinator = coordinator
+        self._nodes = nodes
+        self._history = directory.history()
+        self._resumed_from = coordinator.update
+        self._stopwatch = hang.Stopwatch(time.monotonic())
+        self._next_control = self._next_sync = 0.0
+        self._kill_at = math.inf
+
+    def goes_on(self) -> bool:
+        """Call it often. False means that whatever still runs must be killed now."""
+        coordinator, nodes, now = self._coordinator, self._nodes, time.monotonic()
+        nodes.check()
+        if nodes.succeeded or nodes.failure or coordinator.refusal or self._lease.superseded or self._diary.disk_full:
+            return False
+        coordinator.pacer.deadline, coordinator.pacer.limit = self._sentry.deadline, self._sentry.limit
+        if self._sentry.terminated.is_set():
+            coordinator.request_stop(Outcome.PREEMPTED)  # at once: asking why can take a while
+            self._want_stop(self._sentry.interruption())
+        if now >= self._next_control:
+            self._next_control = now + CONTROL_INTERVAL
+            self._read_control()
+        if now >= self._next_sync:
+            self._next_sync = now + SYNC_INTERVAL
+            self._diary.sync()
+        if coordinator.stopped:
+            self._kill_at = min(self._kill_at, now + EXIT_WITHIN)
+        return not (now >= self._kill_at or (self.cause and coordinator.close_if_not_begun()) or self._has_hung(now))
+
+    def _read_control(self) -> None:
+        try:
+            self._history = history = self._directory.history()
+        except OSError as error:
+            log.warning("The requests could not be read: %s", error)
+            return
+        written_off = history.allocations[self._number - 1].ending  # as on a node that Slurm believes lost
+        if history.halt or written_off:
+            self._want_stop(Outcome.CANCELLED if history.halt else Outcome.NODE_FAILURE)
+        if history.halt and history.halt.now:
+            self._kill_at = 0.0
+        self._coordinator.pacer.cadence = cadence_of(history.spec)
+
+    def _want_stop(self, cause: Outcome | None) -> None:
+        if self.cause is None and cause is not None:
+            self.cause = cause
+            self._coordinator.request_stop(cause)
+            self._diary.record("stopping", f"Stopping: {cause.replace('_', ' ')}.", cause=cause)
+
+    def _has_hung(self, now: float) -> bool:
+        coordinator, spec = self._coordinator, self._history.spec
+        idle = self._stopwatch.read(
+            (coordinator.update, coordinator.sealed), now, suspended=not self._lease.valid_for()
+        )
+        starting = coordinator.update == self._resumed_from
+        training = not starting and not (coordinator.finished and coordinator.sealed == coordinator.update)
+        hooked = bool(spec.trainer or coordinator.roster.size or coordinator.sealed)
+        limit = hang.allowance(spec.policy, coordinator.pacer.timings, training=training, hooked=hooked)
+        if idle <= limit or coordinator.stopped:
+            return False
+        when = "at start-up" if starting else f"after update {coordinator.update}"
+        key = "hang_after" if training else "start_within"
+        self.hang = f"Nothing moved for {format_duration(round(limit))} {when} (policy.{key})."
+        self._diary.record("hang", f"{self.hang} The Python stacks go to the logs.")
+        self._nodes.dump_stacks()
+        return True
+
+
+def cadence_of(spec: ArmSpec) -> Cadence:
+    policy = spec.checkpoints
+    keep = None if policy.keep == "all" else policy.keep
+    return Cadence(policy.every, policy.first, keep, tuple(policy.pin), spec.target, spec.stop.margin)

@@ -1,0 +1,60 @@
+"""Finding, in the end of a log, the lines that say why a command failed."""
+
+import re
+from collections.abc import Sequence
+
+from trainonce.stacks import HEADING
+
+_MAX_LENGTH = 300
+_CONTEXT = 8
+_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f]")
+_PREFIX = re.compile(r"^\[rank(\d+)\]: ?")
+_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Exit)\b")
+# A launcher's report, and the complaints of ranks that lost a peer, come last and say nothing of the cause.
+_AFTERMATH = re.compile(
+    r"ChildFailedError|CalledProcessError|SignalException|Connection (closed|reset) by peer"
+    r"|ended before it had saved|connection to the supervisor"
+)
+_GPU_MEMORY = re.compile(
+    r"(CUDA|HIP)( error:)? out of memory|torch\.(cuda\.)?OutOfMemoryError|CUBLAS_STATUS_ALLOC_FAILED"
+)
+_HOST_MEMORY = re.compile(r"MemoryError\b|[Cc]an('t|not) allocate memory|std::bad_alloc|oom[-_]kill event")
+_DISK = re.compile(r"No space left on device|Disk quota exceeded")
+
+
+def decisive_lines(log: str, rank: int | None = None) -> list[str]:
+    """The last exception and what leads up to it, or else the last lines. The cause is the last line."""
+    lines = _lines(log)
+    # torch marks each line of a traceback with its rank, which sorts out a log that ranks share.
+    own = [line for line in lines if (mark := _PREFIX.match(line)) and int(mark[1]) == rank]
+    for candidates in (own, lines):
+        bare = [_PREFIX.sub("", line) for line in candidates]
+        causes = [index for index, line in enumerate(bare) if _EXCEPTION.match(line) and not _AFTERMATH.search(line)]
+        if causes:
+            return bare[: causes[-1] + 1][-_CONTEXT:]
+    return lines[-_CONTEXT:]
+
+
+def stack_lines(log: str, rank: int | None) -> list[str]:
+    """The top of the main thread's stack in a rank, or else in the last process that gave its stacks."""
+    dumps = [_lines(HEADING + dump) for dump in log.split(HEADING)[1:]]
+    ranked = [dump for dump in dumps if f"rank {rank or 0}," in dump[0]]
+    heading, *frames = (ranked[:1] or dumps[-1:] or [[""]])[0]
+    main = max((index for index, line in enumerate(frames) if "most recent call first" in line), default=0)
+    return [heading, *frames[main + 1 :][:_CONTEXT]] if frames else []
+
+
+def out_of_gpu_memory(lines: Sequence[str]) -> bool:
+    return bool(lines and _GPU_MEMORY.search(lines[-1]))
+
+
+def out_of_host_memory(lines: Sequence[str]) -> bool:
+    return bool(lines and _HOST_MEMORY.search(lines[-1]))
+
+
+def disk_is_full(lines: Sequence[str]) -> bool:
+    return bool(lines and _DISK.search(lines[-1]))
+
+
+def _lines(log: str) -> list[str]:
+    return [line.rstrip()[:_MAX_LENGTH] for line in _CONTROL.sub("", log).splitlines() if line.strip()]

@@ -1,0 +1,71 @@
+"""Rebuilds the database's list of arms from their directories. The reconciler then indexes their histories."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
+
+from orchestrator.errors import BadInputError, ConflictError
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.rules.history import ArmRecord, History
+from orchestrator.service.admission import add_arm, claim_identity
+from orchestrator.store.database import Database
+from orchestrator.store.models import Arm, Campaign
+from trainonce.errors import TrainonceError
+
+
+@dataclass
+class Found:
+    ids: list[int] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def reindex(database: Database, root: Path) -> Found:
+    folders = [record.parent for record in sorted(root.resolve().glob("*/*/arm.json"))]
+    if not folders:
+        raise BadInputError(f"There is no arm under {root}. Name a root: the folder that holds CAMPAIGN/ARM/arm.json.")
+    found, histories = Found(), []
+    for folder in folders:
+        try:
+            histories.append(_read(folder))
+        except (TrainonceError, OSError) as error:
+            found.problems.append(str(error))
+    # In the order of submission, so that a twin's original is again the one that owns the identity.
+    for history in sorted(histories, key=lambda each: (each.arm.duplicate_reason is not None, each.arm.time)):
+        try:
+            with database.write() as session:
+                found.ids.append(_restore(session, history))
+        except ConflictError as error:
+            found.problems.append(str(error))
+        except IntegrityError:
+            found.problems.append(f"{history.spec.full_name} was recorded by someone else just now. Run this again.")
+    return found
+
+
+def _read(folder: Path) -> History:
+    history = ArmDirectory(folder).history()
+    if history.spec.directory != folder:
+        raise ConflictError(f"{folder} was made as {history.spec.directory}, and its jobs look there. Move it back.")
+    return history
+
+
+def _restore(session: Session, history: History) -> int:
+    record = history.arm
+    arm = session.scalar(
+        select(Arm).join(Campaign).where(Campaign.name == record.spec.campaign, Arm.name == record.spec.name)
+    )
+    if arm is None:
+        arm = add_arm(session, _campaign(session, record), record, "Found again in its directory.")
+        arm.bound = True
+        for spec in (record.spec, *(request.spec for request in history.requests if request.spec)):
+            claim_identity(session, arm, spec)
+    elif arm.record["id"] != record.id:
+        raise ConflictError(f"{record.spec.directory} was left out: another arm is on record as {arm.full_name}.")
+    return arm.id
+
+
+def _campaign(session: Session, record: ArmRecord) -> Campaign:
+    known = session.scalar(select(Campaign).where(Campaign.name == record.spec.campaign))
+    return known or Campaign(id=record.campaign_id, name=record.spec.campaign, created_at=record.time)

@@ -1,0 +1,58 @@
+import math
+
+from support.histories import ended, history, request
+
+from orchestrator.rules import diagnosis, hang
+from orchestrator.rules.avoidance import AVOID_FOR, nodes_to_avoid
+from orchestrator.rules.exits import Exit, judge
+from orchestrator.spec.models import Policy
+from trainonce.pacing import Timings
+
+SHARED_LOG = """\
+\x1b[32mepoch 1\x1b[0m
+[rank1]: Traceback (most recent call last):
+[rank1]:   File "train.py", line 9, in step
+[rank0]: Traceback (most recent call last):
+[rank1]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB
+[rank0]: torch.distributed.DistBackendError: NCCL error
+torch.distributed.elastic.multiprocessing.errors.ChildFailedError:
+============================================================
+"""
+
+
+def test_the_decisive_lines_are_the_failed_ranks_and_not_the_aftermath():
+    lines = diagnosis.decisive_lines(SHARED_LOG, rank=1)
+    assert [line.split()[0] for line in lines] == ["Traceback", "File", "torch.OutOfMemoryError:"]
+    assert judge(Exit(clean=False, failure="x", lines=tuple(lines))).outcome == "out_of_memory"
+
+
+def test_memory_that_ran_out_and_was_recovered_from_is_not_the_cause():
+    lines = diagnosis.decisive_lines("RuntimeError: CUDA out of memory\nretrying with less\nKeyError: 'label'\n")
+    assert judge(Exit(clean=False, failure="Failed.", lines=tuple(lines))).reason.endswith("KeyError: 'label'")
+
+
+def test_slurms_word_of_a_kill_for_memory_and_a_full_quota_are_recognised():
+    killed = "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0."
+    assert judge(Exit(clean=False, lines=("update 9", killed))).outcome == "out_of_memory"
+    assert "quota is full" in judge(Exit(clean=False, lines=("OSError: [Errno 122] Disk quota exceeded",))).reason
+
+
+def test_the_automatic_allowance_follows_slow_updates_and_spares_commands_that_show_no_progress():
+    assert hang.allowance(Policy(), Timings(1, 5), training=True, hooked=True) == 1800
+    assert hang.allowance(Policy(), Timings(600, 300), training=True, hooked=True) == 9000
+    assert hang.allowance(Policy(), Timings(), training=False, hooked=False) == math.inf
+    assert hang.allowance(Policy(hang_after="never"), Timings(), training=True, hooked=True) == math.inf
+
+
+def test_time_spent_suspended_or_frozen_is_no_hang():
+    watch = hang.Stopwatch(0)
+    readings = [(0, False), (1, False), (2, True), (3600, False)]
+    assert [watch.read("update 1", now, suspended=suspended) for now, suspended in readings] == [0, 1, 1, 3]
+    assert watch.read("update 2", 3601, suspended=False) == 0
+
+
+def test_a_node_is_avoided_after_two_failures_until_time_passes_or_the_user_resumes():
+    failures = [ended("crashed", failed_node=node) for node in ("n1", "n2", "n1")]
+    assert nodes_to_avoid(history(*failures), now=1) == ("n1",)
+    assert nodes_to_avoid(history(*failures), now=AVOID_FOR) == ()
+    assert nodes_to_avoid(history(*failures, requests=[request("resume", after=3)]), now=1) == ()

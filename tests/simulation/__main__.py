@@ -1,0 +1,48 @@
+"""Run many schedules, replay one, or show that each safeguard is needed. See `make simulate`."""
+
+import argparse
+import multiprocessing
+import sys
+import time
+from collections import Counter
+
+from simulation.run import find_violation, play
+from simulation.safeguards import SAFEGUARDS
+from simulation.story import Story
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="simulation", description=__doc__)
+    parser.add_argument("--schedules", type=int, default=100_000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--replay", type=int, metavar="SEED", help="print every step of one schedule")
+    parser.add_argument("--safeguards", action="store_true", help="switch each off in turn")
+    options = parser.parse_args()
+    if options.replay is not None:
+        story = Story(options.replay, verbose=True)
+        print(story.play())
+        return bool(story.world.violations)
+    if options.safeguards:
+        seeds = {name: find_violation(name, options.schedules) for name in SAFEGUARDS}
+        for name, seed in seeds.items():
+            print(
+                f"without {name}: {'NOTHING broke' if seed is None else f'seed {seed} breaks'} `{SAFEGUARDS[name][1]}`"
+            )
+        return None in seeds.values()
+
+    began, states, faults, failures = time.monotonic(), Counter(), Counter(), 0
+    with multiprocessing.Pool() as pool:
+        seeds = range(options.first, options.first + options.schedules)
+        for seed, state, struck, violations in pool.imap_unordered(play, seeds, chunksize=100):
+            states[str(state)] += 1
+            faults += struck
+            failures += bool(violations)
+            for promise, detail in violations:
+                print(f"seed {seed} breaks `{promise}`: {detail}", flush=True)
+    print(f"{options.schedules} schedules in {time.monotonic() - began:.0f} s: {failures} with a violation")
+    print(f"arms ended as: {dict(states.most_common())}\nfaults: {dict(faults.most_common())}")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,163 @@
+"""A Slurm that does what the real one has been seen to do, and a few worse things."""
+
+import threading
+from dataclasses import dataclass, field
+
+from orchestrator.rules.history import Outcome, Submission
+from orchestrator.rules.observation import JobStatus, Phase
+from orchestrator.schedulers.base import JobRequest, RefusedError, SchedulerError
+from simulation.world import TTL, Process
+
+KILL_WAIT = 3.0
+TIME_LIMIT = 12 * TTL
+
+
+@dataclass(eq=False)
+class Job:
+    id: str
+    request: JobRequest
+    phase: Phase = Phase.PENDING
+    cause: Outcome | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    released: bool = False
+    node_lost: bool = False  # Slurm can no longer signal its processes
+    processes: list = field(default_factory=list)
+    terminated: threading.Event = field(default_factory=threading.Event)
+
+
+class Cluster:
+    def __init__(self, world, run_job):
+        self.world = world
+        self.jobs = []
+        self.down_until = 0.0
+        self.accounting = world.chance(0.5)
+        self.busy = lambda: False  # while true, nothing starts
+        self._run_job = run_job
+        self._last_id = 0
+
+    def live(self, *phases):
+        return [job for job in self.jobs if job.phase in (phases or (Phase.PENDING, Phase.RUNNING, Phase.ENDING))]
+
+    def accept(self, request, keep=True):
+        job = Job(str(self._last_id + 1), request)
+        if keep:  # a job that the controller loses gives its id to the next
+            self._last_id += 1
+            self.jobs.append(job)
+            self.world.say(f"job {job.id} is queued for {request.folder.name}, after {request.after}")
+            self.schedule()
+        return job
+
+    def schedule(self):
+        live = {job.id for job in self.live()}
+        for job in self.live(Phase.PENDING):
+            if not job.released and live.isdisjoint(job.request.after):
+                job.released = True
+                wait = self.world.random.choice((0.1, 0.1, 2, 3 * TTL)) * self.world.random.random()
+                self.world.after(wait, lambda job=job: self._start(job))
+
+    def stop(self, job, cause):
+        """SIGTERM, then SIGKILL. While the job is COMPLETING, a cancel shows no cause."""
+        if job.phase is Phase.PENDING:
+            self._end(job, cause)
+        elif job.phase is Phase.RUNNING:
+            self.world.say(f"job {job.id} gets SIGTERM: {cause}")
+            job.phase, job.cause = Phase.ENDING, cause
+            job.terminated.set()
+            self.world.after(KILL_WAIT, lambda: self._end(job, cause))
+
+    def lose_node(self, job):
+        job.node_lost = True
+        self._end(job, Outcome.NODE_FAILURE)
+
+    def _start(self, job):
+        if job.phase is not Phase.PENDING or self.busy():
+            job.released = False
+        elif self.down_until > self.world.now:
+            self.world.after(self.down_until - self.world.now + 0.1, lambda: self._start(job))
+        else:
+            host = f"n{self.world.random.randrange(4)}"
+            self.world.say(f"job {job.id} starts on {host}")
+            job.phase, job.started_at = Phase.RUNNING, self.world.now
+            supervisor = Process(self.world, f"job {job.id}", host, lambda crashed: self._exited(job))
+            job.processes.append(supervisor.start(lambda: self._run_job(job, supervisor)))
+            self.world.after(TIME_LIMIT, lambda: self.stop(job, Outcome.TIME_LIMIT))
+
+    def _exited(self, job):
+        # Without cgroups, ranks can outlive their job. They then go on for as long as their lease is good.
+        job.node_lost |= self.world.chance(0.5)
+        self._end(job, job.cause)
+
+    def _end(self, job, cause):
+        if job.phase is Phase.ENDED:
+            return
+        self.world.say(f"job {job.id} has ended: {cause}")
+        job.phase, job.cause, job.ended_at = Phase.ENDED, cause, self.world.now
+        for process in [] if job.node_lost else job.processes:
+            process.dead = True
+        self.schedule()
+
+
+class Client:
+    """The Scheduler interface, for one process."""
+
+    def __init__(self, cluster, process):
+        self._cluster = cluster
+        self._process = process
+        self._world = cluster.world
+
+    def script(self, job):
+        return ""
+
+    def submit(self, request):
+        world, cluster = self._world, self._cluster
+        self._process.step(3)
+        if self._silent():
+            if world.chance(0.5):  # the controller wakes up and makes the job after all
+                world.after(world.random.uniform(0, 2 * TTL), lambda: cluster.accept(request))
+            raise SchedulerError("Socket timed out")
+        lie = world.chance(world.weather.lie) and world.random.choice(("refuse", "refuse and queue", "lose"))
+        world.faults["lie"] += bool(lie)
+        job = None if lie == "refuse" else cluster.accept(request, keep=lie != "lose")
+        self._process.step(3)
+        if lie in ("refuse", "refuse and queue"):
+            raise RefusedError("QOSMaxSubmitJobPerUserLimit", temporary=True)
+        return Submission(job_id=job.id)
+
+    def observe(self, refs):
+        self._process.step()
+        if self._silent():
+            raise SchedulerError("Unable to contact slurm controller")
+        by_name = {job.request.name: job for job in self._cluster.jobs}
+        answer = {ref.token: self._status(ref, by_name.get(ref.name)) for ref in refs}
+        self._process.step()
+        return answer
+
+    def cancel(self, ref):
+        self._process.step()
+        if self._silent():
+            raise SchedulerError("Unable to contact slurm controller")
+        for job in self._cluster.live():
+            if job.request.name == ref.name:
+                self._cluster.stop(job, Outcome.CANCELLED)
+        self._process.step()
+
+    def _silent(self):
+        silent = self._cluster.down_until > self._world.now or self._world.chance(self._world.weather.silence)
+        self._world.faults["no answer"] += silent
+        return silent
+
+    def _status(self, ref, job):
+        world = self._world
+        if job and job.phase is Phase.ENDED and job.cause is not Outcome.CANCELLED and not self._cluster.accounting:
+            job = job if world.now - job.ended_at < 2 * TTL else None
+        if job and job.cause is not Outcome.CANCELLED and world.chance(world.weather.lie / 4):
+            world.say(f"{self._process.name} is told a lie about job {job.id}")
+            world.faults["lie"] += 1
+            if job.phase is Phase.ENDED:
+                return JobStatus(Phase.RUNNING, job.id, state="?")
+            job = None
+        if job is None:
+            return JobStatus(Phase.ABSENT if ref.job_id else Phase.UNSEEN)
+        hidden = job.phase is Phase.ENDING and job.cause is Outcome.CANCELLED
+        return JobStatus(job.phase, job.id, state=job.phase.name, cause=None if hidden else job.cause)

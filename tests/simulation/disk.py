@@ -1,0 +1,106 @@
+"""Shared storage on which writes are atomic and authoritative, and what other hosts wrote shows late."""
+
+import errno
+from dataclasses import dataclass, field
+
+_READ = 0.1  # there are many reads, and faults around writes matter more
+
+
+@dataclass
+class Entry:
+    record: dict | None  # None for a folder
+    hosts: set = field(default_factory=set)  # that see it already
+    visible_at: float = 0.0
+    before: "Entry | None" = None  # what the others see until then
+
+
+class Disk:
+    def __init__(self, world, on_write):
+        self.world = world
+        self.entries = {}
+        self.on_write = on_write
+
+    def put(self, name, record, host):
+        lag = self.world.weather.stale and self.world.weather.stale * self.world.random.random()
+        self.entries[name] = Entry(record, {host}, self.world.now + lag, self.entries.get(name))
+
+    def seen(self, name, host):
+        entry = self.entries.get(name)
+        while entry is not None and entry.visible_at > self.world.now and host not in entry.hosts:
+            self.world.faults["stale read"] += 1
+            entry = entry.before
+        return entry
+
+
+class Mount:
+    """The interface of trainonce.storage.Storage, for one process."""
+
+    def __init__(self, disk, process):
+        self._disk = disk
+        self._process = process
+        self._host = process.host
+
+    def create(self, path, record):
+        self._process.step()
+        name = self._inside_a_folder(path)
+        created = name not in self._disk.entries
+        if created:
+            self._write(name, dict(record))
+        else:
+            self._disk.entries[name].hosts.add(self._host)
+        self._process.step()
+        return created
+
+    def replace(self, path, record):
+        self._process.step(_READ)
+        self._disk.put(self._inside_a_folder(path), dict(record), self._host)
+        self._process.step(_READ)
+
+    def write_text(self, path, text):
+        self._process.step()
+
+    def read(self, path):
+        self._process.step(_READ)
+        entry = self._disk.seen(str(path), self._host)
+        return None if entry is None else dict(entry.record)
+
+    def exists(self, path):
+        self._process.step(_READ)
+        return self._disk.seen(str(path), self._host) is not None
+
+    def names(self, folder):
+        self._process.step(_READ)
+        prefix = f"{folder}/"
+        inside = (name for name in self._disk.entries if name.startswith(prefix) and "/" not in name[len(prefix) :])
+        return [name[len(prefix) :] for name in inside if self._disk.seen(name, self._host)]
+
+    def make_folder(self, path):
+        self._process.step(_READ)
+        name = str(path)
+        while name and name not in self._disk.entries:
+            self._disk.put(name, None, self._host)
+            name = name.rpartition("/")[0]
+
+    def move(self, source, target):
+        self._process.step()
+        name = self._inside_a_folder(target)
+        if str(source) not in self._disk.entries:
+            raise FileNotFoundError(errno.ENOENT, "no such file", str(source))
+        self._write(name, self._disk.entries.pop(str(source)).record)
+        self._process.step()
+
+    def remove(self, path):
+        self._process.step()
+        prefix = f"{path}/"
+        for name in [name for name in self._disk.entries if f"{name}/".startswith(prefix)]:
+            del self._disk.entries[name]
+
+    def _write(self, name, record):
+        self._disk.put(name, record, self._host)
+        self._disk.on_write(self._process, name, record)
+
+    def _inside_a_folder(self, path):
+        name = str(path)
+        if name.rpartition("/")[0] not in self._disk.entries:
+            raise FileNotFoundError(errno.ENOENT, "no such folder", name)
+        return name

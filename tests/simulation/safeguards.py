@@ -1,0 +1,67 @@
+"""Each safeguard, a way to switch it off, and the promise that must then break."""
+
+from unittest import mock
+
+from orchestrator.job import takeover
+from orchestrator.job.chain import Chain
+from orchestrator.job.life import Life
+from orchestrator.rules import chain as rule
+from orchestrator.rules.history import History
+from orchestrator.rules.observation import JobStatus, Phase, jobs_of_interest
+from simulation import story
+from simulation.disk import Mount
+from trainonce.lease import Lease, LeaseBook
+
+_create, _next_move, _observe, _facts = Mount.create, takeover.next_move, Chain.observe, rule._record_facts
+
+
+def _not_exclusive(wanted):
+    def create(self, path, record):
+        if not wanted(path.name):
+            return _create(self, path, record)
+        self.replace(path, record)
+        return True
+
+    return mock.patch.object(Mount, "create", create)
+
+
+def _silence_means_gone(self):
+    refs = jobs_of_interest(self._directory.history())
+    return _observe(self) or {ref.token: JobStatus(Phase.ABSENT) for ref in refs if ref.job_id}
+
+
+def _never_gives_up_a_submission(*arguments):
+    return (act for act in _facts(*arguments) if not (isinstance(act, rule.Withdraw) and act.allocation.job_id is None))
+
+
+SAFEGUARDS = {
+    "the wait after a takeover": (lambda: mock.patch.object(Life, "_outwait", lambda *_: True), story.ONE_TRAINER),
+    "suspending unconfirmed ranks": (lambda: mock.patch.object(Lease, "valid_for", lambda _: 99.0), story.ONE_TRAINER),
+    "one claim for each generation": (lambda: _not_exclusive(str.isdigit), story.ONE_TRAINER),
+    "the gate": (lambda: mock.patch.object(LeaseBook, "_close", lambda *_: None), story.FENCE),
+    "waiting to see the last checkpoint": (
+        lambda: mock.patch.object(
+            takeover, "next_move", lambda *args, **facts: _next_move(*args, **{**facts, "work_visible": True})
+        ),
+        story.ONCE,
+    ),
+    "reading the requests before training": (
+        lambda: mock.patch.object(Life, "_wanted", lambda *_: True),
+        story.CANCELLED,
+    ),
+    "a scancel ends the arm": (lambda: mock.patch.object(History, "accounts_for", lambda *_: True), story.CANCELLED),
+    "removing jobs that are not needed": (
+        lambda: mock.patch.object(Chain, "_cancel", lambda *_: None),
+        story.NO_JOB_LEFT,
+    ),
+    "one intent for each allocation": (lambda: _not_exclusive("intent.json".__eq__), story.ONE_JOB),
+    "giving up a submission that was cut short": (
+        lambda: mock.patch.object(rule, "_record_facts", _never_gives_up_a_submission),
+        story.ENDS,
+    ),
+    "a failed query is no news": (lambda: mock.patch.object(Chain, "observe", _silence_means_gone), story.ENDS),
+    "confirming a successor before leaving": (
+        lambda: mock.patch.object(Life, "_hand_over", lambda *_: None),
+        story.NO_JOB_LEFT,
+    ),
+}

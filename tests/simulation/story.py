@@ -1,0 +1,281 @@
+"""One schedule: what users and the cluster do to an arm, and the promises that must hold throughout."""
+
+import logging
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+from orchestrator.job.chain import Chain
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.rules.history import ArmRecord, Outcome, Site, State
+from orchestrator.rules.observation import Phase
+from orchestrator.rules.state import state_of
+from orchestrator.service import requests
+from orchestrator.spec.models import ArmSpec
+from simulation.cluster import Client, Cluster
+from simulation.disk import Disk, Mount
+from simulation.work import UPDATES, run_job
+from simulation.world import TTL, Process, Weather, World
+
+ONE_TRAINER = "never two trainers at once"
+FENCE = "no checkpoint is published by a superseded holder"
+ONCE = "no saved update is trained again"
+CANCELLED = "a cancelled arm never trains again"
+ENDS = "every other arm ends completed, or failed with a reason"
+NO_JOB_LEFT = "no job is left behind"
+ONE_JOB = "an allocation is submitted once"
+
+SPEC = ArmSpec(campaign="c", name="a", cluster="slurm", root="/simulated", command="train", until=UPDATES, science={})
+SITE = Site(python="python", lease_ttl=TTL, host="login", uid=0, spool="")
+ARM = ArmRecord(id="arm", campaign_id="campaign", time=0, by="user", site=SITE, spec=SPEC)
+FOLDER = Path(SPEC.directory)
+STORM = 6 * TTL  # faults strike for this long
+HORIZON = 600 * TTL
+
+
+class Story:
+    def __init__(self, seed, verbose=False):
+        self.world = world = World(seed, verbose)
+        self.disk = Disk(world, self._written)
+        self.cluster = Cluster(world, partial(run_job, self))
+        self.faults = world.faults
+        # Without a daemon, only the faults that jobs promise to get over by themselves.
+        self.daemon = world.chance(0.75)
+        self._pick = world.random.choice
+        self._generations = {}  # by job
+        self._claimed = self._training = 0  # the highest generation that has done so
+        self._saved = Counter()  # by attempt
+        self._attempt = 1
+        self._cancelled_at = None
+        self._trained = set()
+        self._all_seeing = ArmDirectory(FOLDER, _Truth(self.disk))
+        self._excused = False  # something has happened for which an arm may fail
+
+    def play(self):
+        """Return the arm's last state."""
+        logging.disable(logging.CRITICAL)
+        tokens = mock.patch("secrets.token_hex", lambda size: self.world.random.randbytes(size).hex())
+        tokens.start()
+        try:
+            self._begin()
+            self.world.run(STORM)
+            self.world.weather = Weather()
+            self.world.run(HORIZON / 2)
+            if not self.daemon:
+                self._check_that_jobs_did_it_all()
+            while self.world.now < HORIZON and not self.world.violations and not self._settled():
+                self._command("tick")
+                self.world.after(3 * TTL, lambda: None)
+                self.world.run(self.world.now + 3 * TTL)
+            return None if self.world.violations else self._check_the_end()
+        finally:
+            self.world.close()
+            tokens.stop()
+            logging.disable(logging.NOTSET)
+
+    # What happens
+
+    def _begin(self):
+        world, pick = self.world, self._pick
+        setup = self._directory(Process(world, "setup", "login"))
+        setup.bind(ARM)
+        world.weather = Weather(
+            crash=pick((0, 0, 0.003, 0.02)) * self.daemon,
+            delay=pick((0, 0.03, 0.15)),
+            stale=pick((0, 0, 0.4 * TTL)),
+            silence=pick((0, 0, 0.2)),
+            lie=pick((0, 0, 0.15)) * self.daemon,
+        )
+        world.say(f"{world.weather}, daemon={self.daemon}")
+        self._excused = bool(world.weather.crash or world.weather.lie or world.weather.delay)
+        if world.chance(0.5):  # on a full cluster, a job that is not removed would wait for days
+            self.cluster.busy = lambda: not self._history().goes_on
+        self._command("submit")
+        if world.chance(0.3):
+            self._command("submit")
+        events = [
+            "cancel",
+            "cancel_now",
+            "scancel",
+            "scancel_standby",
+            "preempt",
+            "lose_node",
+            "freeze",
+            "kill",
+            "outage",
+        ]
+        for event in [pick(events + ["tick", "restart"] * self.daemon) for _ in range(pick((0, 1, 2, 3, 5)))]:
+            world.after(world.random.uniform(0, STORM * 0.6), partial(self._strike, event))
+        for _ in range(pick((0, 2, 6)) * self.daemon):
+            world.after(world.random.uniform(0, STORM), partial(self._command, "tick"))
+
+    def _strike(self, event):
+        world, cluster = self.world, self.cluster
+        if event in ("cancel", "cancel_now", "tick", "restart"):
+            self.faults[event] += 1
+            self._command(event)
+            # A resume that a leaving job cannot see yet needs a later command or tick to queue the next job.
+            if event.startswith("cancel") and world.chance(0.5) and (self.daemon or not world.weather.stale):
+                world.after(self._pick((0.1, 3, 2 * TTL)) * world.random.random(), partial(self._command, "resume"))
+            return
+        if event == "outage":
+            self.faults[event] += 1
+            cluster.down_until = world.now + world.random.uniform(0, 2 * TTL)
+            return
+        training = [job for job in cluster.live(Phase.RUNNING) if job in self._trained and not job.processes[-1].dead]
+        standbys = [job for job in cluster.live(Phase.PENDING) if not job.released]
+        if not training or not (standbys or self.daemon):
+            return
+        job = training[-1]
+        world.say(f"fault: {event}, on job {job.id}")
+        self.faults[event] += 1
+        self._excused = True
+        if event == "scancel":
+            if job.request.command[-2] == str(self._attempt) and self._cancelled_at is None:
+                self._cancelled_at = world.now
+            for victim in (job, *(standbys if world.chance(0.5) and self.daemon else ())):
+                cluster.stop(victim, Outcome.CANCELLED)
+        elif event == "scancel_standby" and standbys and self.daemon:
+            cluster.stop(standbys[0], Outcome.CANCELLED)
+        elif event == "preempt":
+            cluster.stop(job, Outcome.PREEMPTED)
+        elif event == "kill":
+            job.processes[0].end(crashed=True)
+        elif event in ("lose_node", "freeze"):
+            thaw = world.now + world.random.uniform(0, 4 * TTL) * (event == "freeze")
+            for process in job.processes:
+                process.frozen_until = thaw
+            if event == "lose_node" or world.chance(0.7):
+                cluster.lose_node(job)
+
+    def _command(self, verb):
+        """What the service does for a verb, less its database."""
+        process = Process(self.world, verb, self._pick(("login", "login-2")))
+        decide = {
+            "cancel": lambda history: requests.cancel(history, "user", process.now(), now=False),
+            "cancel_now": lambda history: requests.cancel(history, "user", process.now(), now=True),
+            "resume": lambda history: requests.resume(history, "user", process.now()),
+            "restart": lambda history: requests.restart(history, "user", process.now(), SPEC, None),
+        }.get(verb)
+
+        def reconcile():
+            for attempt in self._directory(process).attempts():
+                chain = Chain(attempt, Client(self.cluster, process), process)
+                chain.advance(chain.observe())
+                # A user whose command got no answer is told so, and runs `status` until it does.
+                while not self.daemon and not (chain.answered and self._all_confirmed(attempt)):
+                    process.sleep(TTL)
+                    chain.advance(chain.observe())
+
+        def run():
+            reconcile()
+            if decide:
+                self._directory(process).request(decide)
+                reconcile()
+
+        self.world.say(f"command: {verb}")
+        process.start(run)
+
+    @staticmethod
+    def _all_confirmed(directory):
+        return not any(each.pending and each.job_id is None for each in directory.history().allocations)
+
+    # The promises
+
+    def claimed(self, job, generation):
+        self._generations[job.processes[0]] = generation
+        self._claimed = max(self._claimed, generation)
+
+    def trains(self, job, attempt, generation, resumed_from):
+        world = self.world
+        if generation < self._training or any(
+            other is not job and self._generations[other.processes[0]] == generation for other in self._trained
+        ):
+            world.violate(ONE_TRAINER, f"job {job.id} trains after its successor has begun")
+        self._training = max(self._training, generation)
+        if job in self._trained:
+            return
+        world.say(f"job {job.id} trains from update {resumed_from + 1}")
+        self._trained.add(job)
+        if generation == self._claimed and resumed_from < self._saved[f"attempt-{attempt}", "before", generation]:
+            world.violate(ONCE, f"job {job.id} resumes from {resumed_from}")
+        if self._cancelled_at is not None and job.started_at > self._cancelled_at + 0.4 * TTL:
+            world.violate(CANCELLED, f"job {job.id} trains, though it started after the cancel")
+
+    def _written(self, process, name, record):
+        *_, owner, kind, leaf = name.split("/")
+        self.world.say(f"{process.name} writes {name.removeprefix(str(FOLDER))} {_gist(record)}")
+        if kind == "output":
+            if self._generations[process] < self._claimed:
+                self.world.violate(FENCE, f"{process.name} publishes {leaf}")
+            for later in range(self._generations[process] + 1, self._generations[process] + 20):
+                self._saved[owner, "before", later] = int(leaf.split("-")[1])
+        elif kind == "control" and record["kind"] in ("resume", "restart"):
+            self._cancelled_at = None
+            self._attempt += record["kind"] == "restart"
+            self.world.after(0, self.cluster.schedule)
+        elif kind == "control" and record["kind"] == "cancel" and self._cancelled_at is None:
+            self._cancelled_at = self.world.now
+        elif leaf == "outcome.json" and record["reason"].startswith("The supervisor failed"):
+            self.world.violate(ENDS, record["reason"])
+
+    def _settled(self):
+        histories = [attempt.history() for attempt in self._all_seeing.attempts()]
+        return not (self.cluster.live() or any(history.goes_on or history.open_numbers for history in histories))
+
+    def _check_that_jobs_did_it_all(self):
+        """Before the `status` that a user would run at last."""
+        history = self._history()
+        if history.goes_on:
+            self.world.violate(ENDS, "with no daemon, the chain broke")
+        # A job that is killed as the arm ends cannot remove its standby, nor can anyone remove a job that a
+        # silent controller makes after all. Those leave as soon as they start, or at the next command.
+        killed = any(job.started_at and (job.terminated.is_set() or job.cause) for job in self.cluster.jobs)
+        known = {each.token for each in history.allocations if each.job_id}
+        left = [job.id for job in self.cluster.live() if job.request.token in known]
+        if left and not (killed or self.faults["kill"] or self.faults["stale read"]):
+            self.world.violate(NO_JOB_LEFT, f"with no daemon, jobs {left} are still there")
+
+    def _check_the_end(self):
+        history, world = self._history(), self.world
+        state, reason = state_of(history, {})
+        if (
+            state is State.COMPLETED
+            and f"{FOLDER}/attempt-{history.attempt}/output/checkpoint-{UPDATES}" not in self.disk.entries
+        ):
+            world.violate(ENDS, "it is completed without its last checkpoint")
+        unasked = state is State.CANCELLED and not self.faults.keys() & {
+            "cancel",
+            "cancel_now",
+            "scancel",
+            "scancel_standby",
+        }
+        if state.moving or unasked or (state is State.FAILED and not (reason and self._excused)):
+            world.violate(ENDS, f"it is {state}: {reason}")
+        if left := [job.id for job in self.cluster.live()]:
+            world.violate(NO_JOB_LEFT, f"jobs {left} are still there")
+        if twice := [folder for folder, n in Counter(job.request.folder for job in self.cluster.jobs).items() if n > 1]:
+            world.violate(ONE_JOB, f"{twice[0]} has several jobs")
+        return state
+
+    def _directory(self, process):
+        return ArmDirectory(FOLDER, Mount(self.disk, process))
+
+    def _history(self):
+        return self._all_seeing.attempts()[-1].history()
+
+
+class _Truth:
+    """Storage as it is, for the checks."""
+
+    def __init__(self, disk):
+        self._entries = disk.entries
+
+    def read(self, path):
+        entry = self._entries.get(str(path))
+        return entry and entry.record
+
+
+def _gist(record):
+    return " ".join(str(record[key]) for key in ("kind", "outcome", "reason", "job_id") if record and record.get(key))
