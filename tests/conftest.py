@@ -68,7 +68,7 @@ def own_slurm(monkeypatch, lab):
             options = (word for key, value in settings.items() for word in ("--set", f"{key}={value}"))
             sandbox = stack.enter_context(closing(Sandbox("--nodes", str(nodes), *options)))
             monkeypatch.setenv("SLURM_CONF", sandbox.conf)
-            stack.callback(lab.clean_up)
+            lab.clean_up = lambda: None  # its jobs end with the cluster
             lab.cluster = "slurm"
             return sandbox
 

@@ -165,9 +165,8 @@ def main():
             assert lab.outcomes(f"{name}-unbroken") == ["finished"]
             zero.assert_same_run(lab, name, f"{name}-unbroken")
             redone = sum(each["redone"] for each in lab.allocations(name))
-            print(
-                f"{name}: {lab.show(name)['update']} updates, {redone} redone, {len(lab.events('fell_back', name))} fallbacks,"
-            )
+            fallbacks = len(lab.events("fell_back", name))
+            print(f"{name}: {lab.show(name)['update']} updates, {redone} redone, {fallbacks} fallbacks,")
             print(f"  allocations {dict(Counter(lab.outcomes(name)))}; losses and weights equal the unbroken run's")
         assert slurm.queue() == {}
     shutil.rmtree(folder)
