@@ -1,5 +1,6 @@
 """Views as text for people. Everything passes as plain text: Rich's markup would eat `[rank0]`."""
 
+import itertools
 import re
 import shlex
 import sys
@@ -68,7 +69,7 @@ def print_detail(arm: ArmDetail) -> None:
         if attempt.allocations:
             print(f"\nAttempt {attempt.number}")
             headings = ("ALLOCATION", "JOB", "OUTCOME", "UPDATES", "WAITED", "RAN", "REASON")
-            _print_table(headings, map(_allocation_row, attempt.allocations))
+            _print_table(headings, map(_allocation_row, _worth_showing(attempt.allocations)))
     if arm.checkpoints:
         print()
         rows = (
@@ -88,6 +89,12 @@ def print_detail(arm: ArmDetail) -> None:
         print("\nNext:", *([f"logs {name} --tail 50"] if ran else []), sep="\n  trainonce ")
         print(f"  trainonce resume {name}  (from the newest checkpoint, with the code as submitted)")
         print(f"  trainonce restart {name}  (from zero, with today's code)")
+
+
+def _worth_showing(allocations: Sequence[AllocationView]) -> list[AllocationView]:
+    """Of a run of tries that the scheduler turned away, only the last."""
+    runs = itertools.groupby(allocations, key=lambda each: each.job_id and each.number)
+    return [list(run)[-1] for _, run in runs]
 
 
 def _print_last_failure(allocations: Sequence[AllocationView]) -> None:

@@ -41,15 +41,18 @@ class Chain:
         self._clock = clock
         self._me = me
         self.answered = True  # whether the scheduler has answered everything since the last `observe` began
+        self.ever_answered = False
 
     def observe(self) -> Observation:
         self.answered = True
         try:
-            return self._scheduler.observe(jobs_of_interest(self._directory.history()))
+            jobs = self._scheduler.observe(jobs_of_interest(self._directory.history()))
         except SchedulerError as error:
             self.answered = False
             log.warning("The scheduler gave no answer: %s", error)
             return {}
+        self.ever_answered = True
+        return jobs
 
     def advance(self, jobs: Observation) -> History:
         """Act until there is nothing to do. `jobs` must have been observed before this call."""

@@ -127,8 +127,9 @@ class Life:
     def _hand_over(self, work: Work) -> None:
         """Leave a live successor if the arm goes on, and no job if it does not."""
         ttl = self._directory.history().arm.site.lease_ttl
-        patience = self._clock.monotonic() + _HAND_OVER_TTLS * ttl
-        while self._clock.monotonic() < patience:
+        began = self._clock.monotonic()
+        # A scheduler that has never answered is not down, but out of this node's reach.
+        while self._clock.monotonic() - began < ttl * (_HAND_OVER_TTLS if self.chain.ever_answered else _CATCH_UP_TTLS):
             try:
                 work.interruption()  # a late scancel ends the arm too
                 history = self.chain.advance(self.chain.observe())
