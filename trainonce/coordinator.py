@@ -148,6 +148,8 @@ class Coordinator:
 
     def _decide(self, rank: int, update: int, metrics: Message) -> Message:
         """The first rank to finish an update fixes the verdict on it, and the others get the same."""
+        if self.stopped:
+            raise TrainonceError("The chunk is over. Let the SystemExit from run.saving() end the process.")
         self._wait_for_lease()
         self.roster.advance(rank, update)
         if rank == 0:

@@ -13,10 +13,12 @@ from dataclasses import replace
 from typing import assert_never
 
 from orchestrator.job.directory import ArmDirectory
+from orchestrator.job.turns import Turns, is_done
 from orchestrator.rules import chain as rule
 from orchestrator.rules.history import Allocation, Ending, History, Intent, Site, Start
 from orchestrator.rules.observation import JobStatus, Observation, Phase, jobs_of_interest, reference
 from orchestrator.schedulers.base import JobRequest, RefusedError, Scheduler, SchedulerError
+from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.spec.models import ArmSpec
 from trainonce.clock import Clock
 from trainonce.layout import ArmPaths
@@ -60,12 +62,27 @@ class Chain:
         history = self._directory.history()
         for _ in range(_MAX_ROUNDS):
             actions = rule.next_actions(history, jobs, self._clock.now(), self._me)
-            if not actions:
+            if not actions or (isinstance(actions[0], rule.Submit) and not self._has_a_turn(history)):
                 break
             for action in actions:
                 self._apply(action, history, jobs)
             history = self._directory.history()  # above all after queuing: a cancel may have come meanwhile
+        if is_done(history):
+            self._pass_the_turn_on(history)
         return history
+
+    def _has_a_turn(self, history: History) -> bool:
+        limit = history.spec.policy.max_running
+        return limit is None or Turns(self._directory, limit).take()
+
+    def _pass_the_turn_on(self, history: History) -> None:
+        turns = Turns(self._directory, history.spec.policy.max_running or 0)
+        for directory, other in turns.waiting() if turns.held() else ():
+            scheduler = scheduler_for(other.spec.scheduler, other.arm.site)
+            if scheduler.within_reach():
+                Chain(directory, scheduler, self._clock).advance({})
+            if not turns.held():
+                return
 
     def _apply(self, action: rule.Action, history: History, jobs: dict[str, JobStatus]) -> None:
         match action:

@@ -73,14 +73,10 @@ class Life:
                 if self._wanted(work):
                     result = work.train(lease)
         except SupersededError as error:
-            result = Result(self._ending(Outcome.SUPERSEDED, str(error)), ranks_dead=False)
+            result = self._cut_short(Outcome.SUPERSEDED, str(error))
         except Exception as error:
             log.exception("The supervisor failed.")
-            reason = f"The supervisor failed: {error}"
-            ending = self._ending(Outcome.CRASHED, reason).model_copy(
-                update={"sealed": self._directory.sealed_by(self._number)}
-            )
-            result = Result(ending, ranks_dead=False)
+            result = self._cut_short(Outcome.CRASHED, f"The supervisor failed: {error}")
         result = result or Result(work.interruption() or self._unused())
         self._directory.end(self._number, result.ending)
         if lease and result.ranks_dead:
@@ -140,6 +136,10 @@ class Life:
             except OSError as error:
                 log.warning("The next job could not be seen to: %s", error)
             self._clock.sleep(ttl / 4)
+
+    def _cut_short(self, outcome: Outcome, reason: str) -> Result:
+        sealed = self._directory.sealed_by(self._number)
+        return Result(Ending(outcome=outcome, reason=reason, time=self._clock.now(), sealed=sealed), ranks_dead=False)
 
     def _unused(self) -> Ending:
         goes_on = self._directory.history().goes_on

@@ -18,7 +18,9 @@ def state_of(history: History, jobs: Observation) -> tuple[State, str]:
     newest = history.allocations[-1] if history.allocations else None
     if newest is None or newest.ending:
         refused = newest and newest.ending and newest.ending.back_off and newest.ending.reason
-        return State.QUEUED, refused or "No job is queued yet."
+        limit = history.spec.policy.max_running
+        turn = limit and f"Waiting for its turn (policy.max_running is {limit})."
+        return State.QUEUED, refused or turn or "No job is queued yet."
     if newest.job_id is None:
         why = f": {newest.unanswered.reason.rstrip('.')}" if newest.unanswered else ""
         return State.QUEUED, f"The scheduler has not confirmed the job yet{why}."

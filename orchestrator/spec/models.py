@@ -109,6 +109,7 @@ class Stop(Section):
 
 class Policy(Section):
     max_failures: Positive = 3
+    max_running: Positive | None = None
     hang_after: Annotated[Patience | None, _word_for_none("auto")] = None
     start_within: Annotated[Patience | None, _word_for_none("auto")] = None
     on_mismatch: Literal["fail", "warn"] = "fail"

@@ -7,7 +7,11 @@ from pathlib import Path
 import psutil
 import pytest
 from support.lab import TORCHRUN
-from support.waiting import until
+from support.waiting import until, until_dead
+
+from trainonce.clock import Clock
+from trainonce.lease import LeaseBook
+from trainonce.storage import Storage
 
 pytestmark = pytest.mark.slow
 
@@ -150,3 +154,18 @@ def test_ranks_are_suspended_while_the_file_system_stalls_and_then_carry_on(lab,
     last = lab.finish()
     assert (lab.outcomes(), lab.trained()) == (["finished"], list(range(1, last + 1)))
     assert Path(lab.show()["output"], f"checkpoint-{last}").is_dir()
+
+
+def test_a_holder_that_finds_its_lease_taken_kills_its_ranks_and_says_so(lab):
+    lab.tally(total=10**6, pace=0.05, checkpoints={"every": 10})
+    lab.submit()
+    first = lab.await_training(beyond=10)
+    rank = psutil.Process(first["pid"])
+    book = LeaseBook(Path(lab.show()["directory"], "lease"), Storage(), Clock())
+
+    book.claim(2, book.newest().holder, lab.notes)
+
+    until_dead([rank])
+    lab.await_training(other_than=[first["job"]])
+    lab.finish()
+    assert lab.outcomes() == ["superseded", "finished"]

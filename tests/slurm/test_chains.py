@@ -170,3 +170,21 @@ def test_names_and_folders_full_of_metacharacters_stay_text(lab, slurm):
     assert os.path.basename(shown["directory"]) == name
     assert "is job" in lab.cli("logs", name, "--supervisor").out
     assert not list(lab.folder.rglob("pwned"))
+
+
+def test_arms_take_turns_under_max_running_with_no_command_run(lab, slurm):
+    arms = {name: {"seed": seed} for seed, name in enumerate("abcd")}
+    mark = f"echo {{{{arm}}}} >>{lab.notes}/marks"
+    lab.campaign(
+        command=f"{mark}; until [ -e {lab.notes}/go ]; do sleep 0.1; done; {mark}", policy={"max_running": 1}, arms=arms
+    )
+    lab.submit()
+    assert lab.show("b")["reason"] == "Waiting for its turn (policy.max_running is 1)."
+    until((lab.notes / "marks").exists, "the first arm")
+
+    lab.process("cancel", "c/a")
+    until(lambda: "b" in (lab.notes / "marks").read_text(), "the cancelled arm to pass its turn on")
+    lab.plant("go")
+
+    until(lambda: (lab.notes / "marks").read_text().count("d") == 2, "the last arm")
+    assert (lab.notes / "marks").read_text().split() == list("abbccdd")
