@@ -93,9 +93,10 @@ class Faults:
 
 
 def carry_on(lab, stops):
-    """Resume what a cancel has stopped, as its user would. A failure would be counted, and is not expected."""
+    """Resume what a cancel has stopped, as its user would. The only failure allowed is a job that Slurm lost."""
     for arm in lab.json("status"):
         if arm["state"] in ("cancelled", "failed"):
+            assert arm["state"] == "cancelled" or "vanished from the queue" in arm["reason"], arm["reason"]
             stops[arm["state"]] += 1
             print(f"  resuming {arm['name']}: {arm['reason']}", flush=True)
             lab.cli("resume", arm["name"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import uuid
 from collections.abc import Collection
@@ -89,12 +90,12 @@ class Checkpoints:
         self._mover.move(self.path(update), target, keep=True)
         return target
 
-    def prune(self, keep: int, pins: Collection[int]) -> dict[int, Path]:
+    def prune(self, keep: int, pins: Collection[int], below: float = math.inf) -> dict[int, Path]:
         """Take out the checkpoints behind the newest `keep` whole ones, and return them for deletion.
 
-        One that is not whole neither counts nor goes.
+        One that is not whole, or not `below` that update, neither counts nor goes.
         """
-        whole = [n for n in self.updates() if not find_problems(self.path(n), n, quick=True)]
+        whole = [n for n in self.updates() if n < below and not find_problems(self.path(n), n, quick=True)]
         removed = {}
         for update in whole[keep:]:
             if update not in pins and not read_seal(self.path(update)).pinned:

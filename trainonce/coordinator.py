@@ -137,14 +137,21 @@ class Coordinator:
         self._record("update", update=update, metrics=metrics)
         loss = metrics.get("loss")
         if isinstance(loss, str):  # as NaN and the infinities travel
-            kept = "Nothing is saved." if self.sealed is None else f"The newest checkpoint is at update {self.sealed}."
-            if self.sealed is not None and self.sealed >= update - 1:
-                kept += " It may hold the fault already; move it away to fall back to the one before."
-            raise ContractError(f"The loss at update {update} is {loss}. {kept}")
+            raise ContractError(self._describe_bad_loss(update, loss))
         self._reports_loss |= loss is not None
-        if update > (self.sealed or 0) and (loss is not None or not self._reports_loss):
-            self._prune()
+        # A script may report after it saves, so only a whole update without a loss shows that it reports none.
+        if loss is not None or (not self._reports_loss and update > self._choice.update + 1):
+            self._prune(below=update)
         return {}
+
+    def _describe_bad_loss(self, update: int, loss: str) -> str:
+        what = f"The loss at update {update} is {loss}."
+        if self.sealed is None:
+            return f"{what} Nothing is saved."
+        if self.sealed < update - 1:
+            return f"{what} Update {self.sealed} is saved."
+        newest = self._checkpoints.path(self.sealed)
+        return f"{what} {newest} may hold the fault already: rename it, and a resume will use the one before."
 
     def _decide(self, rank: int, update: int, metrics: Message) -> Message:
         """The first rank to finish an update fixes the verdict on it, and the others get the same."""
@@ -165,8 +172,6 @@ class Coordinator:
 
     def _stage(self, rank: int, update: int) -> Message:
         self._save_began.setdefault(update, time.monotonic())
-        if rank == 0 and update != self.sealed:
-            self._prune()
         return {"folder": str(self._checkpoints.stage(update))}
 
     def _written(self, rank: int, update: int) -> Message:
@@ -208,13 +213,13 @@ class Coordinator:
         )
         self._prune_due = True
         if self.finished:
-            self._prune()
+            self._prune(below=update + 1)
 
-    def _prune(self) -> None:
-        """Put off until the update after a save, whose loss shows whether the saved weights are any good."""
+    def _prune(self, below: int) -> None:
+        """A checkpoint counts only once a later update's loss has shown that its weights are any good."""
         cadence = self.pacer.cadence
         if self._prune_due and cadence.keep is not None:
-            self._prune_due = False
-            for pruned, doomed in self._checkpoints.prune(cadence.keep, cadence.pins).items():
+            self._prune_due = below <= (self.sealed or 0)
+            for pruned, doomed in self._checkpoints.prune(cadence.keep, cadence.pins, below).items():
                 self._record("pruned", update=pruned)
                 self._cleaner.submit(Storage().remove, doomed)

@@ -68,6 +68,8 @@ class Run:
                 "Pass the number that run.updates() gave; updates count from 1."
             )
         if self.rank != 0:
+            if isinstance(loss := _number("loss", metrics.get("loss")), str):  # not finite, which stops the arm
+                self._ask("report", update=int(update), metrics={"loss": loss})
             return
         numbers = {name: _number(name, value) for name, value in metrics.items()}
         if update == self.update and self._verdict is None:

@@ -87,6 +87,8 @@ def print_detail(arm: ArmDetail) -> None:
         name = shlex.quote(arm.full_name)
         ran = any(allocation.started_at for allocation in arm.attempts[-1].allocations)
         print("\nNext:", *([f"logs {name} --tail 50"] if ran else []), sep="\n  trainonce ")
+        if advised := re.search(r"`amend (--set \S+)`", arm.reason):
+            print(f"  trainonce amend {name} {advised[1]}")
         print(f"  trainonce resume {name}  (from the newest checkpoint, with the code as submitted)")
         print(f"  trainonce restart {name}  (from zero, with today's code)")
 

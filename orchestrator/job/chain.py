@@ -133,7 +133,7 @@ class Chain:
     def _exists_anyway(self, allocation: Allocation) -> bool:
         with suppress(SchedulerError):
             status = self._scheduler.observe([reference(allocation)])[allocation.token]
-            if status.job_id:
+            if status.alive:  # of some requests that it refuses, Slurm keeps a record as a FAILED job
                 self._directory.record_submission(allocation.number, status.submission())
                 return True
         return False

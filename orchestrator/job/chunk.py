@@ -109,7 +109,7 @@ class Chunk:
             failure=findings.failure,
             lines=findings.lines,
             refusal=refusal,
-            hang=watch.hang,
+            hang=watch.hang and watch.hang + ("" if findings.rank is None else f" Rank {findings.rank} is behind."),
             disk_full=diary.disk_full,
             cause=cause,
             stopped=coordinator.stopped,

@@ -86,7 +86,7 @@ def retry_time(history: History, me: str | None = None) -> float:
 def ending_of_refusal(history: History, why: str, temporary: bool, now: float) -> Ending:
     """What it means that the scheduler would not take the next job."""
     # In maintenance a site can turn away what it took yesterday, in words that sound final.
-    taken_before = any(a.job_id and a.intent.resources == history.spec.resources for a in history.allocations)
+    taken_before = any(a.started and a.intent.resources == history.spec.resources for a in history.allocations)
     if temporary or taken_before or any(allocation.running for allocation in history.allocations):
         reason = f"The scheduler would not take a job, and will be asked again: {why.rstrip('.')}."
         return Ending(outcome=Outcome.UNUSED, reason=reason, time=now, back_off=True)

@@ -18,7 +18,12 @@ _AFTERMATH = re.compile(
 _GPU_MEMORY = re.compile(
     r"(CUDA|HIP)( error:)? out of memory|torch\.(cuda\.)?OutOfMemoryError|CUBLAS_STATUS_ALLOC_FAILED"
 )
-_HOST_MEMORY = re.compile(r"MemoryError\b|[Cc]an('t|not) allocate memory|std::bad_alloc|oom[-_]kill event")
+_HOST_MEMORY = re.compile(
+    r"MemoryError\b|[Cc]an('t|not) allocate memory|std::bad_alloc|oom[-_]kill event"
+    r"|unable to write to file </torch_|insufficient shared memory"
+)
+_WARNING = re.compile(r"\b(WARN(ING)?|INFO|\w*Warning)\b")
+_OUR_SHELL = re.compile(r"/node-\d+\.sh: line \d+: +\d+ ")  # bash's report of a child that a signal killed
 _DISK = re.compile(r"No space left on device|Disk quota exceeded")
 
 
@@ -45,16 +50,24 @@ def stack_lines(log: str, rank: int | None) -> list[str]:
 
 
 def out_of_gpu_memory(lines: Sequence[str]) -> bool:
-    return bool(lines and _GPU_MEMORY.search(lines[-1]))
+    return _ends_in(_GPU_MEMORY, lines)
 
 
 def out_of_host_memory(lines: Sequence[str]) -> bool:
-    return bool(lines and _HOST_MEMORY.search(lines[-1]))
+    return _ends_in(_HOST_MEMORY, lines)
 
 
 def disk_is_full(lines: Sequence[str]) -> bool:
-    return bool(lines and _DISK.search(lines[-1]))
+    return _ends_in(_DISK, lines)
+
+
+def _ends_in(fault: re.Pattern[str], lines: Sequence[str]) -> bool:
+    return bool(lines and fault.search(lines[-1]) and not _WARNING.search(lines[-1]))
 
 
 def _lines(log: str) -> list[str]:
-    return [line.rstrip()[:_MAX_LENGTH] for line in _CONTROL.sub("", log).splitlines() if line.strip()]
+    return [
+        line.rstrip()[:_MAX_LENGTH]
+        for line in _CONTROL.sub("", log).splitlines()
+        if line.strip() and not _OUR_SHELL.search(line)
+    ]

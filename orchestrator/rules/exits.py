@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from orchestrator.rules import diagnosis
 from orchestrator.rules.history import Outcome
 
-MORE_MEMORY = "Ask for more with `trainonce amend ARM --set resources.memory=SIZE`, then resume."
+MORE_MEMORY = "Ask for more with `amend --set resources.memory=SIZE`, then resume."
 LARGER_GPU = (
-    "Ask for a larger one with `trainonce amend ARM --set resources.gpu_type=TYPE` and resume, "
-    "or restart with a smaller batch."
+    "Ask for a larger one with `amend --set resources.gpu_type=TYPE` and resume, or restart with a smaller batch."
 )
-MORE_SPACE = "Free some space, or keep less with `trainonce amend ARM --set checkpoints.keep=1`, then resume."
+MORE_SPACE = "Free some space, or keep less with `amend --set checkpoints.keep=1`, then resume."
 _STOPS = {
     Outcome.TIME_LIMIT: "for the time limit",
     Outcome.PREEMPTED: "for a preemption",

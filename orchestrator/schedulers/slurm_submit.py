@@ -31,6 +31,10 @@ class _Executor(SlurmExecutor):
     environment: Mapping[str, str] = {}
     submission: Submission | None = None
 
+    @property
+    def stderr(self) -> Path:
+        return Path(self.folder, "stderr")
+
     @classmethod
     def affinity(cls) -> int:
         return 1  # a dry run needs no Slurm
@@ -44,7 +48,8 @@ class _Executor(SlurmExecutor):
         unset = [f"--unset={name}" for name in os.environ if name not in self.environment]
         changed = [f"{name}={value}" for name, value in self.environment.items() if os.environ.get(name) != value]
         limit = ["timeout", "--kill-after=5", str(SBATCH_TIMEOUT)]
-        return ["env", *unset, *changed, *limit, "sbatch", str(submission_file_path)]
+        quietly = ["sh", "-c", 'exec "$@" 2>"$0"', str(self.stderr)]  # submitit would print it, with no arm's name
+        return ["env", *unset, *changed, *quietly, *limit, "sbatch", str(submission_file_path)]
 
     def _get_job_id_from_submission_command(self, string: bytes | str) -> str:  # type: ignore[override]
         self.submission = slurm_replies.parse_submission(os.fsdecode(string))
@@ -64,15 +69,15 @@ def submit(job: JobRequest, variables: Mapping[str, str], environment: Mapping[s
         try:
             executor._submit_command(_command(job))
         except FailedJobError as error:
-            raise _explain(error) from None
+            raise _explain(error, executor.stderr) from None
         except OSError as error:
             raise SchedulerError(str(error)) from None
         assert executor.submission is not None
         return executor.submission
 
 
-def _explain(error: FailedJobError) -> Exception:
-    said = " ".join(str(error).split())
+def _explain(error: FailedJobError, stderr: Path) -> Exception:
+    said = " ".join((stderr.read_text(errors="replace") if stderr.exists() else str(error)).split())
     status = error.__cause__.returncode if isinstance(error.__cause__, subprocess.CalledProcessError) else -1
     if status == _NOT_FOUND:
         return RefusedError("sbatch is not on the PATH. Submit from a login node, or use `cluster: local`")

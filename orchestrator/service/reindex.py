@@ -57,7 +57,9 @@ def _restore(session: Session, history: History) -> int:
         select(Arm).join(Campaign).where(Campaign.name == record.spec.campaign, Arm.name == record.spec.name)
     )
     if arm is None:
-        arm = add_arm(session, _campaign(session, record), record, "Found again in its directory.")
+        arm = add_arm(
+            session, _campaign(session, record), record, "Submitted. A reindex has since found it in its directory."
+        )
         arm.bound = True
         for spec in (record.spec, *(request.spec for request in history.requests if request.spec)):
             claim_identity(session, arm, spec)

@@ -58,7 +58,7 @@ def lock_arm(session: Session, arm_id: int) -> Arm:
 
 def set_state(session: Session, arm: Arm, state: State, reason: str, now: float) -> None:
     if arm.state != state:
-        session.add(Event(arm_id=arm.id, time=now, kind="state", message=f"Now {state}. {reason}"))
+        session.add(Event(arm_id=arm.id, time=now, kind="state", message=f"Now {state}."))
     arm.state, arm.reason = state.value, reason
 
 

@@ -1,6 +1,7 @@
 """Hangs, memory, disks and losses that are not finite, on the local scheduler."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -24,7 +25,10 @@ def test_a_hang_is_cut_short_with_the_stacks_of_the_rank_that_hung(lab):
 
     hung = lab.allocations()[0]
     assert (lab.outcomes(), hung["failed_rank"]) == (["hang", "finished"], 1)
-    assert hung["reason"] == "Nothing moved for 3s after update 4 (policy.hang_after). Update 2 is saved."
+    assert (
+        hung["reason"]
+        == "Nothing moved for 3s after update 4 (policy.hang_after). Rank 1 is behind. Update 2 is saved."
+    )
     assert "in wait_while" in "".join(hung["log"])
     assert "in saving" in lab.cli("logs", "a", "--rank", "0").out
     lab.assert_weights(6, ranks=2)
@@ -119,9 +123,25 @@ def test_a_loss_that_is_not_finite_stops_the_arm_before_a_good_checkpoint_is_pru
 
     reason = lab.wait("failed")["reason"]
 
-    assert reason.startswith("The loss at update 5 is NaN. The newest checkpoint is at update 4. It may hold the fault")
+    assert reason.startswith(f"The loss at update 5 is NaN. {lab.show()['output']}/checkpoint-4 may hold the fault")
     assert (lab.trained(), lab.checkpoints()) == ([1, 2, 3, 4, 5], [2, 4])
     assert lab.json("updates", "a", "--redone")[-1]["metrics"]["loss"] == "NaN"
+
+
+def test_nor_does_a_resume_prune_it_when_only_another_rank_reports_the_loss_and_after_its_save(lab):
+    lab.tally(launch="rank", resources={"ranks": 2}, checkpoints={"every": 2, "keep": 1})
+    head, report, tail = re.split(r"(    run.report.*\n)", (lab.project / "tally.py").read_text())
+    lab.write("tally.py", head + tail.replace("(run.output /", f"{report}(run.output /"))
+    lab.plant("nan-5", only="local-1/1")
+    lab.plant("pause-5", only="local-1/0")
+    lab.submit()
+    lab.wait("failed")
+    lab.plant("nan-5")
+
+    lab.cli("resume", "a")
+
+    assert "The loss at update 5 is NaN" in lab.wait("failed")["reason"]
+    assert (lab.outcomes(), lab.checkpoints()) == (["refused", "refused"], [2, 4])
 
 
 STALL = """

@@ -31,6 +31,12 @@ def test_memory_that_ran_out_and_was_recovered_from_is_not_the_cause():
     assert judge(Exit(clean=False, failure="Failed.", lines=tuple(lines))).reason.endswith("KeyError: 'label'")
 
 
+def test_a_warning_is_no_cause_and_full_shared_memory_is_no_disk():
+    assert not judge(Exit(clean=False, lines=("WARNING: CUDA out of memory, skipping a batch",))).fatal
+    shared = "RuntimeError: unable to write to file </torch_1_2>: No space left on device (28)"
+    assert "resources.memory" in judge(Exit(clean=False, lines=(shared,))).reason
+
+
 def test_slurms_word_of_a_kill_for_memory_and_a_full_quota_are_recognised():
     killed = "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0."
     assert judge(Exit(clean=False, lines=("update 9", killed))).outcome == "out_of_memory"

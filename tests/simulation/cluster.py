@@ -21,6 +21,7 @@ class Job:
     started_at: float | None = None
     ended_at: float | None = None
     released: bool = False
+    rank_fails: bool = False
     node_lost: bool = False  # Slurm can no longer signal its processes
     processes: list = field(default_factory=list)
     terminated: threading.Event = field(default_factory=threading.Event)
@@ -30,7 +31,9 @@ class Cluster:
     def __init__(self, world, run_job):
         self.world = world
         self.jobs = []
+        self.harmed = set()  # the tokens of jobs that a fault has struck
         self.down_until = 0.0
+        self.nodes = world.random.choice((1, 4))
         self.accounting = world.chance(0.5)
         self.busy = lambda: False  # while true, nothing starts
         self._run_job = run_job
@@ -58,6 +61,8 @@ class Cluster:
 
     def stop(self, job, cause):
         """SIGTERM, then SIGKILL. While the job is COMPLETING, a cancel shows no cause."""
+        if job.phase is not Phase.ENDED:
+            self.harmed.add(job.request.token)
         if job.phase is Phase.PENDING:
             self._end(job, cause)
         elif job.phase is Phase.RUNNING:
@@ -66,7 +71,14 @@ class Cluster:
             job.terminated.set()
             self.world.after(KILL_WAIT, lambda: self._end(job, cause))
 
+    def refuse(self, request):
+        """Slurm keeps a record of some requests that it refuses, as a FAILED job."""
+        if self.world.chance(0.5):
+            self._end(self.accept(request), None)
+        return RefusedError("Requested node configuration is not available")
+
     def lose_node(self, job):
+        self.harmed.add(job.request.token)
         job.node_lost = True
         self._end(job, Outcome.NODE_FAILURE)
 
@@ -76,14 +88,16 @@ class Cluster:
         elif self.down_until > self.world.now:
             self.world.after(self.down_until - self.world.now + 0.1, lambda: self._start(job))
         else:
-            host = f"n{self.world.random.randrange(4)}"
+            host = f"n{self.world.random.randrange(self.nodes)}"
             self.world.say(f"job {job.id} starts on {host}")
             job.phase, job.started_at = Phase.RUNNING, self.world.now
-            supervisor = Process(self.world, f"job {job.id}", host, lambda crashed: self._exited(job))
+            supervisor = Process(self.world, f"job {job.id}", host, lambda crashed: self._exited(job, crashed))
             job.processes.append(supervisor.start(lambda: self._run_job(job, supervisor)))
             self.world.after(TIME_LIMIT, lambda: self.stop(job, Outcome.TIME_LIMIT))
 
-    def _exited(self, job):
+    def _exited(self, job, crashed):
+        if crashed:
+            self.harmed.add(job.request.token)
         # Without cgroups, ranks can outlive their job. They then go on for as long as their lease is good.
         job.node_lost |= self.world.chance(0.5)
         self._end(job, job.cause)
@@ -116,8 +130,13 @@ class Client:
             if world.chance(0.5):  # the controller wakes up and makes the job after all
                 world.after(world.random.uniform(0, 2 * TTL), lambda: cluster.accept(request))
             raise SchedulerError("Socket timed out")
+        if len(request.avoid) == cluster.nodes:
+            refusal = cluster.refuse(request)
+            self._process.step(3)
+            raise refusal
         lie = world.chance(world.weather.lie) and world.random.choice(("refuse", "refuse and queue", "lose"))
         world.faults["lie"] += bool(lie)
+        cluster.harmed.update([request.token] if lie else [])
         job = None if lie == "refuse" else cluster.accept(request, keep=lie != "lose")
         self._process.step(3)
         if lie in ("refuse", "refuse and queue"):
@@ -154,6 +173,7 @@ class Client:
         if job and job.cause is not Outcome.CANCELLED and world.chance(world.weather.lie / 4):
             world.say(f"{self._process.name} is told a lie about job {job.id}")
             world.faults["lie"] += 1
+            self._cluster.harmed.add(ref.token)
             if job.phase is Phase.ENDED:
                 return JobStatus(Phase.RUNNING, job.id, state="?")
             job = None

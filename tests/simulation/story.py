@@ -30,6 +30,7 @@ SPEC = ArmSpec(campaign="c", name="a", cluster="slurm", root="/simulated", comma
 SITE = Site(python="python", lease_ttl=TTL, host="login", uid=0, spool="")
 ARM = ArmRecord(id="arm", campaign_id="campaign", time=0, by="user", site=SITE, spec=SPEC)
 FOLDER = Path(SPEC.directory)
+_FAILURES = (Outcome.CRASHED, Outcome.LOST, Outcome.NODE_FAILURE, Outcome.REFUSED, Outcome.SUPERSEDED)
 STORM = 6 * TTL  # faults strike for this long
 HORIZON = 600 * TTL
 
@@ -50,7 +51,6 @@ class Story:
         self._cancelled_at = None
         self._trained = set()
         self._all_seeing = ArmDirectory(FOLDER, _Truth(self.disk))
-        self._excused = False  # something has happened for which an arm may fail
 
     def play(self):
         """Return the arm's last state."""
@@ -88,7 +88,6 @@ class Story:
             lie=pick((0, 0, 0.15)) * self.daemon,
         )
         world.say(f"{world.weather}, daemon={self.daemon}")
-        self._excused = bool(world.weather.crash or world.weather.lie or world.weather.delay)
         if world.chance(0.5):  # on a full cluster, a job that is not removed would wait for days
             self.cluster.busy = lambda: not self._history().goes_on
         self._command("submit")
@@ -104,6 +103,8 @@ class Story:
             "freeze",
             "kill",
             "outage",
+            "rank_fails",
+            "rank_fails",
         ]
         for event in [pick(events + ["tick", "restart"] * self.daemon) for _ in range(pick((0, 1, 2, 3, 5)))]:
             world.after(world.random.uniform(0, STORM * 0.6), partial(self._strike, event))
@@ -130,7 +131,6 @@ class Story:
         job = training[-1]
         world.say(f"fault: {event}, on job {job.id}")
         self.faults[event] += 1
-        self._excused = True
         if event == "scancel":
             if job.request.command[-2] == str(self._attempt) and self._cancelled_at is None:
                 self._cancelled_at = world.now
@@ -140,6 +140,9 @@ class Story:
             cluster.stop(standbys[0], Outcome.CANCELLED)
         elif event == "preempt":
             cluster.stop(job, Outcome.PREEMPTED)
+        elif event == "rank_fails":
+            job.rank_fails = True
+            cluster.harmed.add(job.request.token)
         elif event == "kill":
             job.processes[0].end(crashed=True)
         elif event in ("lose_node", "freeze"):
@@ -251,8 +254,16 @@ class Story:
             "scancel",
             "scancel_standby",
         }
-        if state.moving or unasked or (state is State.FAILED and not (reason and self._excused)):
+        if state.moving or unasked or (state is State.FAILED and not reason):
             world.violate(ENDS, f"it is {state}: {reason}")
+        stalled = self.faults["delay"] or self.faults["freeze"] or self.faults["lie"]
+        for each in history.allocations:  # so that an arm cannot fail for faults that never happened
+            outcome = each.ending.outcome if each.ending else None
+            explained = each.token in self.cluster.harmed or (outcome is Outcome.SUPERSEDED and stalled)
+            # Whoever finds the record of a refused job before its submitter has withdrawn it sees a job that failed.
+            raced = each.intent.avoid and (self.faults["delay"] or self.faults["crash"] or self.faults["no answer"])
+            if outcome in _FAILURES and not (explained or raced):
+                world.violate(ENDS, f"allocation {each.number} ended as {outcome} for no reason: {each.ending.reason}")
         if left := [job.id for job in self.cluster.live()]:
             world.violate(NO_JOB_LEFT, f"jobs {left} are still there")
         if twice := [folder for folder, n in Counter(job.request.folder for job in self.cluster.jobs).items() if n > 1]:

@@ -65,6 +65,9 @@ class Work:
                 self._process.sleep(UPDATE_TIME)
                 history = self._directory.history()
                 cause = self._sentry.interruption() or (history.halt and Outcome.CANCELLED) or None
+                if self._job.rank_fails:
+                    ending = self._ending(Exit(clean=False, failure="A rank failed.", sealed=sealed or None))
+                    return self._result(ending.model_copy(update={"failed_node": self._process.host}), sealed)
                 if killed := bool(history.halt and history.halt.now):
                     break
                 sealed += 1
@@ -81,8 +84,12 @@ class Work:
         end = Exit(
             clean=done, cause=cause, stopped=not (done or killed), begun=True, sealed=sealed or None, last=UPDATES
         )
-        newest = f"{paths.folder.name}/output/checkpoint-{sealed}" if sealed else None
-        return Result(self._ending(end), checkpoint=newest)
+        return self._result(self._ending(end), sealed)
+
+    def _result(self, ending, sealed):
+        return Result(
+            ending, checkpoint=(sealed and f"attempt-{self._directory.attempt}/output/checkpoint-{sealed}") or None
+        )
 
     def _pulse(self, ranks, lease, start):
         """Ranks that ask nobody, like an unhooked script's. Only the agent's suspension holds them back."""

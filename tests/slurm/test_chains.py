@@ -123,12 +123,16 @@ def test_slurm_grants_what_was_asked_and_the_dry_run_shows_the_very_script(lab, 
     assert lab.show(lab.allocations()[0]["job_id"])["name"] == "a"
 
 
-def test_a_refused_job_fails_the_arm_in_slurms_words_and_amend_repairs_it(lab, slurm):
-    lab.tally(total=3, resources={"partition": "nowhere"})
-    assert "Invalid partition name" in lab.submit(expect=1).out
-    assert lab.show()["state"] == "failed"
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [("partition", "nowhere", "Invalid partition name"), ("memory", "900G", "Memory specification can not")],
+)
+def test_a_refused_job_fails_the_arm_in_slurms_words_and_amend_repairs_it(lab, slurm, key, value, words):
+    lab.tally(total=3, resources={key: value})
+    said = lab.submit(expect=1)
+    assert (words in said.out, said.err, words in lab.show()["reason"]) == (True, "", True)
 
-    lab.cli("amend", "a", "--set", "resources.partition=main")
+    lab.cli("amend", "a", "--set", f"resources.{key}=null")
     assert (lab.show()["state"], slurm.queue()) == ("failed", {})
     lab.cli("resume", "a")
     lab.wait()

@@ -198,9 +198,15 @@ def test_a_node_that_failed_twice_is_avoided(lab, slurm):
     assert ran == [("n1", "crashed"), ("n1", "crashed"), ("n2", "finished")]
 
 
-def test_it_is_used_again_if_there_is_no_other(lab, slurm):
-    lab.tally(total=2, resources={"sbatch": ["--exclude=n2"]})
-    lab.plant("crash-1")
+@pytest.mark.parametrize("resources", [{"sbatch": ["--exclude=n2"]}, {"nodes": 2}], ids=["excluded", "needed"])
+def test_it_is_used_again_if_there_is_no_other(lab, own_slurm, resources):
+    slurm = own_slurm()
+    lab.tally(total=4, checkpoints={"every": 1}, resources=resources)
+    lab.plant("crash-2", only="1")
+    lab.plant("crash-3", only="2")
     lab.submit()
-    assert lab.wait("failed")["reason"].startswith("3 allocations in a row")
-    assert {each["nodes"] for each in lab.allocations()} == {"n1", None}
+
+    until(lambda: not slurm.queue(), "the chain to end, with no command run")
+
+    assert lab.outcomes() == ["crashed", "crashed", "finished"]
+    assert any("Requested node configuration is not available" in message for message in lab.events("ended"))
