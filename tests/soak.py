@@ -169,9 +169,11 @@ def main():
             fallbacks = len(lab.events("fell_back", name))
             print(f"{name}: {lab.show(name)['update']} updates, {redone} redone, {fallbacks} fallbacks,")
             print(f"  allocations {dict(Counter(lab.outcomes(name)))}; losses and weights equal the unbroken run's")
-        assert slurm.queue() == {}
+        left = slurm.run("squeue", "-h", "-a", "-o", "%j %i %T %r").splitlines()
+        print(f"left in the queue: {left}")
+        assert not [job for job in left if not job.startswith("wrap ")], "only the soak's own preemptors may be left"
     shutil.rmtree(folder)
-    print(f"The queue is empty. That took {(time.monotonic() - began) / 60:.0f} minutes.")
+    print(f"That took {(time.monotonic() - began) / 60:.0f} minutes.")
 
 
 if __name__ == "__main__":
