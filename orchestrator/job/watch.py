@@ -76,8 +76,9 @@ class Watch:
             return
         written_off = history.allocations[self._number - 1].ending  # as on a node that Slurm believes lost
         if history.halt or written_off:
-            self._want_stop(Outcome.CANCELLED if history.halt else Outcome.NODE_FAILURE)
-        if history.halt and history.halt.now:
+            cancelled = history.halt or (written_off and written_off.outcome is Outcome.CANCELLED)
+            self._want_stop(Outcome.CANCELLED if cancelled else Outcome.NODE_FAILURE)
+        if (history.halt and history.halt.now) or (written_off and written_off.evicted):
             self._kill_at = 0.0
         self._coordinator.pacer.cadence = cadence_of(history.spec)
 

@@ -126,7 +126,7 @@ def _remove_jobs(history: History, jobs: Observation, now: float, me: str | None
     for allocation in history.allocations:
         status = jobs.get(allocation.token)
         live = status is not None and status.phase in (Phase.PENDING, Phase.RUNNING)
-        # It appeared after it was given up, or its supervisor froze.
+        # It appeared after it was given up, or someone else has ended it.
         stray = allocation.ending is not None and (allocation.ending.evicted or not allocation.started)
         if allocation.pending and not history.goes_on:
             yield Withdraw(allocation, _unused("The arm did not need it.", now))
@@ -134,7 +134,11 @@ def _remove_jobs(history: History, jobs: Observation, now: float, me: str | None
             yield Withdraw(allocation, _unused("It was replaced by one with the amended resources.", now))
         elif allocation.pending and allocation.intent.avoid != nodes_to_avoid(history, now):
             yield Withdraw(allocation, _unused("It was replaced, as the nodes to avoid have changed.", now))
-        elif live and allocation.token != me and (stray or (allocation.running and urgent)):
+        elif allocation.running and allocation.token != me and urgent:
+            # On record before the kill, which could otherwise not be told from a user's scancel.
+            reason = "Was stopped on request, without waiting for a save."
+            yield Close(allocation, Ending(outcome=Outcome.CANCELLED, reason=reason, time=now, evicted=True))
+        elif live and stray and allocation.token != me:
             yield Kill(allocation)
 
 

@@ -79,7 +79,7 @@ class Request(Stored):
     by: str
     reason: str
     now: bool = False  # cancel: do not wait for a save
-    allocations: tuple[int, ...] = ()  # cancel: those whose cancelled jobs this request accounts for
+    allocations: tuple[int, ...] = ()  # cancel: those whose scancel this request follows from
     after: int = 0  # resume: failures up to this allocation are forgiven,
     live: tuple[int, ...] = ()  # except in these, which had not ended yet
     spec: ArmSpec | None = None  # amend, restart
@@ -122,7 +122,7 @@ class Ending(Stored):
     fatal: bool = False  # trying again would not help
     external: bool = False  # it was cancelled through the scheduler, not through us
     back_off: bool = False  # it could not be queued just now
-    evicted: bool = False  # its supervisor froze, so someone else ended it and its job is to be removed
+    evicted: bool = False  # someone else ended it while it ran, and its job is to be removed
     failed_rank: int | None = None
     failed_node: str | None = None
     log: tuple[str, ...] = ()  # the decisive lines

@@ -20,9 +20,7 @@ def cancel(history: History, by: str, time: float, *, now: bool) -> Request | No
     if history.completion or (history.halt and not (now and running and not history.halt.now)):
         return None
     reason = f"Cancelled by {by}" + (", without waiting for a save." if now else ".")
-    return Request(
-        kind="cancel", time=time, by=by, reason=reason, now=now, allocations=history.open_numbers if now else ()
-    )
+    return Request(kind="cancel", time=time, by=by, reason=reason, now=now)
 
 
 def resume(history: History, by: str, time: float) -> Request | None:

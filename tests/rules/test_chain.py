@@ -68,8 +68,15 @@ def test_cancel_removes_the_standby_and_only_now_kills_the_running_job():
     jobs = {"t1": seen("running"), "t2": seen("pending")}
     gentle, urgent = (history(RUNNING, PENDING, requests=[request("cancel", now=now)]) for now in (False, True))
     assert only(Withdraw, gentle, jobs).allocation.number == 2
-    assert [type(action) for action in next_actions(urgent, jobs, 1)] == [Kill, Withdraw]
+    assert [type(action) for action in next_actions(urgent, jobs, 1)] == [Close, Withdraw]
+    evicted = history(ended("cancelled", evicted=True), requests=[request("cancel", now=True)])
+    only(Kill, evicted, jobs)
     assert state_of(gentle, jobs)[0] == "stopping"
+
+
+def test_a_job_that_outlived_cancel_now_and_a_resume_can_still_be_scancelled():
+    past = history(RUNNING, PENDING, requests=[request("cancel", now=True), request("resume", after=1, live=(1,))])
+    assert only(Halt, past, {"t1": seen("ending", "cancelled")}).request.kind == "cancel"
 
 
 def test_allocations_are_limited_only_while_they_save_nothing_new():

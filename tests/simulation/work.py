@@ -64,7 +64,8 @@ class Work:
             while sealed < UPDATES and cause is None:
                 self._process.sleep(UPDATE_TIME)
                 history = self._directory.history()
-                cause = self._sentry.interruption() or (history.halt and Outcome.CANCELLED) or None
+                written_off = history.allocations[self._number - 1].ending
+                cause = self._sentry.interruption() or ((history.halt or written_off) and Outcome.CANCELLED) or None
                 if self._job.rank_fails:
                     ending = self._ending(Exit(clean=False, failure="A rank failed.", sealed=sealed or None))
                     return self._result(ending.model_copy(update={"failed_node": self._process.host}), sealed)
