@@ -153,7 +153,7 @@ def main():
         with ExitStack() as services:
             struck, stops = storm(lab, Faults(lab, slurm, services, chance), chance, options.faults)
         for name in ARMS:
-            lab.cli("amend", name, "--set", f"until={lab.show(name)['update'] + 100}")
+            lab.end_soon(100, name)
         while any(arm["state"] != "completed" for arm in lab.json("status")):
             carry_on(lab, stops)
             time.sleep(1)

@@ -144,9 +144,15 @@ class Lab:
 
         return until(newest, "training", timeout=240)
 
+    def end_soon(self, more, arm="a"):
+        """The arm trains on meanwhile, and `amend` refuses an `until` that it has already saved past."""
+        while (said := self.cli("amend", arm, "--set", f"until={self.show(arm)['update'] + more}", expect=None)).status:
+            assert "has already saved update" in said.err, said.err
+            more *= 2
+
     def finish(self, ranks=1):
         """End an endless arm soon, and check what must hold after any fault."""
-        self.cli("amend", "a", "--set", f"until={max(self.trained()) + 30}")
+        self.end_soon(30 + max(0, max(self.trained()) - self.show()["update"]))  # beyond what may be redone
         last = self.wait()["update"]
         self.assert_weights(last, ranks=ranks)
         assert [update["update"] for update in self.json("updates", "a")] == list(range(1, last + 1))
