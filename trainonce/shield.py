@@ -13,7 +13,9 @@ import os
 import re
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
@@ -25,6 +27,7 @@ def install() -> None:
     if signal.SIGTERM not in _set_mask(signal.SIG_BLOCK, ()):
         return
     signal.signal(_stand_in(), _take_as_sigterm)
+    signal.signal(signal.SIGURG, lambda *_: None)
     signal.pthread_sigmask = _keeping_sigterm_blocked
     os.kill = _with_stand_in(os.kill)
     os.killpg = _with_stand_in(os.killpg)
@@ -36,7 +39,14 @@ def _stand_in() -> int:
 
 def _with_stand_in(send: Callable[[int, int], None]) -> Callable[[int, int], None]:
     def wrapped(target: int, number: int, /) -> None:
-        send(target, _stand_in() if number == signal.SIGTERM and _is_shielded(abs(target)) else number)
+        if number != signal.SIGTERM or not _is_shielded(abs(target)):
+            send(target, number)
+            return
+        send(target, _stand_in())
+        # Python overlooks a signal that comes just as it enters a blocking call, until another one wakes it.
+        time.sleep(0.05)
+        with suppress(ProcessLookupError):
+            send(target, signal.SIGURG)
 
     return wrapped
 
