@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import trainonce
-from orchestrator.cli import act, look, operate
+from orchestrator.cli import act, look, operate, verify
 from orchestrator.errors import BadInputError, ConflictError
 from trainonce.errors import TrainonceError
 
@@ -27,6 +27,7 @@ for verb in (
     act.resume,
     act.amend,
     act.restart,
+    verify.verify,
     operate.reindex,
     operate.tick,
     operate.serve,

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from trainonce.layouts.names import likely_update, stated_update
 from trainonce.layouts.pickles import count, dig, fields
 from trainonce.layouts.survey import Survey, ranks
+from trainonce.layouts.torch_file import TorchFile
 
 MODEL = re.compile(r"(?:zero_pp_rank_(\d+)_)?mp_rank_(\d+)_model_states\.pt")
 OPTIMIZER = re.compile(r"(?:bf16_)?zero_pp_rank_(\d+)_mp_rank_(\d+)_optim_states\.pt")
+_GROUPS_COMPARED = 8
 
 
 def is_tag(names: Iterable[str]) -> bool:
@@ -73,8 +76,7 @@ def check_root(survey: Survey) -> dict[Any, Any]:
             if None not in (count(step), count(engine.get("global_steps"))) and step != engine["global_steps"]:
                 first = f"{models[0][0]} of step {engine['global_steps']}"
                 survey.problems.append(f"{prefix}{name} is of step {step}, and {first}")
-        for match in shards[1:]:
-            survey.tensors(prefix + match[0])
+        _compare_shards(survey, [prefix + match[0] for match in shards])
     if (step := count(engine.get("global_steps"))) is not None:
         _compare_steps(survey, prefix, prefix + models[0][0], step)
     return engine
@@ -98,6 +100,22 @@ def _grid(
         bf16 = shards[0][0].startswith("bf16_") if shards else dig(engine, "ds_config", "bf16", "enabled") is True
         names += [f"{'bf16_' if bf16 else ''}{stem}_optim_states.pt" for stem in grid]
     return names
+
+
+def _compare_shards(survey: Survey, names: list[str]) -> None:
+    """Skipped updates put the optimizer behind the engine, but never one rank behind another."""
+    first_at: dict[float, str] = {}
+    for name in names:
+        if isinstance(file := survey.open(name), TorchFile):
+            zero = dig(file.value, "optimizer_state_dict")
+            states = fields(dig(zero, "base_optimizer_state", "state") or dig(zero, "optimizer_state_dict", "state"))
+            with survey.reading(name):
+                steps = [file.number(dig(state, "step")) for state in islice(states.values(), _GROUPS_COMPARED)]
+                if step := max(filter(None, steps), default=None):
+                    first_at.setdefault(step, name)
+    if len(first_at) > 1:
+        (old, stale), (new, fresh) = min(first_at.items()), max(first_at.items())
+        survey.problems.append(f"{stale} is of optimizer step {old:.0f}, and {fresh} of step {new:.0f}")
 
 
 def _compare_steps(survey: Survey, prefix: str, name: str, step: int) -> None:

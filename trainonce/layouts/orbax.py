@@ -30,6 +30,17 @@ def folders(survey: Survey) -> list[str]:
     return [prefix for prefix in found if not any(prefix != outer and prefix.startswith(outer) for outer in found)]
 
 
+def arrays(metadata: Any) -> list[list[str]]:
+    """The keys that lead to each array of a tree. Joined by dots, they are its name in the store."""
+    return [
+        [str(dig(key, "key")) for key in leaf["key_metadata"]]
+        for leaf in fields(dig(metadata, "tree_metadata")).values()
+        if dig(leaf, "value_metadata", "value_type") in ("jax.Array", "np.ndarray", "scalar")
+        and not dig(leaf, "value_metadata", "skip_deserialize")
+        and type(leaf.get("key_metadata")) is list
+    ]
+
+
 def recognises(survey: Survey) -> bool:
     if TEMPORARY in survey.name or STEP_METADATA in survey.files:
         return True
@@ -76,20 +87,14 @@ def _check_tree(survey: Survey, prefix: str) -> None:
     for name in names:
         if name == "_sharding" or name.startswith("array_metadatas/process_"):
             survey.json(prefix + name)
-    arrays = [
-        ".".join(str(dig(key, "key")) for key in leaf["key_metadata"])
-        for leaf in fields(dig(metadata, "tree_metadata")).values()
-        if dig(leaf, "value_metadata", "value_type") in ("jax.Array", "np.ndarray", "scalar")
-        and not dig(leaf, "value_metadata", "skip_deserialize")
-        and type(leaf.get("key_metadata")) is list
-    ]
-    if in_ocdbt or (arrays and dig(metadata, "use_ocdbt")):
+    paths = arrays(metadata)
+    if in_ocdbt or (paths and dig(metadata, "use_ocdbt")):
         if survey.require([prefix + ocdbt.MANIFEST], ": it is written when every process has saved"):
             ocdbt.check(survey, prefix)
         return
     every_chunk = dig(metadata, "store_array_data_equal_to_fill_value") is True
-    for array in arrays:
-        _check_array(survey, f"{prefix}{array}/", bool(dig(metadata, "use_zarr3")), every_chunk)
+    for path in paths:
+        _check_array(survey, f"{prefix}{'.'.join(path)}/", bool(dig(metadata, "use_zarr3")), every_chunk)
 
 
 def _check_array(survey: Survey, prefix: str, zarr3: bool, every_chunk: bool) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from trainonce.layouts import safetensors_file
 from trainonce.layouts.spans import DamageError, Scan, Span, UncheckedError
-from trainonce.layouts.torch_file import ZIP_MAGIC, read_torch_file
+from trainonce.layouts.torch_file import ZIP_MAGIC, TorchFile, read_torch_file
 
 GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 MAX_RANKS = 1 << 20  # a larger count is damage, and must not be turned into a list of names
@@ -74,6 +74,11 @@ class Survey:
 
     def tensors(self, name: str, *, needed: bool = True) -> Any:
         """Check a torch.save or safetensors file, and give what is pickled in it or its entries."""
+        opened = self.open(name, needed=needed)
+        return opened.value if isinstance(opened, TorchFile) else opened
+
+    def open(self, name: str, *, needed: bool = True) -> TorchFile | dict[str, safetensors_file.Entry] | None:
+        """Unless it is `needed`, a file that cannot be judged leaves the verdict on the rest alone."""
         if not self.require([name]):
             return None
         again = name in self.examined
@@ -90,7 +95,7 @@ class Survey:
                 if file.caveat and needed:
                     self.warnings.append(f"{name} {file.caveat}")
                     self.judged = self.judged and "data.pkl" in file.records
-                return file.value
+                return file
             if not (head.startswith(b"\x80") and len(head) > 2):
                 raise DamageError("is cut short or overwritten: it does not begin as a torch.save file does")
             self.warnings.append(f"{name} is a plain pickle or in torch's legacy format, which cannot be checked")

@@ -52,6 +52,17 @@ class TorchFile:
             raise DamageError(f"is damaged: the header of its record {name} is overwritten")
         return self.span.part(record.header_offset + len(header) + name_size + extra_size, record.compress_size)
 
+    def number(self, value: Any) -> float | None:
+        """The value of a counter, be it a plain number or a float32 tensor with no dimensions."""
+        match value:
+            case int() | float():
+                return value
+            case Call(arguments=(Call(arguments=((_, Call(name="torch.FloatStorage"), key, *_),)), int(at), (), *_)):
+                record = self.records.get(f"data/{key}")
+                if record and record.compress_type == zipfile.ZIP_STORED:
+                    return float(struct.unpack("<f", self.locate(f"data/{key}").part(4 * at, 4).read())[0])
+        return None
+
     def scans(self) -> Iterator[Scan]:
         """Checksums, in batches, so that one large file keeps several cores busy."""
         batch, size = [], 0

@@ -1,0 +1,90 @@
+"""The verb that judges checkpoints. It needs no database."""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.errors import BadInputError
+
+if TYPE_CHECKING:
+    from trainonce.layouts import Report
+
+_FIELDS = ("update", "layout", "status", "problems", "warnings")
+
+
+def verify(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A checkpoint, or a folder that holds some.")],
+    quick: Annotated[bool, typer.Option("--quick", help="Read only headers and directories.")] = False,
+    world_size: Annotated[int | None, typer.Option(min=1, max=10**6, help="How many ranks trained.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the verdicts as JSON.")] = False,
+) -> None:
+    """Tell whole checkpoints from torn ones. Exit 0 if one is valid, and 1 otherwise.
+
+    Example: trainonce verify runs/M1/output
+    """
+    from trainonce.layouts.discovery import age, find_checkpoints
+
+    if not (path.is_dir() or path.is_file()):
+        raise BadInputError(f"{path} is not a file or a folder. Name a checkpoint, or a folder that holds some.")
+    reports = _judge_all(find_checkpoints(path.absolute()), world_size, quick)
+    reports.sort(key=lambda report: age(report.path, report.update))
+    latest = next((str(report.path) for report in reversed(reports) if report.status == "valid"), None)
+    if as_json:
+        listed = [{"path": str(each.path), **{name: getattr(each, name) for name in _FIELDS}} for each in reports]
+        print(json.dumps({"latest": latest, "checkpoints": listed}, indent=2))
+    else:
+        _print_reports(path.absolute(), reports, latest, quick)
+    if latest is None:
+        raise typer.Exit(1)
+
+
+def _judge_all(paths: Sequence[Path], world_size: int | None, quick: bool) -> list["Report"]:
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+    from orchestrator.cli.render import printable
+    from trainonce.layouts.verdict import judge
+
+    shown = sys.stderr.isatty()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
+    sizes = [_size(path) if shown else 0 for path in paths]
+    reports: list[Report] = []
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown) as bar:
+        task = bar.add_task("", total=sum(sizes))
+        for index, path in enumerate(paths):
+            bar.update(task, description=printable(path.name), completed=sum(sizes[:index]))
+            reports.append(judge(path, world_size=world_size, quick=quick, progress=lambda n: bar.advance(task, n)))
+    return reports
+
+
+def _size(path: Path) -> int:
+    from trainonce.layouts.inspection import list_files
+
+    with suppress(FileNotFoundError):  # which the verdict will tell
+        return sum(list_files(path).values())
+    return 0
+
+
+def _print_reports(root: Path, reports: Sequence["Report"], latest: str | None, quick: bool) -> None:
+    from orchestrator.cli.render import printable
+
+    if not reports:
+        print(printable(f"No checkpoint was found in {root}. Name the checkpoint itself, or the folder around it."))
+        return
+    rows = [("STATUS", "UPDATE", "LAYOUT", "PATH")]
+    for each in reports:
+        where = each.path.name if each.path == root else str(each.path.relative_to(root))
+        rows.append((each.status, "" if each.update is None else str(each.update), each.layout, where))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row, report in zip(rows, [None, *reports], strict=True):
+        print(printable("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()))
+        for line in [*report.problems, *(f"warning: {each}" for each in report.warnings)] if report else []:
+            print(printable(f"  - {line}"))
+    print(printable(f"\nLatest: {latest}" if latest else "\nNo checkpoint is valid."))
+    if quick:
+        print("Only headers and directories were read. Leave out --quick to read every byte.")
