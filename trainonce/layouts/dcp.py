@@ -106,7 +106,10 @@ def _scan_item(item: Span, is_torch: bool, progress: Callable[[int], None]) -> s
     """A tensor is a torch.save file of its own. Other items usually are, but a planner may write any bytes."""
     head = item.head(16)
     if head.startswith(ZIP_MAGIC):
-        scans = list(read_torch_file(item).scans())
+        try:
+            scans = list(read_torch_file(item).scans())
+        except DamageError:
+            raise DamageError(f"is damaged: the item at byte {item.start} is garbled") from None
         progress(item.size - sum(scan.size for scan in scans))
         return max((scan.run(progress) or "" for scan in scans), default="") or None
     if is_torch or (len(head) == 16 and not any(head)):

@@ -13,13 +13,19 @@ from trainonce.layouts.survey import GONE, Survey, ranks, read_json
 
 STATE, ARGUMENTS = "trainer_state.json", "training_args.bin"
 _UNFINISHED = "checkpoint-is-incomplete.txt"
-_WEIGHTS = re.compile(r"(pytorch_|adapter_)?model(_fsdp(_rank\d+)?|-\d+-of-\d+)?\.(safetensors|bin)")
+_WEIGHTS = re.compile(
+    r"(adapter_)?model(-\d+-of-\d+)?\.safetensors|(adapter|pytorch)_model(_fsdp(_rank\d+)?|-\d+-of-\d+)?\.bin"
+)
 _SHARD = re.compile(r"(.*model)-\d+-of-(\d{5})\.(safetensors|bin)")
 _INDEX = re.compile(r".*model\.(safetensors|bin)\.index\.json")
-_SETTINGS = re.compile(r"(\w+_)?config\.json|tokenizer\.json|special_tokens_map\.json|added_tokens\.json|vocab\.json")
-_BESIDE_WEIGHTS = re.compile(rf"\..*|README\.md|merges\.txt|vocab\.txt|.*\.(model|jinja)|{_SETTINGS.pattern}")
+_SETTINGS = re.compile(r"((generation|adapter|tokenizer|(pre)?processor)_)?config\.json")
+_BESIDE_WEIGHTS = re.compile(
+    r"\..*|README\.md|(tokenizer|spiece|special_tokens_map|added_tokens|vocab|merges|chat_template)\.\w+|"
+    + _SETTINGS.pattern
+)
 _OPTIMIZER = re.compile(r"(rank\d+-of-\d+-)?optimizer(_rank\d+)?\.(pt|bin)|optimizer(_0/|\.pt_).*")
 _RANDOM = re.compile(r"rng_state(?:_(\d+))?\.pth")
+_FSDP_DATA = re.compile(r"pytorch_model_fsdp_0/__([1-9]\d*)_\d+\.distcp")
 _OTHER_STATE = re.compile(r"(scheduler|scaler)\.pt")
 
 
@@ -104,8 +110,7 @@ def _check_weights(survey: Survey, *, optional: bool) -> None:
     for name in sorted(weights & survey.files.keys()):
         survey.tensors(name)
     for name in filter(_SETTINGS.fullmatch, survey.files):
-        if name.endswith("config.json"):
-            survey.json(name)
+        survey.json(name)
     if weights or optional or any(name.startswith("pytorch_model_fsdp_0/") for name in survey.files):
         return
     known = (_OPTIMIZER, _RANDOM, _OTHER_STATE, re.compile(re.escape(ARGUMENTS)))
@@ -120,6 +125,8 @@ def _check_ranks(survey: Survey, arguments: Any) -> None:
             survey.note_world_size(ARGUMENTS, recorded)
         survey.world_size = recorded
     numbered = [int(match[1]) for match in map(_RANDOM.fullmatch, survey.files) if match and match[1]]
+    # Sharded FSDP saves no arguments, but its metadata has already vouched for a data file of each rank.
+    numbered += [int(match[1]) for match in map(_FSDP_DATA.fullmatch, survey.files) if match]
     seen = (ranks(max(numbered) + 1) or 1) if numbered else 1
     # A single process numbers no file, so even rank 0's alone tells of two ranks.
     world_size = survey.world_size or max(survey.expected_world_size or 1, seen, 2 if numbered else 1)

@@ -49,7 +49,7 @@ def inspect(
     """
     name = os.path.basename(os.path.abspath(path))
     is_folder = path.is_dir()
-    survey = Survey(path if is_folder else path.parent, name, {}, update, world_size)
+    survey = Survey(path if is_folder else path.parent, name, {}, update, world_size, quick)
     if update is None:
         survey.expected_update = stated_update(name)
     layout = UNKNOWN
@@ -61,7 +61,7 @@ def inspect(
         if not survey.files:
             survey.problems.append("the folder is empty" if is_folder else f"{name} is not a regular file")
         else:
-            layout = _check_folder(survey, quick) if is_folder else single.check(survey, path.name) or UNKNOWN
+            layout = _check_folder(survey) if is_folder else single.check(survey, path.name) or UNKNOWN
     examined = sorted(survey.examined & survey.files.keys())  # a log of the user's own may go on growing
     if not quick:
         _read_everything(survey, progress)
@@ -82,10 +82,10 @@ def list_files(path: Path) -> dict[str, int]:
     return {path.name: size} if path.is_file() else {}
 
 
-def _check_folder(survey: Survey, quick: bool) -> str:
+def _check_folder(survey: Survey) -> str:
     found = next((each for each in _LAYOUTS if each.recognises(survey)), None)
     layout: str = found.check(survey) if found else UNKNOWN
-    if not (quick and survey.problems):  # a save in progress is polled, and its verdict is already known
+    if not (survey.quick and survey.problems):  # a save in progress is polled, and its verdict is already known
         loose.check(survey, known_layout=found is not None)
     return layout
 
@@ -119,7 +119,6 @@ def _read_everything(survey: Survey, progress: Callable[[int], None] | None) -> 
                     survey.warnings.append(f"{name} {warning}")
             if len(survey.problems) > before:
                 damaged.add(name)
-        pool.shutdown()
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -6,17 +6,18 @@ import re
 
 TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".pth.tar", ".pt.tar")
 _STATED = re.compile(
-    r"^checkpoint-(\d+)$|(?<![a-z])(?:(?:global)?steps?|iter|iteration|updates?)[-_=]?(\d+)(?![a-z\d])|_s(\d+)$",
+    r"^checkpoint-(\d+)$|(?<![a-z])(?:(?:global)?step|iter|iteration|update)[-_=]?(\d+)(?![a-z\d]|\.\d)"
+    r"|_s(\d+)\.(?:pth?|safetensors)$",
     re.IGNORECASE,
 )
-_LAST_NUMBER = re.compile(r"(?:^|[-_.]|ckpt|checkpoint)(\d+)$")
+_LAST_NUMBER = re.compile(r"(?:^|[-_.]|_s|steps|ckpt|checkpoint)(\d+)$")
 _COUNTS_SOMETHING_ELSE = re.compile(r"(?:epoch|rank|seed|hpc_ckpt|of|state|=\d+)[-_.]\d+$", re.IGNORECASE)
 _SUFFIX = re.compile(r"(\.(pt|pth|ckpt|bin|tar|pkl|safetensors)|\.orbax-checkpoint-tmp.*)+$")
 
 
 def stated_update(name: str) -> int | None:
     """The number in a name that says it counts updates, so that contents can be held against it."""
-    match = _STATED.search(_SUFFIX.sub("", name))
+    match = _STATED.search(name) or _STATED.search(_SUFFIX.sub("", name))
     return int(match[match.lastindex or 0]) if match else None
 
 

@@ -86,22 +86,7 @@ def check(survey: Survey, prefix: str) -> None:
             survey.span(name).part(0, ends[name])
     for value in values:
         if survey.files.get(value.name, -1) >= ends[value.name]:
-            survey.scan(value.name, [chunk_scan(survey.span(value.name).part(value.offset, value.size))])
-
-
-def chunk_scan(chunk: Span) -> Scan:
-    """A chunk of an array has no checksum, but damage usually breaks its compression."""
-
-    def run(progress: Callable[[int], None]) -> str | None:
-        head, blocks = chunk.head(16), chunk.blocks(progress)
-        if head.startswith(zstd.MAGIC) and zstd.library():
-            for _ in zstd.unpack(blocks):
-                pass
-        for _ in blocks:
-            pass
-        return None if any(head) else "has a chunk that begins with zeros, which is damage if arrays are compressed"
-
-    return Scan(chunk.size, run)
+            survey.scan(value.name, [zstd.chunk_scan(survey.span(value.name).part(value.offset, value.size))])
 
 
 def _open(survey: Survey, name: str, span: Span, magic: bytes) -> _Body:

@@ -9,7 +9,7 @@ from typing import IO, Any
 from trainonce.layouts.spans import BLOCK, DamageError, UncheckedError
 
 # Together these bound the memory. Longer strings are arrays in disguise, and nothing here needs them.
-MAX_OPCODES = 8_000_000
+MAX_OPCODES = 24_000_000
 MAX_KEPT_BYTES = 256 << 20
 _LONGEST_STRING = 1 << 16
 
@@ -71,7 +71,7 @@ class _Machine:
         self._stream = stream
         self._stack: list[Any] = []
         self._outer: list[list[Any]] = []
-        self._memo: dict[int, Any] = {}
+        self._memo: list[Any] = []  # a dict would take as much memory as all the values
         self._references: list[Any] = []
         self._kept = 0
 
@@ -83,7 +83,7 @@ class _Machine:
             self._apply(opcode.name, self._argument(opcode.arg) if opcode.arg else None)
             if self._kept > MAX_KEPT_BYTES:
                 break
-        raise UncheckedError("holds a pickle too large to look into")
+        raise UncheckedError("holds a pickle too large to look into, so what it refers to was not checked")
 
     def readline(self) -> bytes:
         line = self._stream.readline(_LONGEST_STRING)
@@ -108,7 +108,12 @@ class _Machine:
         stack = self._stack
         match name:
             case "BINPUT" | "LONG_BINPUT" | "PUT" | "MEMOIZE":
-                self._memo[len(self._memo) if argument is None else argument] = stack[-1]
+                index = len(self._memo) if argument is None else argument
+                if index == 1 and not self._memo:  # where Python 2 began
+                    self._memo.append(None)
+                if index > len(self._memo):
+                    raise ValueError("picklers number their values in order")
+                self._memo[index : index + 1] = [stack[-1]]
             case "BINGET" | "LONG_BINGET" | "GET":
                 stack.append(self._memo[argument])
             case "MARK":

@@ -28,6 +28,7 @@ class Survey:
     files: dict[str, int]  # name -> size
     expected_update: int | None = None
     expected_world_size: int | None = None
+    quick: bool = False
     update: int | None = None  # what the contents say
     world_size: int | None = None
     judged: bool = True
@@ -63,7 +64,8 @@ class Survey:
             self.problems.append(f"{name} vanished while it was read")
 
     def scan(self, name: str, scans: Iterable[Scan]) -> None:
-        self.scans += [(name, scan) for scan in scans]
+        if not self.quick:
+            self.scans += [(name, scan) for scan in scans]
 
     def json(self, name: str) -> Any:
         """The value in a file that the layout needs; None if that fails, which is noted. Likewise `tensors`."""

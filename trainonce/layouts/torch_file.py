@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -65,12 +65,13 @@ class TorchFile:
 
     def scans(self) -> Iterator[Scan]:
         """Checksums, in batches, so that one large file keeps several cores busy."""
+        bare = replace(self, value=None)  # the scans of every file of a checkpoint are held at once
         batch, size = [], 0
         for index, (name, record) in enumerate(self.records.items(), 1):
             batch.append(name)
             size += record.compress_size
             if size >= _SCAN_SIZE or index == len(self.records):
-                yield Scan(size, partial(self._compare_checksums, batch))
+                yield Scan(size, partial(bare._compare_checksums, batch))
                 batch, size = [], 0
 
     def _compare_checksums(self, names: list[str], progress: Callable[[int], None]) -> str | None:

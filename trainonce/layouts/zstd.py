@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from trainonce.layouts.spans import BLOCK, DamageError
+from trainonce.layouts.spans import BLOCK, DamageError, Scan, Span
 
 MAGIC = b"\x28\xb5\x2f\xfd"
+_HOLE = bytes(4096)
 
 
 class _Buffer(ctypes.Structure):
@@ -51,3 +53,24 @@ def unpack(blocks: Iterable[bytes]) -> Iterator[bytes]:
         raise DamageError("is cut short: its compressed data has no end")
     finally:
         zstd.ZSTD_freeDStream(stream)
+
+
+def chunk_scan(chunk: Span) -> Scan:
+    """A chunk of an array has no checksum, but damage usually breaks its compression, and zeros would compress."""
+
+    def run(progress: Callable[[int], None]) -> str | None:
+        head = chunk.head(16)
+        compressed, suspect = head.startswith(MAGIC), not any(head)
+
+        def watched() -> Iterator[bytes]:
+            nonlocal suspect
+            for block in chunk.blocks(progress):
+                suspect = suspect or (compressed and _HOLE in block)
+                yield block
+
+        blocks = watched()
+        for _ in itertools.chain(unpack(blocks) if compressed and library() else (), blocks):
+            pass
+        return "has zeros where compressed data is expected, and no checksum to tell why" if suspect else None
+
+    return Scan(chunk.size, run)
