@@ -1,10 +1,13 @@
 """Keeping hold of a whole process tree, though launchers detach their workers."""
 
 import ctypes
+import os
 import signal
+import stat
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -36,6 +39,19 @@ def kill_descendants(timeout: float = 60.0) -> bool:
             return False
         time.sleep(0.02)
     return True
+
+
+def is_being_written(path: Path) -> bool:
+    """Whether a process on this host has the file, or one below the folder, open for writing."""
+    real = os.path.realpath(path)
+    for pid in psutil.pids():
+        with suppress(OSError):
+            for entry in os.scandir(f"/proc/{pid}/fd"):
+                with suppress(OSError):
+                    inside = f"{os.readlink(entry.path)}/".startswith(f"{real}/")
+                    if inside and entry.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        return True
+    return False
 
 
 def describe_status(status: int) -> str:

@@ -1,4 +1,4 @@
-"""DeepSpeed's CPU Adam, which the offloaded optimizer uses: building it safely, and resuming it exactly."""
+"""DeepSpeed's CPU Adam, which the offloaded optimizer uses: building it safely."""
 
 from __future__ import annotations
 
@@ -35,25 +35,6 @@ def load() -> None:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     builder._loaded_ops[builder.name] = module
-
-
-def replay(optimizer: Any) -> None:
-    """Bring a freshly loaded CPU Adam to the state of one that never stopped.
-
-    It keeps beta**step as a running product of floats, which is not saved. After a restart it would use
-    pow(), which differs in the last bits at most steps. Stepping a dummy rebuilds the product.
-    """
-    while hasattr(optimizer, "optimizer"):
-        optimizer = optimizer.optimizer
-    if not hasattr(optimizer, "ds_opt_adam") or not optimizer.state:
-        return
-    steps = max(int(entry["step"]) for entry in optimizer.state.values())
-    group = optimizer.param_groups[0]
-    dummies = [torch.zeros(1) for _ in range(4)]
-    for step in range(1, steps + 1):
-        optimizer.ds_opt_adam.adam_update(
-            optimizer.opt_id, step, 0.0, *group["betas"], group["eps"], 0.0, True, *dummies
-        )
 
 
 def _cache() -> Path:

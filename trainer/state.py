@@ -9,7 +9,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from trainer import cpu_adam
+from trainonce.replay import replay_cpu_adam
 
 
 def save(engine: Any, folder: Path, rank: int) -> None:
@@ -25,7 +25,7 @@ def restore(engine: Any, folder: Path, rank: int, update: int) -> None:
     loaded, _ = engine.load_checkpoint(str(folder))
     if loaded is None or engine.global_steps != update:  # of a missing checkpoint, DeepSpeed only warns
         raise RuntimeError(f"DeepSpeed is at step {engine.global_steps} after loading {folder}, not at {update}.")
-    cpu_adam.replay(engine.optimizer)
+    replay_cpu_adam(engine.optimizer)
     random_state = safetensors.torch.load_file(_random_file(folder, rank))
     torch.set_rng_state(random_state["cpu"])
     if engine.device.type == "cuda":

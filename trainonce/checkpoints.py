@@ -1,20 +1,20 @@
-"""One line of checkpoints: choosing, staging, publishing, quarantining and pruning."""
+"""One line of checkpoints: choosing, staging, sealing, publishing, quarantining and pruning."""
 
 from __future__ import annotations
 
 import math
-import re
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from trainonce.seal import Seal, find_problems, read_seal
+from trainonce.contract import WORLD_SIZE
+from trainonce.pattern import Found
+from trainonce.seal import Seal, contents, find_problems, measure, read_seal, seal_path, write_seal
+from trainonce.shape import Shape
 from trainonce.storage import Storage
-
-_NAME = re.compile(r"checkpoint-(0|[1-9][0-9]*)")
 
 
 class Mover(Protocol):
@@ -23,47 +23,78 @@ class Mover(Protocol):
     def move(self, source: Path, target: Path, *, keep: bool = False) -> None: ...
 
 
+class PlainMover:
+    def move(self, source: Path, target: Path, *, keep: bool = False) -> None:
+        Storage().move(source, target)
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Training went wrong after this update, so no later checkpoint is any good, however whole."""
+
+    after: int
+    problem: str
+
+
 @dataclass(frozen=True)
 class Choice:
     """The newest valid checkpoint, and what is wrong with each newer one."""
 
-    folder: Path | None
-    seal: Seal | None
-    rejected: dict[int, list[str]]
+    found: Found | None = None
+    seal: Seal | None = None
+    rejected: dict[Found, list[str]] = field(default_factory=dict)
+    unsealed: bool = False  # it was judged by its layout, and `seal` has not been written yet
 
     @property
     def update(self) -> int:
-        return self.seal.update if self.seal else 0
+        return self.found.update if self.found else 0
+
+    @property
+    def path(self) -> Path | None:
+        return self.found.path if self.found else None
 
     def describe_rejected(self) -> str:
-        return "; ".join(f"checkpoint-{update}: {', '.join(why)}" for update, why in self.rejected.items())
+        return "; ".join(f"{found.name}: {', '.join(why)}" for found, why in self.rejected.items())
+
+
+def choose(candidates: Iterable[Found], shape: Shape | None = None, doubt: Doubt | None = None) -> Choice:
+    """The first that is valid. Given a `shape`, one with no seal can be valid too."""
+    rejected: dict[Found, list[str]] = {}
+    for found in candidates:
+        if doubt and found.update > doubt.after:
+            rejected[found] = [doubt.problem]
+        elif shape and not seal_path(found.path).exists():
+            report = shape.examine(found)
+            if report.status == "valid":
+                terms = {WORLD_SIZE: report.world_size} if report.world_size else {}
+                seal = Seal(found.update, measure(found.path, contents(found.path)), terms)
+                return Choice(found, seal, rejected, unsealed=True)
+            rejected[found] = report.problems
+        elif problems := find_problems(found.path, found.update):
+            rejected[found] = problems
+        else:
+            return Choice(found, read_seal(found.path), rejected)
+    return Choice(rejected=rejected)
 
 
 class Checkpoints:
-    def __init__(self, output: Path, staging: Path, quarantine: Path, mover: Mover) -> None:
+    def __init__(self, output: Path, staging: Path, quarantine: Path, mover: Mover, shape: Shape | None = None) -> None:
         self.output = output
+        self.shape = shape or Shape()
         self._staging_root = staging
         self._staging = staging / uuid.uuid4().hex[:12]
         self._quarantine = quarantine
         self._mover = mover
         self._storage = Storage()
 
-    def path(self, update: int) -> Path:
-        return self.output / f"checkpoint-{update}"
+    def place(self, update: int) -> Found:
+        """Where a checkpoint that we publish goes."""
+        name = self.shape.pattern.literal(update)
+        return Found(update, self.output / name, name)
 
-    def updates(self) -> list[int]:
+    def find(self) -> list[Found]:
         """Newest first."""
-        matches = map(_NAME.fullmatch, self._storage.names(self.output))
-        return sorted((int(match[1]) for match in matches if match), reverse=True)
-
-    def choose(self) -> Choice:
-        rejected: dict[int, list[str]] = {}
-        for update in self.updates():
-            problems = find_problems(self.path(update), update)
-            if not problems:
-                return Choice(self.path(update), read_seal(self.path(update)), rejected)
-            rejected[update] = problems
-        return Choice(None, None, rejected)
+        return self.shape.pattern.find(self.output)
 
     def leftovers(self) -> list[Path]:
         """What earlier runs staged and never published."""
@@ -76,30 +107,43 @@ class Checkpoints:
             self._storage.remove(self._staging)
 
     def stage(self, update: int) -> Path:
-        folder = self._staging / self.path(update).name
+        folder = self._staging / f"checkpoint-{update}"
         self._storage.make_folder(folder)
         return folder
 
-    def publish(self, update: int) -> Path:
-        self._mover.move(self._staging / self.path(update).name, self.path(update))
-        return self.path(update)
+    def draft(self) -> Path:
+        """A free name at which to prepare something for `install`."""
+        self._storage.make_folder(self._staging)
+        return self._staging / f"draft-{uuid.uuid4().hex[:12]}"
 
-    def quarantine(self, update: int) -> Path:
-        target = self._quarantine / f"{self.path(update).name}-{uuid.uuid4().hex[:6]}"
+    def install(self, source: Path, target: Path) -> None:
+        self._storage.make_folder(target.parent)
+        self._mover.move(source, target)
+
+    def seal_in_place(self, checkpoint: Path, seal: Seal) -> None:
+        write_seal(checkpoint, seal, at=(draft := self.draft()))
+        self._mover.move(draft, seal_path(checkpoint))
+
+    def quarantine(self, path: Path) -> Path:
+        target = self._quarantine / f"{path.name}-{uuid.uuid4().hex[:6]}"
         self._storage.make_folder(self._quarantine)
-        self._mover.move(self.path(update), target, keep=True)
+        self._mover.move(path, target, keep=True)
+        if target.is_file() and seal_path(path).exists():
+            self._mover.move(seal_path(path), seal_path(target), keep=True)
         return target
 
-    def prune(self, keep: int, pins: Collection[int], below: float = math.inf) -> dict[int, Path]:
+    def prune(self, keep: int, pins: Collection[int], below: float = math.inf) -> dict[Found, Path]:
         """Take out the checkpoints behind the newest `keep` whole ones, and return them for deletion.
 
         One that is not whole, or not `below` that update, neither counts nor goes.
         """
-        whole = [n for n in self.updates() if n < below and not find_problems(self.path(n), n, quick=True)]
+        whole = [f for f in self.find() if f.update < below and not find_problems(f.path, f.update, quick=True)]
+        kept = {*pins, *sorted({found.update for found in whole})[-keep:]}
         removed = {}
-        for update in whole[keep:]:
-            if update not in pins and not read_seal(self.path(update)).pinned:
-                self._storage.make_folder(self._staging)
-                removed[update] = self._staging / f"pruned-{update}"
-                self._mover.move(self.path(update), removed[update])
+        for found in whole:
+            if found.update not in kept and not read_seal(found.path).pinned:
+                self._mover.move(found.path, doomed := self.draft())
+                removed[found] = doomed
+                if doomed.is_file():
+                    seal_path(found.path).unlink(missing_ok=True)
         return removed

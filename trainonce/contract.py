@@ -18,6 +18,7 @@ class Contract:
     def __init__(self, sealed: Mapping[str, Any], warn: Callable[[str], None] | None = None) -> None:
         """With `warn`, a changed term is reported to it and allowed. The world size is never allowed."""
         self.terms: dict[str, Any] = {}
+        self.lenient = warn is not None
         self._sealed = sealed
         self._warn = warn
 

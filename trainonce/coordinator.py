@@ -5,69 +5,51 @@ The supervisor runs one for each allocation. Outside a managed job, rank 0 runs 
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from typing import Any, Protocol
+from pathlib import Path
 
 from trainonce.channel import Channel, ChannelClosedError, Message
-from trainonce.checkpoints import Checkpoints, Choice
-from trainonce.contract import WORLD_SIZE, Contract
+from trainonce.contract import WORLD_SIZE
 from trainonce.errors import ContractError, TrainonceError
-from trainonce.pacing import Pacer, Verdict
+from trainonce.ledger import Ledger
+from trainonce.pacing import Verdict
+from trainonce.pattern import Found
 from trainonce.roster import Roster
-from trainonce.seal import write_seal
+from trainonce.seal import measure, write_seal
 from trainonce.storage import Storage
 
 
-class Recorder(Protocol):
-    def __call__(self, kind: str, message: str | None = None, **fields: Any) -> None: ...
-
-
 class Coordinator:
-    def __init__(
-        self,
-        checkpoints: Checkpoints,
-        choice: Choice,
-        contract: Contract,
-        pacer: Pacer,
-        record: Recorder,
-        wait_for_lease: Callable[[], None],
-    ) -> None:
+    def __init__(self, ledger: Ledger) -> None:
         self.roster = Roster()
-        self.pacer = pacer
-        self.contract = contract
-        self.begun = False
-        self.update = choice.update
-        self.sealed = choice.seal.update if choice.seal else None
-        self.finished = False  # the last update has been reached
-        self.stopped = False  # the ranks were told that the chunk is over
-        self.refusal: str | None = None
+        self._ledger = ledger
+        self._checkpoints = ledger.checkpoints
+        self._pacer = ledger.pacer
+        self._begun = False
         self._closed = False
-        self._reports_loss = False
-        self._prune_due = choice.seal is not None
-        self._checkpoints = checkpoints
-        self._choice = choice
-        self._record = record
-        self._wait_for_lease = wait_for_lease
         self._lock = threading.Lock()
         self._saves: dict[int, Verdict] = {}
-        self._save_began: dict[int, float] = {}
-        self._cleaner = ThreadPoolExecutor(1)
 
     def serve(self, channel: Channel) -> None:
         """Answer one rank until it goes."""
-        operations: dict[str, Callable[..., Message]] = {
+        operations: dict[str, Callable[..., Message | None]] = {
             "attach": self._attach,
             "declare": self._declare,
             "begin": self._begin,
-            "report": self._report,
+            "report": lambda rank, update, metrics: self._ledger.report(update, metrics),
             "decide": self._decide,
-            "stage": self._stage,
+            "stage": lambda rank, update: {"folder": str(self._checkpoints.stage(update))},
             "written": self._written,
             "synced": self._synced,
+            "locate": lambda rank, folder: {"known": self._locate(folder) is not None, "pattern": self._pattern},
+            "protect": self._protect,
+            "conclude": lambda rank: self._ledger.finish(),
+            "warn": lambda rank, message: self._ledger.warn(message),
+            "refuse": lambda rank, reason: self._ledger.refuse(reason),
         }
         rank = None
         try:
@@ -77,11 +59,11 @@ class Coordinator:
                     reply = operations[request.pop("do")](**request)
                 except (TrainonceError, OSError) as error:
                     if isinstance(error, ContractError):
-                        self.refusal = self.refusal or str(error)
+                        self._ledger.refusal = self._ledger.refusal or str(error)
                     channel.send_error(error)
                 else:
                     rank = request["rank"]
-                    channel.send(reply)
+                    channel.send(reply or {})
         except ChannelClosedError:
             pass
         finally:
@@ -90,136 +72,124 @@ class Coordinator:
 
     def request_stop(self, cause: str) -> None:
         with self._lock:
-            self.pacer.request_stop(cause)
+            self._pacer.request_stop(cause)
 
     def close_if_not_begun(self) -> bool:
         """If no update has been started there is nothing to save, and from now on none will be."""
         with self._lock:
-            self._closed = not self.begun
+            self._closed = not self._begun
             return self._closed
 
-    def clear_leftovers(self) -> None:
-        for folder in self._checkpoints.leftovers():
-            self._cleaner.submit(Storage().remove, folder)
+    @property
+    def _pattern(self) -> str:
+        return self._checkpoints.shape.pattern.text
 
-    def close(self) -> None:
-        self._cleaner.shutdown()
-
-    def _attach(self, rank: int, world_size: int, node: int) -> Message:
+    def _attach(self, rank: int, world_size: int, node: int, versions: dict[str, str]) -> Message:
         self._declare(rank, {WORLD_SIZE: world_size})
         self.roster.join(rank, world_size, node)
-        folder = self._choice.folder
+        self._ledger.note_versions(versions)
+        choice = self._ledger.choice
         return {
-            "checkpoint": str(folder) if folder else None,
-            "update": self._choice.update,
+            "checkpoint": choice.path and str(choice.path),
+            "update": choice.update,
             "output": str(self._checkpoints.output),
         }
 
-    def _declare(self, rank: int, terms: Message) -> Message:
+    def _declare(self, rank: int, terms: Message) -> None:
         with self._lock:
-            self.contract.declare(terms)
-        return {}
+            self._ledger.contract.declare(terms)
 
-    def _begin(self, rank: int, total: int | None) -> Message:
-        self._wait_for_lease()
+    def _begin(self, rank: int, total: int | None, versions: dict[str, str]) -> Message:
+        ledger = self._ledger
+        ledger.wait_for_lease()
+        ledger.note_versions(versions)
         with self._lock:
             if self._closed:
                 raise TrainonceError("The allocation is stopping.")
-            if not self.begun:
-                self.begun = True
-                self.pacer.begin(total, time.monotonic())
-                last = self.pacer.last
-                self.finished = last is not None and self.update >= last
-                self._record("training", total=total, contract=self.contract.terms)
-            return {"last": self.finished and self.update == self._choice.update}
-
-    def _report(self, rank: int, update: int, metrics: Message) -> Message:
-        self._record("update", update=update, metrics=metrics)
-        loss = metrics.get("loss")
-        if isinstance(loss, str):  # as NaN and the infinities travel
-            raise ContractError(self._describe_bad_loss(update, loss))
-        self._reports_loss |= loss is not None
-        # A script may report after it saves, so only a whole update without a loss shows that it reports none.
-        if loss is not None or (not self._reports_loss and update > self._choice.update + 1):
-            self._prune(below=update)
-        return {}
-
-    def _describe_bad_loss(self, update: int, loss: str) -> str:
-        what = f"The loss at update {update} is {loss}."
-        if self.sealed is None:
-            return f"{what} Nothing is saved."
-        if self.sealed < update - 1:
-            return f"{what} Update {self.sealed} is saved."
-        newest = self._checkpoints.path(self.sealed)
-        return f"{what} {newest} may hold the fault already: rename it, and a resume will use the one before."
+            if not self._begun:
+                self._begun = ledger.begun = True
+                self._pacer.begin(total, time.monotonic())
+                ledger.finished = self._pacer.last is not None and ledger.update >= self._pacer.last
+                ledger.record("training", total=total, contract=ledger.contract.terms, hooked=True)
+            return {"last": ledger.finished and ledger.update == ledger.choice.update}
 
     def _decide(self, rank: int, update: int, metrics: Message) -> Message:
         """The first rank to finish an update fixes the verdict on it, and the others get the same."""
-        if self.stopped:
-            raise TrainonceError("The chunk is over. Let the SystemExit from run.saving() end the process.")
-        self._wait_for_lease()
+        ledger = self._ledger
+        if ledger.stopped:
+            raise TrainonceError("The chunk is over. Let the SystemExit from its last save end the process.")
+        ledger.wait_for_lease()
         self.roster.advance(rank, update)
         if rank == 0:
-            self._report(rank, update, metrics)
+            ledger.report(update, metrics)
         with self._lock:
-            if update > self.update:
-                self.update = update
-                verdict = self.pacer.after_update(update, time.monotonic())
-                self.finished = verdict.last
+            if update > ledger.update:
+                ledger.update = update
+                verdict = self._pacer.after_update(update, time.monotonic())
+                ledger.finished = verdict.last
                 if verdict.save:
                     self._saves[update] = verdict
             return asdict(self._saves.get(update, Verdict()))
 
-    def _stage(self, rank: int, update: int) -> Message:
-        self._save_began.setdefault(update, time.monotonic())
-        return {"folder": str(self._checkpoints.stage(update))}
+    def _protect(self, rank: int, updates: list[int]) -> None:
+        self._ledger.protected = set(updates)
+
+    def _locate(self, folder: str) -> Found | None:
+        """The script may reach the output folder through a link."""
+        output = self._checkpoints.output
+        real, inside = Path(os.path.realpath(output)), Path(os.path.realpath(folder))
+        return (
+            self._checkpoints.shape.pattern.match(output, output / inside.relative_to(real))
+            if real in inside.parents
+            else None
+        )
 
     def _written(self, rank: int, update: int) -> Message:
         """One rank of each node syncs and lists the files: another node's listing can be stale."""
         listers = self.roster.meet("written", update, rank, None, lambda _: self.roster.first_of_each_node())
         return {"list": rank in listers}
 
-    def _synced(self, rank: int, update: int, files: list[str]) -> Message:
-        def finish(listings: list[list[str]]) -> Message:
-            self._publish(update, {name for listing in listings for name in listing})
+    def _synced(self, rank: int, update: int, files: list[str], seconds: float, in_place: str | None) -> Message:
+        def finish(brought: list[tuple[list[str], float]]) -> Message:
+            names, began = {name for listing, _ in brought for name in listing}, min(began for _, began in brought)
+            if in_place:
+                self._seal_in_place(in_place, names, began)
+            else:
+                self._publish(update, names, began)
             with self._lock:
-                self.stopped = not self.finished and self.pacer.must_stop(time.monotonic())
-            return {"exit": self.stopped}
+                self._ledger.stopped = not self._ledger.finished and self._pacer.must_stop(time.monotonic())
+            return {"exit": self._ledger.stopped}
 
-        reply: Message = self.roster.meet("synced", update, rank, files, finish)
+        reply: Message = self.roster.meet("synced", update, rank, (files, time.monotonic() - seconds), finish)
         return reply
 
-    def _publish(self, update: int, files: set[str]) -> None:
-        staged, began = self._checkpoints.stage(update), self._save_began.pop(update)
-        if update == self.sealed:  # saved twice, as by a script that saves again after its loop
+    def _publish(self, update: int, names: set[str], began: float) -> None:
+        staged, found = self._checkpoints.stage(update), self._checkpoints.place(update)
+        if update == self._ledger.sealed:  # saved twice, as by a script that saves again after its loop
             Storage().remove(staged)
             return
-        if not files:
+        if not names:
             raise TrainonceError(f"Nothing was written to the folder that run.saving() gave at update {update}.")
-        seal = write_seal(staged, files, update, self.contract.terms, pinned=self.finished)
-        self._wait_for_lease()
-        folder = self._checkpoints.publish(update)
-        self.sealed = update
-        now = time.monotonic()
-        with self._lock:
-            self.pacer.after_save(began, now)
-        self._record(
-            "saved",
-            f"Saved update {update} in {now - began:.1f} s.",
-            update=update,
-            path=str(folder),
-            size=seal.size,
-            seconds=round(now - began, 3),
-        )
-        self._prune_due = True
-        if self.finished:
-            self._prune(below=update + 1)
+        seal = self._ledger.new_seal(update, measure(staged, names))
+        write_seal(staged, seal)
+        self._ledger.wait_for_lease()
+        self._checkpoints.install(staged, found.path)
+        self._ledger.saved(found, seal, self._time_save(began))
 
-    def _prune(self, below: int) -> None:
-        """A checkpoint counts only once a later update's loss has shown that its weights are any good."""
-        cadence = self.pacer.cadence
-        if self._prune_due and cadence.keep is not None:
-            self._prune_due = below <= (self.sealed or 0)
-            for pruned, doomed in self._checkpoints.prune(cadence.keep, cadence.pins, below).items():
-                self._record("pruned", update=pruned)
-                self._cleaner.submit(Storage().remove, doomed)
+    def _seal_in_place(self, folder: str, names: set[str], began: float) -> None:
+        found = self._locate(folder)
+        if found is None:
+            self._ledger.refuse(f"The script saved in {folder}, which is not {self._pattern} in the output folder.")
+        files = measure(found.path, names)
+        report = self._checkpoints.shape.examine(found, self.roster.size, quick=True)
+        if report.status == "invalid":
+            raise TrainonceError(f"{found.name} is not whole after its save: {'; '.join(report.problems)}.")
+        seal = self._ledger.new_seal(found.update, files)
+        self._ledger.wait_for_lease()
+        self._checkpoints.seal_in_place(found.path, seal)
+        self._ledger.saved(found, seal, self._time_save(began))
+
+    def _time_save(self, began: float) -> float:
+        with self._lock:
+            self._pacer.after_save(began, now := time.monotonic())
+        return now - began

@@ -57,6 +57,10 @@ class AttemptPaths:
         return self.folder / "contract.json"
 
     @cached_property
+    def doubt(self) -> Path:
+        return self.folder / "doubt.json"
+
+    @cached_property
     def output(self) -> Path:
         return self.folder / "output"
 

@@ -50,6 +50,11 @@ class Pacer:
     def last(self) -> int | None:
         return min((n for n in (self.cadence.until, self.total) if n is not None), default=None)
 
+    @property
+    def reserve(self) -> float:
+        """For what nobody has measured, such as the exit."""
+        return min(self.limit / 20, 30.0)
+
     def margin(self) -> float:
         """How long before the deadline the last save must be decided."""
         if self.cadence.margin is not None:
@@ -58,7 +63,7 @@ class Pacer:
         saves = [seconds for seconds in (self.timings.save, self._earlier.save) if seconds is not None]
         save = max(saves, default=min(self.limit / 20, 600.0))
         # Going on commits to one more update and a save, perhaps after a save that is due now.
-        return 2 * (update + save) + min(self.limit / 20, 30.0)
+        return 2 * (update + save) + self.reserve
 
     def begin(self, total: int | None, now: float) -> None:
         self.total = total

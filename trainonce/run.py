@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainonce import stacks, standalone
-from trainonce.channel import ADDRESS_VARIABLE, Channel, Message
+from trainonce.channel import Message
 from trainonce.errors import TrainonceError
-from trainonce.hashing import files_under
-from trainonce.storage import sync
+from trainonce.link import Link, connect, to_wire
 
 
 class Run:
@@ -28,17 +26,15 @@ class Run:
         rank, world_size: This process's place among the ranks.
     """
 
-    def __init__(self, channel: Channel, rank: int, world_size: int, node: int) -> None:
-        self.rank = rank
-        self.world_size = world_size
-        self._channel = channel
-        reply = self._ask("attach", world_size=world_size, node=node)
-        self.checkpoint: Path | None = Path(reply["checkpoint"]) if reply["checkpoint"] else None
-        self.update: int = reply["update"]
-        self.output = Path(reply["output"])
+    def __init__(self, link: Link) -> None:
+        self.rank = link.rank
+        self.world_size = link.world_size
+        self.checkpoint = link.checkpoint
+        self.update = link.resumed_from
+        self.output = link.output
+        self._link = link
         self._metrics: Message = {}
         self._verdict: Message | None = {"save": False, "last": False}
-        self._looped = False
 
     def declare(self, **terms: Any) -> None:
         """Name what must not change between chunks, such as the batch size. Raises ContractError if it has."""
@@ -46,14 +42,13 @@ class Run:
             terms = json.loads(json.dumps(terms, allow_nan=False))
         except (TypeError, ValueError) as error:
             raise TrainonceError(f"run.declare() takes values that JSON can hold: {error}.") from None
-        self._ask("declare", terms=terms)
+        self._link.ask("declare", terms=terms)
 
     def updates(self, total: int | None = None) -> Iterator[int]:
         """Count from the update after the checkpoint to the arm's `until` or `total`, whichever is less."""
-        if self._looped:
+        if self._link.begun:
             raise TrainonceError("run.updates() was called twice. Use one loop for all epochs.")
-        self._looped = True
-        last = self._ask("begin", total=None if total is None else int(total))["last"]
+        last = self._link.begin(None if total is None else int(total))
         while not last:
             self.update += 1
             self._verdict = None
@@ -69,13 +64,13 @@ class Run:
             )
         if self.rank != 0:
             if isinstance(loss := _number("loss", metrics.get("loss")), str):  # not finite, which stops the arm
-                self._ask("report", update=int(update), metrics={"loss": loss})
+                self._link.ask("report", update=int(update), metrics={"loss": loss})
             return
         numbers = {name: _number(name, value) for name, value in metrics.items()}
         if update == self.update and self._verdict is None:
             self._metrics.update(numbers)
         else:
-            self._ask("report", update=int(update), metrics=numbers)
+            self._link.ask("report", update=int(update), metrics=numbers)
 
     def should_save(self) -> bool:
         """Whether to save the update that has just ended. The answer is the same on every rank."""
@@ -88,23 +83,17 @@ class Run:
         If the chunk is over, the process exits here, by SystemExit(0).
         """
         self._decide()
-        folder = Path(self._ask("stage", update=self.update)["folder"])
+        began = time.monotonic()
+        folder = Path(self._link.ask("stage", update=self.update)["folder"])
         folder.mkdir(parents=True, exist_ok=True)  # this node may not see it yet
         yield folder
-        files = files_under(folder) if self._ask("written", update=self.update)["list"] else []
-        for name in files:
-            sync(folder / name)
-        if self._ask("synced", update=self.update, files=files)["exit"]:
-            raise SystemExit(0)
+        self._link.commit(self.update, folder, began)
 
     def _decide(self) -> Message:
         if self._verdict is None:
-            self._verdict = self._ask("decide", update=self.update, metrics=self._metrics)
+            self._verdict = self._link.ask("decide", update=self.update, metrics=self._metrics)
             self._metrics = {}
         return self._verdict
-
-    def _ask(self, operation: str, **fields: Any) -> Message:
-        return self._channel.ask({"do": operation, "rank": self.rank, **fields})
 
 
 _attached: Run | None = None
@@ -130,16 +119,7 @@ def attach(
         found_rank, found_size = _place()
         rank = found_rank if rank is None else rank
         world_size = found_size if world_size is None else world_size
-        if not 0 <= rank < world_size:
-            raise TrainonceError(f"Rank {rank} does not fit a world size of {world_size}.")
-        address = os.environ.get(ADDRESS_VARIABLE)
-        if address:
-            stacks.offer()
-            channel = Channel.connect(address, "rank")
-        else:
-            channel = standalone.connect(Path(output).absolute(), rank, world_size, every)
-        node = int(os.environ.get("TRAINONCE_NODE_RANK") or os.environ.get("GROUP_RANK") or 0)
-        _attached = Run(channel, rank, world_size, node)
+        _attached = Run(connect(rank, world_size, Path(output), every))
     return _attached
 
 
@@ -154,11 +134,10 @@ def _place() -> tuple[int, int]:
 
 
 def _number(name: str, value: Any) -> float | int | str | None:
-    """JSON has no NaN or infinity, so those travel as the words that JavaScript uses for them."""
     if value is None or isinstance(value, int):
         return value
     try:
         number = float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError, RuntimeError):
         raise TrainonceError(f"run.report() takes single numbers, and {name} is {value!r}.") from None
-    return number if math.isfinite(number) else json.dumps(number)
+    return to_wire(number)

@@ -1,83 +1,94 @@
-"""The seal: the record, inside a checkpoint, that it is whole."""
+"""The seal: the record that a checkpoint is whole. It lies inside a folder, and beside a single file."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from trainonce.errors import DamagedRecordError
-from trainonce.hashing import hash_files, hash_json
+from trainonce.hashing import files_under, hash_files, hash_json
 from trainonce.storage import Storage, sync
 
 SEAL_NAME = "trainonce-seal.json"
+Files = dict[str, dict[str, Any]]  # relative name -> size, sha256
+_ITSELF = "."  # the name of a checkpoint that is one file, so that its seal survives a rename
 
 
 @dataclass(frozen=True)
 class Seal:
     update: int
-    files: dict[str, dict[str, Any]]  # relative name -> size, sha256
+    files: Files
     contract: dict[str, Any]
     pinned: bool = False
+    versions: dict[str, str] = field(default_factory=dict)  # of the libraries that wrote it, where known
 
     @property
     def size(self) -> int:
         return sum(int(file["size"]) for file in self.files.values())
 
 
-def write_seal(
-    folder: Path, names: Iterable[str], update: int, contract: dict[str, Any], *, pinned: bool = False
-) -> Seal:
-    """Seal files that their writers have already synced."""
+def seal_path(checkpoint: Path) -> Path:
+    return checkpoint / SEAL_NAME if checkpoint.is_dir() else checkpoint.with_name(f".{checkpoint.name}.{SEAL_NAME}")
+
+
+def contents(checkpoint: Path) -> list[str]:
+    """The names that a seal of it would list."""
+    return [name for name in files_under(checkpoint) if name != SEAL_NAME] if checkpoint.is_dir() else [_ITSELF]
+
+
+def measure(checkpoint: Path, names: Iterable[str]) -> Files:
     ordered = sorted(set(names) - {SEAL_NAME})
-    paths = [folder / name for name in ordered]
-    files = {
+    paths = [checkpoint / name for name in ordered]
+    return {
         name: {"size": path.stat().st_size, "sha256": digest}
         for name, path, digest in zip(ordered, paths, hash_files(paths), strict=True)
     }
-    seal = Seal(update, files, contract, pinned)
-    Storage().replace(folder / SEAL_NAME, {**asdict(seal), "sha256": hash_json(asdict(seal))})
-    for parent in {folder, *(path.parent for path in paths)}:
+
+
+def write_seal(checkpoint: Path, seal: Seal, at: Path | None = None) -> None:
+    """Seal files that their writers have already synced. With `at`, the caller moves the record into place."""
+    Storage().replace(at or seal_path(checkpoint), {**asdict(seal), "sha256": hash_json(asdict(seal))})
+    for parent in {seal_path(checkpoint).parent, *((checkpoint / name).parent for name in seal.files)}:
         sync(parent)
-    return seal
 
 
-def read_seal(folder: Path) -> Seal:
-    path = folder / SEAL_NAME
-    record = Storage().read(path)
+def read_seal(checkpoint: Path) -> Seal:
+    record = Storage().read(seal_path(checkpoint))
     if record is None:
         raise DamagedRecordError(f"it has no {SEAL_NAME}")
     if record.pop("sha256", None) != hash_json(record):
         raise DamagedRecordError(f"{SEAL_NAME} does not match its own checksum")
-    return Seal(record["update"], record["files"], record["contract"], record["pinned"])
+    return Seal(record["update"], record["files"], record["contract"], record["pinned"], record.get("versions", {}))
 
 
-def find_problems(folder: Path, update: int, *, quick: bool = False) -> list[str]:
+def find_problems(checkpoint: Path, update: int, *, quick: bool = False) -> list[str]:
     """Say what is wrong with a checkpoint. `quick` compares sizes only.
 
     A file that cannot be read (permissions, an I/O error) raises: that is no verdict on the checkpoint.
     """
     try:
-        seal = read_seal(folder)
+        seal = read_seal(checkpoint)
     except DamagedRecordError as error:
         return [str(error).rstrip(".")]
     problems = []
     if seal.update != update:
         problems.append(f"its seal is for update {seal.update}")
+    shown = {name: checkpoint.name if name == _ITSELF else name for name in seal.files}
     for name, file in seal.files.items():
         try:
-            size = (folder / name).stat().st_size
+            size = (checkpoint / name).stat().st_size
         except (FileNotFoundError, NotADirectoryError):
-            problems.append(f"{name} is missing")
+            problems.append(f"{shown[name]} is missing")
             continue
         if size != file["size"]:
-            problems.append(f"{name} has {size} bytes, and {file['size']} were sealed")
+            problems.append(f"{shown[name]} has {size} bytes, and {file['size']} were sealed")
     if problems or quick:
         return problems
-    digests = hash_files([folder / name for name in seal.files])
+    digests = hash_files([checkpoint / name for name in seal.files])
     return [
-        f"{name} has changed since it was sealed"
+        f"{shown[name]} has changed since it was sealed"
         for (name, file), digest in zip(seal.files.items(), digests, strict=True)
         if digest != file["sha256"]
     ]

@@ -33,20 +33,25 @@ def install() -> None:
     os.killpg = _with_stand_in(os.killpg)
 
 
+def send(pid: int, number: int) -> None:
+    """Signal a process that may be shielded, from one that is not."""
+    _with_stand_in(os.kill)(pid, number)
+
+
 def _stand_in() -> int:
     return signal.SIGRTMIN + 10
 
 
-def _with_stand_in(send: Callable[[int, int], None]) -> Callable[[int, int], None]:
+def _with_stand_in(kill: Callable[[int, int], None]) -> Callable[[int, int], None]:
     def wrapped(target: int, number: int, /) -> None:
         if number != signal.SIGTERM or not _is_shielded(abs(target)):
-            send(target, number)
+            kill(target, number)
             return
-        send(target, _stand_in())
+        kill(target, _stand_in())
         # Python overlooks a signal that comes just as it enters a blocking call, until another one wakes it.
         time.sleep(0.05)
         with suppress(ProcessLookupError):
-            send(target, signal.SIGURG)
+            kill(target, signal.SIGURG)
 
     return wrapped
 

@@ -11,20 +11,16 @@ import time
 from pathlib import Path
 from typing import Any
 
+from trainonce.audit import Audit
 from trainonce.channel import Channel, ChannelClosedError, Hub
-from trainonce.checkpoints import Checkpoints
+from trainonce.checkpoints import Checkpoints, PlainMover, choose
 from trainonce.contract import Contract
 from trainonce.coordinator import Coordinator
 from trainonce.errors import TrainonceError
+from trainonce.ledger import Ledger
 from trainonce.pacing import Cadence, Pacer
-from trainonce.storage import Storage
 
 _WAIT_FOR_RANKS = 600.0
-
-
-class _PlainMover:
-    def move(self, source: Path, target: Path, *, keep: bool = False) -> None:
-        Storage().move(source, target)
 
 
 def connect(output: Path, rank: int, world_size: int, every: int | None) -> Channel:
@@ -42,20 +38,22 @@ def connect(output: Path, rank: int, world_size: int, every: int | None) -> Chan
 
 def _lead(output: Path, address_file: Path, world_size: int, every: int | None) -> str:
     output.mkdir(parents=True, exist_ok=True)
-    checkpoints = Checkpoints(output, output / ".staging", output / "quarantine", _PlainMover())
-    choice = checkpoints.choose()
+    checkpoints = Checkpoints(output, output / ".staging", output / "quarantine", PlainMover())
+    choice = choose(checkpoints.find())
     if choice.rejected and choice.seal is None:
         raise TrainonceError(
             f"No checkpoint in {output} is valid ({choice.describe_rejected()}). "
             "Restore one, or move them away to start from zero."
         )
-    for update, problems in choice.rejected.items():
-        _say("quarantined", f"Moved to {checkpoints.quarantine(update)}: {', '.join(problems)}.")
+    for found, problems in choice.rejected.items():
+        _say("quarantined", f"Moved to {checkpoints.quarantine(found.path)}: {', '.join(problems)}.")
     _say("start", f"Not in a managed job. Starting after update {choice.update}, and saving in {output}.")
 
     contract = Contract(choice.seal.contract if choice.seal else {})
-    coordinator = Coordinator(checkpoints, choice, contract, Pacer(Cadence(every=every)), _say, lambda: None)
-    coordinator.clear_leftovers()
+    no_audit = Audit(0, {})  # no journal holds an earlier curve
+    ledger = Ledger(checkpoints, choice, contract, Pacer(Cadence(every=every)), no_audit, _say, lambda: None)
+    ledger.clear_leftovers()
+    coordinator = Coordinator(ledger)
     one_host = int(os.environ.get("LOCAL_WORLD_SIZE", world_size)) == world_size
     host = "127.0.0.1" if one_host else socket.gethostname()
     arrivals = threading.Semaphore(0)

@@ -8,11 +8,14 @@ import os
 import sys
 
 from trainonce import shield, stacks
+from trainonce.hf import inject
 
 
 def run(our_file: str) -> None:
     shield.install()
     stacks.offer()
+    if os.environ.get(inject.HOOK_VARIABLE):
+        inject.install()
     # Ours comes first on the path, and would hide the environment's own.
     ours = os.path.dirname(our_file)
     others = [folder for folder in sys.path if os.path.abspath(folder) != ours]

@@ -17,6 +17,8 @@ from orchestrator.service.views import (
     CancelBody,
     Change,
     EventView,
+    ExportBody,
+    Exported,
     LogPiece,
     LogQuery,
     Page,
@@ -79,11 +81,14 @@ class Client:
     def resume(self, campaign: str, arm: str) -> Change:
         return Change.model_validate(self._send("POST", f"{_path(campaign, arm)}/resume").json())
 
-    def amend(self, campaign: str, arm: str, assignments: Sequence[str]) -> Change:
-        return Change.model_validate(self._post(f"{_path(campaign, arm)}/amend", AmendBody(set=list(assignments))))
+    def amend(self, campaign: str, arm: str, body: AmendBody) -> Change:
+        return Change.model_validate(self._post(f"{_path(campaign, arm)}/amend", body))
 
     def restart(self, campaign: str, arm: str, body: RestartBody) -> Change:
         return Change.model_validate(self._post(f"{_path(campaign, arm)}/restart", body))
+
+    def export(self, body: ExportBody) -> list[Exported]:
+        return [Exported.model_validate(each) for each in self._post("/exports", body)]
 
     def reindex(self, root: str) -> Pass:
         return Pass.model_validate(self._post("/reindex", ReindexBody(root=root)))

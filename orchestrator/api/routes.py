@@ -15,6 +15,9 @@ from orchestrator.service.views import (
     CancelBody,
     Change,
     EventView,
+    ExportBody,
+    Exported,
+    ExportOptions,
     ItemT,
     LogPiece,
     LogQuery,
@@ -127,13 +130,26 @@ def resume(campaign: str, arm: str, service: Using) -> Change:
 
 @router.post(f"{ARM}/amend")
 def amend(campaign: str, arm: str, body: AmendBody, service: Using) -> Change:
-    return service.amend(campaign, arm, body.set)
+    return service.amend(campaign, arm, body)
 
 
 @router.post(f"{ARM}/restart")
 def restart(campaign: str, arm: str, service: Using, body: RestartBody | None = None) -> Change:
     """Begin a new attempt from zero, with today's code. The old one is stopped and kept."""
     return service.restart(campaign, arm, body or RestartBody())
+
+
+@router.post(f"{ARM}/export")
+def export(campaign: str, arm: str, body: ExportOptions, service: Using) -> Exported:
+    """Write the arm's weights for serving, on the service's host."""
+    name = f"{campaign}/{service.show(campaign, arm).name}"
+    return service.export(ExportBody(**dict(body), names=[name]))[0]
+
+
+@router.post("/exports")
+def exports(body: ExportBody, service: Using) -> list[Exported]:
+    """Export several arms. If their updates differ, that is a conflict unless `mixed` allows it."""
+    return service.export(body)
 
 
 @router.post("/reindex")

@@ -1,5 +1,6 @@
 """The verbs that change something."""
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +25,10 @@ def submit(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and the job script only.")] = False,
     hold: Annotated[bool, typer.Option("--hold", help="Record the arms, and queue them at `resume`.")] = False,
+    start_from: Annotated[
+        str | None,
+        typer.Option("--from", metavar="DIR", help="Continue the checkpoints there. It may hold placeholders."),
+    ] = None,
     duplicate: Duplicate = None,
     as_json: AsJson = False,
 ) -> None:
@@ -44,6 +49,7 @@ def submit(
         set=overrides or [],
         set_dir=str(Path.cwd()),
         hold=hold,
+        start_from=start_from,
         duplicate=duplicate,
         dry_run=dry_run,
     )
@@ -77,14 +83,21 @@ def resume(names: Arms, as_json: AsJson = False) -> None:
 
 def amend(
     names: Arms,
-    assignments: Annotated[list[str], typer.Option("--set", metavar="KEY=VALUE", help="What to change.")],
+    assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="What to change.")] = None,
+    accept: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Take today's code, and allow a change of science, on record.")
+    ] = None,
+    duplicate: Duplicate = None,
     as_json: AsJson = False,
 ) -> None:
-    """Change resources, policies, set-up or `until`. A completed arm goes on if `until` rises.
+    """Change an arm, and keep its checkpoints. A completed arm goes on if `until` rises.
 
     Example: trainonce amend ablation/M1 --set resources.memory=768G --set until=7704
     """
-    _change(names, as_json, lambda backend, arm: backend.amend(arm.campaign, arm.name, assignments))
+    from orchestrator.service.views import AmendBody
+
+    body = AmendBody(set=assignments or [], set_dir=str(Path.cwd()), accept=accept, duplicate=duplicate)
+    _change(names, as_json, lambda backend, arm: backend.amend(arm.campaign, arm.name, body))
 
 
 def restart(
@@ -105,6 +118,32 @@ def restart(
         typer.confirm(f"Train {listed} again from zero?", abort=True, err=True)
     body = RestartBody(set=overrides or [], set_dir=str(Path.cwd()), duplicate=duplicate)
     _change(names, as_json, lambda backend, arm: backend.restart(arm.campaign, arm.name, body))
+
+
+def export(
+    names: Arms,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder. Several arms each get one in it.")],
+    update: Annotated[
+        int | None, typer.Option(min=1, help="This checkpoint. By default, the newest valid one.")
+    ] = None,
+    item: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The part of the checkpoint that holds the weights.")
+    ] = None,
+    mixed: Annotated[bool, typer.Option("--mixed", help="Allow the arms to be at different updates.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write weights for serving, with a record of where they came from.
+
+    Example: trainonce export ablation/M1 --out models/M1
+    """
+    from orchestrator.cli.progress import working
+    from orchestrator.cli.render import print_exports
+    from orchestrator.service.views import ExportBody
+
+    body = ExportBody(names=names, out=os.path.abspath(out), update=update, item=item, mixed=mixed)
+    with working("Verifying and exporting"):
+        exported = connect().export(body)
+    (print_json if as_json else print_exports)(exported)
 
 
 def _change(names: list[str], as_json: bool, act: Callable[["Backend", "ArmSummary"], "Change"]) -> list["Change"]:

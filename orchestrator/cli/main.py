@@ -28,6 +28,7 @@ for verb in (
     act.amend,
     act.restart,
     verify.verify,
+    act.export,
     operate.reindex,
     operate.tick,
     operate.serve,

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from orchestrator.cli.common import find
-from orchestrator.cli.render import printable, progress_of, time_left
+from orchestrator.cli.render import printable, progress_of, reason_of, time_left
 from orchestrator.rules.history import State
 from orchestrator.service.backend import Backend
 from orchestrator.service.views import ArmSummary
@@ -27,7 +27,7 @@ def wait_for(backend: Backend, names: Sequence[str], timeout: float) -> list[Arm
             arms = find(backend, names)
             for arm in arms:
                 display.show(arm)
-            if not any(arm.state.moving or arm.state is State.HELD for arm in arms):
+            if not any(arm.moving or arm.state is State.HELD for arm in arms):
                 break
             if time.monotonic() >= deadline:
                 console.out("Time ran out. Nothing was cancelled.", highlight=False)
@@ -41,6 +41,12 @@ def wait_for(backend: Backend, names: Sequence[str], timeout: float) -> list[Arm
         backend.tick(names)
         arms = find(backend, names)
     return arms
+
+
+def working(what: str) -> AbstractContextManager[object]:
+    """A spinner, on a terminal."""
+    console = Console(stderr=True)
+    return console.status(what) if console.is_terminal else nullcontext()
 
 
 class _Bars:
@@ -67,8 +73,8 @@ class _Lines:
 
     def show(self, arm: ArmSummary) -> None:
         reason, update, at = self._said.get(arm.full_name, ("", 0, 0.0))
-        if arm.reason != reason or (arm.update != update and time.monotonic() - at > LINE_INTERVAL):
-            self._said[arm.full_name] = arm.reason, arm.update, time.monotonic()
+        if reason_of(arm) != reason or (arm.update != update and time.monotonic() - at > LINE_INTERVAL):
+            self._said[arm.full_name] = reason_of(arm), arm.update, time.monotonic()
             left = f", {time_left(arm)} left" if time_left(arm) else ""
-            line = f"{arm.full_name}: {arm.state} at {progress_of(arm)}{left}. {arm.reason}"
+            line = f"{arm.full_name}: {arm.state} at {progress_of(arm)}{left}. {reason_of(arm)}"
             self._console.out(printable(line), highlight=False)

@@ -17,6 +17,7 @@ from orchestrator.service.views import (
     ArmSummary,
     Change,
     EventView,
+    Exported,
     Plan,
     PlannedArm,
     UpdateView,
@@ -34,6 +35,10 @@ def progress_of(arm: ArmSummary) -> str:
     return f"{arm.update}/{arm.until}" if arm.until else str(arm.update)
 
 
+def reason_of(arm: ArmSummary) -> str:
+    return f"{arm.reason} Its `after` is {arm.after.state}. {arm.after.reason}" if arm.after else arm.reason
+
+
 def time_left(arm: ArmSummary) -> str:
     return "" if arm.seconds_left is None else _roughly(arm.seconds_left)
 
@@ -43,7 +48,7 @@ def print_status(arms: Sequence[ArmSummary]) -> None:
         print("No arms yet. Start with `trainonce submit FILE`, or `trainonce demo`.")
         return
     rows = (
-        (arm.full_name, arm.state, progress_of(arm), _number(arm.metrics.get("loss")), time_left(arm), arm.reason)
+        (arm.full_name, arm.state, progress_of(arm), _number(arm.metrics.get("loss")), time_left(arm), reason_of(arm))
         for arm in arms
     )
     _print_table(("ARM", "STATE", "UPDATE", "LOSS", "LEFT", "REASON"), rows)
@@ -54,6 +59,7 @@ def print_detail(arm: ArmDetail) -> None:
     facts = {
         "Arm": arm.full_name,
         "State": f"{arm.state}. {arm.reason}",
+        "After": arm.after and f"{arm.after.state}. {arm.after.reason}",
         "Update": progress_of(arm) + (f", about {time_left(arm)} left" if time_left(arm) else ""),
         "Metrics": ", ".join(f"{name} {_number(value)}" for name, value in arm.metrics.items()),
         "Params": ", ".join(f"{name}={value}" for name, value in {**arm.params, "seed": arm.seed}.items()),
@@ -82,6 +88,9 @@ def print_detail(arm: ArmDetail) -> None:
             for each in arm.checkpoints
         )
         _print_table(("CHECKPOINT", "STATUS", "SIZE", "PATH"), rows)
+    print(end="\n" if arm.warnings else "")
+    for warning in arm.warnings:
+        print(printable(f"WARNING: {warning}"))
     _print_last_failure(arm.attempts[-1].allocations)
     if arm.state is State.FAILED:
         name = shlex.quote(arm.full_name)
@@ -89,7 +98,8 @@ def print_detail(arm: ArmDetail) -> None:
         print("\nNext:", *([f"logs {name} --tail 50"] if ran else []), sep="\n  trainonce ")
         if advised := re.search(r"`amend (--set \S+)`", arm.reason):
             print(f"  trainonce amend {name} {advised[1]}")
-        print(f"  trainonce resume {name}  (from the newest checkpoint, with the code as submitted)")
+        print(f"  trainonce amend {name} --accept REASON  (to carry on with today's code)")
+        print(f"  trainonce resume {name}  (from the newest valid checkpoint)")
         print(f"  trainonce restart {name}  (from zero, with today's code)")
 
 
@@ -141,9 +151,16 @@ def print_change(change: Change) -> None:
     arm = change.arm
     print(printable(f"{arm.full_name}: {change.message}"))
     if change.changed:
-        print(printable(f"  It is {arm.state}. {'' if arm.reason == change.message else arm.reason}".rstrip()))
+        print(printable(f"  It is {arm.state}. {'' if arm.reason == change.message else reason_of(arm)}".rstrip()))
     if change.changed and arm.state in (State.FAILED, State.HELD):
         print(f"  Carry it on with: trainonce resume {shlex.quote(arm.full_name)}")
+
+
+def print_exports(exports: Sequence[Exported]) -> None:
+    for each in exports:
+        print(printable(f"{each.campaign}/{each.name}: wrote update {each.update} to {each.out}, from {each.source}."))
+        for remark in filter(None, (each.fell_back, *each.notes)):
+            print(printable(f"  {remark}"))
 
 
 def print_plan(plan: Plan) -> None:
@@ -208,7 +225,7 @@ def _remarks(arm: PlannedArm) -> list[str]:
 
 
 def _allocation_row(row: AllocationView) -> tuple[object, ...]:
-    span = f"{row.first_update}-{row.last_update}" if row.first_update else ""
+    span = f"{row.first_update}-{row.last_update}" if row.first_update else "(after)" if row.purpose == "after" else ""
     waited = (row.started_at - row.queued_at).total_seconds() if row.started_at else None
     ran = (row.ended_at - row.started_at).total_seconds() if row.started_at and row.ended_at else None
     return (

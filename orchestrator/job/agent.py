@@ -15,16 +15,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from orchestrator import processes
-from trainonce import stacks
+from orchestrator.job.signals import StopSignal, dump_stacks
+from orchestrator.job.tail import Tail
 from trainonce.channel import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
 
 _EVENTS_DESCRIPTOR, _GO_DESCRIPTOR = 8, 9
 _POLL = {"prepare": 0.02, "go": 0.2, "stacks": 0.02}
 _TICK = 0.1
-_DUMP_TIME = 0.25
 
 
 class Agent:
@@ -33,6 +31,8 @@ class Agent:
         self._events: list[Message] = []
         self._valid_until = 0.0
         self._unread = b""
+        self._tails: list[Tail] = []
+        self._stop_signal: StopSignal | None = None
         signal.signal(signal.SIGTERM, lambda *_: self._events.append({"kind": "signal"}))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
 
@@ -46,15 +46,20 @@ class Agent:
             threading.Thread(target=self._watch, daemon=True).start()
             while order != "kill":
                 self._listen(shell, events, _POLL[order])
+                self._read_logs()
                 order, before = self._poll(channel), order
+                if self._stop_signal and order == "go" and self._stop_signal.send():
+                    self._events.append({"kind": "signalled"})
                 if (before, order) == ("prepare", "go"):
+                    self._tails = [Tail(Path(log), plan["watch"]) for log in plan["logs"] if plan["watch"]]
                     with suppress(BrokenPipeError):
                         os.write(go, b"go\n")
                 elif order == "stacks" != before:
-                    _dump_stacks()
+                    dump_stacks()
                     self._events.append({"kind": "dumped"})
         if processes.kill_descendants():
             self._events.append({"kind": "empty"})
+        self._read_logs(last=True)
         self._poll(channel)
 
     def _poll(self, channel: Channel) -> str:
@@ -62,7 +67,14 @@ class Agent:
         asked = time.monotonic()  # the answer may be any amount late
         reply = channel.ask({"events": events})
         self._valid_until = asked + reply["valid_for"]
+        if reply["signal"] and self._stop_signal is None:
+            self._stop_signal = StopSignal(reply["signal"])
         return str(reply["order"])
+
+    def _read_logs(self, *, last: bool = False) -> None:
+        with suppress(OSError):  # what was not read now is read next time
+            for tail in self._tails:
+                self._events += [{"kind": "line", "text": line} for line in tail.matches(last=last)]
 
     def _listen(self, shell: subprocess.Popen[bytes], events: int, timeout: float) -> None:
         if shell.returncode is not None:
@@ -92,21 +104,6 @@ class Agent:
         os._exit(1)
 
 
-def _dump_stacks() -> None:
-    """One process at a time, since they may share a log. The signal would kill one that does not catch it."""
-    for process in psutil.Process().children(recursive=True):
-        with suppress(OSError, psutil.Error):
-            status = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
-            if int(status["SigCgt"], 16) >> (stacks.SIGNAL - 1) & 1:
-                rank = process.environ().get("RANK")
-                log = os.open(f"/proc/{process.pid}/fd/2", os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
-                os.write(log, f"\n{stacks.HEADING} {f'rank {rank}, ' if rank else ''}process {process.pid}\n".encode())
-                os.close(log)
-                process.send_signal(stacks.SIGNAL)
-                process.resume()  # a stopped process would answer only when it is continued
-                time.sleep(_DUMP_TIME)
-
-
 def _start_shell(plan: Message) -> tuple[subprocess.Popen[bytes], int, int]:
     Path(plan["script_path"]).write_text(plan["script"], encoding="utf-8")
     events, events_end, go_end, go = (_clear_of_the_shells(end) for end in (*os.pipe(), *os.pipe()))
@@ -116,7 +113,7 @@ def _start_shell(plan: Message) -> tuple[subprocess.Popen[bytes], int, int]:
         os.dup2(go_end, _GO_DESCRIPTOR)
         signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM} if plan["shield"] else ())
 
-    with open(plan["log"], "ab") as log:
+    with open(plan["logs"][0], "ab") as log:
         shell = subprocess.Popen(
             ["bash", plan["script_path"]],
             stdin=subprocess.DEVNULL,

@@ -30,21 +30,21 @@ def examine_failure(paths: AllocationPaths, nodes: Nodes, roster: Roster, first_
         rank, node = first_gone, roster.node_of(first_gone)
         process = rank if nodes.per_rank else node
         text = f"Rank {rank} failed first."
-    lines = diagnosis.decisive_lines(_tail(paths.log(process)), rank) if process is not None else []
+    lines = diagnosis.decisive_lines(tail(paths.log(process)), rank) if process is not None else []
     # When the kernel kills for memory, the command's log says nothing. Slurm says it as the step ends.
-    killed = [line for line in _tail(paths.supervisor_log).splitlines() if diagnosis.out_of_host_memory([line])]
+    killed = [line for line in tail(paths.supervisor_log).splitlines() if diagnosis.out_of_host_memory([line])]
     return Findings(text, rank, nodes.names.get(node), (*lines, *killed[-1:]))
 
 
 def examine_hang(paths: AllocationPaths, nodes: Nodes, roster: Roster) -> Findings:
     rank = roster.straggler()
     node = 0 if rank is None else roster.node_of(rank)
-    lines = diagnosis.stack_lines(_tail(paths.log((rank or 0) if nodes.per_rank else node)), rank)
+    lines = diagnosis.stack_lines(tail(paths.log((rank or 0) if nodes.per_rank else node)), rank)
     known = rank is not None or len(nodes.names) == 1
     return Findings(None, rank, nodes.names.get(node) if known else None, tuple(lines))
 
 
-def _tail(log: Path) -> str:
+def tail(log: Path) -> str:
     try:
         with log.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))

@@ -73,7 +73,7 @@ class Chain:
 
     def _has_a_turn(self, history: History) -> bool:
         limit = history.spec.policy.max_running
-        return limit is None or Turns(self._directory, limit).take()
+        return limit is None or not history.goes_on or Turns(self._directory, limit).take()
 
     def _pass_the_turn_on(self, history: History) -> None:
         turns = Turns(self._directory, history.spec.policy.max_running or 0)
@@ -106,8 +106,15 @@ class Chain:
     def _submit(self, history: History, action: rule.Submit) -> None:
         token = secrets.token_hex(8)
         job = job_request(history.spec, history.arm.site, history.attempt, action.number, token, action.after)
-        job = replace(job, avoid=action.avoid)
-        intent = Intent(token=token, name=job.name, time=self._clock.now(), resources=job.resources, avoid=action.avoid)
+        job = replace(job, avoid=action.avoid, resources=history.resources_for(action.purpose))
+        intent = Intent(
+            token=token,
+            name=job.name,
+            time=self._clock.now(),
+            resources=job.resources,
+            avoid=action.avoid,
+            purpose=action.purpose,
+        )
         if not self._directory.intend(action.number, intent):
             return
         allocation = Allocation(action.number, intent)

@@ -1,125 +1,75 @@
 """One chunk of training, under the lease: check, launch, watch, stop, and say how it ended."""
 
-import threading
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from orchestrator.job.autopsy import Findings, examine_failure, examine_hang
-from orchestrator.job.diary import Diary
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.launch import plan_nodes
+from orchestrator.job.autopsy import Findings
+from orchestrator.job.command import Context, RunningCommand
+from orchestrator.job.curve import read_curve
+from orchestrator.job.launch import plan_launch
 from orchestrator.job.life import Result
-from orchestrator.job.nodes import AGENT, Nodes
 from orchestrator.job.preflight import Preflight
-from orchestrator.job.sentry import Sentry
-from orchestrator.job.watch import Watch, cadence_of
-from orchestrator.rules.exits import Exit, judge, with_cause
+from orchestrator.job.watch import cadence_of
+from orchestrator.rules.exits import Exit, judge
 from orchestrator.rules.history import Ending, History, Outcome
-from orchestrator.schedulers.base import Placement, Scheduler
-from trainonce.channel import Hub
-from trainonce.checkpoints import Checkpoints, Choice
-from trainonce.coordinator import Coordinator
+from orchestrator.spec.shape import shape_of
+from trainonce.audit import Audit
+from trainonce.checkpoints import Checkpoints, Doubt
 from trainonce.errors import ContractError, NewerFormatError, SupersededError
 from trainonce.lease import Lease
+from trainonce.ledger import Ledger
 from trainonce.pacing import Pacer, Timings
+from trainonce.pattern import Found
 
 _BLAMES_A_NODE = (Outcome.CRASHED, Outcome.HANG, Outcome.NODE_FAILURE)
-
-
-@dataclass(frozen=True)
-class Context:
-    directory: ArmDirectory
-    scheduler: Scheduler
-    placement: Placement
-    number: int
-    sentry: Sentry
-    diary: Diary
 
 
 class Chunk:
     def __init__(self, context: Context, lease: Lease) -> None:
         self._context = context
         self._lease = lease
-        self._history = context.directory.history()
-        self._attempt = context.directory.paths.attempt(self._history.attempt)
-        self._checkpoints = Checkpoints(self._attempt.output, self._attempt.staging, self._attempt.quarantine, lease)
-        self._pacer = Pacer(cadence_of(self._history.spec), _earlier_timings(self._history))
-        self._preflight = Preflight(context.directory, self._history, self._checkpoints, self._record)
+        self._history = history = context.directory.history()
+        attempt = context.directory.paths.attempt(history.attempt)
+        shape = shape_of(history.spec)
+        self._checkpoints = Checkpoints(attempt.output, attempt.staging, attempt.quarantine, lease, shape)
+        earlier = Timings(_measured(history, "update_seconds"), _measured(history, "save_seconds"))
+        self._pacer = Pacer(cadence_of(history.spec), earlier)
+        self._preflight = Preflight(context.directory, history, self._checkpoints, self._record)
 
     def run(self) -> Result:
-        context = self._context
+        context, history = self._context, self._history
         context.diary.reserve_room()
         try:
             choice, contract = self._preflight.check()
-            plans = plan_nodes(self._history, context.number, choice.folder, context.placement.address)
+            launch = plan_launch(history, context.number, choice.path, context.placement.address)
+            audit = Audit(choice.update, read_curve(context.directory, history, choice.path) if choice.path else {})
         except (ContractError, NewerFormatError) as error:
             return self._result(Exit(clean=False, refusal=str(error)), Findings())
         except OSError as error:  # perhaps only this node lacks a mount, and no checkpoint is to blame
             context.diary.probe()
             end = Exit(clean=False, failure=f"The job could not start: {error}.", disk_full=context.diary.disk_full)
             return self._result(end, Findings(node=context.placement.host))
-        coordinator = Coordinator(self._checkpoints, choice, contract, self._pacer, self._record, self._wait_for_lease)
-        per_rank, shield = self._history.spec.per_rank, context.placement.shield
-        nodes = Nodes(plans, self._lease, context.sentry.terminated, per_rank=per_rank, shield=shield)
-        watch = Watch(context.directory, context.number, context.sentry, context.diary, self._lease, coordinator, nodes)
+        ledger = Ledger(self._checkpoints, choice, contract, self._pacer, audit, self._record, self._wait_for_lease)
+        command = RunningCommand(context, history, self._lease, ledger, launch, _measured(history, "between_saves"))
         try:
-            self._supervise(watch, choice, coordinator, nodes)
+            command.run(lambda: self._preflight.commit(choice, contract))
+            self._raise_if_superseded()
+            if ledger.doubt:
+                self._disown(ledger.doubt, {*command.there_before, *ledger.sealed_here})
+            end, findings = command.examine()
         finally:
-            # Before the kill, which makes every rank leave. At the end they all leave, and that blames none.
-            first_gone = None if coordinator.finished or coordinator.stopped else coordinator.roster.first_gone
-            ranks_dead = nodes.stop()
-            coordinator.close()
-        self._raise_if_superseded()
-        paths = context.directory.allocation(context.number)
-        if watch.hang:
-            findings = examine_hang(paths, nodes, coordinator.roster)
-        else:
-            findings = examine_failure(paths, nodes, coordinator.roster, first_gone)
-        return replace(self._result(self._exit(watch, coordinator, nodes, findings), findings), ranks_dead=ranks_dead)
+            ledger.close()
+        result = self._result(end, findings, ledger.newest, command.between_saves)
+        return replace(result, ranks_dead=command.ranks_dead)
 
-    def _supervise(self, watch: Watch, choice: Choice, coordinator: Coordinator, nodes: Nodes) -> None:
-        context = self._context
-        hub = Hub(context.placement.bind, context.placement.address, {"rank": coordinator.serve, "node": nodes.serve})
-        over = threading.Event()
-        try:
-            resources = self._history.allocations[context.number - 1].intent.resources
-            nodes.launch(context.scheduler.on_every_node(resources, AGENT), hub.address)
-            threading.Thread(target=context.sentry.patrol, args=(over,), name="patrol", daemon=True).start()
-            while watch.goes_on():
-                if nodes.ready:
-                    self._preflight.commit(choice)
-                    coordinator.clear_leftovers()
-                    nodes.go()
-                nodes.wait(0.1)
-        finally:
-            over.set()
-            hub.close()
+    def _disown(self, doubt: Doubt, known: set[Found]) -> None:
+        """Also those with lower numbers, from a script that began again."""
+        bad = (found for found in self._checkpoints.find() if found.update > doubt.after or found not in known)
+        self._preflight.set_aside({found: [doubt.problem] for found in bad})
 
-    def _exit(self, watch: Watch, coordinator: Coordinator, nodes: Nodes, findings: Findings) -> Exit:
-        cause, refusal, diary = watch.cause, coordinator.refusal, self._context.diary
-        if nodes.failure:
-            diary.probe()
-            cause = cause or self._context.sentry.cause_of_failure()
-            if nodes.failure.gate and cause is None:
-                refusal = with_cause(nodes.failure.text, findings.lines)
-        if cause is None and coordinator.stopped:
-            cause = Outcome(self._pacer.stop_cause or Outcome.TIME_LIMIT)
-        return Exit(
-            clean=nodes.succeeded,
-            failure=findings.failure,
-            lines=findings.lines,
-            refusal=refusal,
-            hang=watch.hang and watch.hang + ("" if findings.rank is None else f" Rank {findings.rank} is behind."),
-            disk_full=diary.disk_full,
-            cause=cause,
-            stopped=coordinator.stopped,
-            begun=coordinator.begun,
-            update=coordinator.update,
-            sealed=coordinator.sealed,
-            last=coordinator.update if coordinator.finished else self._pacer.last,
-        )
-
-    def _result(self, end: Exit, findings: Findings) -> Result:
+    def _result(
+        self, end: Exit, findings: Findings, newest: Found | None = None, between_saves: float | None = None
+    ) -> Result:
         self._context.diary.release_room()
         self._checkpoints.discard_staging()
         self._context.diary.sync()
@@ -134,19 +84,20 @@ class Chunk:
             until=self._history.spec.target,
             update_seconds=self._pacer.timings.update,
             save_seconds=self._pacer.timings.save,
+            between_saves=between_saves,
             failed_rank=findings.rank if went_wrong else None,
             failed_node=findings.node if went_wrong and not judgement.fatal else None,
             log=findings.lines if went_wrong else (),
         )
-        if end.sealed is None:
-            return Result(ending)
-        newest = self._checkpoints.path(end.sealed).relative_to(self._context.directory.paths.folder)
-        return Result(ending, checkpoint=newest.as_posix())
+        checkpoint = newest.path.relative_to(self._context.directory.paths.folder).as_posix() if newest else None
+        return Result(ending, checkpoint=checkpoint)
 
     def _record(self, kind: str, message: str | None = None, **fields: object) -> None:
+        if kind == "distrusted":
+            self._context.directory.note_doubt(fields["update"], fields["problem"])
         self._context.diary.record(kind, message, **fields)
         if kind == "training":
-            self._context.directory.storage.replace(self._attempt.contract, {"terms": fields["contract"]})
+            self._context.directory.note_training(fields["contract"], fields["hooked"])
 
     def _wait_for_lease(self) -> None:
         while not self._lease.valid_for():
@@ -159,9 +110,7 @@ class Chunk:
             raise SupersededError("Another allocation has taken over the lease.")
 
 
-def _earlier_timings(history: History) -> Timings:
-    endings = [allocation.ending for allocation in reversed(history.allocations) if allocation.ending]
-    return Timings(
-        update=next((ending.update_seconds for ending in endings if ending.update_seconds), None),
-        save=next((ending.save_seconds for ending in endings if ending.save_seconds), None),
-    )
+def _measured(history: History, name: str) -> float | None:
+    """By the last allocation that did."""
+    values = (getattr(allocation.ending, name) for allocation in reversed(history.allocations) if allocation.ending)
+    return next(filter(None, values), None)

@@ -1,6 +1,6 @@
-"""Reading and writing the records of one arm directory. Every record is created once and never changed."""
+"""Reading and writing the records of one arm directory. Those of its history are created once and never changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -18,9 +18,12 @@ from orchestrator.rules.history import (
     Submission,
     Unanswered,
 )
+from trainonce.checkpoints import Choice, Doubt, choose
 from trainonce.errors import DamagedRecordError
 from trainonce.journal import read_journal
 from trainonce.layout import AllocationPaths, ArmPaths
+from trainonce.pattern import Found
+from trainonce.shape import Shape
 from trainonce.storage import Storage
 
 StoredT = TypeVar("StoredT", bound=Stored)
@@ -104,8 +107,36 @@ class ArmDirectory:
 
     def sealed_by(self, number: int) -> int | None:
         """From the journal: the newest checkpoint that an allocation resumed from or saved."""
-        entries = (entry for entry, _ in read_journal(self.allocation(number).journal))
-        return max((e["update"] for e in entries if e["kind"] in ("saved", "resumed")), default=None)
+        sealed = 0
+        for entry, _ in read_journal(self.allocation(number).journal):
+            if entry["kind"] in ("saved", "resumed"):
+                sealed = max(sealed, entry["update"])
+            elif entry["kind"] == "distrusted":
+                sealed = entry["update"]
+        return sealed or None
+
+    def choose(self, candidates: Iterable[Found], shape: Shape) -> Choice:
+        """Where a hook seals each save, one with no seal may lack what the script adds last."""
+        return choose(candidates, None if self.hooked() else shape, self.doubt())
+
+    def hooked(self) -> bool:
+        """Whether the ranks attached, the last time that the attempt trained."""
+        record = self.storage.read(self.paths.attempt(self.attempt).contract)
+        return record is not None and record.get("hooked", True)
+
+    def note_training(self, terms: object, hooked: object) -> None:
+        self.storage.replace(self.paths.attempt(self.attempt).contract, {"terms": terms, "hooked": hooked})
+
+    def doubt(self) -> Doubt | None:
+        """Stands from a failed check until the checkpoints that it disowns are in quarantine."""
+        record = self.storage.read(self.paths.attempt(self.attempt).doubt)
+        return Doubt(record["after"], record["problem"]) if record else None
+
+    def note_doubt(self, after: object, problem: object) -> None:
+        self.storage.replace(self.paths.attempt(self.attempt).doubt, {"after": after, "problem": problem})
+
+    def clear_doubt(self) -> None:
+        self.storage.remove(self.paths.attempt(self.attempt).doubt)
 
     def _read_allocation(self, number: int) -> Allocation | None:
         paths = self.allocation(number)

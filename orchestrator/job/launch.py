@@ -13,11 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator.job import pythonpath
 from orchestrator.job.workspace import Runtime, provide_runtime, provide_work_folder
 from orchestrator.rules.history import History
 from orchestrator.schedulers.base import exports
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.placeholders import fill, fill_command, values_of
+from trainonce.channel import ADDRESS_VARIABLE
+from trainonce.hf.inject import HOOK_VARIABLE
 from trainonce.layout import AllocationPaths, ArmPaths
 
 
@@ -25,14 +28,51 @@ from trainonce.layout import AllocationPaths, ArmPaths
 class NodePlan:
     script: str
     script_path: str
-    log: str  # for the set-up and the gate too
+    logs: list[str]  # one for each process; the first is for the set-up and the gate too
     processes: list[int]
+    watch: list[str]  # patterns
 
 
-def plan_nodes(history: History, number: int, checkpoint: Path | None, master_address: str) -> list[NodePlan]:
+@dataclass(frozen=True)
+class Launch:
+    nodes: list[NodePlan]
+    stop_file: Path | None
+
+
+@dataclass(frozen=True)
+class _Ground:
+    """What is ready before any script runs."""
+
+    spec: ArmSpec
+    paths: AllocationPaths
+    runtime: Runtime
+    work: Path
+    run_id: str
+    values: list[dict[str, Any]]  # of the placeholders, for each node
+
+
+def plan_launch(history: History, number: int, checkpoint: Path | None, master_address: str) -> Launch:
     """Also makes the working folder and the rendered files."""
     # A job may have been queued with other resources than the arm has now.
     spec = history.spec.model_copy(update={"resources": history.allocations[number - 1].intent.resources})
+    ground = _prepare(history, spec, number, checkpoint, master_address)
+    if spec.trainer:
+        settings = {**spec.trainer.model_dump(mode="json"), "seed": spec.seed}
+        (ground.paths.folder / "trainer.json").write_text(json.dumps(settings, indent=1))
+    way, _, file = spec.stop.by.partition(":")
+    stop_file = ground.work / fill(file, ground.values[0]) if way == "file" else None
+    return Launch([_plan_node(ground, values) for values in ground.values], stop_file)
+
+
+def plan_after(history: History, number: int, checkpoint: Path | None, master_address: str) -> str:
+    """Its placeholders describe the run that was trained, such as its world size."""
+    assert history.spec.after is not None
+    ground = _prepare(history, history.spec, number, checkpoint, master_address)
+    command = fill_command(history.spec.after.command, ground.values[0])
+    return "\n".join([*_prologue(ground, ground.values[0]), _subshell(command), ""])
+
+
+def _prepare(history: History, spec: ArmSpec, number: int, checkpoint: Path | None, master_address: str) -> _Ground:
     attempt = ArmPaths(spec.directory).attempt(history.attempt)
     paths = attempt.allocation(number)
     values = {
@@ -45,11 +85,8 @@ def plan_nodes(history: History, number: int, checkpoint: Path | None, master_ad
     runtime = provide_runtime(Path(spec.root))
     per_node = [_render(spec, paths, {**values, "node_rank": node}) for node in range(spec.resources.nodes)]
     work = provide_work_folder(spec, attempt, {name: fill(to, per_node[0]) for name, to in spec.links.items()})
-    if spec.trainer:
-        settings = {**spec.trainer.model_dump(mode="json"), "seed": spec.seed}
-        (paths.folder / "trainer.json").write_text(json.dumps(settings, indent=1))
     run_id = f"{history.arm.id.replace('-', '')[:12]}-{history.attempt}"
-    return [_plan_node(spec, paths, runtime, work, run_id, node_values) for node_values in per_node]
+    return _Ground(spec, paths, runtime, work, run_id, per_node)
 
 
 def free_port() -> int:
@@ -74,21 +111,20 @@ def _render(spec: ArmSpec, paths: AllocationPaths, values: dict[str, Any]) -> di
     return values
 
 
-def _plan_node(
-    spec: ArmSpec, paths: AllocationPaths, runtime: Runtime, work: Path, run_id: str, values: dict[str, Any]
-) -> NodePlan:
-    node, ranks = values["node_rank"], spec.resources.ranks_per_node
+def _prologue(ground: _Ground, values: dict[str, Any]) -> list[str]:
+    spec, work = ground.spec, ground.work
     ours = {
-        "TRAINONCE_RUN_ID": run_id,
+        "TRAINONCE_RUN_ID": ground.run_id,
         "TRAINONCE_OUTPUT": values["output"],
-        "TRAINONCE_NODE_RANK": node,
+        "TRAINONCE_NODE_RANK": values["node_rank"],
         "TRAINONCE_NODES": values["nodes"],
+        pythonpath.SITE_VARIABLE: ground.runtime.site,
         "MASTER_ADDR": values["master_addr"],
         "MASTER_PORT": values["master_port"],
         "PYTHONUNBUFFERED": 1,
     }
     enter = f"cd {shlex.quote(str(work))} || exit"
-    lines = [
+    return [
         "#!/bin/bash",
         enter,
         *exports(ours),
@@ -98,11 +134,18 @@ def _plan_node(
         "set +eu -o pipefail",
         enter,
         *exports({name: fill(value, values) for name, value in spec.env.items()}),
-        f'export PYTHONPATH={shlex.quote(str(runtime.site))}"${{PYTHONPATH:+:$PYTHONPATH}}"',
+        f'export PYTHONPATH={shlex.quote(str(ground.runtime.site))}"${{PYTHONPATH:+:$PYTHONPATH}}"',
     ]
-    if spec.gate:
-        lines.append(f'{_subshell(fill_command(spec.gate, values))} || {{ echo "gate $?" >&8; exit; }}')
-    lines += ["echo ready >&8", "read -r -u 9 || exit"]
+
+
+def _plan_node(ground: _Ground, values: dict[str, Any]) -> NodePlan:
+    spec, paths, runtime = ground.spec, ground.paths, ground.runtime
+    node, ranks = values["node_rank"], spec.resources.ranks_per_node
+    lines = _prologue(ground, values)
+    if spec.gate:  # it may run the training script, which must not take itself for the run
+        gate = f"unset {ADDRESS_VARIABLE}; {fill_command(spec.gate, values)}"
+        lines.append(f'{_subshell(gate)} || {{ echo "gate $?" >&8; exit; }}')
+    lines += ["echo ready >&8", "read -r -u 9 || exit", *exports({HOOK_VARIABLE: 1} if spec.hook else {})]
     command = _command(spec, paths, runtime, values)
     processes = list(range(node * ranks, (node + 1) * ranks)) if spec.per_rank else [node]
     if spec.per_rank:
@@ -114,7 +157,8 @@ def _plan_node(
         log = shlex.quote(str(paths.log(process)))
         lines.append(f'{{ {place}{_subshell(command)} >>{log} 2>&1; echo "exit {process} $?" >&8; }} &')
     script = "\n".join([*lines, "wait", ""])
-    return NodePlan(script, str(paths.folder / f"node-{node}.sh"), str(paths.log(processes[0])), processes)
+    logs, watch = [str(paths.log(process)) for process in processes], [spec.watch.fail, spec.watch.update]
+    return NodePlan(script, str(paths.folder / f"node-{node}.sh"), logs, processes, list(filter(None, watch)))
 
 
 def _subshell(command: str) -> str:
@@ -124,7 +168,7 @@ def _subshell(command: str) -> str:
 def _command(spec: ArmSpec, paths: AllocationPaths, runtime: Runtime, values: dict[str, Any]) -> str:
     if spec.command is not None:
         resume = fill_command(spec.resume_args, values) if spec.resume_args and values["checkpoint"] else ""
-        return f"{fill_command(spec.command, values)} {resume}".rstrip()
+        return f"{fill_command(pythonpath.keep_site(spec.command, runtime.site), values)} {resume}".rstrip()
     arguments = shlex.join([str(runtime.trainer), str(paths.folder / "trainer.json")])
     if importlib.util.find_spec("deepspeed") is None:
         return f"exec python3 {arguments}"

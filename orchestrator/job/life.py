@@ -1,12 +1,14 @@
 """An allocation's life, from its first act to its last. What it does under the lease is the `Work`."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from orchestrator.job.chain import Chain
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.job.takeover import Takeover, take_lease
+from orchestrator.rules.after import next_purpose
 from orchestrator.rules.history import Ending, History, Outcome, Start
 from orchestrator.rules.observation import Phase
 from orchestrator.schedulers.base import Placement, Scheduler
@@ -85,6 +87,18 @@ class Life:
         self._hand_over(work)
         return result.ending
 
+    def run_errand(self, errand: Callable[[], Ending], work: Work) -> Ending:
+        """For a job that trains nothing, and so needs neither the lease nor a standby."""
+        try:
+            ending = errand()
+        except Exception as error:
+            log.exception("The supervisor failed.")
+            ending = self._ending(Outcome.CRASHED, f"The supervisor failed: {error}")
+        self._directory.end(self._number, ending)
+        log.info("%s: %s", ending.outcome, ending.reason)
+        self._hand_over(work)
+        return ending
+
     def _catch_up(self, work: Work) -> History:
         """Close the last allocation and queue a standby. If the last job was cancelled, this is where it shows."""
         ttl = self._directory.history().arm.site.lease_ttl
@@ -130,7 +144,7 @@ class Life:
                 work.interruption()  # a late scancel ends the arm too
                 history = self.chain.advance(self.chain.observe())
                 if self.chain.answered and not any(a.pending and a.job_id is None for a in history.allocations):
-                    if history.goes_on and not history.open_numbers:
+                    if next_purpose(history) and not history.open_numbers:
                         log.warning("No job follows this one. `trainonce tick` or `trainonce serve` will queue it.")
                     return
             except OSError as error:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
 from orchestrator.job.launch import NodePlan
@@ -29,8 +29,22 @@ class Failure:
 
 class Nodes:
     def __init__(
-        self, plans: Sequence[NodePlan], lease: Lease, terminated: threading.Event, *, per_rank: bool, shield: bool
+        self,
+        plans: Sequence[NodePlan],
+        lease: Lease,
+        terminated: threading.Event,
+        hear: Callable[[str], None],
+        *,
+        per_rank: bool,
+        shield: bool,
     ) -> None:
+        """`hear` gets each line of the logs that matches a `watch` pattern."""
+        self.going = False  # the command has been started
+        self.signalled = False  # some process has been sent the signal to stop
+        self._hear = hear
+        self._stopping = False
+        self._read_until = dict.fromkeys(range(len(plans)), 0.0)
+        self._signal: str | None = None
         self.failure: Failure | None = None  # the first thing that went wrong
         self.names: dict[int, str] = {}  # of the nodes that have connected
         self.per_rank = per_rank
@@ -57,12 +71,20 @@ class Nodes:
     def succeeded(self) -> bool:
         return len(self._succeeded) == sum(len(plan.processes) for plan in self._plans)
 
+    def heard_until(self) -> float:
+        """`hear` has had every line that was written before this time."""
+        return min(self._read_until.values())
+
     def launch(self, commands: Sequence[Sequence[str]], address: str) -> None:
         environment = {**os.environ, ADDRESS_VARIABLE: address}
         self._launchers = [subprocess.Popen(line, env=environment, stdin=subprocess.DEVNULL) for line in commands]
 
     def go(self) -> None:
-        self._order = "go"
+        self._order, self.going = "go", True
+
+    def expect_exits(self, signal: str | None) -> None:
+        """From now on any exit status is as good as 0: scripts and launchers mark a stop with one of their own."""
+        self._stopping, self._signal = True, signal
 
     def wait(self, seconds: float) -> None:
         """Return early if a node has news."""
@@ -105,10 +127,12 @@ class Nodes:
         try:
             channel.send({**asdict(self._plans[node]), "shield": self._shield})
             while True:
+                answered = time.monotonic()
                 for event in channel.receive()["events"]:
                     self._note(node, event)
                     self._changed.set()
-                channel.send({"order": self._order, "valid_for": self._lease.valid_for()})
+                self._read_until[node] = answered  # an agent reads its logs between an answer and its next question
+                channel.send({"order": self._order, "signal": self._signal, "valid_for": self._lease.valid_for()})
         except ChannelClosedError:
             if node not in self._empty:
                 self._fail(f"Node {node} was lost: its agent is gone.", node)
@@ -132,7 +156,11 @@ class Nodes:
                 self._dumped.add(node)
             case {"kind": "empty"}:
                 self._empty.add(node)
-            case {"kind": "exit", "process": process, "status": 0}:
+            case {"kind": "line", "text": text}:
+                self._hear(text)
+            case {"kind": "signalled"}:
+                self.signalled = True
+            case {"kind": "exit", "process": process, "status": status} if status == 0 or self._stopping:
                 self._succeeded.add(process)
             case {"kind": "exit", "process": process, "status": status}:
                 self._fail(f"{self._name(node, process)} {describe_status(status)}.", node, process)

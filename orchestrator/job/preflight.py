@@ -1,14 +1,21 @@
 """Where a chunk starts from: the checks before any command runs, and setting aside what failed them."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.job import origin
 from orchestrator.job.directory import ArmDirectory
+from orchestrator.job.pointers import repoint
 from orchestrator.rules.history import History
 from orchestrator.spec.inputs import digest_input
+from orchestrator.spec.shape import below_output
 from trainonce.checkpoints import Checkpoints, Choice
 from trainonce.contract import SCIENCE, Contract
-from trainonce.coordinator import Recorder
 from trainonce.errors import ContractError
+from trainonce.ledger import Recorder
+from trainonce.pattern import Found
+from trainonce.seal import seal_path
 
 
 class Preflight:
@@ -22,6 +29,51 @@ class Preflight:
         """Changes no checkpoint. Raises ContractError to refuse, and OSError for what cannot be read."""
         spec = self._history.spec
         warn = self._warn if spec.policy.on_mismatch == "warn" else None
+        self._check_inputs(warn)
+        self._directory.storage.make_folder(self._checkpoints.output)
+        choice = self._choose()
+        if choice.seal is None and spec.start_from and not choice.rejected and not self._ever_sealed():
+            self._take_in(Path(spec.start_from))
+            choice = self._choose()
+        if choice.seal is None:
+            self._refuse_to_start_over(choice)
+        sealed = choice.seal.contract if choice.seal else {}
+        if sealed.get(SCIENCE) in spec.accepted:
+            sealed = {**sealed, SCIENCE: spec.digest}
+        contract = Contract(sealed, warn)
+        contract.declare({SCIENCE: spec.digest})
+        return choice, contract
+
+    def commit(self, choice: Choice, contract: Contract) -> None:
+        """For when every node has passed the gate: only now is anything moved."""
+        self.set_aside(choice.rejected)
+        spec = self._history.spec
+        declared = {below_output(spec, name): text for name, text in spec.checkpoints.latest.items()}
+        repointed = repoint(self._checkpoints, choice.found, declared) if choice.found or choice.rejected else []
+        if choice.found is None or choice.seal is None:
+            self._record("fresh", "Starting from update 1.")
+            return
+        found = choice.found
+        if choice.unsealed:
+            self._checkpoints.seal_in_place(
+                found.path, replace(choice.seal, contract={**choice.seal.contract, **contract.terms})
+            )
+        endings = (allocation.ending for allocation in reversed(self._history.allocations))
+        last_known = next((ending.sealed for ending in endings if ending and ending.sealed), 0)
+        if (newest := max([last_known, *(each.update for each in choice.rejected)])) > found.update:
+            message = f"Fell back to {found.name}. Updates up to {newest} will be trained again."
+            self._record("fell_back", message, update=found.update)
+        message = f"Resuming from {found.name}." + (f" Pointed {', '.join(repointed)} at it." if repointed else "")
+        self._record("resumed", message, update=found.update, path=str(found.path), size=choice.seal.size)
+
+    def set_aside(self, rejected: Mapping[Found, list[str]]) -> None:
+        """They must include all that are in doubt, since that record ends here."""
+        for found, problems in rejected.items():
+            self._reject(found, problems, self._checkpoints.quarantine(found.path))
+        self._directory.clear_doubt()
+
+    def _check_inputs(self, warn: Callable[[str], None] | None) -> None:
+        spec = self._history.spec
         for name, source in spec.all_inputs().items():
             if (found := digest_input(source)) != (recorded := spec.science["inputs"][name]):
                 change = (
@@ -29,49 +81,41 @@ class Preflight:
                     f"its digest was {recorded[:12]} and is now {found[:12]}."
                 )
                 if warn is None:
-                    raise ContractError(f"{change} Put it back and resume, or restart.")
+                    raise ContractError(f"{change} Put it back or `amend --accept REASON`, and resume; or restart.")
                 warn(change)
-        self._directory.storage.make_folder(self._checkpoints.output)
-        choice = self._checkpoints.choose()
-        if choice.seal is None:
-            self._refuse_to_start_over(choice)
-        contract = Contract(choice.seal.contract if choice.seal else {}, warn)
-        contract.declare({SCIENCE: spec.digest})
-        return choice, contract
 
-    def commit(self, choice: Choice) -> None:
-        """For when every node has passed the gate: only now is anything moved."""
-        for update, problems in choice.rejected.items():
-            self._reject(update, problems, self._checkpoints.quarantine(update))
-        if choice.seal is None:
-            self._record("fresh", "Starting from update 1.")
-            return
-        endings = (allocation.ending for allocation in reversed(self._history.allocations))
-        newest = max([*choice.rejected, next((ending.sealed for ending in endings if ending and ending.sealed), 0)])
-        if newest > choice.update:
-            message = f"Fell back to checkpoint-{choice.update}. Updates up to {newest} will be trained again."
-            self._record("fell_back", message, update=choice.update)
-        message = f"Resuming from checkpoint-{choice.update}."
-        self._record("resumed", message, update=choice.update, path=str(choice.folder), size=choice.seal.size)
+    def _choose(self) -> Choice:
+        return self._directory.choose(self._checkpoints.find(), self._checkpoints.shape)
 
-    def _refuse_to_start_over(self, choice: Choice) -> None:
-        for update, problems in choice.rejected.items():
-            self._reject(update, problems, None)
+    def _take_in(self, source: Path) -> None:
+        place, original = origin.take_in(source, self._checkpoints)
+        if original.rejected:
+            self._warn(f"Fell back to update {place.update} of {source}: {original.describe_rejected()}.")
+        self._record("taken_in", f"Copied {original.path} to {place.name}.", update=place.update)
+
+    def _ever_sealed(self) -> int | None:
         # Journals too: a job on a lost node can save after its outcome was written for it.
         journals = (self._directory.sealed_by(a.number) for a in self._history.allocations if a.started)
-        sealed = self._history.sealed or next(filter(None, journals), None)
+        return self._history.sealed or next(filter(None, journals), None)
+
+    def _refuse_to_start_over(self, choice: Choice) -> None:
+        sealed, doubt = self._ever_sealed(), self._directory.doubt()
+        suspects = [found for found in choice.rejected if not (doubt and found.update > doubt.after)]
+        first_save_was_cut_off = len(suspects) == 1 and not seal_path(suspects[0].path).exists()
+        if not (sealed or self._history.spec.start_from) and (not suspects or first_save_was_cut_off):
+            return
+        for found, problems in choice.rejected.items():
+            self._reject(found, problems, None)
         if choice.rejected:
             cause = f"No checkpoint is valid ({choice.describe_rejected()})"
-        elif sealed:
-            cause = f"Update {sealed} was saved, yet no checkpoint is there now"
         else:
-            return
+            cause = f"Update {sealed} was saved, yet no checkpoint is there now"
         raise ContractError(f"{cause}, and the attempt will not start from zero. Restore one and resume, or restart.")
 
-    def _reject(self, update: int, problems: list[str], moved_to: Path | None) -> None:
-        was = self._checkpoints.path(update)
-        message = f"{was.name} is invalid: {'; '.join(problems)}.{' It was moved to quarantine.' if moved_to else ''}"
-        self._record("rejected", message, update=update, was=str(was), path=str(moved_to or was), problems=problems)
+    def _reject(self, found: Found, problems: list[str], moved_to: Path | None) -> None:
+        message = f"{found.name} is invalid: {'; '.join(problems)}.{' It was moved to quarantine.' if moved_to else ''}"
+        was, path = str(found.path), str(moved_to or found.path)
+        self._record("rejected", message, update=found.update, was=was, path=path, problems=problems)
 
     def _warn(self, message: str) -> None:
         self._record("warning", message)

@@ -11,8 +11,8 @@ from orchestrator.rules.history import History, Outcome, Request
 from orchestrator.rules.observation import JobStatus, Phase, reference
 from orchestrator.rules.verdict import cancelled_through_scheduler
 from orchestrator.schedulers.base import Scheduler, SchedulerError
-from trainonce.coordinator import Recorder
 from trainonce.errors import TrainonceError
+from trainonce.ledger import Recorder
 
 log = logging.getLogger(__name__)
 _PATROL_TTLS = 5

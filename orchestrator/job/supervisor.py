@@ -5,7 +5,9 @@ import threading
 import time
 from pathlib import Path
 
-from orchestrator.job.chunk import Chunk, Context
+from orchestrator.job.after import run_after
+from orchestrator.job.chunk import Chunk
+from orchestrator.job.command import Context
 from orchestrator.job.diary import Diary, is_full
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.job.life import Life, Result, await_intent
@@ -34,7 +36,11 @@ def supervise(folder: Path, attempt: int, number: int, born: float, terminated: 
     diary = Diary(directory.allocation(number))
     sentry = Sentry(directory, scheduler, life.chain, number, born, terminated, diary.record)
     context = Context(directory, scheduler, placement, number, sentry, diary)
-    ending = life.live(placement, _Training(context, history.arm.site.lease_ttl))
+    work = _Training(context, history.arm.site.lease_ttl)
+    if history.allocations[number - 1].trains:
+        ending = life.live(placement, work)
+    else:
+        ending = life.run_errand(lambda: run_after(context), work)
     return 1 if ending.outcome in _FAILURES else 0
 
 

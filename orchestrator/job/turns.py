@@ -58,4 +58,6 @@ class Turns:
 
 
 def is_done(history: History) -> bool:
-    return not history.goes_on and not any(allocation.running for allocation in history.allocations)
+    return not history.goes_on and not any(
+        allocation.running and allocation.trains for allocation in history.allocations
+    )

@@ -7,13 +7,16 @@ import time
 from orchestrator.job.diary import Diary
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.job.nodes import Nodes
+from orchestrator.job.observer import Observer
 from orchestrator.job.sentry import Sentry
+from orchestrator.job.stopper import Stopper
 from orchestrator.rules import hang
 from orchestrator.rules.history import Outcome
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.units import format_duration
 from trainonce.coordinator import Coordinator
 from trainonce.lease import Lease
+from trainonce.ledger import Ledger
 from trainonce.pacing import Cadence
 
 log = logging.getLogger(__name__)
@@ -30,7 +33,10 @@ class Watch:
         sentry: Sentry,
         diary: Diary,
         lease: Lease,
+        ledger: Ledger,
         coordinator: Coordinator,
+        observer: Observer,
+        stopper: Stopper,
         nodes: Nodes,
     ) -> None:
         self.cause: Outcome | None = None  # why a stop is wanted
@@ -40,23 +46,28 @@ class Watch:
         self._sentry = sentry
         self._diary = diary
         self._lease = lease
+        self._ledger = ledger
         self._coordinator = coordinator
+        self._observer = observer
+        self._stopper = stopper
         self._nodes = nodes
         self._history = directory.history()
-        self._resumed_from = coordinator.update
+        self._hooked_before = bool(self._history.spec.trainer) or directory.hooked()
         self._stopwatch = hang.Stopwatch(time.monotonic())
         self._next_control = self._next_sync = 0.0
         self._kill_at = math.inf
 
     def goes_on(self) -> bool:
         """Call it often. False means that whatever still runs must be killed now."""
-        coordinator, nodes, now = self._coordinator, self._nodes, time.monotonic()
+        ledger, nodes, now = self._ledger, self._nodes, time.monotonic()
         nodes.check()
-        if nodes.succeeded or nodes.failure or coordinator.refusal or self._lease.superseded or self._diary.disk_full:
+        if nodes.succeeded or nodes.failure or ledger.refusal or self._observer.error:
             return False
-        coordinator.pacer.deadline, coordinator.pacer.limit = self._sentry.deadline, self._sentry.limit
+        if self._lease.superseded or self._diary.disk_full:
+            return False
+        ledger.pacer.deadline, ledger.pacer.limit = self._sentry.deadline, self._sentry.limit
         if self._sentry.terminated.is_set():
-            coordinator.request_stop(Outcome.PREEMPTED)  # at once: asking why can take a while
+            self._coordinator.request_stop(Outcome.PREEMPTED)  # at once: asking why can take a while
             self._want_stop(self._sentry.interruption())
         if now >= self._next_control:
             self._next_control = now + CONTROL_INTERVAL
@@ -64,9 +75,17 @@ class Watch:
         if now >= self._next_sync:
             self._next_sync = now + SYNC_INTERVAL
             self._diary.sync()
-        if coordinator.stopped:
+        if ledger.stopped:
             self._kill_at = min(self._kill_at, now + EXIT_WITHIN)
-        return not (now >= self._kill_at or (self.cause and coordinator.close_if_not_begun()) or self._has_hung(now))
+        return not (now >= self._kill_at or self._stops_here() or self._has_hung(now))
+
+    def _stops_here(self) -> bool:
+        wanted = self.cause is not None
+        if self._coordinator.roster.size or (self._hooked_before and not self._ledger.begun):
+            return wanted and self._coordinator.close_if_not_begun()
+        return self._stopper.must_kill(
+            wanted=wanted, urgent=self._sentry.terminated.is_set() or self.cause is Outcome.NODE_FAILURE
+        )
 
     def _read_control(self) -> None:
         try:
@@ -80,7 +99,7 @@ class Watch:
             self._want_stop(Outcome.CANCELLED if cancelled else Outcome.NODE_FAILURE)
         if (history.halt and history.halt.now) or (written_off and written_off.evicted):
             self._kill_at = 0.0
-        self._coordinator.pacer.cadence = cadence_of(history.spec)
+        self._ledger.pacer.cadence = cadence_of(history.spec)
 
     def _want_stop(self, cause: Outcome | None) -> None:
         if self.cause is None and cause is not None:
@@ -89,17 +108,16 @@ class Watch:
             self._diary.record("stopping", f"Stopping: {cause.replace('_', ' ')}.", cause=cause)
 
     def _has_hung(self, now: float) -> bool:
-        coordinator, spec = self._coordinator, self._history.spec
-        idle = self._stopwatch.read(
-            (coordinator.update, coordinator.sealed), now, suspended=not self._lease.valid_for()
-        )
-        starting = coordinator.update == self._resumed_from
-        training = not starting and not (coordinator.finished and coordinator.sealed == coordinator.update)
-        hooked = bool(spec.trainer or coordinator.roster.size or coordinator.sealed)
-        limit = hang.allowance(spec.policy, coordinator.pacer.timings, training=training, hooked=hooked)
-        if idle <= limit or coordinator.stopped:
+        ledger, spec = self._ledger, self._history.spec
+        idle = self._stopwatch.read((ledger.update, ledger.sealed), now, suspended=not self._lease.valid_for())
+        starting = ledger.update == ledger.choice.update
+        training = not starting and not (ledger.finished and ledger.sealed == ledger.update)
+        hooked = bool(self._hooked_before or self._coordinator.roster.size or spec.watch.update)
+        silence = self._observer.rhythm.longest_silence
+        limit = hang.allowance(spec.policy, ledger.pacer.timings, training=training, hooked=hooked, silence=silence)
+        if idle <= limit or ledger.stopped:
             return False
-        when = "at start-up" if starting else f"after update {coordinator.update}"
+        when = "at start-up" if starting else f"after update {ledger.update}"
         key = "hang_after" if training else "start_within"
         self.hang = f"Nothing moved for {format_duration(round(limit))} {when} (policy.{key})."
         self._diary.record("hang", f"{self.hang} The Python stacks go to the logs.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import trainonce
+from orchestrator.job.pythonpath import keep_site_in_scripts
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.snapshot import store_once
 from trainonce.errors import TrainonceError
@@ -51,6 +52,7 @@ def provide_work_folder(spec: ArmSpec, attempt: AttemptPaths, links: Mapping[str
         if spec.snapshot:
             source = shared_folder(Path(spec.root), "code", spec.snapshot.digest)
             shutil.copytree(source, target, symlinks=True, copy_function=_copy_writable, dirs_exist_ok=True)
+            keep_site_in_scripts(target)
 
     store_once(work, fill)
     for name, destination in {**(spec.snapshot.links if spec.snapshot else {}), **links}.items():
@@ -61,6 +63,8 @@ def provide_work_folder(spec: ArmSpec, attempt: AttemptPaths, links: Mapping[str
             raise TrainonceError(f"links.{name} cannot be made: the code has a file or folder of that name.")
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(destination)
+        if attempt.output in Path(destination).parents and not Path(destination).suffix and not link.exists():
+            Path(destination).mkdir(parents=True, exist_ok=True)  # a script cannot make a folder through a dead link
     return work
 
 

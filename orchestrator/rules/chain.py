@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from orchestrator.rules.after import next_purpose
 from orchestrator.rules.avoidance import nodes_to_avoid
-from orchestrator.rules.history import Allocation, Ending, History, Outcome, Request, Submission
+from orchestrator.rules.history import Allocation, Ending, History, Outcome, Purpose, Request, Submission
 from orchestrator.rules.observation import Observation, Phase
 from orchestrator.rules.verdict import ending_without_a_word, verdict
 
@@ -16,6 +17,7 @@ class Submit:
     number: int
     after: tuple[str, ...]  # job ids
     avoid: tuple[str, ...] = ()  # nodes
+    purpose: Purpose = "train"
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def retry_time(history: History, me: str | None = None) -> float:
         if not (allocation.ending and allocation.ending.back_off) or history.forgiven(allocation):
             break
         intent = allocation.intent  # another request may fare better
-        if intent.resources != history.spec.resources or intent.avoid or allocation.ending.time < left:
+        if intent.resources != history.resources_for(intent.purpose) or intent.avoid or allocation.ending.time < left:
             break
         refusals.append(allocation.ending)
     if not refusals:
@@ -86,7 +88,8 @@ def retry_time(history: History, me: str | None = None) -> float:
 def ending_of_refusal(history: History, why: str, temporary: bool, now: float) -> Ending:
     """What it means that the scheduler would not take the next job."""
     # In maintenance a site can turn away what it took yesterday, in words that sound final.
-    taken_before = any(a.started and a.intent.resources == history.spec.resources for a in history.allocations)
+    asked = history.resources_for(next_purpose(history) or "train")
+    taken_before = any(a.started and a.intent.resources == asked for a in history.allocations)
     if temporary or taken_before or any(allocation.running for allocation in history.allocations):
         reason = f"The scheduler would not take a job, and will be asked again: {why.rstrip('.')}."
         return Ending(outcome=Outcome.UNUSED, reason=reason, time=now, back_off=True)
@@ -123,14 +126,15 @@ def _another_lives(history: History, jobs: Observation, allocation: Allocation, 
 
 def _remove_jobs(history: History, jobs: Observation, now: float, me: str | None) -> Iterator[Action]:
     urgent = history.halt is not None and history.halt.now
+    wanted = next_purpose(history)
     for allocation in history.allocations:
         status = jobs.get(allocation.token)
         live = status is not None and status.phase in (Phase.PENDING, Phase.RUNNING)
         # It appeared after it was given up, or someone else has ended it.
         stray = allocation.ending is not None and (allocation.ending.evicted or not allocation.started)
-        if allocation.pending and not history.goes_on:
+        if allocation.pending and allocation.intent.purpose != wanted:
             yield Withdraw(allocation, _unused("The arm did not need it.", now))
-        elif allocation.pending and allocation.intent.resources != history.spec.resources:
+        elif allocation.pending and allocation.intent.resources != history.resources_for(allocation.intent.purpose):
             yield Withdraw(allocation, _unused("It was replaced by one with the amended resources.", now))
         elif allocation.pending and allocation.intent.avoid != nodes_to_avoid(history, now):
             yield Withdraw(allocation, _unused("It was replaced, as the nodes to avoid have changed.", now))
@@ -143,10 +147,11 @@ def _remove_jobs(history: History, jobs: Observation, now: float, me: str | None
 
 
 def _queue(history: History, now: float, me: str | None) -> Iterator[Action]:
-    if history.goes_on and not any(a.pending for a in history.allocations) and now >= retry_time(history, me):
+    purpose = next_purpose(history)
+    if purpose and not any(a.pending for a in history.allocations) and now >= retry_time(history, me):
         # Behind every running job: Slurm releases a job at once when the one job it waits for is cancelled.
         after = tuple(a.job_id for a in history.allocations if a.running and a.job_id)
-        yield Submit(len(history.allocations) + 1, after, nodes_to_avoid(history, now))
+        yield Submit(len(history.allocations) + 1, after, nodes_to_avoid(history, now), purpose)
 
 
 def _unused(reason: str, now: float) -> Ending:

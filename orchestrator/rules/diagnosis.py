@@ -49,6 +49,11 @@ def stack_lines(log: str, rank: int | None) -> list[str]:
     return [heading, *frames[main + 1 :][:_CONTEXT]] if frames else []
 
 
+def plain(line: str) -> str:
+    """Without colours and other control characters."""
+    return _CONTROL.sub("", line)
+
+
 def out_of_gpu_memory(lines: Sequence[str]) -> bool:
     return _ends_in(_GPU_MEMORY, lines)
 
@@ -67,7 +72,5 @@ def _ends_in(fault: re.Pattern[str], lines: Sequence[str]) -> bool:
 
 def _lines(log: str) -> list[str]:
     return [
-        line.rstrip()[:_MAX_LENGTH]
-        for line in _CONTROL.sub("", log).splitlines()
-        if line.strip() and not _OUR_SHELL.search(line)
+        line.rstrip()[:_MAX_LENGTH] for line in plain(log).splitlines() if line.strip() and not _OUR_SHELL.search(line)
     ]

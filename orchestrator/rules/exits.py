@@ -10,6 +10,7 @@ LARGER_GPU = (
     "Ask for a larger one with `amend --set resources.gpu_type=TYPE` and resume, or restart with a smaller batch."
 )
 MORE_SPACE = "Free some space, or keep less with `amend --set checkpoints.keep=1`, then resume."
+_WAIT_FOR_THE_SAVE = "Make the script wait for its saves, then `amend --accept REASON` and resume"
 _STOPS = {
     Outcome.TIME_LIMIT: "for the time limit",
     Outcome.PREEMPTED: "for a preemption",
@@ -29,10 +30,14 @@ class Exit:
     disk_full: str | None = None  # what our own writes to the arm directory were told
     cause: Outcome | None = None  # why a stop was wanted, by us or by the scheduler
     stopped: bool = False  # the ranks saved and were told to exit
-    begun: bool = False  # the script reached run.updates()
+    begun: bool = False  # the script reached its training loop
     update: int = 0
     sealed: int | None = None
     last: int | None = None  # the update to finish at, where one is known
+    # Of a script with no hook:
+    advanced: bool = False  # it saved a new checkpoint
+    torn: str | None = None  # what is wrong with a checkpoint newer than the sealed one
+    awaited: str | None = None  # where its checkpoints were said to appear
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ def judge(end: Exit) -> Judgement:
         return Judgement(end.cause, f"Saved update {end.sealed} and stopped {_STOPS[end.cause]}.")
     if end.clean:
         return _judge_clean_exit(end)
-    kept = "Nothing is saved." if end.sealed is None else f"Update {end.sealed} is saved."
+    kept = _kept(end)
     if end.hang:
         return Judgement(Outcome.HANG, f"{end.hang} {kept}")
     if end.cause and end.cause is not Outcome.OUT_OF_MEMORY:
@@ -70,17 +75,27 @@ def with_cause(failure: str, lines: tuple[str, ...]) -> str:
     return f"{failure} Its log says: {lines[-1].strip()}" if lines else failure
 
 
+def _kept(end: Exit) -> str:
+    return "Nothing is saved." if end.sealed is None else f"Update {end.sealed} is saved."
+
+
 def _judge_clean_exit(end: Exit) -> Judgement:
-    if end.last is None:
-        reason = f"Finished at update {end.update}." if end.begun else "The command finished."
-        return Judgement(Outcome.FINISHED, reason)
-    if end.sealed is not None and end.sealed >= end.last:
+    if end.last is not None and end.sealed is not None and end.sealed >= end.last:
         return Judgement(Outcome.FINISHED, f"Finished at update {end.sealed}.")
-    if not end.begun:
-        why = f"without calling run.updates(), so nothing shows that update {end.last} was reached"
-    elif end.update < end.last:
-        why = f"after update {end.update}, short of update {end.last}"
+    if end.torn:
+        why = f"before its last save was whole ({end.torn}). {_kept(end)} {_WAIT_FOR_THE_SAVE}"
+    elif end.awaited and end.sealed is None:
+        why = f"and no checkpoint has appeared at {end.awaited}"
+    elif end.last is None:
+        reason = f"Finished at update {end.update}." if end.update or end.begun else "The command finished."
+        return Judgement(Outcome.FINISHED, reason)
+    elif not end.begun:
+        why = f"without a new checkpoint or a report, so nothing shows that update {end.last} was reached"
+    elif end.update >= end.last:
+        why = f"without saving its last update, {end.update}. {_kept(end).rstrip('.')}"
     else:
-        why = f"without saving its last update, {end.update}. Save whenever run.should_save() says so"
+        why = f"after update {end.update}, short of update {end.last}"
+        if end.advanced:  # some scripts keep a time limit of their own
+            return Judgement(Outcome.CRASHED, f"The command exited with status 0 {why}.")
     # Running it again would most likely train the same updates to the same end.
     return Judgement(Outcome.CRASHED, f"The command exited with status 0 {why}.", fatal=True)

@@ -10,12 +10,15 @@ LEAST_PATIENCE = 30 * 60.0  # an evaluation may come for the first time after da
 _LONGEST_TICK = 2.0
 
 
-def allowance(policy: Policy, timings: Timings, *, training: bool, hooked: bool) -> float:
-    """`training` is false before the first update, and during whatever follows the last save."""
+def allowance(policy: Policy, timings: Timings, *, training: bool, hooked: bool, silence: float = 0.0) -> float:
+    """`training` is false before the first update, and during whatever follows the last save.
+
+    `silence` is the longest that a script with no hook has gone between signs of progress.
+    """
     if not training:
         # A command that never attaches shows no progress, however well it is doing.
         return policy.start_within or (DEFAULT_START if hooked else math.inf)
-    return policy.hang_after or max(LEAST_PATIENCE, 10 * ((timings.update or 0.0) + (timings.save or 0.0)))
+    return policy.hang_after or max(LEAST_PATIENCE, 10 * (max(timings.update or 0.0, silence) + (timings.save or 0.0)))
 
 
 class Stopwatch:

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from orchestrator.spec.models import ArmSpec, Resources
 
+Purpose = Literal["train", "after"]
+
 
 class State(StrEnum):
     HELD = "held"
@@ -91,6 +93,7 @@ class Intent(Stored):
     time: float
     resources: Resources
     avoid: tuple[str, ...] = ()  # nodes
+    purpose: Purpose = "train"
 
 
 class Unanswered(Stored):
@@ -128,6 +131,7 @@ class Ending(Stored):
     log: tuple[str, ...] = ()  # the decisive lines
     update_seconds: float | None = None
     save_seconds: float | None = None
+    between_saves: float | None = None  # seconds, for a script that keeps its own cadence
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,10 @@ class Allocation:
     @property
     def job_id(self) -> str | None:
         return self.submission.job_id if self.submission else self.start.job_id if self.start else None
+
+    @property
+    def trains(self) -> bool:
+        return self.intent.purpose == "train"
 
     @property
     def started(self) -> bool:
@@ -209,17 +217,32 @@ class History:
         return max((update for update in known if update is not None), default=None)
 
     @cached_property
+    def completed_by(self) -> Allocation | None:
+        for allocation in reversed(self.allocations):
+            last = allocation.ending
+            if last is None or not (allocation.started and allocation.trains):
+                continue
+            if last.outcome is Outcome.FINISHED:
+                target = self.spec.target
+                return (
+                    allocation
+                    if last.until == target or (target is not None and target <= (last.sealed or 0))
+                    else None
+                )
+            if last.sealed is not None:
+                break
+        return None
+
+    @property
     def completion(self) -> Ending | None:
-        trained = (a.ending for a in reversed(self.allocations) if a.ending and a.started)
-        last = next((e for e in trained if e.sealed is not None or e.outcome is Outcome.FINISHED), None)
-        if last is None or last.outcome is not Outcome.FINISHED:
-            return None
-        target = self.spec.target
-        return last if last.until == target or (target is not None and target <= (last.sealed or 0)) else None
+        return self.completed_by.ending if self.completed_by else None
 
     @property
     def goes_on(self) -> bool:
         return not (self.held or self.halt or self.completion)
+
+    def resources_for(self, purpose: Purpose) -> Resources:
+        return self.spec.resources if purpose == "train" else self.spec.after_resources
 
     def forgiven(self, allocation: Allocation) -> bool:
         resume = next((request for request in reversed(self.own_requests) if request.kind == "resume"), None)

@@ -5,7 +5,7 @@ from orchestrator.rules.observation import Observation
 
 
 def state_of(history: History, jobs: Observation) -> tuple[State, str]:
-    running = [allocation for allocation in history.allocations if allocation.running]
+    running = [allocation for allocation in history.allocations if allocation.running and allocation.trains]
     if history.completion:
         return State.COMPLETED, history.completion.reason
     if history.halt:

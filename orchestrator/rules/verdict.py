@@ -24,7 +24,7 @@ def verdict(history: History, jobs: Observation, now: float) -> Request | None:
         progress = ending is not None and (ending.sealed or 0) > best
         if ending and progress:
             best, failures, preemptions = ending.sealed or 0, 0, 0
-        if history.forgiven(allocation):
+        if history.forgiven(allocation) or not allocation.trains:
             continue
         seen_cancelled = allocation.started and status is not None and status.cause is Outcome.CANCELLED
         if (seen_cancelled or (ending and ending.external)) and not history.accounts_for(allocation):

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from orchestrator.errors import ConflictError
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.rules.history import ArmRecord, Site, State
-from orchestrator.spec.amend import AMENDABLE
+from orchestrator.spec.amend import ACCEPTABLE, AMENDABLE
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.science import differences, other_differences
 from orchestrator.store.models import Arm, Attempt, Campaign, Event, Identity
@@ -119,16 +119,20 @@ def twin_conflict(spec: ArmSpec, twin: str) -> ConflictError:
 
 def _admit_again(spec: ArmSpec, arm: Arm) -> Admission:
     recorded = ArmSpec.model_validate(arm.spec)
-    if arm.digest != spec.digest:
+    if spec.digest not in (arm.digest, *recorded.accepted):
         changes = "".join(f"\n  {line}" for line in differences(recorded.science, spec.science))
         raise ConflictError(
             f"{spec.full_name} is on record as another experiment:{changes}\n"
-            "Give the new one another name, undo the change, or begin again from zero with `trainonce restart`."
+            "Give the new one another name, undo the change, carry on with it after `trainonce amend --accept`, "
+            "or begin again from zero with `trainonce restart`."
         )
-    notes = []
+    notes = [] if arm.digest == spec.digest else ["It has been amended with --accept since, and stays as amended."]
+    if spec.start_from and spec.start_from != recorded.start_from:
+        notes.append("It is on record already, so --from was not applied.")
     for line in other_differences(recorded, spec):
-        amendable = line.partition(":")[0].partition(".")[0] in AMENDABLE
-        advice = "apply it with `trainonce amend`" if amendable else "`trainonce amend` cannot change that"
+        key = line.partition(":")[0].partition(".")[0]
+        verb = "amend" if key in AMENDABLE else "amend --accept" if key in ACCEPTABLE else None
+        advice = f"apply it with `trainonce {verb}`" if verb else "`trainonce amend` cannot change that"
         notes.append(f"Differs from what is on record, and was not applied ({advice}): {line}")
     return Admission(recorded, arm.id, new=False, notes=notes)
 

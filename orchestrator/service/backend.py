@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from orchestrator.service.views import (
+    AmendBody,
     ArmDetail,
     ArmSummary,
     Change,
     EventView,
+    ExportBody,
+    Exported,
     ItemT,
     LogPiece,
     LogQuery,
@@ -42,9 +45,11 @@ class Backend(Protocol):
 
     def resume(self, campaign: str, arm: str) -> Change: ...
 
-    def amend(self, campaign: str, arm: str, assignments: Sequence[str]) -> Change: ...
+    def amend(self, campaign: str, arm: str, body: AmendBody) -> Change: ...
 
     def restart(self, campaign: str, arm: str, body: RestartBody) -> Change: ...
+
+    def export(self, body: ExportBody) -> list[Exported]: ...
 
     def reindex(self, root: str) -> Pass: ...
 

@@ -8,13 +8,12 @@ from orchestrator.job.chain import job_request
 from orchestrator.rules.history import Site, State
 from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.service.admission import Admission
-from orchestrator.service.views import ArmSummary, PlannedArm, Promise
+from orchestrator.service.promises import promises_for
+from orchestrator.service.views import ArmSummary, PlannedArm
 from orchestrator.spec.models import ArmSpec, Resources
 from orchestrator.spec.science import named_paths
 from orchestrator.spec.snapshot import CodeTree
 from orchestrator.spec.units import format_duration, format_memory
-
-_NEEDS_CALLS = "these need a script that uses trainonce.attach(), and the command names none that we can see"
 
 
 def plan_arm(
@@ -46,7 +45,7 @@ def plan_arm(
         resources=describe_resources(spec.resources),
         until=spec.target,
         notes=notes,
-        promises=_promises(spec, code),
+        promises=promises_for(spec, code),
         script=script,
     )
 
@@ -66,24 +65,6 @@ def describe_resources(resources: Resources) -> str:
         f"partition {resources.partition}" if resources.partition else "",
     ]
     return "; ".join(filter(None, parts))
-
-
-def _promises(spec: ArmSpec, code: CodeTree | None) -> list[Promise]:
-    # The script may leave the calls to another of its files, so any will do once the command names one.
-    runs_the_code = code is not None and "files" in spec.science and code.mentions_trainonce
-    hooked = spec.trainer is not None or runs_the_code or "trainonce.attach" in str(spec.command)
-    missing = None if hooked else _NEEDS_CALLS
-    exact = "needs a script that saves all its state, on deterministic kernels"
-    return [
-        Promise(name="one trainer at a time", holds=True),
-        Promise(name="no daemon needed", holds=True),
-        Promise(name="nothing lost at a planned stop", holds=hooked, note=missing),
-        Promise(name="only valid checkpoints", holds=hooked, note=missing),
-        Promise(name="a resume is checked", holds=hooked, note=missing),
-        Promise(
-            name="the weights of an unbroken run", holds=spec.trainer is not None, note=None if spec.trainer else exact
-        ),
-    ]
 
 
 def _left_out(spec: ArmSpec, code: CodeTree | None) -> list[str]:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import or_, select, tuple_
+from sqlalchemy import func, or_, select, tuple_
 from sqlalchemy.orm import Session
 
 from orchestrator.errors import BadInputError, NotFoundError
 from orchestrator.rules.history import State
 from orchestrator.service.views import (
+    AfterView,
     AllocationView,
     ArmDetail,
     ArmSummary,
@@ -22,6 +23,8 @@ from orchestrator.service.views import (
 from orchestrator.spec.models import ArmSpec
 from orchestrator.store.models import Allocation, Arm, Event, Update
 from trainonce.layout import ArmPaths
+
+_WARNINGS = 10
 
 
 def summary(arm: Arm) -> ArmSummary:
@@ -37,13 +40,16 @@ def summary(arm: Arm) -> ArmSummary:
         until=arm.until,
         metrics=arm.metrics,
         seconds_left=left,
+        after=AfterView(state=State(arm.after_state), reason=arm.after_reason or "") if arm.after_state else None,
         active=arm.active,
     )
 
 
-def detail(arm: Arm) -> ArmDetail:
+def detail(session: Session, arm: Arm) -> ArmDetail:
     spec = ArmSpec.model_validate(arm.spec)
     attempt = arm.attempts[-1]
+    warned = (Event.arm_id == arm.id, Event.attempt == attempt.number, Event.kind == "warning")
+    newest = select(Event.message).where(*warned).group_by(Event.message).order_by(func.max(Event.id).desc())
     return ArmDetail(
         **dict(summary(arm)),
         id=arm.record["id"],
@@ -65,6 +71,7 @@ def detail(arm: Arm) -> ArmDetail:
             CheckpointView.model_validate({**_columns(row, "path", "status", "size", "problems"), "update": row.number})
             for row in attempt.checkpoints
         ],
+        warnings=session.scalars(newest.limit(_WARNINGS)).all()[::-1],
     )
 
 
@@ -100,11 +107,13 @@ def parse_cursor(cursor: str | None, size: int) -> Sequence[Any]:
 
 
 def _allocation(row: Allocation) -> AllocationView:
+    # A script with no hook may log only some of its updates.
+    first = (row.resumed_from or 0) + 1 if row.first_update else None
     redone = 0
-    if row.first_update and row.last_update and row.counts_until is not None:
-        redone = max(0, row.last_update - max(row.counts_until, row.first_update - 1))
+    if first and row.last_update and row.counts_until is not None:
+        redone = max(0, row.last_update - max(row.counts_until, first - 1))
     names = (name for name in AllocationView.model_fields if name != "redone")
-    return AllocationView.model_validate({**_columns(row, *names), "redone": redone})
+    return AllocationView.model_validate({**_columns(row, *names), "first_update": first, "redone": redone})
 
 
 def _columns(row: object, *names: str) -> dict[str, Any]:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.errors import ConflictError
-from orchestrator.rules.history import History, Request
-from orchestrator.spec.amend import amend as amended_spec
+from orchestrator.rules.after import after_status
+from orchestrator.rules.history import History, Request, State
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.science import differences, other_differences
+
+_FILES = 20
 
 
 class Progress(NamedTuple):
@@ -17,25 +19,40 @@ class Progress(NamedTuple):
 
 def cancel(history: History, by: str, time: float, *, now: bool) -> Request | None:
     running = any(allocation.running for allocation in history.allocations)
-    if history.completion or (history.halt and not (now and running and not history.halt.now)):
+    over = history.completion and not _after_is(history, State.QUEUED, State.RUNNING)
+    if over or (history.halt and not (now and running and not history.halt.now)):
         return None
     reason = f"Cancelled by {by}" + (", without waiting for a save." if now else ".")
     return Request(kind="cancel", time=time, by=by, reason=reason, now=now)
 
 
 def resume(history: History, by: str, time: float) -> Request | None:
-    if history.goes_on or history.completion:
+    if history.goes_on or (
+        history.completion and not (history.halt or _after_is(history, State.FAILED, State.CANCELLED))
+    ):
         return None
     after, live = len(history.allocations), history.open_numbers
     return Request(kind="resume", time=time, by=by, reason=f"Resumed by {by}.", after=after, live=live)
 
 
-def amend(history: History, by: str, time: float, assignments: Sequence[str], known: Progress) -> Request | None:
-    spec = amended_spec(history.spec, assignments)
-    changes = other_differences(history.spec, spec)
+def amend(
+    history: History,
+    by: str,
+    time: float,
+    spec: ArmSpec,
+    known: Progress,
+    accepted: str | None = None,
+    files: Sequence[str] = (),
+) -> Request | None:
+    """`accepted` is the reason for a change of science or code, and `files` are the code's changes."""
+    changes = [*differences(history.spec.science, spec.science), *other_differences(history.spec, spec)]
     if not changes:
         return None
     reason = f"Amended by {by}: {'; '.join(changes)}."
+    if files:
+        more = f" and {len(files) - _FILES} more" if files[_FILES:] else ""
+        reason += f" In the code: {', '.join(files[:_FILES])}{more}."
+    reason += f" Accepted, because: {accepted}" if accepted else ""
     if spec.target is not None and spec.target != history.spec.target:
         if spec.target < known.saved:
             raise ConflictError(
@@ -52,3 +69,8 @@ def restart(history: History, by: str, time: float, spec: ArmSpec, duplicate: st
     reason += f": {'; '.join(changes)}." if changes else ", unchanged."
     reason += f" A duplicate, because: {duplicate}" if duplicate else ""
     return Request(kind="restart", time=time, by=by, reason=reason, spec=spec)
+
+
+def _after_is(history: History, *states: State) -> bool:
+    status = after_status(history)
+    return status is not None and status.state in states

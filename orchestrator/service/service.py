@@ -9,7 +9,7 @@ from sqlalchemy.exc import IntegrityError
 
 from orchestrator.errors import BadInputError, ConflictError, UnavailableError
 from orchestrator.rules.history import History, Request, State
-from orchestrator.service import admission, queries, requests
+from orchestrator.service import admission, continuing, export, queries, requests
 from orchestrator.service.backend import PAGE
 from orchestrator.service.logs import read_logs
 from orchestrator.service.plan import plan_arm
@@ -17,10 +17,13 @@ from orchestrator.service.reconciler import Reconciler
 from orchestrator.service.reindex import reindex
 from orchestrator.service.settings import Settings
 from orchestrator.service.views import (
+    AmendBody,
     ArmDetail,
     ArmSummary,
     Change,
     EventView,
+    ExportBody,
+    Exported,
     LogPiece,
     LogQuery,
     Page,
@@ -31,7 +34,9 @@ from orchestrator.service.views import (
     UpdateQuery,
     UpdateView,
 )
+from orchestrator.spec.amend import accept, amend
 from orchestrator.spec.documents import parse_document
+from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.nodes import Node, Origin
 from orchestrator.spec.resolve import ResolvedArm, resolve
 from orchestrator.spec.restart import respecify
@@ -41,6 +46,7 @@ from orchestrator.store.index import wake
 from orchestrator.store.lookup import find_arms, get_arm
 from orchestrator.store.models import Arm, Campaign
 from trainonce.clock import Clock
+from trainonce.layout import shared_folder
 
 _RACES = 5
 
@@ -57,12 +63,15 @@ class Service:
         self._database.close()
 
     def submit(self, body: SubmitBody) -> Plan:
-        _check_reason(body.duplicate)
+        _check_reason("--duplicate", body.duplicate)
         arms = self._resolve(body)
         with self._database.read() as session:
             admissions = admission.admit(session, [arm.spec for arm in arms], body.duplicate)
+        previews = [continuing.preview(each.spec) if each.new else [] for each in admissions]
         if not body.dry_run:
             admissions = self._record(arms, admissions, body)
+        for each, notes in zip(admissions, previews, strict=True):
+            each.notes += notes
         ids = [each.arm_id for each in admissions if each.arm_id]
         if not body.dry_run:
             self._reconciler.run(ids, ask=True)
@@ -87,7 +96,7 @@ class Service:
     def show(self, campaign: str, arm: str) -> ArmDetail:
         self._reconciler.run([self._id(campaign, arm)])
         with self._database.read() as session:
-            return queries.detail(get_arm(session, campaign, arm))
+            return queries.detail(session, get_arm(session, campaign, arm))
 
     def updates(
         self, campaign: str, arm: str, which: UpdateQuery, cursor: str | None = None, limit: int = PAGE
@@ -117,32 +126,45 @@ class Service:
             change.message += " To train it further, amend `until`."
         return change
 
-    def amend(self, campaign: str, arm: str, assignments: Sequence[str]) -> Change:
+    def amend(self, campaign: str, arm: str, body: AmendBody) -> Change:
+        _check_reason("--accept", body.accept)
+        _check_reason("--duplicate", body.duplicate)
         valid = (each.update for each in self.show(campaign, arm).checkpoints if each.status == "valid")
         with self._database.read() as session:
             known = requests.Progress(max(valid, default=0), get_arm(session, campaign, arm).attempts[-1].total)
-        return self._request(
-            campaign, arm, lambda history, time: requests.amend(history, self._actor, time, assignments, known)
-        )
+
+        def decide(history: History, time: float) -> Request | None:
+            old = history.spec
+            folder = Path(old.code or old.root, body.set_dir or "")
+            if body.accept is None:
+                return requests.amend(history, self._actor, time, amend(old, body.set, folder), known)
+            new = accept(old, body.set, folder, self._settings.home)
+            changed = new.code is not None and new.spec.code_digest != old.code_digest
+            files = (
+                new.code.changes_since(shared_folder(Path(old.root), "code", old.code_digest or "none"))
+                if new.code and changed
+                else []
+            )
+            request = requests.amend(history, self._actor, time, new.spec, known, body.accept, files)
+            if request and self._claim(old, new, body.duplicate) and body.duplicate:
+                return request.model_copy(update={"reason": f"{request.reason} A duplicate, because: {body.duplicate}"})
+            return request
+
+        return self._request(campaign, arm, decide)
 
     def restart(self, campaign: str, arm: str, body: RestartBody) -> Change:
-        _check_reason(body.duplicate)
+        _check_reason("--duplicate", body.duplicate)
 
         def decide(history: History, time: float) -> Request:
             old = history.spec
             new = respecify(old, body.set, Path(old.code or old.root, body.set_dir or ""), self._settings.home)
-            _store_code(new)
-            try:
-                with self._database.write() as session:
-                    twin = admission.claim_identity(session, get_arm(session, campaign, arm), new.spec)
-            except IntegrityError:
-                raise ConflictError("The same experiment was submitted just now. Run this again.") from None
-            unchanged = (new.spec.digest, new.spec.code_digest) == (old.digest, old.code_digest)
-            if twin and not (body.duplicate or unchanged):
-                raise admission.twin_conflict(new.spec, twin)
+            twin = self._claim(old, new, body.duplicate)
             return requests.restart(history, self._actor, time, new.spec, twin and body.duplicate)
 
         return self._request(campaign, arm, decide)
+
+    def export(self, body: ExportBody) -> list[Exported]:
+        return export.export([self._reconciler.open(arm_id) for arm_id in self._find(body.names)], body)
 
     def reindex(self, root: str) -> Pass:
         if not (os.path.isabs(root) and os.path.isdir(root)):
@@ -166,7 +188,9 @@ class Service:
             document = parse_document(body.spec, Origin(body.file, 1, folder))
         else:
             document = Node.wrap(body.spec, Origin(body.file, None, folder))
-        return resolve(document, self._settings.home, body.set, body.arms, folder / (body.set_dir or ""))
+        here = folder / (body.set_dir or "")
+        arms = resolve(document, self._settings.home, body.set, body.arms, here)
+        return [continuing.starting_from(arm, body.start_from, here) for arm in arms] if body.start_from else arms
 
     def _record(
         self, arms: list[ResolvedArm], admissions: list[admission.Admission], body: SubmitBody
@@ -187,6 +211,19 @@ class Service:
                 continue  # someone else recorded one of them just now
             return admissions
         raise UnavailableError("Others kept submitting the same arms at the same moment. Submit again.")
+
+    def _claim(self, old: ArmSpec, new: ResolvedArm, duplicate: str | None) -> str | None:
+        """Store an arm's new code and make its new identity its own. Return the twin that has it already."""
+        _store_code(new)
+        try:
+            with self._database.write() as session:
+                twin = admission.claim_identity(session, get_arm(session, old.campaign, old.name), new.spec)
+        except IntegrityError:
+            raise ConflictError("The same experiment was submitted just now. Run this again.") from None
+        unchanged = (new.spec.digest, new.spec.code_digest) == (old.digest, old.code_digest)
+        if twin and not (duplicate or unchanged):
+            raise admission.twin_conflict(new.spec, twin)
+        return twin
 
     def _request(self, campaign: str, arm: str, decide: Callable[[History, float], Request | None]) -> Change:
         arm_id = self._id(campaign, arm)
@@ -222,9 +259,9 @@ class Service:
             return {arm.id: queries.summary(arm) for arm in rows}
 
 
-def _check_reason(duplicate: str | None) -> None:
-    if duplicate is not None and not (duplicate.strip() and duplicate.isprintable()):
-        raise BadInputError("--duplicate needs a reason, on one line. It goes on record.")
+def _check_reason(flag: str, reason: str | None) -> None:
+    if reason is not None and not (reason.strip() and reason.isprintable()):
+        raise BadInputError(f"{flag} needs a reason, on one line. It goes on record.")
 
 
 def _store_code(arm: ResolvedArm) -> None:

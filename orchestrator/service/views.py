@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from orchestrator.rules.history import Outcome, State
+from orchestrator.rules.history import Outcome, Purpose, State
 
 ItemT = TypeVar("ItemT")
 Metrics = dict[str, int | float | bool | Literal["NaN", "Infinity", "-Infinity"] | None]
@@ -14,6 +14,11 @@ Metrics = dict[str, int | float | bool | Literal["NaN", "Infinity", "-Infinity"]
 class Page(BaseModel, Generic[ItemT]):
     items: list[ItemT]
     cursor: str | None = None  # for the next page, if there is one
+
+
+class AfterView(BaseModel):
+    state: State
+    reason: str
 
 
 class ArmSummary(BaseModel):
@@ -25,15 +30,21 @@ class ArmSummary(BaseModel):
     until: int | None
     metrics: Metrics = Field(description="Of that update.")
     seconds_left: float | None = Field(description="Of training, at the recent pace. Time in the queue comes on top.")
+    after: AfterView | None = Field(description="Of its `after` command, if it has one and is complete.")
     active: bool = Field(description="Whether a job of it may still be queued, running or leaving.")
 
     @property
     def full_name(self) -> str:
         return f"{self.campaign}/{self.name}"
 
+    @property
+    def moving(self) -> bool:
+        return self.state.moving or (self.after is not None and self.after.state.moving)
+
 
 class AllocationView(BaseModel):
     number: int
+    purpose: Purpose
     job_id: str | None
     nodes: str | None
     outcome: Outcome | None
@@ -79,6 +90,7 @@ class ArmDetail(ArmSummary):
     resources: dict[str, Any]
     attempts: list[AttemptView]
     checkpoints: list[CheckpointView]
+    warnings: list[str] = Field(description="Of the newest attempt, each once, oldest first.")
 
 
 class UpdateView(BaseModel):
@@ -115,6 +127,28 @@ class Change(BaseModel):
     changed: bool
     message: str
     arm: ArmSummary
+
+
+class Exported(BaseModel):
+    """Also stored beside the weights, as the record of where they came from."""
+
+    campaign: str
+    name: str
+    id: str
+    attempt: int
+    update: int
+    checkpoint: str
+    source: str = Field(description="What in the checkpoint the weights were taken from.")
+    fell_back: str | None = Field(description="Why this is not the newest checkpoint that was begun.")
+    notes: list[str]
+    out: str
+    files: dict[str, str] = Field(description="The SHA-256 of each.")
+    digest: str
+    code_digest: str | None
+    commit: str | None
+    seed: int
+    params: dict[str, Any]
+    time: datetime
 
 
 class Promise(BaseModel):
@@ -165,6 +199,10 @@ class SubmitBody(_Body):
     set: list[str] = Field(default_factory=list, description="KEY=VALUE overrides.")
     set_dir: str | None = Field(default=None, description="Where relative paths in `set` start; by default, base_dir.")
     hold: bool = False
+    start_from: str | None = Field(
+        default=None,
+        description="A folder of checkpoints to continue. It may hold placeholders, and starts from `set_dir`.",
+    )
     duplicate: str | None = Field(default=None, description="Why a twin of an existing arm is wanted.")
     dry_run: bool = False
 
@@ -174,7 +212,25 @@ class CancelBody(_Body):
 
 
 class AmendBody(_Body):
-    set: list[str]
+    set: list[str] = Field(default_factory=list)
+    set_dir: str | None = Field(
+        default=None, description="Where relative paths in `set` start; by default, the code folder."
+    )
+    accept: str | None = Field(
+        default=None, description="Why today's code, and any change to the science in `set`, is wanted."
+    )
+    duplicate: str | None = None
+
+
+class ExportOptions(_Body):
+    out: str = Field(description="A new or empty folder: an absolute path on the service's host.")
+    update: int | None = Field(default=None, ge=1, description="By default, the newest valid checkpoint.")
+    item: str | None = Field(default=None, description="Which part of the checkpoint holds the weights.")
+
+
+class ExportBody(ExportOptions):
+    names: list[str] = Field(min_length=1, description="If they mean several arms, each gets a folder in `out`.")
+    mixed: bool = Field(default=False, description="Allow the arms to be at different updates.")
 
 
 class RestartBody(_Body):

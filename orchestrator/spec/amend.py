@@ -1,4 +1,4 @@
-"""Changing a recorded arm without changing the experiment."""
+"""Changing a recorded arm within its attempt: freely where the experiment stays the same, and else on record."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,32 +7,66 @@ from orchestrator.errors import BadInputError, ConflictError, SpecError
 from orchestrator.spec.documents import parse_overrides
 from orchestrator.spec.models import ArmSpec, Settings
 from orchestrator.spec.nodes import Node, Origin, merge, suggest
-from orchestrator.spec.resolve import check_placeholders
-from orchestrator.spec.validation import validate
+from orchestrator.spec.resolve import ResolvedArm, check_placeholders
+from orchestrator.spec.restart import resolve_again
+from orchestrator.spec.validation import make_paths_absolute, validate
 
-AMENDABLE = ("resources", "until", "checkpoints", "stop", "policy", "setup", "gate")
+AMENDABLE = (
+    *("resources", "until", "checkpoints", "stop", "policy", "setup", "gate"),
+    *("watch", "hook", "resume_args", "links", "after"),
+)
+ACCEPTABLE = ("code", "command", "env", "inputs", "params", "render")
 
 
-def amend(spec: ArmSpec, assignments: Sequence[str]) -> ArmSpec:
-    changes = parse_overrides(list(assignments), Path(spec.root))
+def amend(spec: ArmSpec, assignments: Sequence[str], folder: Path) -> ArmSpec:
+    """Relative paths in `assignments` start from `folder`."""
+    changes = _parse(spec, assignments, folder, AMENDABLE)
     if not changes.value:
-        raise BadInputError("Say what to change, such as --set resources.time=12h.")
-    for key, node in changes.value.items():
-        if key not in AMENDABLE and key not in Settings.model_fields:
-            raise node.origin.error(f"{key} is not a known key. {suggest(key, AMENDABLE, 'keys to amend')}")
-        if key not in AMENDABLE:
-            raise ConflictError(
-                f"{key} of {spec.full_name} cannot be amended; only {', '.join(AMENDABLE)} can. "
-                "To train something else, restart it, or submit it as a new arm."
-            )
-    tree = merge(Node.wrap(spec.stored(), Origin("--set", None, Path(spec.root))), changes)
+        raise BadInputError("Say what to change, such as --set resources.time=12h, or --accept REASON for new code.")
+    tree = merge(Node.wrap(spec.stored(), Origin("--set", None, folder)), make_paths_absolute(changes))
     amended = validate(tree, ArmSpec)
     if problems := list(check_placeholders(amended, tree)):
         raise SpecError(problems)
+    _check_world_size(spec, amended)
+    return amended
+
+
+def accept(spec: ArmSpec, assignments: Sequence[str], folder: Path, home: Path) -> ResolvedArm:
+    """With today's code and `render` files. Inputs are read again if they are named, or if nothing is."""
+    changes = _parse(spec, assignments, folder, (*AMENDABLE, *ACCEPTABLE))
+    named = changes.value["inputs"].mapping("inputs") if changes.get("inputs") else {}
+    inputs = spec.all_inputs() if changes.value else {}
+    unread = {source: spec.science["inputs"][name] for name, source in inputs.items() if name not in named}
+    arm = resolve_again(spec, changes, home, unread)
+    _check_world_size(spec, arm.spec)
+    if spec.science.get("trainer") != arm.spec.science.get("trainer"):
+        raise ConflictError(f"That would change the trainer of {spec.full_name}. Restart it, or submit a new arm.")
+    accepted = [digest for digest in dict.fromkeys([*spec.accepted, spec.digest]) if digest != arm.spec.digest]
+    return ResolvedArm(arm.spec.model_copy(update={"accepted": accepted, "start_from": spec.start_from}), arm.code)
+
+
+def _parse(spec: ArmSpec, assignments: Sequence[str], folder: Path, allowed: Sequence[str]) -> Node:
+    changes = parse_overrides(list(assignments), folder)
+    for key, node in changes.value.items():
+        if key not in Settings.model_fields:
+            raise node.origin.error(
+                f"{key} is not a known key. {suggest(key, (*AMENDABLE, *ACCEPTABLE), 'keys to amend')}"
+            )
+        if key == "command" and spec.trainer:
+            raise ConflictError(f"{spec.full_name} uses the built-in trainer. Restart it, or submit a new arm.")
+        if key not in allowed:
+            how = "only with --accept REASON, which goes on record" if key in ACCEPTABLE else "by no amend"
+            raise ConflictError(
+                f"{key} is part of what {spec.full_name} is, and can be changed {how}. "
+                "To train something else, restart it, or submit it as a new arm."
+            )
+    return changes
+
+
+def _check_world_size(spec: ArmSpec, amended: ArmSpec) -> None:
     before, after = spec.resources.world_size, amended.resources.world_size
     if before != after:
         raise ConflictError(
             f"That would change the world size of {spec.full_name} from {before} to {after}, and its checkpoints "
             f"fit only {before} ranks. Keep nodes times ranks at {before}, or submit a new arm."
         )
-    return amended

@@ -66,6 +66,10 @@ def _patience(value: Any) -> float:
     return seconds
 
 
+def word_for_none(word: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: None if value == word else value)
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 

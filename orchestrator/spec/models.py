@@ -4,12 +4,11 @@ import shlex
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, field_validator, model_validator
 
 from orchestrator.spec.fields import (
     Command,
     Count,
-    Duration,
     Line,
     Listed,
     Memory,
@@ -20,7 +19,9 @@ from orchestrator.spec.fields import (
     Text,
     TimeLimit,
     Variable,
+    word_for_none,
 )
+from orchestrator.spec.script import CheckpointPolicy, Stop, Watch
 from orchestrator.spec.trainer import Trainer
 from trainonce.hashing import hash_json
 
@@ -55,10 +56,6 @@ def _inside(name: str) -> str:
     return str(path)
 
 
-def _word_for_none(word: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: None if value == word else value)
-
-
 Options = Annotated[list[Annotated[Line, AfterValidator(_slurm_option)]], Listed]
 
 
@@ -89,29 +86,32 @@ class Resources(Section):
         return self.nodes * self.ranks_per_node
 
 
-class CheckpointPolicy(Section):
-    every: Positive | None = None
-    first: Positive | None = None
-    keep: Count | Literal["all"] = 2
-    pin: Annotated[list[Positive], Listed] = Field(default_factory=list)
+class After(Section):
+    command: Command
+    resources: Resources = Resources()  # only those that differ from the arm's
 
-    @field_validator("keep", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _some_or_all(cls, value: Any) -> Any:
-        if value != "all" and not (type(value) is int and value >= 1):
-            raise ValueError("must be `all`, or a whole number of at least 1")
-        return value
+    def _command_alone(cls, value: Any) -> Any:
+        return {"command": value} if isinstance(value, str | list) else value
 
+    @field_validator("resources")
+    @classmethod
+    def _one_node(cls, resources: Resources) -> Resources:
+        if resources.nodes > 1:
+            raise ValueError("`after` runs on one node")
+        return resources
 
-class Stop(Section):
-    margin: Annotated[Duration | None, _word_for_none("auto")] = None
+    @field_serializer("resources")
+    def _as_given(self, resources: Resources) -> dict[str, Any]:
+        return resources.model_dump(mode="json", exclude_unset=True)
 
 
 class Policy(Section):
     max_failures: Positive = 3
     max_running: Positive | None = None
-    hang_after: Annotated[Patience | None, _word_for_none("auto")] = None
-    start_within: Annotated[Patience | None, _word_for_none("auto")] = None
+    hang_after: Annotated[Patience | None, word_for_none("auto")] = None
+    start_within: Annotated[Patience | None, word_for_none("auto")] = None
     on_mismatch: Literal["fail", "warn"] = "fail"
 
 
@@ -137,6 +137,8 @@ class Settings(Section):
     env: dict[Variable, Text] = Field(default_factory=dict)
     setup: Annotated[list[Text], Listed] = Field(default_factory=list)
     gate: Command | None = None
+    after: After | None = None
+    hook: bool = True
     inputs: dict[str, Annotated[Input, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]] = Field(
         default_factory=dict
     )
@@ -146,6 +148,7 @@ class Settings(Section):
     until: Positive | None = None
     checkpoints: CheckpointPolicy = CheckpointPolicy()
     stop: Stop = Stop()
+    watch: Watch = Watch()
     policy: Policy = Policy()
 
     @field_validator("until")
@@ -171,6 +174,11 @@ class Settings(Section):
     def per_rank(self) -> bool:
         return self.launch == "rank" or self.trainer is not None
 
+    @property
+    def after_resources(self) -> Resources:
+        own = self.after.model_dump()["resources"] if self.after else {}
+        return Resources.model_validate({**self.resources.model_dump(mode="json"), "nodes": 1, **own})
+
     def all_inputs(self) -> dict[str, Input]:
         """The declared inputs, and the built-in trainer's data."""
         stages = self.trainer.data if self.trainer else []
@@ -192,6 +200,8 @@ class ArmSpec(Settings):
     templates: dict[str, str] = Field(default_factory=dict)  # the text of each `render` file
     trainer_as_written: dict[str, Any] | None = None  # placeholders unfilled, for a restart with other params
     science: dict[str, Any]
+    accepted: list[str] = Field(default_factory=list)  # earlier digests of this attempt, whose checkpoints still count
+    start_from: str | None = None  # a folder of checkpoints from elsewhere, which the attempt continues
 
     @property
     def full_name(self) -> str:

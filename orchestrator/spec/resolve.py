@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,9 +53,11 @@ def resolve(
 
 def check_placeholders(settings: Settings, tree: Node) -> Iterator[Problem]:
     known = _placeholders(settings)
-    for key in ("command", "resume_args", "gate", "env", "links"):
-        # What all nodes share cannot depend on the node.
-        yield from _unknown_in(tree.get(key), known - {"node_rank"} if key == "links" else known)
+    for key in ("command", "resume_args", "gate", "after", "env"):
+        yield from _unknown_in(tree.get(key), known)
+    for key in ("links", "stop"):  # what all nodes share cannot depend on the node
+        yield from _unknown_in(tree.get(key), known - {"node_rank"})
+    yield from _unknown_in(tree.get("checkpoints"), {*values_of(settings, ""), "output"})
 
 
 def _placeholders(settings: Settings) -> set[str]:
@@ -90,12 +92,19 @@ def _select(drafts: list[Draft], only: Sequence[str]) -> list[Draft]:
 class Resolver:
     """Reads each input and code folder once, however many arms use it."""
 
-    def __init__(self, drafts: list[Draft], leave_out: set[Path], linked: Collection[Path] = ()) -> None:
+    def __init__(
+        self,
+        drafts: list[Draft],
+        leave_out: set[Path],
+        linked: Collection[Path] = (),
+        digests: Mapping[Input, str] | None = None,
+    ) -> None:
+        """The inputs in `digests` are not read again."""
         # Those of all arms, so that the snapshot does not depend on which are submitted.
         self._all_inputs = {Path(source.path) for draft in drafts for source in draft.settings.all_inputs().values()}
         self._all_inputs.update(linked)
         self._leave_out = leave_out | {Path(draft.settings.root) for draft in drafts}
-        self._digests: dict[Input, str] = {}
+        self._digests = dict(digests or {})
         self._trees: dict[str, CodeTree] = {}
 
     def resolve(self, draft: Draft) -> ResolvedArm:

@@ -1,13 +1,13 @@
 """The spec of a new attempt: the recorded settings, with today's code and inputs and any changes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.errors import ConflictError
 from orchestrator.spec.arms import make_draft
 from orchestrator.spec.documents import parse_overrides
 from orchestrator.spec.layers import stack
-from orchestrator.spec.models import ArmSpec, Settings
+from orchestrator.spec.models import ArmSpec, Input, Settings
 from orchestrator.spec.nodes import Node, Origin
 from orchestrator.spec.resolve import ResolvedArm, Resolver
 
@@ -20,12 +20,16 @@ def respecify(spec: ArmSpec, assignments: Sequence[str], folder: Path, home: Pat
     for key in _FIXED:
         if key in changes.value:
             raise ConflictError(f"{key} of {spec.full_name} cannot change at a restart. Submit a new arm instead.")
+    return resolve_again(spec, changes, home)
+
+
+def resolve_again(spec: ArmSpec, changes: Node, home: Path, digests: Mapping[Input, str] | None = None) -> ResolvedArm:
     recorded = {key: value for key, value in spec.stored().items() if key in Settings.model_fields}
     if spec.trainer:
         recorded["trainer"] = spec.trainer_as_written
         del recorded["launch"]
-    tree = stack(Node.wrap(recorded, Origin(spec.full_name, None, folder, literal=True)), changes)
+    tree = stack(Node.wrap(recorded, Origin(spec.full_name, None, changes.origin.folder, literal=True)), changes)
     draft = make_draft(spec.name, spec.name, tree)
     # Other arms' inputs were linked at submit, and would swell the snapshot now.
     linked = {Path(path) for path in spec.snapshot.links.values()} if spec.snapshot else set()
-    return Resolver([draft], leave_out={home.resolve()}, linked=linked).resolve(draft)
+    return Resolver([draft], leave_out={home.resolve()}, linked=linked, digests=digests).resolve(draft)

@@ -15,7 +15,7 @@ from orchestrator.spec.snapshot import CodeTree, hash_text
 
 _MISSING = object()
 _NOT_SCIENCE = {"cluster", "root", "launch", "resume_args", "links", "setup", "gate", "resources", "until"}
-_POLICIES = {"checkpoints", "stop", "policy"}
+_POLICIES = {"checkpoints", "stop", "watch", "hook", "after", "policy"}
 
 
 def describe_science(

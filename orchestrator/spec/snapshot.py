@@ -21,6 +21,7 @@ from trainonce.layout import shared_folder
 MAX_BYTES = 10**9
 _IGNORE_ALL = "*\n"
 _NEVER = {".git", "__pycache__", ".trainonce"}
+_HF_IMPORT = re.compile(rb"(?:from|import) (?:transformers|trl)\b")
 _CAMPAIGN_KEY = re.compile(rb'^(?:campaign|arms)\s*:|"arms"\s*:\s*\{', re.MULTILINE)
 
 
@@ -49,6 +50,25 @@ class CodeTree:
     def mentions_trainonce(self) -> bool:
         scripts = (self.folder / name for name in self.files if name.endswith(".py"))
         return any(b"trainonce" in script.read_bytes() for script in scripts)
+
+    @cached_property
+    def mentions_hf_trainer(self) -> bool:
+        scripts = ((self.folder / name).read_bytes() for name in self.files if name.endswith(".py"))
+        return any(b"Trainer" in text and _HF_IMPORT.search(text) for text in scripts)
+
+    def changes_since(self, stored: Path) -> list[str]:
+        """The files that differ from those of a stored snapshot, such as `train.py (changed)`."""
+        names = (
+            [path.relative_to(stored).as_posix() for path in _walk(stored) if not path.is_symlink()]
+            if stored.is_dir()
+            else []
+        )
+        old = dict(zip(names, hash_files([stored / name for name in names]), strict=True))
+        return [
+            f"{name} ({'new' if name not in old else 'changed' if name in self.files else 'removed'})"
+            for name in sorted({*old, *self.files})
+            if old.get(name) != self.files.get(name)
+        ]
 
     def store(self, root: Path) -> None:
         store_once(shared_folder(root, "code", self.snapshot.digest), self._copy)

@@ -17,8 +17,13 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 # Where a scalar means its spelling: `account: 007` is not 7, and `VERSION: 1.10` is not 1.1.
 _TEXT = (
     *("campaign", "cluster", "env.*", "links.*"),
-    *(f"{key}{items}" for key in ("command", "resume_args", "gate", "setup") for items in ("", ".*")),
-    *(f"resources.{key}" for key in ("partition", "account", "qos", "gpu_type")),
+    *(
+        f"{key}{items}"
+        for key in ("command", "resume_args", "gate", "setup", "after", "after.command")
+        for items in ("", ".*")
+    ),
+    *(f"{top}resources.{key}" for top in ("", "after.") for key in ("partition", "account", "qos", "gpu_type")),
+    *("checkpoints.require", "checkpoints.require.*", "watch.*", "watch.fail.*"),
 )
 _PATHS = (
     "root",

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.rules import history as records
+from orchestrator.rules.after import after_status
 from orchestrator.rules.history import History, Outcome, State
 from orchestrator.rules.observation import JobStatus, Observation, Phase, jobs_of_interest
 from orchestrator.rules.state import state_of
@@ -112,7 +113,10 @@ def _apply_state(session: Session, arm: Arm, histories: list[History], jobs: Obs
     set_state(session, arm, state, reason, now)
     statuses = [jobs.get(job.token) for history in histories for job in jobs_of_interest(history)]
     lingering = any(status.alive if status else arm.active for status in statuses)
-    arm.active = state.moving or lingering or any(history.open_numbers for history in histories)
+    after = after_status(histories[-1])
+    arm.after_state, arm.after_reason = (after.state.value, after.reason) if after else (None, None)
+    moving = state.moving or (after is not None and after.state.moving)
+    arm.active = moving or lingering or any(history.open_numbers for history in histories)
 
 
 class _AttemptIndexer:
@@ -137,9 +141,9 @@ class _AttemptIndexer:
             self._events.append(Event(time=time, kind=kind, message=message, **place))
 
         if allocation.number > len(self._attempt.allocations):
-            queued_at = allocation.intent.time
+            intent = allocation.intent
             self._attempt.allocations.append(
-                Allocation(number=allocation.number, token=allocation.token, queued_at=queued_at)
+                Allocation(number=allocation.number, token=intent.token, purpose=intent.purpose, queued_at=intent.time)
             )
             self._session.flush()
         row = self._attempt.allocations[allocation.number - 1]
@@ -170,8 +174,9 @@ class _AttemptIndexer:
             if row.resumed_from is None:
                 continue
             if redone_after is None:
-                cut_short = allocation.ending and allocation.ending.outcome is not Outcome.FINISHED
-                row.counts_until = (allocation.ending.sealed or 0) if allocation.ending and cut_short else None
+                ending = allocation.ending
+                open_ended = ending and ending.outcome is Outcome.FINISHED and ending.until is None
+                row.counts_until = (ending.sealed or 0) if ending and not open_ended else None
             else:
                 row.counts_until = redone_after
             redone_after = row.resumed_from if redone_after is None else min(redone_after, row.resumed_from)

@@ -67,6 +67,8 @@ class Arm(Base):
     until: Mapped[int | None]
     metrics: Mapped[dict[str, Any]] = mapped_column(default=dict)
     seconds_per_update: Mapped[float | None]
+    after_state: Mapped[str | None]  # of its `after` command, once it is complete
+    after_reason: Mapped[str | None]
 
     bound: Mapped[bool] = mapped_column(default=False)  # its directory has been made, and is never made again
     active: Mapped[bool] = mapped_column(default=True, index=True)  # the reconciler must look at it
@@ -124,6 +126,7 @@ class Allocation(Base):
     attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id"))
     number: Mapped[int]
     token: Mapped[str] = mapped_column(unique=True)
+    purpose: Mapped[str] = mapped_column(default="train")
     job_id: Mapped[str | None] = mapped_column(index=True)
     nodes: Mapped[str | None]
     outcome: Mapped[str | None]

@@ -31,7 +31,7 @@ def write_weights(checkpoint: Path, out: Path, *, item: str | None = None) -> Wr
     output = Output(out)
     try:
         try:
-            source = _write(checkpoint, item, output)
+            source = _write(megatron.wrapped_iteration(checkpoint) or checkpoint, item, output)
         except WeightsError as error:
             raise WeightsError(f"Cannot export {checkpoint}: {error}") from None
         except (DamageError, FileNotFoundError) as error:

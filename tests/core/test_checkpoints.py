@@ -1,23 +1,17 @@
-import os
 import shutil
 
 import pytest
 
 from trainonce import seal
-from trainonce.checkpoints import Checkpoints
+from trainonce.checkpoints import Checkpoints, PlainMover, choose
 from trainonce.hashing import files_under
-from trainonce.seal import SEAL_NAME, write_seal
-
-
-class Rename:
-    def move(self, source, target, keep=False):
-        os.rename(source, target)
+from trainonce.seal import SEAL_NAME, Seal, measure, write_seal
 
 
 @pytest.fixture
 def line(tmp_path):
     (tmp_path / "output").mkdir()
-    return Checkpoints(tmp_path / "output", tmp_path / "staging", tmp_path / "quarantine", Rename())
+    return Checkpoints(tmp_path / "output", tmp_path / "staging", tmp_path / "quarantine", PlainMover())
 
 
 def save(line, *updates, pinned=False):
@@ -25,8 +19,8 @@ def save(line, *updates, pinned=False):
         folder = line.stage(update)
         (folder / "shards").mkdir()
         (folder / "shards" / "0.pt").write_bytes(b"weights" * 100)
-        write_seal(folder, files_under(folder), update, {"world_size": 1}, pinned=pinned)
-        line.publish(update)
+        write_seal(folder, Seal(update, measure(folder, files_under(folder)), {"world_size": 1}, pinned))
+        line.install(folder, line.place(update).path)
 
 
 def edit(path, old, new):
@@ -47,12 +41,12 @@ DAMAGE = {
 @pytest.mark.parametrize("cause", DAMAGE)
 def test_a_damaged_checkpoint_is_passed_over_with_its_cause(line, cause):
     save(line, 9, 10)
-    assert line.choose().update == 10
+    assert choose(line.find()).update == 10
 
-    DAMAGE[cause](line.path(10))
+    DAMAGE[cause](line.place(10).path)
 
-    choice = line.choose()
-    assert (choice.update, list(choice.rejected)) == (9, [10])
+    choice = choose(line.find())
+    assert (choice.update, [found.update for found in choice.rejected]) == (9, [10])
     assert cause in choice.describe_rejected()
 
 
@@ -63,13 +57,13 @@ def test_a_file_that_cannot_be_read_is_no_verdict(line, monkeypatch):
     save(line, 1, 2)
     monkeypatch.setattr(seal, "hash_files", unreadable)
     with pytest.raises(OSError, match="Input/output"):
-        line.choose()
+        choose(line.find())
 
 
 def test_pruning_spares_pins_and_counts_only_whole_checkpoints(line):
     save(line, 1, pinned=True)
     save(line, 2, 3, 4, 5, 6)
-    (line.path(5) / "shards/0.pt").unlink()
+    (line.place(5).path / "shards/0.pt").unlink()
 
-    assert list(line.prune(keep=2, pins=[2])) == [3]
-    assert line.updates() == [6, 5, 4, 2, 1]
+    assert [found.update for found in line.prune(keep=2, pins=[2])] == [3]
+    assert [found.update for found in line.find()] == [6, 5, 4, 2, 1]

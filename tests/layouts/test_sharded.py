@@ -98,6 +98,17 @@ def test_distributed_megatron_needs_its_metadata_json_but_no_common_pt(real, tor
     assert problems(folder) == "common.pt is of update 3, not 2"
 
 
+def test_a_folder_around_one_iteration_needs_its_tracker(tmp_path, torch):
+    root = tmp_path / "checkpoint-100"
+    inner = megatron_legacy(root)
+    (root / "latest_checkpointed_iteration.txt").unlink(missing_ok=True)
+    assert problems(root) == "latest_checkpointed_iteration.txt is missing"
+    (root / "latest_checkpointed_iteration.txt").write_text("100")
+    assert (inspect(root).status, inspect(root).update, inspect(root).path) == ("valid", 100, root)
+    cut(inner / "mp_rank_00_000/model_optim_rng.pt")
+    assert problems(root).startswith("iter_0000100: mp_rank_00_000/model_optim_rng.pt")
+
+
 def test_legacy_megatron_knows_its_grid_from_the_saved_arguments(tmp_path, torch):
     folder = megatron_legacy(tmp_path)
     report = inspect(folder)

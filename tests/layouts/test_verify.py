@@ -11,7 +11,7 @@ from support.checkpoints import cut, write_safetensors
 from support.lab import TRAINONCE
 
 from trainonce.layouts.discovery import find_checkpoints
-from trainonce.seal import SEAL_NAME, write_seal
+from trainonce.seal import SEAL_NAME, Seal, contents, measure, write_seal
 
 # What is found, oldest first | other files. A name with a final slash is an empty folder.
 TREES = {
@@ -31,7 +31,7 @@ TREES = {
 
 
 def seal(folder, update):
-    write_seal(folder, os.listdir(folder), update, {})
+    write_seal(folder, Seal(update, measure(folder, contents(folder)), {}))
 
 
 @pytest.mark.parametrize("tree", TREES)

@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -48,6 +48,11 @@ def inspect(
     gets counts of bytes, from one thread at a time. A file that cannot be read raises OSError: that is no verdict.
     """
     name = os.path.basename(os.path.abspath(path))
+    if inner := megatron.wrapped_iteration(path):
+        update = stated_update(name) if update is None else update
+        report = inspect(inner, update=update, world_size=world_size, quick=quick, progress=progress)
+        problems = [*(f"{inner.name}: {each}" for each in report.problems), *megatron.tracker_problems(path, update)]
+        return replace(report, path=path, problems=problems, status="invalid" if problems else report.status)
     is_folder = path.is_dir()
     survey = Survey(path if is_folder else path.parent, name, {}, update, world_size, quick)
     if update is None:

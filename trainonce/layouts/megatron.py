@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from pathlib import Path
 from typing import Any
 
 from trainonce.layouts import dcp
@@ -12,6 +13,19 @@ from trainonce.layouts.survey import Survey, ranks
 
 TRACKER = "latest_checkpointed_iteration.txt"
 RANK_FILE = re.compile(r"mp_rank_(\d\d(?:_\d\d\d){0,2})/(model_optim_rng|distrib_optim)\.pt")
+
+
+def wrapped_iteration(path: Path) -> Path | None:
+    """Front ends such as ms-swift give each save a folder of its own, with one iteration and its tracker inside."""
+    if not path.is_dir() or re.fullmatch(r"checkpoint-\d+", path.absolute().name) is None:
+        return None
+    inside = [each for each in path.glob("iter_*") if re.fullmatch(r"iter_\d{7}", each.name) and each.is_dir()]
+    return inside[0] if len(inside) == 1 else None
+
+
+def tracker_problems(root: Path, update: int | None) -> list[str]:
+    lag = _tracker_lag(root, update) if (root / TRACKER).exists() else f"{TRACKER} is missing"
+    return [lag] if lag else []
 
 
 def recognises(survey: Survey) -> bool:
@@ -33,7 +47,7 @@ def check(survey: Survey) -> str:
         survey.json("metadata.json")
     if "common.pt" in survey.files:
         survey.note_update("common.pt", count(dig(survey.tensors("common.pt"), "iteration")))
-    if lag := _tracker_lag(survey):
+    if lag := _tracker_lag(survey.folder.absolute().parent, survey.expected_update):
         survey.warnings.append(lag)
     return "megatron"
 
@@ -65,7 +79,9 @@ def _check_legacy(survey: Survey) -> None:
     survey.require(f"{folder}/{stem}.pt" for folder in folders for stem in stems)
     if world_size := ranks(dig(arguments, "world_size")):
         survey.note_world_size(matches[0][0], world_size)
-    if lag := _tracker_lag(survey):  # with no recorded grid, only the tracker tells that the last ranks have saved
+    if lag := _tracker_lag(
+        survey.folder.absolute().parent, survey.expected_update
+    ):  # with no recorded grid, only the tracker tells that the last ranks have saved
         (survey.warnings if recorded else survey.problems).append(lag)
 
 
@@ -76,10 +92,9 @@ def _recorded_grid(arguments: Any) -> list[int]:
     return [tensor, *(size for size in others if size and size > 1)] if tensor else []
 
 
-def _tracker_lag(survey: Survey) -> str | None:
-    update = survey.expected_update
+def _tracker_lag(root: Path, update: int | None) -> str | None:
     try:
-        with (survey.folder.absolute().parent / TRACKER).open(errors="replace") as file:
+        with (root / TRACKER).open(errors="replace") as file:
             named = file.read(64).strip()
     except FileNotFoundError:
         return None

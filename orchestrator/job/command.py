@@ -1,0 +1,181 @@
+"""The user's command while it runs: its nodes, whoever follows its progress, and the facts of how it ended."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from orchestrator.job.autopsy import Findings, examine_failure, examine_hang
+from orchestrator.job.diary import Diary
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.job.launch import Launch
+from orchestrator.job.nodes import AGENT, Nodes
+from orchestrator.job.observer import Observer
+from orchestrator.job.sentry import Sentry
+from orchestrator.job.stopper import Stopper
+from orchestrator.job.watch import Watch
+from orchestrator.rules.exits import Exit, with_cause
+from orchestrator.rules.history import History, Outcome
+from orchestrator.schedulers.base import Placement, Scheduler
+from trainonce.channel import Hub
+from trainonce.coordinator import Coordinator
+from trainonce.lease import Lease
+from trainonce.ledger import Ledger
+from trainonce.pattern import Found
+
+
+@dataclass(frozen=True)
+class Context:
+    directory: ArmDirectory
+    scheduler: Scheduler
+    placement: Placement
+    number: int
+    sentry: Sentry
+    diary: Diary
+
+
+class RunningCommand:
+    """Ranks that attach talk to the coordinator. Until one does, the observer and the stopper stand in."""
+
+    def __init__(
+        self,
+        context: Context,
+        history: History,
+        lease: Lease,
+        ledger: Ledger,
+        launch: Launch,
+        between_saves: float | None,
+    ) -> None:
+        self.ranks_dead = False
+        self._context = context
+        self._history = history
+        self._ledger = ledger
+        self._first_gone: int | None = None
+        spec, sentry = history.spec, context.sentry
+        self._coordinator = Coordinator(ledger)
+        settle = max(0.5, min(history.arm.site.lease_ttl / 6, sentry.limit / 30))
+        self._observer = observer = Observer(spec, ledger, settle, between_saves, lambda: self._attached)
+        self._nodes = nodes = Nodes(
+            launch.nodes,
+            lease,
+            sentry.terminated,
+            observer.hear,
+            per_rank=spec.per_rank,
+            shield=context.placement.shield,
+        )
+        self._stopper = Stopper(spec, ledger, observer, nodes, launch.stop_file)
+        self._watch = Watch(
+            context.directory,
+            context.number,
+            sentry,
+            context.diary,
+            lease,
+            ledger,
+            self._coordinator,
+            observer,
+            self._stopper,
+            nodes,
+        )
+
+    @property
+    def there_before(self) -> set[Found]:
+        return self._observer.sealer.there_before
+
+    @property
+    def between_saves(self) -> float | None:
+        return self._observer.rhythm.between_saves
+
+    @property
+    def _attached(self) -> bool:
+        return self._coordinator.roster.size > 0
+
+    def run(self, commit: Callable[[], None]) -> None:
+        """`commit` is called once every node has passed the gate."""
+        context, ledger, nodes = self._context, self._ledger, self._nodes
+        roles = {"rank": self._coordinator.serve, "node": nodes.serve}
+        hub, over = Hub(context.placement.bind, context.placement.address, roles), threading.Event()
+        try:
+            resources = self._history.allocations[context.number - 1].intent.resources
+            nodes.launch(context.scheduler.on_every_node(resources, AGENT), hub.address)
+            threading.Thread(target=context.sentry.patrol, args=(over,), name="patrol", daemon=True).start()
+            while self._watch.goes_on():
+                if nodes.ready:
+                    commit()
+                    ledger.clear_leftovers()
+                    self._stopper.clear()
+                    self._observer.start(nodes.heard_until)
+                    nodes.go()
+                nodes.wait(0.1)
+        finally:
+            over.set()
+            hub.close()
+            # Before the kill, which makes every rank leave. At the end they all leave, and that blames none.
+            self._first_gone = None if ledger.finished or ledger.stopped else self._coordinator.roster.first_gone
+            by_itself = nodes.succeeded
+            self.ranks_dead = nodes.stop()
+        self._observer.stop(by_itself=by_itself)
+        self._stopper.clear()
+        if self._observer.error:
+            raise self._observer.error
+
+    def examine(self) -> tuple[Exit, Findings]:
+        paths, roster = self._context.directory.allocation(self._context.number), self._coordinator.roster
+        if self._watch.hang:
+            findings = examine_hang(paths, self._nodes, roster)
+        else:
+            findings = examine_failure(paths, self._nodes, roster, self._first_gone)
+        end = self._exit(findings)
+        return end if self._attached else self._seen_from_outside(end), findings
+
+    def _exit(self, findings: Findings) -> Exit:
+        ledger, nodes, watch, diary = self._ledger, self._nodes, self._watch, self._context.diary
+        cause, refusal = watch.cause, ledger.refusal
+        if nodes.failure:
+            diary.probe()
+            cause = cause or self._context.sentry.cause_of_failure()
+            if nodes.failure.gate and cause is None:
+                refusal = with_cause(nodes.failure.text, findings.lines)
+        if cause is None and (ledger.stopped or self._stopper.asked):
+            cause = Outcome(ledger.pacer.stop_cause or Outcome.TIME_LIMIT)
+        return Exit(
+            clean=nodes.succeeded,
+            failure=findings.failure,
+            lines=findings.lines,
+            refusal=refusal,
+            hang=watch.hang and watch.hang + ("" if findings.rank is None else f" Rank {findings.rank} is behind."),
+            disk_full=diary.disk_full,
+            cause=cause,
+            stopped=ledger.stopped,
+            begun=ledger.begun,
+            update=ledger.update,
+            sealed=ledger.sealed,
+            last=ledger.update if ledger.finished else ledger.pacer.last,
+        )
+
+    def _seen_from_outside(self, end: Exit) -> Exit:
+        ledger, sealer, stopper = self._ledger, self._observer.sealer, self._stopper
+        described, last = self._history.spec.checkpoints.path, ledger.pacer.last
+        pattern = ledger.checkpoints.shape.pattern.text
+        reached = last is not None and (ledger.sealed or 0) >= last
+        if (
+            self._nodes.going
+            and not (ledger.sealed or ledger.begun or sealer.torn or end.failure or end.refusal)
+            and end.cause is not Outcome.CANCELLED
+        ):
+            ledger.warn(
+                f"The script never attached, and nothing has appeared at {pattern} in its output folder, so a job "
+                "that is cut short loses all its work. "
+                "Use the HF Trainer or trainonce.attach(), or set checkpoints.path."
+            )
+        # An exit that we asked for does not show that training is over.
+        clean = (reached and self._observer.overran) or (end.clean and (reached or not stopper.asked))
+        if clean and not sealer.torn and not end.refusal and (reached or last is None):
+            ledger.finish()
+        return replace(
+            end,
+            clean=clean,
+            stopped=(end.stopped or stopper.answered) and not (clean and reached),
+            last=last,
+            advanced=sealer.count > 0,
+            torn=sealer.torn,
+            awaited=described and pattern,
+        )

@@ -1,0 +1,81 @@
+"""Ends the chunk of a script with no hook, in the way that `stop.by` names."""
+
+import math
+import time
+from pathlib import Path
+
+from orchestrator.job.nodes import Nodes
+from orchestrator.job.observer import Observer
+from orchestrator.spec.models import ArmSpec
+from trainonce.ledger import Ledger
+from trainonce.pacing import DEADLINE
+
+_TO_FIND_A_HANDLER = 2.0
+_LINGER = (5.0, 60.0)  # the least and the most, between the save that was asked for and the kill
+
+
+class Stopper:
+    def __init__(self, spec: ArmSpec, ledger: Ledger, observer: Observer, nodes: Nodes, file: Path | None) -> None:
+        self._way, _, self._signal = spec.stop.by.partition(":")
+        self._file = file
+        self._ledger = ledger
+        self._observer = observer
+        self._nodes = nodes
+        # With no log to read, a script that is known to save must be taken to be training.
+        described = spec.checkpoints.path or spec.resume_args or self._way != "checkpoint"
+        self._blind = bool(described and not spec.watch.update)
+        self._count = 0
+        self._asked_at: float | None = None
+        self._kill_at = math.inf
+
+    @property
+    def asked(self) -> bool:
+        return self._asked_at is not None
+
+    @property
+    def answered(self) -> bool:
+        """Whether a checkpoint was sealed after the script had been asked to stop."""
+        return self.asked and self._observer.sealer.count > self._count
+
+    def clear(self) -> None:
+        """A stop file that is left behind would stop the next chunk at once."""
+        if self._file:
+            self._file.unlink(missing_ok=True)
+
+    def must_kill(self, *, wanted: bool, urgent: bool) -> bool:
+        """`wanted`: someone has asked for a stop. `urgent`: the scheduler will soon kill the job."""
+        ledger, now = self._ledger, time.monotonic()
+        training = self._nodes.going and (ledger.begun or self._blind or self._observer.sealer.saving)
+        if self._observer.overran or (wanted and not training):
+            return True
+        if ledger.finished:
+            return False  # the script is writing its ending
+        if self._way == "checkpoint":
+            return self._after_a_save(now, wanted) or (urgent and not self._observer.sealer.saving)
+        if self._asked_at is None:
+            if training and (wanted or ledger.pacer.must_stop(now)):
+                self._ask(now)
+            return False
+        if self._way == "signal" and not (self._nodes.signalled or ledger.begun):  # it is still starting up
+            return wanted and now > self._asked_at + _TO_FIND_A_HANDLER
+        if self.answered:  # it may have been a regular save, with the one that we asked for yet to come
+            self._kill_at = min(self._kill_at, now + min(max(ledger.pacer.margin(), _LINGER[0]), _LINGER[1]))
+        return now >= self._kill_at and not self._observer.sealer.saving
+
+    def _after_a_save(self, now: float, wanted: bool) -> bool:
+        pacer, count = self._ledger.pacer, self._observer.sealer.count
+        fresh, self._count = count > self._count, count
+        reserve = pacer.reserve if pacer.cadence.margin is None else pacer.cadence.margin
+        if fresh and (wanted or max(now, self._observer.rhythm.next_save_done(pacer.last)) + reserve >= pacer.deadline):
+            pacer.request_stop(DEADLINE)
+            self._ledger.stopped = True
+        return self._ledger.stopped
+
+    def _ask(self, now: float) -> None:
+        self._asked_at, self._count = now, self._observer.sealer.count
+        self._nodes.expect_exits(f"SIG{self._signal}" if self._way == "signal" else None)
+        if self._file:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._file.touch()
+        how = f"by creating {self._file}" if self._file else f"with SIG{self._signal}"
+        self._ledger.record("asked", f"Asking the script to save and stop, {how}.")

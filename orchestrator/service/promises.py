@@ -1,0 +1,42 @@
+"""Which promises hold for an arm, as far as its settings and code show, and what would add the others."""
+
+from orchestrator.service.views import Promise
+from orchestrator.spec.models import ArmSpec
+from orchestrator.spec.snapshot import CodeTree
+
+_NOTHING_KNOWN = (
+    "the command names no script that we can see using trainonce.attach() or the HF Trainer; "
+    "describe any other with checkpoints.path, stop.by and watch.update"
+)
+_BY_CHECKPOINT = (
+    "the updates after the script's last save are redone; set stop.by to a signal or a file that makes it save"
+)
+_NO_LOG = "set watch.update, with groups for the update, the loss and the rate"
+_EXACT = "needs a script that saves all its state, on deterministic kernels"
+
+
+def promises_for(spec: ArmSpec, code: CodeTree | None) -> list[Promise]:
+    stops = valid = checked = None
+    if not _is_hooked(spec, code):
+        described = spec.checkpoints.path or spec.checkpoints.require or spec.resume_args or spec.watch.update
+        stops = None if spec.stop.by != "checkpoint" else _BY_CHECKPOINT if described else _NOTHING_KNOWN
+        valid = None if described else _NOTHING_KNOWN
+        checked = None if spec.watch.update else _NO_LOG if described else _NOTHING_KNOWN
+    lacking = {
+        "one trainer at a time": None,
+        "no daemon needed": None,
+        "nothing lost at a planned stop": stops,
+        "only valid checkpoints": valid,
+        "a resume is checked": checked,
+        "the weights of an unbroken run": None if spec.trainer else _EXACT,
+    }
+    return [Promise(name=name, holds=note is None, note=note) for name, note in lacking.items()]
+
+
+def _is_hooked(spec: ArmSpec, code: CodeTree | None) -> bool:
+    if spec.trainer is not None or "trainonce.attach" in str(spec.command):
+        return True
+    # The script may leave the calls to another of its files, so any will do once the command names one.
+    if code is None or "files" not in spec.science or spec.watch.update or spec.stop.by != "checkpoint":
+        return False
+    return code.mentions_trainonce or (spec.hook and code.mentions_hf_trainer)

@@ -1,0 +1,1 @@
+"""The hook for scripts that use Hugging Face's Trainer. It finds torch and transformers where they left them."""

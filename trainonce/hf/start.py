@@ -1,0 +1,82 @@
+"""What happens when a script calls `train()`: attach, check the arguments, and start from our checkpoint."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from trainonce.hf import terms
+from trainonce.hf.hook import Hook, NothingLeftError
+from trainonce.link import Link, connect
+
+
+def train_hooked(trainer: Any, wanted: Any, train: Callable[[Any], Any]) -> Any:
+    """`wanted` is the script's own `resume_from_checkpoint`."""
+    link = connect(trainer.args.process_index, trainer.args.world_size)
+    if link.begun:
+        _warn(link, "The script called train() again. Only its first training loop is saved, stopped and resumed.")
+        return train(wanted)
+    link.ask("declare", terms=terms.of_arguments(trainer))
+    _check_output(link, trainer.args)
+    _check_resume(link, wanted)
+    _override(link, trainer.args)
+    if link.rank == 0:
+        print(f"trainonce: attached to {type(trainer).__name__}, after update {link.resumed_from}.", file=sys.stderr)
+    with Hook(trainer, link).installed():
+        try:
+            return train(str(link.checkpoint) if link.checkpoint else None)
+        except NothingLeftError:
+            return _end_untrained(trainer)
+
+
+def _check_output(link: Link, args: Any) -> None:
+    reply = link.ask("locate", folder=os.path.abspath(os.path.join(args.output_dir, "checkpoint-1")))
+    if not reply["known"]:
+        link.ask(
+            "refuse",
+            reason=f"The Trainer saves in {args.output_dir}, and checkpoints are looked for at "
+            f"{link.output / reply['pattern']}. Pass it {{{{output}}}} as its output_dir, lead its folder there with "
+            "`links`, or name a folder below that in checkpoints.path.",
+        )
+
+
+def _check_resume(link: Link, wanted: Any) -> None:
+    if not wanted or wanted is True:
+        return
+    if link.checkpoint is None and os.path.isdir(wanted):
+        link.ask(
+            "refuse",
+            reason=f"The script wants to resume from {wanted}, which is not a checkpoint of this arm. "
+            "To continue that run, submit it with --from.",
+        )
+    elif link.checkpoint is None or os.path.realpath(wanted) != os.path.realpath(link.checkpoint):
+        instead = f"resumes from {link.checkpoint.name}" if link.checkpoint else "starts from update 1"
+        _warn(link, f"The script asked to resume from {wanted}. It {instead} instead.")
+
+
+def _override(link: Link, args: Any) -> None:
+    # The Trainer's rotation goes by modification time, and counts torn folders. checkpoints.keep replaces it.
+    args.save_total_limit = None
+    if getattr(args, "save_only_model", False):
+        args.save_only_model = False
+        _warn(link, "save_only_model was turned off: a checkpoint without the optimizer's state cannot be resumed.")
+    if args.ignore_data_skip:
+        _warn(link, "With ignore_data_skip, each resume starts its epoch's data again.")
+
+
+def _warn(link: Link, message: str) -> None:
+    if link.rank == 0:
+        print(f"trainonce: WARNING: {message}", file=sys.stderr)
+        link.ask("warn", message=message)
+
+
+def _end_untrained(trainer: Any) -> Any:
+    """Resumed at its last update, the Trainer would train one more. The script still has its ending to write."""
+    if trainer.args.load_best_model_at_end and trainer.state.best_model_checkpoint:
+        trainer._load_best_model()
+    trainer.control = trainer.callback_handler.on_train_end(trainer.args, trainer.state, trainer.control)
+    trainer.is_in_train = False
+    output = sys.modules["transformers.trainer_utils"].TrainOutput
+    return output(trainer.state.global_step, 0.0, {"train_runtime": 0.0, "train_loss": 0.0})

@@ -1,0 +1,170 @@
+"""The account of one chunk: how far it is, what is saved, what may be pruned, and whether it may go on.
+
+It is fed by ranks that have attached, or else by whoever watches a script's log and folders.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NoReturn, Protocol
+
+from trainonce.audit import Audit, Row
+from trainonce.checkpoints import Checkpoints, Choice, Doubt
+from trainonce.contract import Contract
+from trainonce.errors import ContractError
+from trainonce.pacing import Pacer
+from trainonce.pattern import Found
+from trainonce.seal import Files, Seal, read_seal
+from trainonce.storage import Storage
+
+_IF_INTENDED = (
+    "Fix the script and `amend --accept REASON`, or if this is intended, `amend --set policy.on_mismatch=warn`."
+)
+
+
+class Recorder(Protocol):
+    def __call__(self, kind: str, message: str | None = None, **fields: Any) -> None: ...
+
+
+class Ledger:
+    def __init__(
+        self,
+        checkpoints: Checkpoints,
+        choice: Choice,
+        contract: Contract,
+        pacer: Pacer,
+        audit: Audit,
+        record: Recorder,
+        wait_for_lease: Callable[[], None],
+    ) -> None:
+        self.checkpoints = checkpoints
+        self.choice = choice
+        self.contract = contract
+        self.pacer = pacer
+        self.record = record
+        self.wait_for_lease = wait_for_lease
+        self.begun = False
+        self.update = choice.update
+        self.newest = choice.found
+        self.sealed_here: set[Found] = set()
+        self.finished = False  # the last update has been reached
+        self.stopped = False  # a save has ended the chunk
+        self.refusal: str | None = None
+        self.doubt: Doubt | None = None
+        self.protected: set[int] = set()  # checkpoints that the script still needs
+        self._versions: dict[str, str] = {}
+        self._audit = audit
+        self._audit_told = False
+        self._reports_loss = False
+        self._prune_due = choice.found is not None
+        self._warned: set[str] = set()
+        self._lock = threading.RLock()
+        self._cleaner = ThreadPoolExecutor(1)
+
+    @property
+    def sealed(self) -> int | None:
+        return self.newest.update if self.newest else None
+
+    def warn(self, message: str) -> None:
+        with self._lock:
+            if message not in self._warned:
+                self._warned.add(message)
+                self.record("warning", message)
+
+    def note_versions(self, versions: Mapping[str, str]) -> None:
+        then = self.choice.seal.versions if self.choice.seal else {}
+        self._versions.update(versions)
+        for name, version in versions.items():
+            if then.get(name, version) != version:
+                self.warn(f"The checkpoint was written with {name} {then[name]}, and this job has {version}.")
+
+    def report(self, update: int, metrics: Mapping[str, Any]) -> None:
+        """Raises ContractError if training must not go on."""
+        self.record("update", update=update, metrics=metrics)
+        loss, rate = metrics.get("loss"), metrics.get("lr")
+        if isinstance(loss, str):  # as NaN and the infinities travel
+            self.refuse(self._describe_bad_loss(update, loss))
+        with self._lock:
+            self._check_boundary(update, Row(loss, None if isinstance(rate, str) else rate))
+            self._reports_loss |= loss is not None
+            # A script may report after it saves, so only a whole update without a loss shows that it reports none.
+            if loss is not None or (not self._reports_loss and update > self.choice.update + 1):
+                self._prune(below=update)
+
+    def refuse(self, reason: str) -> NoReturn:
+        self.refusal = self.refusal or reason
+        raise ContractError(reason)
+
+    def distrust(self, reason: str, good: Found | None) -> NoReturn:
+        """Stop the arm, and disown every checkpoint after the last `good` one."""
+        self.doubt = Doubt(good.update if good else 0, "it was written after a check had failed")
+        self.newest = good
+        self.record("distrusted", update=self.doubt.after, problem=self.doubt.problem)
+        self.refuse(reason)
+
+    def new_seal(self, update: int, files: Files) -> Seal:
+        if self.doubt:
+            self.refuse(f"Update {update} is not saved, as a check has failed.")
+        return Seal(update, files, dict(self.contract.terms), self.finished, dict(self._versions))
+
+    def saved(self, found: Found, seal: Seal, seconds: float) -> None:
+        fields = {"update": found.update, "path": str(found.path), "size": seal.size, "seconds": round(seconds, 3)}
+        self.record("saved", f"Saved update {found.update} in {seconds:.1f} s.", **fields)
+        with self._lock:
+            self.newest = found if found.update >= (self.sealed or 0) else self.newest
+            self.sealed_here.add(found)
+            self._prune_due = True
+            if self.finished:
+                self.finish()
+
+    def finish(self) -> None:
+        """The newest checkpoint is the last, and is kept for good."""
+        with self._lock:
+            self.finished = self._prune_due = True
+            if self.newest and self.newest.update >= min(self.update, self.pacer.last or self.update):
+                if not (seal := read_seal(self.newest.path)).pinned:
+                    self.checkpoints.seal_in_place(self.newest.path, replace(seal, pinned=True))
+                self._prune(below=self.newest.update + 1)
+
+    def clear_leftovers(self) -> None:
+        for folder in self.checkpoints.leftovers():
+            self._cleaner.submit(Storage().remove, folder)
+
+    def close(self) -> None:
+        self._tell_of_the_audit()
+        self._cleaner.shutdown()
+
+    def _check_boundary(self, update: int, row: Row) -> None:
+        for finding in self._audit.check(update, row):
+            if finding.severity == "mismatch" and not self.contract.lenient:
+                right = (found for found in self.sealed_here if found.update <= finding.good_until)
+                good = max(right, key=lambda found: found.update, default=self.choice.found)
+                self.distrust(f"{finding.message} Update {good and good.update} is saved. {_IF_INTENDED}", good)
+            self.record("boundary" if finding.severity == "note" else "warning", finding.message)
+        if self._audit.over:
+            self._tell_of_the_audit()
+
+    def _tell_of_the_audit(self) -> None:
+        if not (self._audit_told or self.doubt) and (summary := self._audit.summary()):
+            self._audit_told = True
+            self.record("boundary", summary)
+
+    def _describe_bad_loss(self, update: int, loss: str) -> str:
+        what = f"The loss at update {update} is {loss}."
+        if self.newest is None:
+            return f"{what} Nothing is saved."
+        if self.newest.update < update - 1:
+            return f"{what} Update {self.sealed} is saved."
+        return f"{what} {self.newest.path} may hold the fault already: rename it, and a resume will use the one before."
+
+    def _prune(self, below: int) -> None:
+        """A checkpoint counts only once a later update's loss has shown that its weights are any good."""
+        cadence = self.pacer.cadence
+        if self._prune_due and cadence.keep is not None and (self.finished or not self._audit.undecided):
+            self._prune_due = below <= (self.sealed or 0)
+            for found, doomed in self.checkpoints.prune(cadence.keep, {*cadence.pins, *self.protected}, below).items():
+                self.record("pruned", update=found.update)
+                self._cleaner.submit(Storage().remove, doomed)

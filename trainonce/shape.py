@@ -1,0 +1,33 @@
+"""What an arm's checkpoints look like, and the verdict on one that has no seal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from trainonce.layouts import Report, inspect
+from trainonce.pattern import Found, Pattern, fill_update
+
+UNKNOWN_LAYOUT = "its layout is not one that can be judged; name the files that end a save in checkpoints.require"
+
+
+@dataclass(frozen=True)
+class Shape:
+    pattern: Pattern = field(default_factory=Pattern)
+    require: tuple[str, ...] = ()  # globs inside a folder, or beside a single file
+
+    def examine(self, found: Found, world_size: int | None = None, *, quick: bool = False) -> Report:
+        """`require` adds to a known layout's checks, and stands in for those of an unknown one."""
+        report = inspect(found.path, update=found.update, world_size=world_size, quick=quick)
+        folder = found.path if found.path.is_dir() else found.path.parent
+        globs = (fill_update(glob, found.update) for glob in self.require)
+        missing = [f"{glob} is missing" for glob in globs if not any(folder.glob(glob))]
+        if missing:
+            earlier = report.problems if report.status == "invalid" else []
+            return replace(report, status="invalid", problems=[*earlier, *missing])
+        if report.status == "unverified":
+            return (
+                replace(report, status="valid", problems=[])
+                if self.require
+                else replace(report, problems=[UNKNOWN_LAYOUT])
+            )
+        return report
