@@ -37,6 +37,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(INSTALL) --editable '.[train]'
 	touch $@
 
-$(VENV)/.installed-dev: $(VENV)/.installed
+$(VENV)/.installed-dev: $(VENV)/.installed tests/transformers-4.txt
 	$(INSTALL) --editable '.[train,postgres,dev]'
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/transformers-4 --requirement tests/transformers-4.txt
 	touch $@

@@ -62,6 +62,16 @@ class Lab:
         command = f"{launcher} tally.py {{{{params.notes}}}} --total {total} --pace {pace} {options}"
         return self.campaign(command=command, params={"notes": str(self.notes)}, **keys)
 
+    def plain(self, options="", checkpoints=(), **keys):
+        """An arm of a script with no hook, described in full."""
+        shutil.copy(SCRIPTS / "plain.py", self.project)
+        described = {
+            "command": f"python3 plain.py {self.notes} {{{{output}}}} {options}",
+            "checkpoints": {"path": "{update}", "require": "done", **dict(checkpoints)},
+            "watch": {"update": r"step (?P<update>[\d,]+) loss (?P<loss>\S+) lr (?P<lr>\S+)", "fail": "going on cold"},
+        }
+        return self.campaign(**{**described, **keys})
+
     def cli(self, *arguments, expect=0):
         """In this process, which saves a second of imports for each command."""
         out, err, status = io.StringIO(), io.StringIO(), 0

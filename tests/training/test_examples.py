@@ -1,9 +1,4 @@
-import shutil
-from pathlib import Path
-
 import pytest
-
-CHECKOUT = Path(__file__).parents[2]
 
 
 @pytest.mark.training
@@ -11,12 +6,6 @@ def test_the_demo_tells_its_whole_story(lab):
     said = lab.process("demo", "--folder", lab.folder / "demo").out
     for part in ("stopped for the time limit", "nothing was queued", "Fell back to", "The weights are identical."):
         assert part in said
-
-
-@pytest.fixture
-def examples(lab):
-    shutil.copy(CHECKOUT / "README.md", lab.folder)
-    return shutil.copytree(CHECKOUT / "examples", lab.folder / "examples", ignore=shutil.ignore_patterns("runs"))
 
 
 @pytest.mark.slow

@@ -1,0 +1,90 @@
+"""What the HF hook refuses, overrides and warns of."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from support import hf
+
+pytestmark = [pytest.mark.training, pytest.mark.usefixtures("launchers")]
+
+
+def everything_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).glob("checkpoint-*/*")}
+
+
+def test_a_changed_contract_is_refused_with_both_values_before_any_update(lab):
+    line = hf.command(lab, flags="--max_steps 8")
+    lab.campaign(command=line, until=3)
+    lab.submit()
+    output = lab.wait()["output"]
+    before = everything_in(output)
+    changes = {
+        "world_size was 1 and is now 2": line.replace("python3", hf.TORCHRUN),
+        "accumulation was 2 and is now 4": f"{line} --gradient_accumulation_steps 4",
+        'data_order was {"seed": 42, ': f"{line} --data_seed 1",
+        "data_rows was ": f"{line} --reverse",
+        '"updates": 8} and is now {"kind": "cosine", "lr": 0.003, "warmup": 3, "updates": 9}': f"{line} --max_steps 9",
+    }
+
+    for expected, changed in changes.items():
+        lab.cli("amend", "a", "--set", f"command={changed}", "--set", "until=8", "--accept", "a mistake")
+        lab.cli("resume", "a", expect=None)
+        assert expected in lab.wait("failed")["reason"]
+
+    assert (lab.trained(), everything_in(output)) == ([1, 2, 3], before)
+
+
+def test_a_torn_checkpoint_is_passed_over_whatever_the_script_asks_for(lab):
+    line = hf.command(lab, flags="--max_steps 8 --save_steps 2 --save_only_model")
+    lab.campaign(command=line, until=4)
+    lab.submit()
+    output = Path(lab.wait()["output"])
+    (output / "checkpoint-4/rng_state.pth").unlink()
+    elsewhere = shutil.copytree(output / "checkpoint-2", lab.folder / "checkpoint-2")
+
+    asks = f"command={line} --resume_from_checkpoint {elsewhere}"
+    lab.cli("amend", "a", "--set", asks, "--set", "until=8", "--accept", "a fixed path")
+
+    warnings = "\n".join(lab.wait()["warnings"])
+    assert lab.trained() == [1, 2, 3, 4, 3, 4, 5, 6, 7, 8]
+    assert f"asked to resume from {elsewhere}. It resumes from checkpoint-2 instead" in warnings
+    assert "save_only_model was turned off" in warnings
+
+
+def test_a_run_from_elsewhere_is_continued_exactly_and_never_past_its_end(lab):
+    line = hf.command(lab, flags="--max_steps 8 --save_steps 5")
+    plain = hf.run_without_us(lab, line)
+    lab.campaign(command=line, arms={"a": {}, "done": {"seed": 1}})
+    assert "world size of 1, and c/a has 2" in lab.submit("--from", plain, "--set", "resources.ranks=2", expect=3).err
+
+    lab.submit("done", "--from", plain)
+    lab.submit("a", "--from", plain / "checkpoint-5")
+
+    for arm in ("a", "done"):
+        final = Path(lab.wait(arm=arm)["output"], "final/model.safetensors")
+        assert final.read_bytes() == (plain / "final/model.safetensors").read_bytes()
+    assert lab.trained() == [6, 7, 8]
+    assert "the learning rate went from" in lab.events("boundary")[0]
+
+
+def test_early_stopping_completes_the_arm_and_the_best_checkpoint_is_not_pruned(lab):
+    best = "--eval_strategy steps --eval_steps 2 --save_steps 2 --load_best_model_at_end --greater_is_better true"
+    lab.campaign(command=hf.command(lab, flags=f"--max_steps 20 --stop_after 9 {best} --metric_for_best_model loss"))
+    lab.submit()
+    assert (lab.wait()["reason"], lab.checkpoints()) == ("Finished at update 9.", [2, 8, 9])
+
+
+def test_a_trainer_that_saves_outside_the_output_folder_is_refused(lab):
+    lab.campaign(command=hf.command(lab, flags="--max_steps 2 --output_dir elsewhere"))
+    lab.submit()
+    assert "The Trainer saves in elsewhere" in lab.wait("failed")["reason"]
+    assert lab.trained() == []
+
+
+def test_a_hook_that_never_attached_is_said_loudly(lab):
+    lab.campaign(command=hf.command(lab, "python3 -I", "--max_steps 2"))
+    lab.submit()
+    lab.wait()
+    assert lab.checkpoints() == [2]
+    assert "THE HOOK NEVER ATTACHED" in lab.cli("show", "a").out
