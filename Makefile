@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 WORKERS ?= 3
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-fast lint simulate soak
+.PHONY: demo test test-fast lint simulate soak benchmark-dashboard
 
 demo: $(VENV)/.installed
 	$(BIN)/trainonce demo
@@ -23,6 +23,10 @@ simulate: $(VENV)/.installed-dev
 soak: $(VENV)/.installed-dev
 	tests/tools/install-system-packages
 	PYTHONPATH=tests $(BIN)/python -m soak $(ARGS)
+
+benchmark-dashboard: $(VENV)/.installed-dev
+	tests/tools/install-system-packages
+	PYTHONPATH=tests $(BIN)/python benchmarks/dashboard.py $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

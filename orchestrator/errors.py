@@ -18,6 +18,10 @@ class ConflictError(TrainonceError):
     """The request is well-formed, but contradicts what is on record."""
 
 
+class ImpossibleError(TrainonceError):
+    """The request is right, but what it needs is damaged or not there."""
+
+
 class UnavailableError(TrainonceError):
     """The database or the service cannot be used just now."""
 

@@ -18,7 +18,7 @@ settings.load_profile("repeatable")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("slurm") or item.get_closest_marker("training"):
+        if any(map(item.get_closest_marker, ("slurm", "training", "browser"))):
             item.add_marker(pytest.mark.slow)
 
 

@@ -140,6 +140,7 @@ class Ledger:
     def _check_boundary(self, update: int, row: Row) -> None:
         for finding in self._audit.check(update, row):
             if finding.severity == "mismatch" and not self.contract.lenient:
+                self.record("boundary", f"Boundary check failed. {finding.message}")
                 right = (found for found in self.sealed_here if found.update <= finding.good_until)
                 good = max(right, key=lambda found: found.update, default=self.choice.found)
                 self.distrust(f"{finding.message} Update {good and good.update} is saved. {_IF_INTENDED}", good)

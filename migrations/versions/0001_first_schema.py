@@ -36,6 +36,12 @@ def upgrade() -> None:
         sa.Column("seconds_per_update", sa.Double(), nullable=True),
         sa.Column("after_state", sa.Text(), nullable=True),
         sa.Column("after_reason", sa.Text(), nullable=True),
+        sa.Column("params", sa.JSON(), nullable=False),
+        sa.Column("loss", sa.Double(), nullable=True),
+        sa.Column("next_step", sa.Text(), nullable=True),
+        sa.Column("changed_at", sa.Double(), nullable=False),
+        sa.Column("gpus", WHOLE, nullable=False),
+        sa.Column("gpu_seconds", sa.Double(), nullable=False),
         sa.Column("bound", sa.Boolean(), nullable=False),
         sa.Column("active", sa.Boolean(), nullable=False),
         sa.Column("requests_read", WHOLE, nullable=False),
@@ -60,6 +66,7 @@ def upgrade() -> None:
         sa.Column("live", sa.Boolean(), nullable=False),
         sa.Column("contract", sa.JSON(), nullable=False),
         sa.Column("total", WHOLE, nullable=True),
+        sa.Column("metric_names", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["arm_id"], ["arms.id"], name=op.f("fk_attempts_arm_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_attempts")),
         sa.UniqueConstraint("arm_id", "number", name=op.f("uq_attempts_arm_id_number")),
@@ -82,9 +89,11 @@ def upgrade() -> None:
         sa.Column("attempt", WHOLE, nullable=True),
         sa.Column("allocation", WHOLE, nullable=True),
         sa.Column("by", sa.Text(), nullable=True),
+        sa.Column("alert", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["arm_id"], ["arms.id"], name=op.f("fk_events_arm_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_events")),
     )
+    op.create_index(op.f("ix_events_alert"), "events", ["alert"], unique=False)
     op.create_index(op.f("ix_events_arm_id"), "events", ["arm_id"], unique=False)
     op.create_table(
         "identities",
@@ -103,6 +112,7 @@ def upgrade() -> None:
         sa.Column("purpose", sa.Text(), nullable=False),
         sa.Column("job_id", sa.Text(), nullable=True),
         sa.Column("nodes", sa.Text(), nullable=True),
+        sa.Column("gpus", WHOLE, nullable=False),
         sa.Column("outcome", sa.Text(), nullable=True),
         sa.Column("reason", sa.Text(), nullable=True),
         sa.Column("failed_rank", WHOLE, nullable=True),
@@ -112,6 +122,7 @@ def upgrade() -> None:
         sa.Column("scheduler_reason", sa.Text(), nullable=True),
         sa.Column("queued_at", sa.Double(), nullable=False),
         sa.Column("started_at", sa.Double(), nullable=True),
+        sa.Column("training_at", sa.Double(), nullable=True),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("resumed_from", WHOLE, nullable=True),
         sa.Column("first_update", WHOLE, nullable=True),
@@ -119,6 +130,7 @@ def upgrade() -> None:
         sa.Column("first_update_at", sa.Double(), nullable=True),
         sa.Column("last_update_at", sa.Double(), nullable=True),
         sa.Column("counts_until", WHOLE, nullable=True),
+        sa.Column("saves", sa.JSON(), nullable=False),
         sa.Column("journal_offset", WHOLE, nullable=False),
         sa.Column("heartbeat", WHOLE, nullable=True),
         sa.Column("heartbeat_at", sa.Double(), nullable=True),
@@ -156,4 +168,44 @@ def upgrade() -> None:
         sa.Column("metrics", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["allocation_id"], ["allocations.id"], name=op.f("fk_updates_allocation_id")),
         sa.PrimaryKeyConstraint("allocation_id", "number", name=op.f("pk_updates")),
+    )
+    op.create_table(
+        "buckets",
+        sa.Column("allocation_id", WHOLE, nullable=False),
+        sa.Column("width", WHOLE, nullable=False),
+        sa.Column("number", WHOLE, nullable=False),
+        sa.Column("stats", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["allocation_id"], ["allocations.id"], name=op.f("fk_buckets_allocation_id")),
+        sa.PrimaryKeyConstraint("allocation_id", "width", "number", name=op.f("pk_buckets")),
+    )
+    op.create_table(
+        "alert_targets",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.Column("sent_until", WHOLE, nullable=False),
+        sa.Column("failures", WHOLE, nullable=False),
+        sa.Column("retry_at", sa.Double(), nullable=False),
+        sa.Column("claimed_until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_alert_targets")),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=False),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.Column("revoked_by", sa.Text(), nullable=True),
+        sa.CheckConstraint("scope IN ('read', 'write')", name=op.f("ck_tokens_scope")),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
+    )
+    op.create_table(
+        "sign_ins",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("token_digest", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_sign_ins")),
     )

@@ -1,92 +1,63 @@
-"""The FastAPI application: the token, errors, and the reconciler that runs beside the routes."""
+"""Puts the FastAPI application together."""
 
-import hmac
-import logging
-import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 import trainonce
-from orchestrator.api.problems import MEDIA_TYPE, ProblemDetails
-from orchestrator.api.routes import router
+from orchestrator.api import acting, looking, metrics, signing, stream
+from orchestrator.api.background import Background
+from orchestrator.api.guard import Doorkeeper, Guard
+from orchestrator.api.problems import ProblemDetails
+from orchestrator.api.responses import handle
+from orchestrator.dashboard import pages
 from orchestrator.service.service import Service
 from trainonce.errors import TrainonceError
 
-log = logging.getLogger(__name__)
-PASS_INTERVAL = 2.0  # between looks at the arm directories; Slurm is asked far less often
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """FastAPI would list a model for errors under application/json, which is not how they are sent."""
+        document = super().openapi()
+        schema = ProblemDetails.model_json_schema(ref_template="#/components/schemas/{model}")
+        document["components"]["schemas"].update(schema.pop("$defs"), ProblemDetails=schema)
+        return document
 
 
-def create_app(service: Service, token: str) -> FastAPI:
+def create_app(service: Service, token: str, hosts: Iterable[str] = ()) -> FastAPI:
+    """`token` is the owner's, and `hosts` are further names by which the service may be reached."""
+    background = Background(service)
+
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
-        stop = threading.Event()
-        thread = threading.Thread(target=_reconcile, args=(service, stop), name="reconciler", daemon=True)
-        thread.start()
-        yield
-        stop.set()
-        thread.join(5)  # a pass that is cut short loses nothing
+        with background.running():
+            yield
 
-    # FastAPI's documentation pages load from a CDN, which a cluster may not reach.
-    app = FastAPI(
+    # FastAPI's own documentation pages load from a CDN, so the dashboard has /docs.
+    app = _App(
         title="trainonce",
         version=trainonce.__version__,
         lifespan=lifespan,
         openapi_url="/api/v1/openapi.json",
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,
     )
-    app.state.service = service
-    app.include_router(router)
+    app.state.service, app.state.background, app.state.closing = service, background, lambda: False
+    app.state.doorkeeper = Doorkeeper(service.tokens, token, hosts)
+    app.add_middleware(Guard, doorkeeper=app.state.doorkeeper)
+    for part in (looking, stream, acting, metrics, signing, pages):
+        app.include_router(part.router)
     for kind in (TrainonceError, OSError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _handle)
+        app.add_exception_handler(kind, handle)
 
-    @app.get("/healthz")
-    def healthz() -> dict[str, str]:
+    @app.get("/healthz", tags=["Looking"], operation_id="healthz")
+    async def healthz() -> dict[str, str]:
+        """Whether the service is up. It needs no token."""
         return {"status": "ok"}
 
-    @app.middleware("http")
-    async def require_token(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        authorized = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
-        if authorized or request.scope["path"] == "/healthz":
-            return await call_next(request)
-        response = _respond(
-            ProblemDetails.of(401, "The token is missing or wrong. Set TRAINONCE_TOKEN to the service's.")
-        )
-        response.headers["WWW-Authenticate"] = "Bearer"
-        return response
-
     return app
-
-
-def _reconcile(service: Service, stop: threading.Event) -> None:
-    while True:
-        try:
-            service.tick(ask=False)
-        except TrainonceError as error:
-            log.warning("%s", error)
-        except Exception:
-            log.exception("A pass of the reconciler failed.")
-        if stop.wait(PASS_INTERVAL):
-            return
-
-
-def _handle(_request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        response = _respond(ProblemDetails.of(error.status_code, error.detail))
-        response.headers.update(error.headers or {})
-        return response
-    if isinstance(error, RequestValidationError):
-        if any(detail["type"] == "json_invalid" or tuple(detail["loc"]) == ("body",) for detail in error.errors()):
-            return _respond(ProblemDetails.of(422, "The body must be a JSON object, sent as application/json."))
-        causes = (f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}" for detail in error.errors())
-        return _respond(ProblemDetails.of(422, "; ".join(causes)))
-    return _respond(ProblemDetails.from_error(error))
-
-
-def _respond(details: ProblemDetails) -> Response:
-    return Response(details.model_dump_json(), details.status, media_type=MEDIA_TYPE)

@@ -1,7 +1,8 @@
 """The service over HTTP, with the same methods and errors as on the database."""
 
-from collections.abc import Sequence
-from typing import Any
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 from urllib.parse import quote
 
 import httpx2
@@ -10,27 +11,37 @@ from pydantic import BaseModel, ValidationError
 from orchestrator.api.problems import ProblemDetails
 from orchestrator.errors import BadInputError, UnavailableError
 from orchestrator.service.backend import PAGE
-from orchestrator.service.views import (
+from orchestrator.service.bodies import (
     AmendBody,
-    ArmDetail,
-    ArmSummary,
     CancelBody,
-    Change,
-    EventView,
+    CurveQuery,
+    EventQuery,
     ExportBody,
-    Exported,
-    LogPiece,
     LogQuery,
-    Page,
-    Pass,
-    Plan,
     ReindexBody,
     RestartBody,
+    Search,
     SubmitBody,
     TickBody,
     UpdateQuery,
-    UpdateView,
 )
+from orchestrator.service.pictures import CampaignDetail, Curve, Overview, Timeline
+from orchestrator.service.views import (
+    ArmDetail,
+    ArmSummary,
+    Change,
+    EventView,
+    Exported,
+    LogPiece,
+    Page,
+    Pass,
+    Plan,
+    UpdateView,
+    VerifiedCheckpoint,
+)
+
+_RECONNECT = 1.0
+_SILENCE = 60.0  # the service speaks at least every 15 s
 
 
 def is_loopback(url: str) -> bool:
@@ -41,6 +52,8 @@ def is_loopback(url: str) -> bool:
 
 
 class Client:
+    """Use it in a `with` block, or close it. `every` goes through all the pages of a method."""
+
     def __init__(self, url: str, token: str) -> None:
         self._url = url
         try:
@@ -52,6 +65,15 @@ class Client:
             )
         except (httpx2.InvalidURL, UnicodeEncodeError) as error:
             raise BadInputError(f"TRAINONCE_URL or TRAINONCE_TOKEN cannot be used: {error}.") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
 
     def submit(self, body: SubmitBody) -> Plan:
         return Plan.model_validate(self._post("/campaigns", body))
@@ -68,12 +90,56 @@ class Client:
         page = self._page(f"{_path(campaign, arm)}/updates", **which.model_dump(), cursor=cursor, limit=limit)
         return Page[UpdateView].model_validate(page)
 
-    def events(self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE) -> Page[EventView]:
-        return Page[EventView].model_validate(self._page(f"{_path(campaign, arm)}/events", cursor=cursor, limit=limit))
+    def events(
+        self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE, which: EventQuery | None = None
+    ) -> Page[EventView]:
+        page = self._page(
+            f"{_path(campaign, arm)}/events", **_params(which or EventQuery()), cursor=cursor, limit=limit
+        )
+        return Page[EventView].model_validate(page)
+
+    def stream_events(self, after: int | None = None) -> Iterator[EventView]:
+        """The events of all arms after that id, or from now on. It outlasts restarts of the service."""
+        reached = False
+        while True:
+            try:
+                with self._http.stream(
+                    "GET", "/events/stream", params={} if after is None else {"after": after}, timeout=_SILENCE
+                ) as response:
+                    if response.is_client_error:
+                        response.read()
+                        raise self._error(response)
+                    reached = True
+                    for line in _lines(response.iter_bytes()) if response.is_success else ():
+                        if line.startswith(b"data: "):
+                            event = EventView.model_validate_json(line[6:])
+                            after = event.id
+                            yield event
+                        elif line.startswith(b"id: ") and after is None:
+                            after = int(line[4:])
+            except httpx2.HTTPError as error:
+                if not reached:
+                    raise self._unreachable(error) from None
+            time.sleep(_RECONNECT)
 
     def logs(self, campaign: str, arm: str, query: LogQuery) -> LogPiece:
-        response = self._send("GET", f"{_path(campaign, arm)}/logs", params=query.model_dump(exclude_none=True))
-        return LogPiece.model_validate(response.json())
+        return LogPiece.model_validate(self._get(f"{_path(campaign, arm)}/logs", query))
+
+    def overview(self, search: Search) -> Overview:
+        return Overview.model_validate(self._get("/overview", search))
+
+    def campaign(self, campaign: str, search: Search) -> CampaignDetail:
+        return CampaignDetail.model_validate(self._get(f"/campaigns/{quote(campaign, safe='')}", search))
+
+    def curves(self, campaign: str, arm: str, query: CurveQuery) -> list[Curve]:
+        return [Curve.model_validate(each) for each in self._get(f"{_path(campaign, arm)}/curves", query)]
+
+    def timeline(self, campaign: str, arm: str) -> Timeline:
+        return Timeline.model_validate(self._send("GET", f"{_path(campaign, arm)}/timeline").json())
+
+    def verify(self, campaign: str, arm: str, quick: bool = False) -> list[VerifiedCheckpoint]:
+        response = self._send("POST", f"{_path(campaign, arm)}/verify", params={"quick": quick})
+        return [VerifiedCheckpoint.model_validate(each) for each in response.json()]
 
     def cancel(self, campaign: str, arm: str, now: bool = False) -> Change:
         return Change.model_validate(self._post(f"{_path(campaign, arm)}/cancel", CancelBody(now=now)))
@@ -96,6 +162,9 @@ class Client:
     def tick(self, names: Sequence[str] = ()) -> Pass:
         return Pass.model_validate(self._post("/tick", TickBody(names=list(names))))
 
+    def _get(self, path: str, query: BaseModel) -> Any:
+        return self._send("GET", path, params=_params(query)).json()
+
     def _post(self, path: str, body: BaseModel) -> Any:
         return self._send("POST", path, json=body.model_dump(mode="json")).json()
 
@@ -111,16 +180,34 @@ class Client:
         try:
             response = self._http.request(method, path, **options)
         except httpx2.HTTPError as error:
-            raise UnavailableError(
-                f"The service at {self._url} cannot be reached: {error}. Start it with `trainonce serve`, "
-                "or unset TRAINONCE_URL to work on the database."
-            ) from None
+            raise self._unreachable(error) from None
         if response.is_success and response.headers.get("content-type", "").startswith("application/json"):
             return response
+        raise self._error(response)
+
+    def _unreachable(self, error: Exception) -> UnavailableError:
+        return UnavailableError(
+            f"The service at {self._url} cannot be reached: {error}. Start it with `trainonce serve`, "
+            "or unset TRAINONCE_URL to work on the database."
+        )
+
+    def _error(self, response: httpx2.Response) -> Exception:
         try:
-            raise ProblemDetails.model_validate_json(response.content).to_error()
+            return ProblemDetails.model_validate_json(response.content).to_error()
         except ValidationError:
-            raise UnavailableError(f"{self._url} answered {response.status_code}, and not as trainonce does.") from None
+            return UnavailableError(f"{self._url} answered {response.status_code}, and not as trainonce does.")
+
+
+def _params(query: BaseModel) -> dict[str, Any]:
+    return query.model_dump(mode="json", exclude_none=True)
+
+
+def _lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Only whole ones, and only at a line feed: a message may hold other Unicode line ends."""
+    rest = b""
+    for piece in pieces:
+        *lines, rest = (rest + piece).split(b"\n")
+        yield from lines
 
 
 def _path(campaign: str, arm: str) -> str:

@@ -4,7 +4,15 @@ from http import HTTPStatus
 
 from pydantic import BaseModel, Field
 
-from orchestrator.errors import BadInputError, ConflictError, NotFoundError, Problem, SpecError, UnavailableError
+from orchestrator.errors import (
+    BadInputError,
+    ConflictError,
+    ImpossibleError,
+    NotFoundError,
+    Problem,
+    SpecError,
+    UnavailableError,
+)
 from trainonce.errors import TrainonceError
 
 MEDIA_TYPE = "application/problem+json"
@@ -12,6 +20,7 @@ _STATUS: dict[type[TrainonceError], int] = {
     NotFoundError: 404,
     ConflictError: 409,
     BadInputError: 422,
+    ImpossibleError: 424,
     UnavailableError: 503,
 }
 

@@ -9,9 +9,11 @@ from contextlib import closing
 import uvicorn
 
 from orchestrator.api.app import create_app
+from orchestrator.api.guard import SIGN_IN
 from orchestrator.errors import BadInputError, UnavailableError
 from orchestrator.service.service import Service
 from orchestrator.service.settings import Settings
+from orchestrator.service.tokens import OWNER
 
 
 def serve(settings: Settings, announce: Callable[[str], None]) -> None:
@@ -23,12 +25,18 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         raise UnavailableError(
             f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. Try another --port."
         ) from None
-    with listener, closing(Service(settings, actor="api")) as service:
-        host = f"[{settings.host}]" if family == socket.AF_INET6 else settings.host
-        announce(f"Serving on http://{host}:{listener.getsockname()[1]}")
-        announce("The token is TRAINONCE_TOKEN." if settings.token else f"The token is in {settings.token_file}")
-        config = uvicorn.Config(create_app(service, token), log_level="warning", timeout_graceful_shutdown=10)
-        uvicorn.Server(config).run([listener])
+    with listener, closing(Service(settings, actor=OWNER)) as service:
+        app = create_app(service, token, [settings.host, *settings.allowed_hosts.replace(",", " ").split()])
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+        url = f"http://{f'[{host}]' if family == socket.AF_INET6 else host}:{listener.getsockname()[1]}"
+        announce(f"Serving on {url}")
+        code = service.tokens.issue("link", app.state.doorkeeper.owner)
+        announce(f"Open the dashboard within an hour: {url}{SIGN_IN}?code={code}")
+        where = "is TRAINONCE_TOKEN" if settings.token else f"is in {settings.token_file}"
+        announce(f"The owner's token {where}. It, and that link, can run commands as this user.")
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10))
+        app.state.closing = lambda: server.should_exit  # or event streams would hold up every restart
+        server.run([listener])
 
 
 def _stored_token(settings: Settings) -> str:

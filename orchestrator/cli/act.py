@@ -37,7 +37,7 @@ def submit(
     Example: trainonce submit campaign.yaml --set resources.time=12h
     """
     from orchestrator.cli.render import print_plan
-    from orchestrator.service.views import SubmitBody
+    from orchestrator.service.bodies import SubmitBody
     from orchestrator.spec.documents import read_text
 
     path = file.absolute()
@@ -94,7 +94,7 @@ def amend(
 
     Example: trainonce amend ablation/M1 --set resources.memory=768G --set until=7704
     """
-    from orchestrator.service.views import AmendBody
+    from orchestrator.service.bodies import AmendBody
 
     body = AmendBody(set=assignments or [], set_dir=str(Path.cwd()), accept=accept, duplicate=duplicate)
     _change(names, as_json, lambda backend, arm: backend.amend(arm.campaign, arm.name, body))
@@ -111,7 +111,7 @@ def restart(
 
     Example: trainonce restart ablation/M1 --set params.lr=1e-4
     """
-    from orchestrator.service.views import RestartBody
+    from orchestrator.service.bodies import RestartBody
 
     if not yes and sys.stdin.isatty():
         listed = ", ".join(f"{arm.full_name} (at update {arm.update})" for arm in find(connect(), names))
@@ -124,7 +124,7 @@ def export(
     names: Arms,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder. Several arms each get one in it.")],
     update: Annotated[
-        int | None, typer.Option(min=1, help="This checkpoint. By default, the newest valid one.")
+        int | None, typer.Option(min=1, max=10**15, help="This checkpoint. By default, the newest valid one.")
     ] = None,
     item: Annotated[
         str | None, typer.Option(metavar="NAME", help="The part of the checkpoint that holds the weights.")
@@ -138,7 +138,7 @@ def export(
     """
     from orchestrator.cli.progress import working
     from orchestrator.cli.render import print_exports
-    from orchestrator.service.views import ExportBody
+    from orchestrator.service.bodies import ExportBody
 
     body = ExportBody(names=names, out=os.path.abspath(out), update=update, item=item, mixed=mixed)
     with working("Verifying and exporting"):

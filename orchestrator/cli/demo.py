@@ -9,9 +9,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+
+import typer
 
 from orchestrator.errors import BadInputError
 from trainonce.errors import TrainonceError
@@ -82,6 +85,11 @@ def run_demo(folder: Path | None) -> None:
         raise
     print(f"\nThat took {time.monotonic() - began:.0f} s. To look around:\n")
     print(f"  export TRAINONCE_HOME={shlex.quote(str(demo.home))}\n  trainonce events chunked")
+    print("  trainonce serve --port 0    # prints a link to the dashboard\n")
+    if sys.stdin.isatty() and sys.stdout.isatty() and typer.confirm("Start the dashboard now?", default=True):
+        print("Ctrl-C stops it.")
+        with suppress(KeyboardInterrupt):
+            demo.call("serve", "--port", "0")
 
 
 def _story(demo: _Demo) -> None:

@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.common import AnyArms, Arms, AsJson, OneArm, connect, find, find_one, print_json
+from orchestrator.cli.text import log_text
 from orchestrator.errors import BadInputError
 
 FOLLOW_INTERVAL = 0.5
-Attempt = Annotated[int | None, typer.Option(min=1, help="An earlier attempt. By default, the newest.")]
+Attempt = Annotated[int | None, typer.Option(min=1, max=10**9, help="An earlier attempt. By default, the newest.")]
 
 
 def status(names: AnyArms = None, as_json: AsJson = False) -> None:
@@ -58,6 +59,10 @@ def updates(
     name: OneArm,
     redone: Annotated[bool, typer.Option("--redone", help="Also list updates that do not count.")] = False,
     attempt: Attempt = None,
+    points: Annotated[
+        int | None, typer.Option(min=2, max=10_000, help="Only about this many for each metric, spikes kept.")
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List an arm's updates with their metrics, each update once.
@@ -66,27 +71,32 @@ def updates(
     """
     from orchestrator.cli.render import print_updates
     from orchestrator.service.backend import every
-    from orchestrator.service.views import UpdateQuery
+    from orchestrator.service.bodies import UpdateQuery
+    from orchestrator.service.csv_text import updates_as_csv
 
     backend = connect()
-    arm, which = find_one(backend, name), UpdateQuery(redone=redone, attempt=attempt)
-    (print_json if as_json else print_updates)(list(every(partial(backend.updates, arm.campaign, arm.name, which))))
+    arm, which = find_one(backend, name), UpdateQuery(redone=redone, attempt=attempt, points=points)
+    rows = list(every(partial(backend.updates, arm.campaign, arm.name, which)))
+    if as_csv:
+        sys.stdout.writelines(updates_as_csv(sorted({name for row in rows for name in row.metrics}), rows))
+    else:
+        (print_json if as_json else print_updates)(rows)
 
 
 def logs(
     name: OneArm,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the arm ends.")] = False,
-    tail: Annotated[int | None, typer.Option(min=0, help="Start this many lines from the end.")] = None,
+    tail: Annotated[int | None, typer.Option(min=0, max=10**9, help="Start this many lines from the end.")] = None,
     rank: Annotated[int, typer.Option(min=0, max=10**6, help="The node, or with `launch: rank` the rank.")] = 0,
     attempt: Attempt = None,
-    allocation: Annotated[int | None, typer.Option(min=1, help="Only this allocation.")] = None,
+    allocation: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only this allocation.")] = None,
     supervisor: Annotated[bool, typer.Option("--supervisor", help="The supervisor's and Slurm's own log.")] = False,
 ) -> None:
     """Print an arm's output, across its chunks.
 
     Example: trainonce logs ablation/M1 -f --tail 20
     """
-    from orchestrator.service.views import LogQuery
+    from orchestrator.service.bodies import LogQuery
 
     backend = connect()
     arm = find_one(backend, name)
@@ -98,7 +108,7 @@ def logs(
         if piece.text and piece.allocation != shown:
             shown = piece.allocation
             print(f"--- allocation {shown}, job {piece.job_id} ---", file=sys.stderr, flush=True)
-        print(piece.text, end="", flush=True)
+        print(log_text(piece.text, colours=sys.stdout.isatty()), end="", flush=True)
         if piece.ended or not (piece.more or follow):
             break
         if not piece.more:

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 import trainonce
-from orchestrator.cli import act, look, operate, verify
+from orchestrator.cli import act, look, operate, tokens, verify
+from orchestrator.cli.text import printable
 from orchestrator.errors import BadInputError, ConflictError
 from trainonce.errors import TrainonceError
 
@@ -34,6 +35,7 @@ for verb in (
     operate.serve,
 ):
     app.command()(verb)
+app.add_typer(tokens.app, name="token")
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,5 +63,5 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (TrainonceError, OSError) as error:
-        print(error, file=sys.stderr)
+        print(printable(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInputError) else 3 if isinstance(error, ConflictError) else 1)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.common import AsJson, connect, print_json
+from orchestrator.cli.text import printable
 
 
 def demo(
@@ -24,7 +25,7 @@ def demo(
 
 
 def tick(as_json: AsJson = False) -> None:
-    """Bring all arms up to date once, and mend any broken chain. For cron and scrontab.
+    """Bring all arms up to date once, mend any broken chain, and send alerts. For cron and scrontab.
 
     Example: trainonce tick
     """
@@ -56,7 +57,7 @@ def reindex(
 
 def _fail_on(problems: list[str]) -> None:
     if problems:
-        print("\n".join(problems), file=sys.stderr)
+        print(printable("\n".join(problems)), file=sys.stderr)
         raise typer.Exit(1)
 
 
@@ -64,7 +65,7 @@ def serve(
     host: Annotated[str | None, typer.Option(help="The address to listen on. By default, 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 8642; 0 picks a free one.")] = None,
 ) -> None:
-    """Run the REST API and the reconciler.
+    """Run the dashboard, the REST API, the reconciler and the alerts.
 
     Example: trainonce serve --port 8642
     """

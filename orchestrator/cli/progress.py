@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from orchestrator.cli.common import find
-from orchestrator.cli.render import printable, progress_of, reason_of, time_left
+from orchestrator.cli.render import progress_of, reason_of, time_left
+from orchestrator.cli.text import printable
 from orchestrator.rules.history import State
 from orchestrator.service.backend import Backend
 from orchestrator.service.views import ArmSummary

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from orchestrator.cli.text import printable
 from orchestrator.rules.history import State
 from orchestrator.service.views import (
     AllocationView,
@@ -20,15 +21,12 @@ from orchestrator.service.views import (
     Exported,
     Plan,
     PlannedArm,
+    TokenView,
     UpdateView,
 )
 from orchestrator.spec.units import format_duration, format_size
 
 _COLOURS = {"completed": "green", "running": "cyan", "failed": "red", "invalid": "red", "stopping": "yellow"}
-
-
-def printable(text: str) -> str:
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def progress_of(arm: ArmSummary) -> str:
@@ -64,6 +62,7 @@ def print_detail(arm: ArmDetail) -> None:
         "Metrics": ", ".join(f"{name} {_number(value)}" for name, value in arm.metrics.items()),
         "Params": ", ".join(f"{name}={value}" for name, value in {**arm.params, "seed": arm.seed}.items()),
         "Cluster": f"{arm.cluster}: {resources}",
+        "GPU hours": f"{arm.gpu_hours:.1f}" if arm.gpu_hours else None,
         "Digest": arm.digest[:12] + (f", code {arm.code_digest[:12]}" if arm.code_digest else ""),
         "Duplicate": arm.duplicate_reason,
         "Output": arm.output,
@@ -154,6 +153,22 @@ def print_change(change: Change) -> None:
         print(printable(f"  It is {arm.state}. {'' if arm.reason == change.message else reason_of(arm)}".rstrip()))
     if change.changed and arm.state in (State.FAILED, State.HELD):
         print(f"  Carry it on with: trainonce resume {shlex.quote(arm.full_name)}")
+
+
+def print_tokens(tokens: Sequence[TokenView]) -> None:
+    if not tokens:
+        print("No named tokens yet. Make one with `trainonce token create NAME`.")
+        return
+    rows = (
+        (
+            each.name,
+            each.scope,
+            f"{each.created_at.astimezone():%Y-%m-%d} by {each.created_by}",
+            each.revoked_at and f"{each.revoked_at.astimezone():%Y-%m-%d} by {each.revoked_by}",
+        )
+        for each in tokens
+    )
+    _print_table(("NAME", "SCOPE", "CREATED", "REVOKED"), rows)
 
 
 def print_exports(exports: Sequence[Exported]) -> None:

@@ -47,7 +47,7 @@ def _judge_all(paths: Sequence[Path], world_size: int | None, quick: bool) -> li
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
-    from orchestrator.cli.render import printable
+    from orchestrator.cli.text import printable
     from trainonce.layouts.verdict import judge
 
     shown = sys.stderr.isatty()
@@ -71,7 +71,7 @@ def _size(path: Path) -> int:
 
 
 def _print_reports(root: Path, reports: Sequence["Report"], latest: str | None, quick: bool) -> None:
-    from orchestrator.cli.render import printable
+    from orchestrator.cli.text import printable
 
     if not reports:
         print(printable(f"No checkpoint was found in {root}. Name the checkpoint itself, or the folder around it."))

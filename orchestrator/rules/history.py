@@ -200,6 +200,11 @@ class History:
     def spec(self) -> ArmSpec:
         return next((request.spec for request in reversed(self.own_requests) if request.spec), self.arm.spec)
 
+    @property
+    def specs(self) -> list[ArmSpec]:
+        """Every one that the arm has had, in any attempt."""
+        return [self.arm.spec, *(request.spec for request in self.requests if request.spec)]
+
     @cached_property
     def halt(self) -> Request | None:
         """The cancel, failure or restart that has stopped this attempt, if one has."""

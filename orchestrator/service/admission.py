@@ -13,6 +13,7 @@ from orchestrator.rules.history import ArmRecord, Site, State
 from orchestrator.spec.amend import ACCEPTABLE, AMENDABLE
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.science import differences, other_differences
+from orchestrator.spec.secrets import Masker, shown_params
 from orchestrator.store.models import Arm, Attempt, Campaign, Event, Identity
 
 
@@ -91,6 +92,8 @@ def add_arm(session: Session, campaign: Campaign, record: ArmRecord, message: st
         record=record.model_dump(mode="json"),
         spec=spec.stored(),
         created_at=record.time,
+        changed_at=record.time,
+        params=shown_params(spec),
         state=(State.HELD if record.held else State.QUEUED).value,
         reason=message,
         until=spec.target,
@@ -120,7 +123,9 @@ def twin_conflict(spec: ArmSpec, twin: str) -> ConflictError:
 def _admit_again(spec: ArmSpec, arm: Arm) -> Admission:
     recorded = ArmSpec.model_validate(arm.spec)
     if spec.digest not in (arm.digest, *recorded.accepted):
-        changes = "".join(f"\n  {line}" for line in differences(recorded.science, spec.science))
+        changes = "".join(
+            f"\n  {line}" for line in map(Masker([recorded, spec]), differences(recorded.science, spec.science))
+        )
         raise ConflictError(
             f"{spec.full_name} is on record as another experiment:{changes}\n"
             "Give the new one another name, undo the change, carry on with it after `trainonce amend --accept`, "

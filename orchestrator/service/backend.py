@@ -3,23 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
+from orchestrator.service.bodies import AmendBody, ExportBody, LogQuery, RestartBody, SubmitBody, UpdateQuery
 from orchestrator.service.views import (
-    AmendBody,
     ArmDetail,
     ArmSummary,
     Change,
     EventView,
-    ExportBody,
     Exported,
     ItemT,
     LogPiece,
-    LogQuery,
     Page,
     Pass,
     Plan,
-    RestartBody,
-    SubmitBody,
-    UpdateQuery,
     UpdateView,
 )
 

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.errors import BadInputError, ConflictError
+from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.rules.history import History
-from orchestrator.service.views import ExportBody, Exported
+from orchestrator.service.bodies import ExportBody
+from orchestrator.service.views import Exported
+from orchestrator.spec.secrets import Masker
 from orchestrator.spec.shape import shape_of
-from orchestrator.weights import write_weights
-from trainonce.errors import TrainonceError
+from orchestrator.weights import WeightsError, write_weights
 from trainonce.hashing import files_under, hash_files
 from trainonce.pattern import Found
 from trainonce.storage import Storage
@@ -61,7 +62,7 @@ def _choose(directory: ArmDirectory, update: int | None) -> _Source:
         raise BadInputError(f"{name} has no checkpoint of update {update}. It has: {kept}.")
     choice = directory.choose(wanted, shape)
     if choice.found is None:
-        raise TrainonceError(
+        raise ImpossibleError(
             f"{name} has no valid checkpoint to export ({choice.describe_rejected() or 'none is there'})."
         )
     last_sealed = next((a.ending.sealed for a in reversed(history.allocations) if a.ending and a.ending.sealed), 0)
@@ -76,9 +77,12 @@ def _write(source: _Source, target: Path, item: str | None) -> Exported:
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         draft = Path(scratch, "weights")
         draft.mkdir()
-        written = write_weights(found.path, draft, item=item)
+        try:
+            written = write_weights(found.path, draft, item=item)
+        except WeightsError as error:
+            raise ImpossibleError(str(error)) from None
         if not found.path.exists():
-            raise TrainonceError(f"{found.path} was pruned while it was being read. Export again.")
+            raise ImpossibleError(f"{found.path} was pruned while it was being read. Export again.")
         names = files_under(draft)
         record = Exported(
             campaign=spec.campaign,
@@ -96,7 +100,7 @@ def _write(source: _Source, target: Path, item: str | None) -> Exported:
             code_digest=spec.code_digest or None,
             commit=spec.snapshot.commit if spec.snapshot else None,
             seed=spec.seed,
-            params=spec.params,
+            params=Masker([spec]).within(spec.params),
             time=datetime.now(UTC),
         )
         Storage().replace(draft / RECORD_NAME, record.model_dump(mode="json"))

@@ -8,7 +8,9 @@ from pathlib import Path
 from orchestrator.errors import NotFoundError
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.rules.history import Allocation
-from orchestrator.service.views import LogPiece, LogQuery
+from orchestrator.service.bodies import LogQuery
+from orchestrator.service.views import LogPiece
+from orchestrator.spec.secrets import Masker
 
 PIECE_BYTES = 256 * 1024
 
@@ -29,7 +31,12 @@ def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
 
     def path(allocation: Allocation) -> Path:
         paths = directory.allocation(allocation.number)
-        return paths.supervisor_log if query.supervisor else paths.log(query.rank)
+        log = Path(os.path.realpath(paths.supervisor_log if query.supervisor else paths.log(query.rank)))
+        if not log.is_relative_to(os.path.realpath(directory.paths.folder)):
+            raise NotFoundError(
+                f"The log of allocation {allocation.number} is a link that leads out of the arm's directory."
+            )
+        return log
 
     allocations = [each for each in history.allocations if query.allocation in (None, each.number)]
     if query.cursor:
@@ -42,7 +49,7 @@ def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
             continue
         offset = offset if allocation.number == number else 0
         number = allocation.number
-        text, size = _read(path(allocation), offset, final=allocation.ending is not None)
+        text, size = _read(path(allocation), offset, Masker(history.specs), final=allocation.ending is not None)
         if size or allocation.ending is None:
             cursor = f"{history.attempt}:{number}:{offset + size}"
             return LogPiece(
@@ -53,7 +60,7 @@ def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
     return LogPiece(allocation=None, job_id=None, text="", cursor=cursor, more=False, ended=ended)
 
 
-def _read(path: Path, offset: int, *, final: bool) -> tuple[str, int]:
+def _read(path: Path, offset: int, mask: Masker, *, final: bool) -> tuple[str, int]:
     try:
         with path.open("rb") as file:
             file.seek(offset)
@@ -62,7 +69,9 @@ def _read(path: Path, offset: int, *, final: bool) -> tuple[str, int]:
         return "", 0
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     text = decoder.decode(data, final=final and len(data) < PIECE_BYTES)
-    return text, len(data) - len(decoder.getstate()[0])  # half a character waits for its other half
+    # Half a character waits for its other half, and so does what may be half a secret.
+    whole = len(text) - (0 if final and len(data) < PIECE_BYTES else mask.unfinished(text))
+    return mask(text[:whole]), len(data) - len(decoder.getstate()[0]) - len(text[whole:].encode())
 
 
 def _start(allocations: Sequence[Allocation], path: Callable[[Allocation], Path], tail: int | None) -> tuple[int, int]:

@@ -1,13 +1,16 @@
 """From rows to views."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import func, or_, select, tuple_
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from orchestrator.errors import BadInputError, NotFoundError
 from orchestrator.rules.history import State
+from orchestrator.service import curves
+from orchestrator.service.bodies import EventQuery, UpdateQuery
 from orchestrator.service.views import (
     AfterView,
     AllocationView,
@@ -17,17 +20,18 @@ from orchestrator.service.views import (
     CheckpointView,
     EventView,
     Page,
-    UpdateQuery,
     UpdateView,
 )
 from orchestrator.spec.models import ArmSpec
-from orchestrator.store.models import Allocation, Arm, Event, Update
+from orchestrator.spec.secrets import Masker, shown_env
+from orchestrator.store.lookup import storable
+from orchestrator.store.models import Allocation, Arm, Attempt, Campaign, Event, Update
 from trainonce.layout import ArmPaths
 
 _WARNINGS = 10
 
 
-def summary(arm: Arm) -> ArmSummary:
+def summary(arm: Arm, now: float) -> ArmSummary:
     left = None
     if State(arm.state).moving and arm.until and arm.seconds_per_update:
         left = round(max(0, arm.until - arm.last_update) * arm.seconds_per_update, 1)
@@ -41,17 +45,20 @@ def summary(arm: Arm) -> ArmSummary:
         metrics=arm.metrics,
         seconds_left=left,
         after=AfterView(state=State(arm.after_state), reason=arm.after_reason or "") if arm.after_state else None,
+        next_step=arm.next_step,
+        gpu_hours=round((arm.gpu_seconds + arm.gpus * (now - arm.changed_at)) / 3600, 3),
+        changed_at=datetime.fromtimestamp(arm.changed_at, UTC),
         active=arm.active,
     )
 
 
-def detail(session: Session, arm: Arm) -> ArmDetail:
+def detail(session: Session, arm: Arm, now: float) -> ArmDetail:
     spec = ArmSpec.model_validate(arm.spec)
-    attempt = arm.attempts[-1]
+    attempt, mask = arm.attempts[-1], Masker([spec])
     warned = (Event.arm_id == arm.id, Event.attempt == attempt.number, Event.kind == "warning")
     newest = select(Event.message).where(*warned).group_by(Event.message).order_by(func.max(Event.id).desc())
     return ArmDetail(
-        **dict(summary(arm)),
+        **dict(summary(arm, now)),
         id=arm.record["id"],
         campaign_id=arm.campaign_id,
         digest=arm.digest,
@@ -61,10 +68,18 @@ def detail(session: Session, arm: Arm) -> ArmDetail:
         output=str(ArmPaths(spec.directory).attempt(attempt.number).output),
         cluster=spec.cluster,
         seed=spec.seed,
-        params=spec.params,
+        params=mask.within(spec.params),
+        command=mask.within(spec.command),
+        env=shown_env(spec),
+        logs=spec.resources.world_size if spec.per_rank else spec.resources.nodes,
         resources=arm.spec["resources"],
         attempts=[
-            AttemptView(number=each.number, contract=each.contract, allocations=[*map(_allocation, each.allocations)])
+            AttemptView(
+                number=each.number,
+                contract=mask.within(each.contract),
+                metric_names=each.metric_names,
+                allocations=[*map(_allocation, each.allocations)],
+            )
             for each in arm.attempts
         ],
         checkpoints=[
@@ -75,27 +90,49 @@ def detail(session: Session, arm: Arm) -> ArmDetail:
     )
 
 
+def attempt_of(arm: Arm, number: int | None) -> Attempt:
+    if number and number > len(arm.attempts):
+        raise NotFoundError(f"{arm.full_name} has no attempt {number}.")
+    return arm.attempts[(number or 0) - 1]
+
+
 def updates(session: Session, arm: Arm, which: UpdateQuery, cursor: str | None, limit: int) -> Page[UpdateView]:
-    if which.attempt and which.attempt > len(arm.attempts):
-        raise NotFoundError(f"{arm.full_name} has no attempt {which.attempt}.")
-    attempt = arm.attempts[(which.attempt or 0) - 1]
-    counts = or_(Allocation.counts_until.is_(None), Update.number <= Allocation.counts_until)
-    order = (Update.number, Allocation.number)
-    query = select(*order, Update.time, Update.metrics, counts).join(Allocation)
-    query = query.where(Allocation.attempt_id == attempt.id, tuple_(*order) > tuple_(*parse_cursor(cursor, 2)))
-    rows = session.execute((query if which.redone else query.where(counts)).order_by(*order).limit(limit + 1)).all()
-    names = ("update", "allocation", "time", "metrics", "counts")
-    items = [UpdateView.model_validate(dict(zip(names, row, strict=True))) for row in rows[:limit]]
+    attempt = attempt_of(arm, which.attempt)
+    if which.points:
+        return Page(items=curves.sampled_updates(session, attempt, which, which.points, redone=which.redone))
+    after, rows = tuple(parse_cursor(cursor, 2)), list[tuple[Any, ...]]()
+    # One allocation at a time, along its index: a page of a long run must not sort all of it.
+    for row in sorted(attempt.allocations, key=lambda row: row.first_update or 0):
+        kept = row.last_update if row.counts_until is None else row.counts_until
+        first = max(which.first, after[0] + ((after[0], row.number) <= after))
+        last = min(n for n in (row.last_update or 0, which.last, None if which.redone else kept) if n is not None)
+        last = min(last, rows[limit][0]) if rows[limit:] else last
+        if max(first, row.first_update or 0) <= last:
+            query = select(Update.number, Update.time, Update.metrics).where(Update.allocation_id == row.id)
+            found = session.execute(
+                query.where(Update.number.between(first, last)).order_by(Update.number).limit(limit + 1)
+            )
+            rows += [(n, row.number, time, curves.only(which, metrics), n <= (kept or 0)) for n, time, metrics in found]
+            rows.sort(key=lambda each: each[:2])
+    items = [*map(curves.as_view, rows[:limit])]
     return Page(items=items, cursor=f"{items[-1].update}:{items[-1].allocation}" if rows[limit:] else None)
 
 
-def events(session: Session, arm: Arm, cursor: str | None, limit: int) -> Page[EventView]:
+def events(session: Session, arm: Arm | None, which: EventQuery, cursor: str | None, limit: int) -> Page[EventView]:
+    """Of one arm, or of all."""
     (after,) = parse_cursor(cursor, 1)
-    rows = session.scalars(
-        select(Event).where(Event.arm_id == arm.id, Event.id > after).order_by(Event.id).limit(limit + 1)
-    ).all()
+    wanted = [
+        *([Event.arm_id == arm.id] if arm else []),
+        *([Event.kind.in_([*filter(storable, which.kind)])] if which.kind else []),
+    ]
+    if which.tail and cursor is None:
+        after = (
+            session.scalar(select(Event.id).where(*wanted).order_by(Event.id.desc()).offset(which.tail).limit(1)) or 0
+        )
+    query = select(Event, Campaign.name + "/" + Arm.name).select_from(Event).join(Arm).join(Campaign)
+    rows = session.execute(query.where(*wanted, Event.id > after).order_by(Event.id).limit(limit + 1)).all()
     names = [name for name in EventView.model_fields if name != "arm"]
-    items = [EventView.model_validate({**_columns(row, *names), "arm": arm.full_name}) for row in rows[:limit]]
+    items = [EventView.model_validate({**_columns(row, *names), "arm": name}) for row, name in rows[:limit]]
     return Page(items=items, cursor=str(items[-1].id) if rows[limit:] else None)
 
 

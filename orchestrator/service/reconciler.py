@@ -17,7 +17,7 @@ from orchestrator.schedulers.choose import queue_key, scheduler_for
 from orchestrator.service.eviction import evict_if_frozen
 from orchestrator.store.database import Database
 from orchestrator.store.index import index, lock_arm, set_state
-from orchestrator.store.models import Arm
+from orchestrator.store.models import Arm, Event
 from trainonce.clock import Clock
 from trainonce.errors import DamagedRecordError, NewerFormatError
 
@@ -102,7 +102,12 @@ class Reconciler:
         with self._database.write() as session:
             arm = lock_arm(session, arm_id)
             gone = isinstance(error, DamagedRecordError) and (State(arm.state).moving or arm.state == State.HELD)
+            if gone:
+                session.add(
+                    Event(arm_id=arm.id, time=self._clock.now(), kind="fail", message=str(error), alert="failed")
+                )
             set_state(session, arm, State.FAILED if gone else State(arm.state), str(error), self._clock.now())
+            arm.next_step = "Its directory cannot be read. Check that its file system is mounted."
             arm.version += 1
             return f"{arm.full_name}: {error}"
 

@@ -61,7 +61,7 @@ def _restore(session: Session, history: History) -> int:
             session, _campaign(session, record), record, "Submitted. A reindex has since found it in its directory."
         )
         arm.bound = True
-        for spec in (record.spec, *(request.spec for request in history.requests if request.spec)):
+        for spec in history.specs:
             claim_identity(session, arm, spec)
     elif arm.record["id"] != record.id:
         raise ConflictError(f"{record.spec.directory} was left out: another arm is on record as {arm.full_name}.")

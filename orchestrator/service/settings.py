@@ -24,6 +24,12 @@ def _http(url: str) -> str:
     return url
 
 
+def _urls(urls: SecretStr) -> SecretStr:
+    if not all("://" in url for url in urls.get_secret_value().split()):
+        raise ValueError("must be URLs with spaces between them, such as https://example.org/hook")
+    return urls
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TRAINONCE_", env_ignore_empty=True)
 
@@ -35,6 +41,8 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8642
+    allowed_hosts: str = ""  # names by which the service may be reached, beside this host's own
+    alerts: Annotated[SecretStr, AfterValidator(_urls)] = SecretStr("")
     lease_ttl: Annotated[Duration, Field(ge=1)] = Field(default=60.0, validate_default=False)
     poll_interval: Duration = Field(default=60.0, validate_default=False)
     local_cpus: Positive | None = None

@@ -1,9 +1,9 @@
-"""The objects that the API takes and returns, and that `--json` prints."""
+"""The objects that the API returns, and that `--json` prints."""
 
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from orchestrator.rules.history import Outcome, Purpose, State
 
@@ -31,6 +31,9 @@ class ArmSummary(BaseModel):
     metrics: Metrics = Field(description="Of that update.")
     seconds_left: float | None = Field(description="Of training, at the recent pace. Time in the queue comes on top.")
     after: AfterView | None = Field(description="Of its `after` command, if it has one and is complete.")
+    next_step: str | None = Field(description="What a person should do, if it needs one.")
+    gpu_hours: float
+    changed_at: datetime
     active: bool = Field(description="Whether a job of it may still be queued, running or leaving.")
 
     @property
@@ -65,6 +68,7 @@ class AllocationView(BaseModel):
 class AttemptView(BaseModel):
     number: int
     contract: dict[str, Any]
+    metric_names: list[str]
     allocations: list[AllocationView]
 
 
@@ -87,7 +91,10 @@ class ArmDetail(ArmSummary):
     cluster: str
     seed: int
     params: dict[str, Any]
+    command: str | list[str] | None
+    env: dict[str, str] = Field(description="Secrets are masked.")
     resources: dict[str, Any]
+    logs: int = Field(description="How many each allocation has: one for each node, or with `launch: rank` each rank.")
     attempts: list[AttemptView]
     checkpoints: list[CheckpointView]
     warnings: list[str] = Field(description="Of the newest attempt, each once, oldest first.")
@@ -187,77 +194,23 @@ class Pass(BaseModel):
     problems: list[str]
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class VerifiedCheckpoint(BaseModel):
+    path: str
+    update: int | None
+    layout: str
+    status: Literal["valid", "invalid", "unverified"]
+    problems: list[str]
+    warnings: list[str]
 
 
-class SubmitBody(_Body):
-    spec: dict[str, Any] | str = Field(description="The campaign, as an object or as the text of its file.")
-    base_dir: str = Field(description="The folder on the service's host that relative paths start from.")
-    file: str = Field(default="spec", description="What to call the campaign file in errors.")
-    arms: list[str] = Field(default_factory=list, description="Only these; by default, all.")
-    set: list[str] = Field(default_factory=list, description="KEY=VALUE overrides.")
-    set_dir: str | None = Field(default=None, description="Where relative paths in `set` start; by default, base_dir.")
-    hold: bool = False
-    start_from: str | None = Field(
-        default=None,
-        description="A folder of checkpoints to continue. It may hold placeholders, and starts from `set_dir`.",
-    )
-    duplicate: str | None = Field(default=None, description="Why a twin of an existing arm is wanted.")
-    dry_run: bool = False
+class TokenView(BaseModel):
+    name: str
+    scope: Literal["read", "write"]
+    created_at: datetime
+    created_by: str
+    revoked_at: datetime | None
+    revoked_by: str | None
 
 
-class CancelBody(_Body):
-    now: bool = False
-
-
-class AmendBody(_Body):
-    set: list[str] = Field(default_factory=list)
-    set_dir: str | None = Field(
-        default=None, description="Where relative paths in `set` start; by default, the code folder."
-    )
-    accept: str | None = Field(
-        default=None, description="Why today's code, and any change to the science in `set`, is wanted."
-    )
-    duplicate: str | None = None
-
-
-class ExportOptions(_Body):
-    out: str = Field(description="A new or empty folder: an absolute path on the service's host.")
-    update: int | None = Field(default=None, ge=1, description="By default, the newest valid checkpoint.")
-    item: str | None = Field(default=None, description="Which part of the checkpoint holds the weights.")
-
-
-class ExportBody(ExportOptions):
-    names: list[str] = Field(min_length=1, description="If they mean several arms, each gets a folder in `out`.")
-    mixed: bool = Field(default=False, description="Allow the arms to be at different updates.")
-
-
-class RestartBody(_Body):
-    set: list[str] = Field(default_factory=list)
-    set_dir: str | None = Field(
-        default=None, description="Where relative paths in `set` start; by default, the code folder."
-    )
-    duplicate: str | None = None
-
-
-class ReindexBody(_Body):
-    root: str = Field(description="An absolute path on the service's host.")
-
-
-class TickBody(_Body):
-    names: list[str] = Field(default_factory=list)
-
-
-class UpdateQuery(_Body):
-    redone: bool = Field(default=False, description="Also those that do not count.")
-    attempt: int | None = Field(default=None, ge=1, description="By default, the newest.")
-
-
-class LogQuery(_Body):
-    cursor: str | None = Field(default=None, pattern=r"^([0-9]{1,9}:){2}[0-9]{1,15}$")
-    tail: int | None = Field(default=None, ge=0, description="Without a cursor: start this many lines from the end.")
-    rank: int = Field(default=0, ge=0, le=10**6, description="The node, or with `launch: rank` the rank.")
-    attempt: int | None = Field(default=None, ge=1, description="By default, the newest.")
-    allocation: int | None = Field(default=None, ge=1)
-    supervisor: bool = False
+class NewToken(TokenView):
+    token: str = Field(description="Shown this once.")

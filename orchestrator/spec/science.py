@@ -11,6 +11,7 @@ from typing import Any
 
 from orchestrator.spec.models import ArmSpec, Settings
 from orchestrator.spec.placeholders import PLACEHOLDER, fill, flatten
+from orchestrator.spec.secrets import MASK, is_secret, mask_line
 from orchestrator.spec.snapshot import CodeTree, hash_text
 
 _MISSING = object()
@@ -70,7 +71,9 @@ def differences(old: Any, new: Any, key: str = "") -> list[str]:
     before, after = _show(old), _show(new)
     if before == after:
         return []
-    return [f"{key}: {_shorten(before)} -> {_shorten(after)}"]
+    if key.startswith("env.") and is_secret(key.removeprefix("env.")):
+        before, after = (shown if shown == _show(None) else MASK for shown in (before, after))
+    return [f"{key}: {mask_line(_shorten(before))} -> {mask_line(_shorten(after))}"]
 
 
 def other_differences(old: ArmSpec, new: ArmSpec) -> list[str]:

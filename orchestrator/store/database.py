@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Engine, create_engine, event, make_url
+from sqlalchemy import Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.orm import Session
 
@@ -12,6 +12,7 @@ from orchestrator.errors import BadInputError, UnavailableError
 from orchestrator.store.migrate import is_current, upgrade
 
 _BUSY_TIMEOUT = 60.0
+_WRITERS_LOCK = 0x7472_6169_6E6F_6E64
 
 
 class Database:
@@ -32,8 +33,10 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """One transaction. Keep it short, and never call a scheduler inside it: on SQLite it locks out all writers."""
+        """One transaction. Keep it short, and never call a scheduler inside it: it locks out all other writers."""
         with self._reachable(), Session(self._writer, expire_on_commit=False) as session, session.begin():
+            if self.engine.dialect.name == "postgresql":  # or an event could be committed behind a reader's cursor
+                session.execute(select(func.pg_advisory_xact_lock(_WRITERS_LOCK)))
             yield session
 
     def close(self) -> None:

@@ -4,33 +4,23 @@ Files are read outside any transaction, and applied only if the arm's version is
 """
 
 import itertools
-from dataclasses import dataclass, field
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules import history as records
 from orchestrator.rules.after import after_status
-from orchestrator.rules.history import History, Outcome, State
+from orchestrator.rules.attention import next_step
+from orchestrator.rules.history import History, State
 from orchestrator.rules.observation import JobStatus, Observation, Phase, jobs_of_interest
 from orchestrator.rules.state import state_of
+from orchestrator.spec.secrets import Masker, shown_params
+from orchestrator.store.attempts import AttemptIndexer, News
 from orchestrator.store.database import Database
-from orchestrator.store.ingest import ingest
-from orchestrator.store.models import Allocation, Arm, Attempt, Event, Update
+from orchestrator.store.models import Allocation, Arm, Attempt, Event
 from trainonce.journal import read_journal
-from trainonce.storage import Record
 
 BATCH = 20_000
-
-
-@dataclass
-class _News:
-    """Of one attempt."""
-
-    history: History
-    entries: dict[int, list[tuple[Record, int]]] = field(default_factory=dict)
-    whole: bool = True  # no journal has more to read
 
 
 def index(database: Database, arm_id: int, directory: ArmDirectory, jobs: Observation, now: float) -> None:
@@ -59,7 +49,9 @@ def lock_arm(session: Session, arm_id: int) -> Arm:
 
 def set_state(session: Session, arm: Arm, state: State, reason: str, now: float) -> None:
     if arm.state != state:
-        session.add(Event(arm_id=arm.id, time=now, kind="state", message=f"Now {state}."))
+        alert = "completed" if state is State.COMPLETED else None  # the event of a failure is its request
+        message = f"Now {state}. {reason}" if alert else f"Now {state}."
+        session.add(Event(arm_id=arm.id, time=now, kind="state", message=message, alert=alert))
     arm.state, arm.reason = state.value, reason
 
 
@@ -69,8 +61,8 @@ def wake(database: Database, arm_id: int) -> None:
         session.execute(update(Arm).where(Arm.id == arm_id).values(active=True, version=Arm.version + 1))
 
 
-def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]]) -> _News:
-    news = _News(directory.history())  # before the journals: an outcome is written after its entries
+def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]]) -> News:
+    news = News(directory.history())  # before the journals: an outcome is written after its entries
     recent = {job.token for job in jobs_of_interest(news.history)}
     for allocation in news.history.allocations:
         offset, outcome = known.get(allocation.token, (0, None))
@@ -83,115 +75,70 @@ def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]]) -> 
     return news
 
 
-def _apply(session: Session, arm: Arm, news: list[_News], jobs: Observation, now: float) -> None:
+def _apply(session: Session, arm: Arm, news: list[News], jobs: Observation, now: float) -> None:
     history = news[-1].history
+    mask = Masker(history.specs)
     requests = history.requests[arm.requests_read :]
-    events = [Event(time=each.time, kind=each.kind, message=each.reason, by=each.by) for each in requests]
+    events = [
+        Event(
+            time=each.time,
+            kind=each.kind,
+            message=each.reason,
+            by=each.by,
+            alert="failed" if each.kind == "fail" else None,
+        )
+        for each in requests
+    ]
     if requests:
         arm.requests_read, arm.spec, arm.digest = len(history.requests), history.spec.stored(), history.spec.digest
+        arm.params = shown_params(history.spec)
     while len(arm.attempts) < len(news):
         arm.attempts[-1].live = False
         session.flush()  # only one may be live, at every moment
         arm.attempts.append(Attempt(number=len(arm.attempts) + 1))
         session.flush()
     for attempt, each in zip(arm.attempts, news, strict=True):
-        events += _AttemptIndexer(session, arm, attempt, each, jobs).apply()
+        events += AttemptIndexer(session, arm, attempt, each, jobs, mask).apply()
     for event in sorted(events, key=lambda event: event.time):
-        event.arm_id = arm.id
+        event.arm_id, event.message = arm.id, mask(event.message)
         session.add(event)
     before = arm.state, arm.reason, arm.active
     if all(each.whole for each in news):
-        _apply_state(session, arm, [each.history for each in news], jobs, now)
+        _apply_state(session, arm, [each.history for each in news], jobs, now, mask)
     if events or any(any(each.entries.values()) for each in news) or before != (arm.state, arm.reason, arm.active):
         arm.version += 1
+        _note_change(arm, history, now)
 
 
-def _apply_state(session: Session, arm: Arm, histories: list[History], jobs: Observation, now: float) -> None:
+def _apply_state(
+    session: Session, arm: Arm, histories: list[History], jobs: Observation, now: float, mask: Masker
+) -> None:
+    history = histories[-1]
     # The last reason that the scheduler gave, also when it was not asked this time.
     known = {row.token: JobStatus(Phase.PENDING, reason=row.scheduler_reason) for row in arm.attempts[-1].allocations}
-    state, reason = state_of(histories[-1], known)
-    set_state(session, arm, state, reason, now)
-    statuses = [jobs.get(job.token) for history in histories for job in jobs_of_interest(history)]
+    state, reason = state_of(history, known)
+    set_state(session, arm, state, mask(reason), min(now, _last_moment(history)))
+    after = after_status(history)
+    if after and after.state is State.FAILED != arm.after_state:
+        session.add(Event(arm_id=arm.id, time=now, kind="after", message=mask(after.reason), alert="failed"))
+    arm.after_state, arm.after_reason = (after.state.value, mask(after.reason)) if after else (None, None)
+    arm.next_step = next_step(history, state, reason, after)
+    statuses = [jobs.get(job.token) for each in histories for job in jobs_of_interest(each)]
     lingering = any(status.alive if status else arm.active for status in statuses)
-    after = after_status(histories[-1])
-    arm.after_state, arm.after_reason = (after.state.value, after.reason) if after else (None, None)
     moving = state.moving or (after is not None and after.state.moving)
-    arm.active = moving or lingering or any(history.open_numbers for history in histories)
+    arm.active = moving or lingering or any(each.open_numbers for each in histories)
 
 
-class _AttemptIndexer:
-    def __init__(self, session: Session, arm: Arm, attempt: Attempt, news: _News, jobs: Observation) -> None:
-        self._session = session
-        self._arm = arm
-        self._attempt = attempt
-        self._news = news
-        self._history = news.history
-        self._jobs = jobs
-        self._events: list[Event] = []
-
-    def apply(self) -> list[Event]:
-        for allocation in self._history.allocations:
-            self._apply_allocation(allocation)
-        self._count()
-        return self._events
-
-    def _apply_allocation(self, allocation: records.Allocation) -> None:
-        def note(time: float, kind: str, message: str) -> None:
-            place = {"attempt": self._attempt.number, "allocation": allocation.number}
-            self._events.append(Event(time=time, kind=kind, message=message, **place))
-
-        if allocation.number > len(self._attempt.allocations):
-            intent = allocation.intent
-            self._attempt.allocations.append(
-                Allocation(number=allocation.number, token=intent.token, purpose=intent.purpose, queued_at=intent.time)
-            )
-            self._session.flush()
-        row = self._attempt.allocations[allocation.number - 1]
-        if allocation.job_id and row.job_id is None:
-            row.job_id = allocation.job_id
-            note(row.queued_at, "queued", f"Queued as job {row.job_id}.")
-        if allocation.start and allocation.started and row.started_at is None:
-            row.started_at, row.nodes = allocation.start.time, allocation.start.nodes
-            note(row.started_at, "started", f"Job {row.job_id} started on {row.nodes}.")
-        if entries := self._news.entries.get(allocation.number):
-            ingest(self._session, self._attempt, row, [entry for entry, _ in entries])
-            row.journal_offset = entries[-1][1]
-            for entry, _ in entries:
-                if "message" in entry:
-                    note(entry["time"], entry["kind"], entry["message"])
-        if (ending := allocation.ending) and row.outcome is None and self._news.whole:
-            row.outcome, row.reason, row.ended_at = ending.outcome.value, ending.reason, ending.time
-            row.failed_rank, row.failed_node, row.log = ending.failed_rank, ending.failed_node, list(ending.log)
-            note(ending.time, "ended", f"Ended: {ending.outcome.replace('_', ' ')}. {ending.reason}")
-        if (status := self._jobs.get(allocation.token)) and status.state:
-            row.scheduler_state, row.scheduler_reason = status.state, status.reason
-
-    def _count(self) -> None:
-        """Work out, from the newest allocation back, which updates still count."""
-        redone_after: int | None = None
-        newest: tuple[Allocation, int] | None = None
-        for row, allocation in reversed(list(zip(self._attempt.allocations, self._history.allocations, strict=False))):
-            if row.resumed_from is None:
-                continue
-            if redone_after is None:
-                ending = allocation.ending
-                open_ended = ending and ending.outcome is Outcome.FINISHED and ending.until is None
-                row.counts_until = (ending.sealed or 0) if ending and not open_ended else None
-            else:
-                row.counts_until = redone_after
-            redone_after = row.resumed_from if redone_after is None else min(redone_after, row.resumed_from)
-            reached = min(n for n in (row.last_update or 0, row.counts_until) if n is not None)
-            if newest is None and reached > row.resumed_from:
-                newest = row, reached
-        if self._history.replaced_by:
-            return
-        latest = self._session.get(Update, (newest[0].id, newest[1])) if newest else None
-        self._arm.last_update = newest[1] if newest else redone_after or 0
-        self._arm.metrics = latest.metrics if latest else {}
-        self._arm.seconds_per_update = next(filter(None, map(_pace, reversed(self._attempt.allocations))), None)
-        self._arm.until = min((n for n in (self._history.spec.target, self._attempt.total) if n), default=None)
+def _last_moment(history: History) -> float:
+    """When the arm came to be as it is, which may be long before anyone looks."""
+    records = (record for each in history.allocations for record in (each.start, each.ending))
+    return max(record.time for record in (history.arm, *history.requests, *records) if record)
 
 
-def _pace(row: Allocation) -> float | None:
-    updates = (row.last_update or 0) - (row.first_update or 0)
-    return ((row.last_update_at or 0.0) - (row.first_update_at or 0.0)) / updates if updates else None
+def _note_change(arm: Arm, history: History, now: float) -> None:
+    rows = [row for attempt in arm.attempts for row in attempt.allocations]
+    arm.changed_at = then = min(now, max([_last_moment(history), *(row.last_update_at or 0.0 for row in rows)]))
+    arm.gpu_seconds = sum(
+        row.gpus * max(0.0, (row.ended_at or then) - row.started_at) for row in rows if row.started_at
+    )
+    arm.gpus = sum(row.gpus for row in rows if row.started_at and row.ended_at is None)

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import insert
 from sqlalchemy.orm import Session
 
+from orchestrator.store.buckets import add_to_buckets
 from orchestrator.store.models import Allocation, Attempt, Checkpoint, Update
 from trainonce.storage import Record
 
@@ -13,13 +14,17 @@ from trainonce.storage import Record
 def ingest(session: Session, attempt: Attempt, allocation: Allocation, entries: Sequence[Record]) -> None:
     """Kinds that this release does not know are passed over."""
     new: dict[int, dict[str, Any]] = {}
+    late: list[tuple[int, dict[str, Any]]] = []  # more metrics for updates that are stored already
+    saves = []
     stored_until = allocation.last_update or 0
     for entry in entries:
         match entry["kind"]:
             case "update" if entry["update"] in new:
                 new[entry["update"]]["metrics"].update(entry["metrics"])
             case "update" if entry["update"] <= stored_until:
-                _add_metrics(session, allocation, entry)
+                if stored := session.get(Update, (allocation.id, entry["update"])):
+                    stored.metrics = {**stored.metrics, **entry["metrics"]}
+                    late.append((entry["update"], entry["metrics"]))
             case "update":
                 row = {"number": entry["update"], "time": entry["time"], "metrics": dict(entry["metrics"])}
                 new[entry["update"]] = {"allocation_id": allocation.id, **row}
@@ -31,7 +36,9 @@ def ingest(session: Session, attempt: Attempt, allocation: Allocation, entries: 
                 _note_valid(attempt, entry)
             case "training":
                 attempt.contract, attempt.total = entry["contract"], entry["total"]
+                allocation.training_at = entry["time"]
             case "saved":
+                saves.append([entry["update"], entry["time"], entry.get("seconds", 0.0)])
                 _note_valid(attempt, entry)
             case "pruned":
                 _forget(session, attempt, [c for c in _valid(attempt) if c.number == entry["update"]])
@@ -39,18 +46,16 @@ def ingest(session: Session, attempt: Attempt, allocation: Allocation, entries: 
                 _note_invalid(session, attempt, entry)
     # Updates reported before the loop began, for the checkpoint's own update, belong to an earlier allocation.
     new = {number: row for number, row in new.items() if number > (allocation.resumed_from or 0)}
+    names = add_to_buckets(session, allocation.id, [*late, *((number, row["metrics"]) for number, row in new.items())])
+    attempt.metric_names = sorted({*attempt.metric_names, *names})
+    if saves:
+        allocation.saves = [*allocation.saves, *saves]
     if new:
         session.execute(insert(Update), list(new.values()))
         first, last = new[min(new)], new[max(new)]
         if allocation.first_update is None:
             allocation.first_update, allocation.first_update_at = first["number"], first["time"]
         allocation.last_update, allocation.last_update_at = last["number"], last["time"]
-
-
-def _add_metrics(session: Session, allocation: Allocation, entry: Record) -> None:
-    row = session.get(Update, (allocation.id, entry["update"]))
-    if row is not None:
-        row.metrics = {**row.metrics, **entry["metrics"]}
 
 
 def _valid(attempt: Attempt) -> list[Checkpoint]:

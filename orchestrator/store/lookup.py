@@ -42,8 +42,13 @@ def find_arms(session: Session, word: str) -> Sequence[Arm]:
     return arms
 
 
+def storable(text: str) -> bool:
+    """No name has these characters, and the drivers raise on them."""
+    return re.search("[\0\ud800-\udfff]", text) is None
+
+
 def _where(session: Session, typed: str, *conditions: ColumnElement[bool]) -> Sequence[Arm]:
-    if re.search("[\0\ud800-\udfff]", typed):  # no name has these, and the drivers raise on them
+    if not storable(typed):
         return []
     return session.scalars(select(Arm).join(Campaign).where(*conditions).order_by(Arm.id)).all()
 

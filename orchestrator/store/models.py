@@ -70,6 +70,14 @@ class Arm(Base):
     after_state: Mapped[str | None]  # of its `after` command, once it is complete
     after_reason: Mapped[str | None]
 
+    # So that a list of arms can be searched, sorted and summed without opening any.
+    params: Mapped[dict[str, Any]] = mapped_column(deferred=True, default=dict)  # with the seed; secrets masked
+    loss: Mapped[float | None]  # null unless it is finite
+    next_step: Mapped[str | None]  # for one that needs a person
+    changed_at: Mapped[float] = mapped_column(default=0.0)
+    gpus: Mapped[int] = mapped_column(default=0)  # that it holds now
+    gpu_seconds: Mapped[float] = mapped_column(default=0.0)  # up to changed_at
+
     bound: Mapped[bool] = mapped_column(default=False)  # its directory has been made, and is never made again
     active: Mapped[bool] = mapped_column(default=True, index=True)  # the reconciler must look at it
     requests_read: Mapped[int] = mapped_column(default=0)
@@ -108,6 +116,7 @@ class Attempt(Base):
     live: Mapped[bool] = mapped_column(default=True)
     contract: Mapped[dict[str, Any]] = mapped_column(default=dict)
     total: Mapped[int | None]  # the script's own number of updates
+    metric_names: Mapped[list[str]] = mapped_column(default=list)
 
     allocations: Mapped[list["Allocation"]] = relationship(order_by="Allocation.number")
     checkpoints: Mapped[list["Checkpoint"]] = relationship(
@@ -129,6 +138,7 @@ class Allocation(Base):
     purpose: Mapped[str] = mapped_column(default="train")
     job_id: Mapped[str | None] = mapped_column(index=True)
     nodes: Mapped[str | None]
+    gpus: Mapped[int] = mapped_column(default=0)  # on all nodes
     outcome: Mapped[str | None]
     reason: Mapped[str | None]
     failed_rank: Mapped[int | None]
@@ -138,6 +148,7 @@ class Allocation(Base):
     scheduler_reason: Mapped[str | None]
     queued_at: Mapped[float]
     started_at: Mapped[float | None]
+    training_at: Mapped[float | None]
     ended_at: Mapped[float | None]
 
     resumed_from: Mapped[int | None]  # 0 for a fresh start; null if it never launched its command
@@ -146,6 +157,7 @@ class Allocation(Base):
     first_update_at: Mapped[float | None]
     last_update_at: Mapped[float | None]
     counts_until: Mapped[int | None]  # its updates beyond this were not saved, or were trained again
+    saves: Mapped[list[list[float]]] = mapped_column(JSON, deferred=True, default=list)  # update, end, seconds
     journal_offset: Mapped[int] = mapped_column(default=0)
 
     heartbeat: Mapped[int | None]
@@ -175,7 +187,20 @@ class Update(Base):
     metrics: Mapped[dict[str, Any]]  # NaN and infinities as words
 
 
+class Bucket(Base):
+    """The extremes and sums of each metric over a range of an allocation's updates."""
+
+    __tablename__ = "buckets"
+
+    allocation_id: Mapped[int] = mapped_column(ForeignKey("allocations.id"), primary_key=True)
+    width: Mapped[int] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)  # it starts at update number * width
+    stats: Mapped[dict[str, Any]]
+
+
 class Event(Base):
+    """Writers take turns, so events are committed in the order of their ids, and a reader's cursor skips none."""
+
     __tablename__ = "events"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -186,3 +211,41 @@ class Event(Base):
     attempt: Mapped[int | None]
     allocation: Mapped[int | None]
     by: Mapped[str | None]
+    alert: Mapped[str | None] = mapped_column(index=True)  # what kind of alert it is, if it is one
+
+
+class AlertTarget(Base):
+    """A place in the events, which are the outbox: those after it have yet to be sent there."""
+
+    __tablename__ = "alert_targets"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)  # of its URL, which is a secret
+    since: Mapped[float]
+    sent_until: Mapped[int]
+    failures: Mapped[int] = mapped_column(default=0)
+    retry_at: Mapped[float] = mapped_column(default=0.0)
+    claimed_until: Mapped[float] = mapped_column(default=0.0)
+
+
+class Token(Base):
+    __tablename__ = "tokens"
+    __table_args__ = (_one_of("scope", ["read", "write"]),)
+
+    name: Mapped[str] = mapped_column(primary_key=True)  # never used again, since events name it
+    digest: Mapped[str] = mapped_column(unique=True)
+    scope: Mapped[str]
+    created_at: Mapped[float]
+    created_by: Mapped[str]
+    revoked_at: Mapped[float | None]
+    revoked_by: Mapped[str | None]
+
+
+class SignIn(Base):
+    """A browser's cookie, or the code of a printed link. It lasts no longer than its token."""
+
+    __tablename__ = "sign_ins"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    token_digest: Mapped[str]
+    expires_at: Mapped[float]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -59,7 +58,7 @@ def test_what_is_accepted_is_listed_and_the_old_experiment_stays_a_twin(lab, hel
 
 @pytest.mark.slow
 @pytest.mark.parametrize("remote", [False, True])
-def test_export_states_a_fallback_and_refuses_a_silent_mix(lab, remote):
+def test_export_states_a_fallback_and_refuses_a_silent_mix(lab, monkeypatch, remote):
     lab.write("train.py", SCRIPT)
     lab.campaign(command="python3 train.py", until=4, checkpoints={"every": 2}, seeds=[1, 2])
     lab.submit()
@@ -67,9 +66,8 @@ def test_export_states_a_fallback_and_refuses_a_silent_mix(lab, remote):
     Path(lab.show("a-s2")["output"], "checkpoint-4/model.safetensors").write_bytes(b"")
     out = lab.folder / "out"
 
-    with lab.service() as service:
-        if remote:
-            os.environ["TRAINONCE_URL"] = service.url
+    with lab.service() as service, monkeypatch.context() as patch:
+        patch.setenv("TRAINONCE_URL", service.url if remote else "")
         assert "c/a-s2: 2. Fell back to update 2" in lab.cli("export", "c", "--out", out, expect=3).err
         assert "It has: 2, 4" in lab.cli("export", "a-s1", "--out", out, "--update", "3", expect=2).err
         assert "no valid checkpoint" in lab.cli("export", "c", "--out", out, "--update", "4", expect=1).err
@@ -77,6 +75,7 @@ def test_export_states_a_fallback_and_refuses_a_silent_mix(lab, remote):
         assert "model.safetensors has 0 bytes" in lab.cli("export", "c", "--out", out, "--mixed").out
         assert "is not an empty folder" in lab.cli("export", "a-s1", "--out", out, expect=3).err
 
+    assert lab.events("export", "a-s2")[0].startswith(f"Update 2 was exported to {out / 'a-s2'} by ")
     for name, update in (("a-s1", 4), ("a-s2", 2)):
         weights, record = (
             (out / name / "model.safetensors").read_bytes(),

@@ -1,23 +1,11 @@
 import json
 import stat
-from contextlib import closing
 
 import pytest
-from starlette.testclient import TestClient
 from support.waiting import until
-
-from orchestrator.api.app import create_app
-from orchestrator.service.service import Service
-from orchestrator.service.settings import Settings
 
 SPEC = {"campaign": "c", "cluster": "local", "command": "echo {{params.x}}", "arms": {"a ?#%é": {"params": {"x": 1}}}}
 ARM = "/api/v1/campaigns/c/arms/a%20%3F%23%25%C3%A9"
-
-
-@pytest.fixture
-def api(lab):
-    with closing(Service(Settings.load(), "api")) as service:
-        yield TestClient(create_app(service, "sesame"), headers={"Authorization": "Bearer sesame"})
 
 
 @pytest.fixture
@@ -55,17 +43,6 @@ def test_other_bad_bodies_get_422(post, body):
 def test_values_that_could_not_be_stored_are_refused_in_a_spec(api, lab, value):
     body = json.dumps({"spec": {**SPEC, "params": {"y": value}}, "base_dir": str(lab.project)})
     assert api.post("/api/v1/campaigns", content=body, headers={"Content-Type": "application/json"}).status_code == 422
-
-
-def test_every_route_but_healthz_needs_the_token(api):
-    paths = api.get("/api/v1/openapi.json").json()["paths"]
-    routes = [(method, path.format(campaign="c", arm="a")) for path in paths for method in paths[path]]
-    assert len(routes) > 10
-    for method, path in [*routes, ("get", "/api/v1/openapi.json")]:
-        for header in ("", "Bearer wrong", "Basic sesame"):
-            assert api.request(method, path, headers={"Authorization": header}).status_code == (
-                200 if path == "/healthz" else 401
-            )
 
 
 def test_what_does_not_exist_is_404_and_a_bad_query_is_422(api, post):

@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from orchestrator.errors import ConflictError
+from orchestrator.service.bodies import SubmitBody
 from orchestrator.service.reconciler import Reconciler
 from orchestrator.service.service import Service
 from orchestrator.service.settings import Settings
-from orchestrator.service.views import SubmitBody
 
 pytestmark = pytest.mark.usefixtures("database_url")
 

@@ -183,14 +183,14 @@ class Lab:
         return supervisor, agents, list(below)
 
     @contextmanager
-    def service(self):
-        """A real service. Yields its process, with `url` added."""
+    def service(self, port=0):
+        """A real service. Yields its process, with `url` and the sign-in `link` added."""
         environment = {name: value for name, value in os.environ.items() if name != "TRAINONCE_URL"}
         with subprocess.Popen(
-            [*TRAINONCE, "serve", "--port", "0"], stdout=subprocess.PIPE, text=True, env=environment
+            [*TRAINONCE, "serve", "--port", str(port)], stdout=subprocess.PIPE, text=True, env=environment
         ) as server:
             try:
-                server.url = server.stdout.readline().split()[-1]
+                server.url, server.link = (server.stdout.readline().split()[-1] for _ in range(2))
                 yield server
             finally:
                 server.terminate()

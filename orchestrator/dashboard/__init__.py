@@ -1,0 +1,1 @@
+"""The dashboard: static files that draw themselves from the API."""

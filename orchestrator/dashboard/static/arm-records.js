@@ -1,0 +1,147 @@
+// The tables of the arm page.
+
+import { h } from "./dom.js";
+import { duration, moment, size, text, whole } from "./format.js";
+import { change, setting } from "./live.js";
+import { badge, card, empty, facts, prose, table } from "./widgets.js";
+
+const code = (value) => text(value) && h("code", {}, text(value));
+const pairs = (mapping) => Object.entries(mapping).map(([name, value]) => [name, code(value)]);
+
+export function allocations(arm, attempt) {
+  const running = attempt.allocations.some((each) => each.started_at && !each.outcome);
+  const state = (each) => each.outcome ?? (each.started_at ? "running" : running ? "standby" : "queued");
+  const updates = (each) =>
+    each.purpose === "after"
+      ? "after"
+      : each.first_update && [
+          `${whole(each.first_update)}–${whole(each.last_update)}`,
+          each.redone > 0 && h("span.muted", {}, ` (${whole(each.redone)} redone)`),
+        ];
+  const ran = (each) =>
+    each.started_at && duration(((Date.parse(each.ended_at) || Date.now()) - Date.parse(each.started_at)) / 1000);
+  const reason = (each) =>
+    each.reason ?? (!each.started_at && each.scheduler_reason && `The scheduler says: ${each.scheduler_reason}`);
+  const columns = [
+    { title: "No.", cell: (each) => each.number },
+    { title: "Job", cell: (each) => each.job_id },
+    { title: "Outcome", bare: true, cell: (each) => badge(state(each)) },
+    {
+      title: "Nodes",
+      cell: (each) =>
+        each.nodes &&
+        h("span", { title: each.nodes }, each.nodes.length > 24 ? `${each.nodes.slice(0, 23)}…` : each.nodes),
+    },
+    { title: "Updates", cell: updates },
+    { title: "Started", cell: (each) => moment(each.started_at) },
+    { title: "Ran", class: "number", cell: ran },
+    { title: "Reason", class: "wraps", bare: true, cell: (each) => prose(reason(each) || "") },
+  ];
+  const rows = attempt.allocations.toReversed();
+  const content = rows.length
+    ? table("Allocations", columns, rows, (each) => each.number, "tall")
+    : empty("No job has been queued");
+  return card("Allocations", arm.attempts.length > 1 && h("span.muted", {}, `Of attempt ${attempt.number}`), content);
+}
+
+export function checkpoints(arm) {
+  const where = (each) => [
+    h("code", { title: each.path }, each.path.replace(`${arm.output}/`, "").replace(/^.*\/(?=quarantine\/)/, "")),
+    each.problems.map((problem) => h("div", {}, problem)),
+  ];
+  const columns = [
+    { title: "Update", cell: (each) => whole(each.update) },
+    { title: "Verdict", bare: true, cell: (each) => badge(each.status) },
+    { title: "Size", class: "number", cell: (each) => size(each.size) },
+    { title: "Where", class: "wraps", bare: true, cell: where },
+  ];
+  const rows = arm.checkpoints.toReversed();
+  const content = rows.length
+    ? table("Checkpoints", columns, rows, (each) => each.path, "tall")
+    : empty("Nothing is saved yet");
+  return card(
+    "Checkpoints",
+    arm.attempts.length > 1 && h("span.muted", {}, `Of attempt ${arm.attempts.length}`),
+    content,
+  );
+}
+
+export function contract(attempt, checks) {
+  const terms = { ...attempt.contract, science: attempt.contract.science?.slice(0, 12) };
+  const verdict = ({ message }) =>
+    message.startsWith("Boundary check passed")
+      ? badge("valid", "passed")
+      : message.startsWith("Boundary check failed")
+        ? badge("failed")
+        : badge("warning", "note");
+  const columns = [
+    { title: "Allocation", cell: (each) => each.allocation },
+    { title: "Result", bare: true, cell: verdict },
+    {
+      title: "Finding",
+      class: "wraps",
+      bare: true,
+      cell: (each) => each.message.replace(/^Boundary check \w+[:.] (.)/, (_, first) => first.toUpperCase()),
+    },
+  ];
+  return card(
+    "Contract and boundary checks",
+    null,
+    terms.science ? facts(pairs(terms)) : h("p.muted", {}, "The contract is fixed when training begins."),
+    h("h3", {}, "Boundary checks"),
+    checks.length
+      ? table("Boundary checks", columns, checks.toReversed(), (each) => each.id, "tall")
+      : h("p.muted", {}, "No resume has been checked yet."),
+  );
+}
+
+export function events(told) {
+  const asked = Number(setting("events", 100));
+  const by = (each) => each.by && !each.message.includes(each.by) && h("span.muted", {}, ` (${each.by})`);
+  const columns = [
+    { title: "Time", bare: true, cell: (each) => h("span.muted", {}, moment(each.time)) },
+    { title: "Allocation", cell: (each) => each.allocation },
+    { title: "Event", class: "wraps", bare: true, cell: (each) => [prose(each.message), by(each)] },
+  ];
+  const earlier =
+    told.length >= asked &&
+    asked < 10_000 &&
+    h(
+      "button",
+      { type: "button", onclick: () => change({ events: Math.min(10_000, asked * 10) }) },
+      "Show earlier ones",
+    );
+  return card(
+    "Events",
+    earlier,
+    table(
+      "Events",
+      columns,
+      told.toSorted((a, b) => Date.parse(b.time) - Date.parse(a.time) || b.id - a.id),
+      (each) => each.id,
+      "tall",
+    ),
+  );
+}
+
+export function settings(arm) {
+  const resources = Object.entries(arm.resources)
+    .filter(([, value]) => value && value.length !== 0)
+    .map(([name, value]) => `${name} ${text(value)}`);
+  const section = (title, mapping) => Object.keys(mapping).length > 0 && [h("h3", {}, title), facts(pairs(mapping))];
+  const general = [
+    ["Command", arm.command ? code(arm.command) : "The built-in trainer"],
+    ["Cluster", `${arm.cluster}: ${resources.join(", ")}`],
+    ["Output", code(arm.output)],
+    ["Digest", code(arm.digest.slice(0, 12))],
+    ["Code", code(arm.code_digest?.slice(0, 12))],
+    ["A duplicate", arm.duplicate_reason],
+  ];
+  return card(
+    "Settings",
+    null,
+    facts(general),
+    section("Params", { ...arm.params, seed: arm.seed }),
+    section("Environment", arm.env),
+  );
+}

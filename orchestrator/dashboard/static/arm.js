@@ -1,0 +1,136 @@
+import { actionButtons } from "./actions.js";
+import { armPath, campaignPath, get } from "./api.js";
+import { ArmChart, PHASES } from "./arm-chart.js";
+import { allocations, checkpoints, contract, events, settings } from "./arm-records.js";
+import { h, patch } from "./dom.js";
+import { duration, endsAt, hours, number, percent, whole } from "./format.js";
+import { keepDrawing, setting } from "./live.js";
+import { Logs } from "./logs.js";
+import { badge, card, meter, prose, swatch, tile, tone } from "./widgets.js";
+
+export default function armPage(main, campaign, name) {
+  document.title = `${name} · ${campaign} · trainonce`;
+  const path = armPath({ campaign, name });
+  const [head, records, rest] = [h("div.stack"), h("div.stack"), h("div.stack")];
+  const [chart, logs] = [new ArmChart(path), new Logs(path)];
+  main.append(h("div.stack", {}, head, chart.card, records, logs.card, rest));
+
+  keepDrawing(main, async () => {
+    const arm = await get(path);
+    const attempt = arm.attempts[setting("attempt") - 1] ?? arm.attempts.at(-1);
+    const [timeline, told, checks, curves] = await Promise.all([
+      get(`${path}/timeline`),
+      get(`${path}/events`, { tail: setting("events", 100), limit: 10_000 }),
+      get(`${path}/events`, { tail: 100, kind: ["boundary", "fell_back"] }),
+      chart.fetch(arm, attempt),
+    ]);
+    patch(head, heading(arm), trouble(arm), tiles(arm, timeline));
+    const ownChecks = checks.filter((event) => event.attempt === attempt.number);
+    patch(
+      records,
+      usage(timeline),
+      allocations(arm, attempt),
+      h("div.halves", {}, checkpoints(arm), contract(attempt, ownChecks)),
+    );
+    patch(rest, h("div.halves", {}, events(told), settings(arm)));
+    await Promise.all([chart.draw(arm, attempt, timeline, curves), logs.follow(arm, attempt)]);
+  });
+}
+
+function heading(arm) {
+  const trail = h(
+    "div",
+    {},
+    h("a", { href: "/" }, "Overview"),
+    h("span.muted", {}, " / "),
+    h("a", { href: campaignPath(arm.campaign) }, arm.campaign),
+  );
+  const title = h(
+    "div.row",
+    {},
+    h("h1", {}, arm.name),
+    h("span", { id: "state", "aria-live": "polite" }, badge(arm.state)),
+  );
+  const after =
+    arm.after &&
+    h("p", {}, badge(arm.after.state, `after: ${arm.after.state}`), " ", h("span.muted", {}, prose(arm.after.reason)));
+  return h(
+    "div",
+    {},
+    trail,
+    h("div.row.apart", {}, title, actionButtons(arm)),
+    !arm.next_step && h("p.muted", {}, arm.reason),
+    after,
+  );
+}
+
+function trouble(arm) {
+  const last = arm.attempts.at(-1).allocations.findLast((each) => each.log.length || each.first_update);
+  const where =
+    last &&
+    [`allocation ${last.number}`, last.failed_rank != null && `rank ${last.failed_rank}`, last.failed_node]
+      .filter(Boolean)
+      .join(", ");
+  const lines = last?.log.length > 0 && [
+    h("p.muted", {}, `From the log of ${where}:`),
+    h("pre", {}, last.log.join("\n")),
+  ];
+  const warnings = arm.warnings.map((warning) => h("p", {}, badge("warning", "Warning"), " ", prose(warning)));
+  return h(
+    "div.stack",
+    {},
+    arm.next_step &&
+      h(
+        "div.card.callout",
+        { class: arm.state === "failed" ? tone("failed") : "warn" },
+        h("p", {}, prose(arm.reason)),
+        h("p", {}, h("strong", {}, "Next: "), prose(arm.next_step)),
+        lines,
+      ),
+    warnings.length > 0 && h("div.card.callout.warn", {}, warnings),
+  );
+}
+
+function tiles(arm, timeline) {
+  return h(
+    "div.tiles",
+    {},
+    tile(
+      "Update",
+      whole(arm.update),
+      arm.until && [`of ${whole(arm.until)}`, meter(arm.update / arm.until, arm.state)],
+    ),
+    tile("Loss", number(arm.metrics.loss), arm.metrics.lr != null && `at a rate of ${number(arm.metrics.lr)}`),
+    tile("Time left", duration(arm.seconds_left), arm.seconds_left != null && `about ${endsAt(arm.seconds_left)}`),
+    tile(
+      "Goodput",
+      percent(timeline.goodput),
+      timeline.allocated > 0 && `of ${duration(timeline.allocated)} allocated`,
+    ),
+    tile("In the queue", timeline.seconds.queued && duration(timeline.seconds.queued)),
+    tile("GPU hours", hours(arm.gpu_hours)),
+  );
+}
+
+function usage({ seconds, allocated }) {
+  if (!allocated) return h("div");
+  const phases = ["training", "starting", "saving", "redone", "other"].filter((phase) => seconds[phase] > 0);
+  const bar = phases.map((phase) =>
+    h("i", { style: `flex: ${seconds[phase] / allocated}; background: var(--${PHASES[phase].colour})` }),
+  );
+  const entry = (phase) =>
+    h(
+      "span",
+      {},
+      swatch(`var(--${PHASES[phase].colour})`),
+      `${PHASES[phase].meaning} `,
+      h("span.muted", {}, `${duration(seconds[phase])}, ${percent(seconds[phase] / allocated)}`),
+    );
+  const aside = h("span.muted", {}, `Apart from ${duration(seconds.queued)} in the queue`);
+  return card(
+    "Where the allocated time went",
+    aside,
+    h("div.usage", { "aria-hidden": "true" }, bar),
+    h("div.row", {}, phases.map(entry)),
+  );
+}

@@ -1,0 +1,137 @@
+import { armPath, campaignPath, get } from "./api.js";
+import { h, patch } from "./dom.js";
+import { duration, endsAt, hours, percent, plural, text } from "./format.js";
+import { armColumns, armLink, nothingMatches, searchQuery, showMore, sorts, toolbar } from "./listing.js";
+import { change, keepDrawing, setting } from "./live.js";
+import { stateCounts } from "./overview.js";
+import { axis, chosenMetric, controls, curveTraces, metricAxis, plain, plot, updateWindow } from "./plot.js";
+import { card, empty, facts, meter, swatch, table, tile } from "./widgets.js";
+
+const COLOURS = ["#3b7ddd", "#e0731f", "#1f9e6e", "#d1477a", "#9467d6", "#b09412", "#17a5b8", "#8f6b52"];
+const DASHES = ["solid", "dash", "dot"];
+const MOST_CURVES = COLOURS.length * DASHES.length;
+
+export default function campaign(main, name) {
+  document.title = `${name} · trainonce`;
+  const [head, options, note, arms] = [h("div.stack"), h("div"), h("div"), h("div.stack")];
+  const chart = h("div.plot.short", {
+    role: "img",
+    "aria-label": "The curves of the arms that are ticked in the table",
+  });
+  main.append(h("div.stack", {}, head, card("Curves", null, options, note, chart), arms));
+  const cache = new Map();
+  const zoom = (range) =>
+    change({ from: range && Math.max(1, Math.floor(range[0])), to: range && Math.max(1, Math.ceil(range[1])) });
+
+  keepDrawing(main, async () => {
+    const found = await get(campaignPath(name), searchQuery());
+    const drawn = drawnArms(found.arms);
+    const metric = chosenMetric(found.metric_names);
+    patch(head, heading(found));
+    patch(options, controls(found.metric_names, change));
+    patch(arms, toolbar(), comparison(found, drawn), Object.keys(found.shared).length > 0 && shared(found));
+    const curves = await Promise.all(drawn.map((arm) => metric && curveOf(arm, metric, cache)));
+    const traces = drawn.flatMap((arm, index) => {
+      const line = { color: COLOURS[index % COLOURS.length], dash: DASHES[Math.floor(index / COLOURS.length)] };
+      const label = plain(arm.name.length > 40 ? `${arm.name.slice(0, 18)}…${arm.name.slice(-18)}` : arm.name);
+      const more = { name: label, hovertemplate: `${label}<br>update %{x:,}: %{y:.4g}<extra></extra>` };
+      return curves[index] ? curveTraces(curves[index].counted, curves[index].counted.updates, line, more) : [];
+    });
+    chart.hidden = !traces.length;
+    patch(
+      note,
+      !traces.length && empty("No curves to show", "They appear once an arm that is ticked below reports this metric."),
+    );
+    const xaxis = axis({ title: { text: "update" }, tickformat: ",~r" });
+    if (traces.length) await plot(chart, traces, { xaxis, yaxis: metricAxis(metric) }, zoom);
+  });
+}
+
+/** Until the user ticks some, the first that have trained. */
+function drawnArms(arms) {
+  const picked = setting("arms").split("/");
+  return setting("arms")
+    ? arms.filter((arm) => picked.includes(arm.name)).slice(0, MOST_CURVES)
+    : arms.filter((arm) => arm.update).slice(0, COLOURS.length);
+}
+
+async function curveOf(arm, metric, cache) {
+  const query = { metric, points: 600, ...updateWindow() };
+  const mark = JSON.stringify([query, arm.changed_at, arm.update]);
+  if (cache.get(arm.name)?.mark !== mark)
+    cache.set(arm.name, { mark, curve: (await get(`${armPath(arm)}/curves`, query))[0] });
+  return cache.get(arm.name).curve;
+}
+
+function heading({ summary }) {
+  const left = summary.seconds_left;
+  return [
+    h(
+      "div",
+      {},
+      h("a", { href: "/" }, "Overview"),
+      h("div.row", {}, h("h1", {}, summary.name), stateCounts(summary.states)),
+    ),
+    h(
+      "div.tiles",
+      {},
+      tile("Progress", percent(summary.progress), meter(summary.progress)),
+      tile("Time left", duration(left), left != null && `about ${endsAt(left)}`),
+      tile("Need attention", String(summary.attention)),
+      tile("GPU hours", hours(summary.gpu_hours)),
+    ),
+  ];
+}
+
+function comparison(found, drawn) {
+  if (!found.arms.length) return h("div.card", {}, nothingMatches());
+  const pick = (arm) => {
+    const index = drawn.indexOf(arm);
+    const others = drawn.filter((other) => other !== arm).map((other) => other.name);
+    // No name holds a slash, so one alone means that none is ticked.
+    const onchange = (event) =>
+      change({ arms: [...others, ...(event.target.checked ? [arm.name] : [])].join("/") || "/" });
+    const box = h("input", {
+      type: "checkbox",
+      checked: index >= 0,
+      disabled: index < 0 && drawn.length >= MOST_CURVES,
+      "aria-label": `Draw ${arm.name}`,
+      onchange,
+    });
+    return h(
+      "span.pick",
+      {},
+      box,
+      swatch(index < 0 ? "transparent" : COLOURS[index % COLOURS.length]),
+      armLink(arm, arm.name),
+    );
+  };
+  const [state, ...figures] = armColumns();
+  const param = (name) => ({
+    title: name,
+    cell: (arm) => h("code", { title: text(arm.params[name]) }, shorten(text(arm.params[name]))),
+  });
+  const columns = [
+    sorts("name", { title: "Arm", class: "wraps wide", bare: true, cell: pick }),
+    state,
+    ...found.params.map(param),
+    ...figures,
+  ];
+  const aside = h("span.muted", {}, `${plural(found.matching, "arm")}, with the params that differ`);
+  return card(
+    "Arms",
+    aside,
+    table("Arms", columns, found.arms, (arm) => arm.name),
+    showMore(found.arms.length, found.matching),
+  );
+}
+
+const shorten = (value) => (value.length > 28 ? `${value.slice(0, 12)}…${value.slice(-14)}` : value);
+
+function shared(found) {
+  return card(
+    "The same in every arm",
+    null,
+    facts(Object.entries(found.shared).map(([name, value]) => [name, h("code", {}, text(value))])),
+  );
+}

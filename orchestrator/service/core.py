@@ -1,0 +1,68 @@
+"""What all use cases stand on: the database, the reconciler, and finding arms."""
+
+import copy
+from collections.abc import Sequence
+from typing import Self
+
+from sqlalchemy import select
+
+from orchestrator.service import queries
+from orchestrator.service.alerts import Alerts
+from orchestrator.service.backend import PAGE
+from orchestrator.service.reconciler import Reconciler
+from orchestrator.service.settings import Settings
+from orchestrator.service.tokens import Tokens
+from orchestrator.service.views import (
+    ArmSummary,
+)
+from orchestrator.store.database import Database
+from orchestrator.store.lookup import find_arms, get_arm
+from orchestrator.store.models import Arm
+from trainonce.clock import Clock
+
+
+class Core:
+    def __init__(self, settings: Settings, actor: str) -> None:
+        self._settings = settings
+        self._actor = actor
+        self._clock = Clock()
+        self._database = Database(settings.database())
+        self._reconciler = Reconciler(self._database, self._clock, settings.poll_interval)
+        self.tokens = Tokens(self._database, self._clock)
+        self.alerts = Alerts(self._database, self._clock, settings.alerts.get_secret_value().split())
+
+    def close(self) -> None:
+        self._database.close()
+
+    def acting_as(self, actor: str) -> Self:
+        """The same service, whose actions go on record under another name."""
+        other = copy.copy(self)
+        other._actor = actor
+        return other
+
+    def reconcile(self, names: Sequence[str] = (), *, ask: bool) -> tuple[list[int], list[str]]:
+        """Return the ids of the arms that were active, and what went wrong."""
+        ids = [arm_id for arm_id, active in self._find(names, only_active=True).items() if active]
+        return ids, self._reconciler.run(ids, ask=ask)
+
+    def _id(self, campaign: str, arm: str) -> int:
+        with self._database.read() as session:
+            return get_arm(session, campaign, arm).id
+
+    def _find(self, names: Sequence[str], *, only_active: bool = False) -> dict[int, bool]:
+        """Whether each arm is active, by id, in order."""
+        if any(name.removeprefix("local-").isdigit() for name in names):
+            self.reconcile(ask=False)  # a job that was queued by a job is not in the database until someone looks
+        with self._database.read() as session:
+            if names:
+                return dict(sorted({(arm.id, arm.active) for name in names for arm in find_arms(session, name)}))
+            query = select(Arm.id, Arm.active).order_by(Arm.id)
+            return dict(session.execute(query.where(Arm.active) if only_active else query).all())
+
+    def _summaries(self, ids: Sequence[int]) -> dict[int, ArmSummary]:
+        with self._database.read() as session:
+            pages = (ids[start : start + PAGE] for start in range(0, len(ids), PAGE))
+            rows = (
+                arm for page in pages for arm in session.scalars(select(Arm).where(Arm.id.in_(page)).order_by(Arm.id))
+            )
+            return {arm.id: queries.summary(arm, self._clock.now()) for arm in rows}

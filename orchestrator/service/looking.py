@@ -1,0 +1,102 @@
+"""The use cases that change nothing."""
+
+from collections.abc import Sequence
+
+from orchestrator.service import curves, overview, queries, statistics
+from orchestrator.service.backend import PAGE
+from orchestrator.service.bodies import (
+    CurveQuery,
+    EventQuery,
+    LogQuery,
+    Search,
+    UpdateQuery,
+)
+from orchestrator.service.core import Core
+from orchestrator.service.logs import read_logs
+from orchestrator.service.pictures import CampaignDetail, Curve, Overview, Timeline
+from orchestrator.service.timeline import timeline
+from orchestrator.service.views import (
+    ArmDetail,
+    ArmSummary,
+    EventView,
+    LogPiece,
+    Page,
+    UpdateView,
+    VerifiedCheckpoint,
+)
+from orchestrator.spec.shape import shape_of
+from orchestrator.store.lookup import get_arm
+from trainonce.layouts.verdict import judge
+
+
+class Looking(Core):
+    def arms(self, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE) -> Page[ArmSummary]:
+        (after,) = queries.parse_cursor(cursor, 1)
+        found = self._find(names)
+        if cursor is None:
+            self._reconciler.run([arm_id for arm_id, active in found.items() if active])
+        ids = [arm_id for arm_id in found if arm_id > after]
+        return Page(items=[*self._summaries(ids[:limit]).values()], cursor=str(ids[limit - 1]) if ids[limit:] else None)
+
+    def show(self, campaign: str, arm: str) -> ArmDetail:
+        self._reconciler.run([self._id(campaign, arm)])
+        with self._database.read() as session:
+            return queries.detail(session, get_arm(session, campaign, arm), self._clock.now())
+
+    def updates(
+        self, campaign: str, arm: str, which: UpdateQuery, cursor: str | None = None, limit: int = PAGE
+    ) -> Page[UpdateView]:
+        self._reconciler.run([] if cursor else [self._id(campaign, arm)])
+        with self._database.read() as session:
+            return queries.updates(session, get_arm(session, campaign, arm), which, cursor, limit)
+
+    def events(
+        self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE, which: EventQuery | None = None
+    ) -> Page[EventView]:
+        self._reconciler.run([] if cursor else [self._id(campaign, arm)])
+        with self._database.read() as session:
+            return queries.events(session, get_arm(session, campaign, arm), which or EventQuery(), cursor, limit)
+
+    def all_events(
+        self, cursor: str | None = None, limit: int = PAGE, which: EventQuery | None = None
+    ) -> Page[EventView]:
+        with self._database.read() as session:
+            return queries.events(session, None, which or EventQuery(), cursor, limit)
+
+    def logs(self, campaign: str, arm: str, query: LogQuery) -> LogPiece:
+        arm_id = self._id(campaign, arm)
+        piece = read_logs(self._reconciler.open(arm_id), query)
+        if not (piece.more or piece.ended):  # a follower must learn of a job that died without a word
+            self._reconciler.run([arm_id])
+        return piece
+
+    def overview(self, search: Search) -> Overview:
+        with self._database.read() as session:
+            return overview.overview(session, search, self._clock.now())
+
+    def campaign(self, campaign: str, search: Search) -> CampaignDetail:
+        with self._database.read() as session:
+            return overview.campaign_detail(session, campaign, search, self._clock.now())
+
+    def curves(self, campaign: str, arm: str, query: CurveQuery) -> list[Curve]:
+        with self._database.read() as session:
+            return curves.curves(session, queries.attempt_of(get_arm(session, campaign, arm), query.attempt), query)
+
+    def metric_names(self, campaign: str, arm: str, which: UpdateQuery) -> list[str]:
+        self._reconciler.run([self._id(campaign, arm)])
+        with self._database.read() as session:
+            return curves.names_in(queries.attempt_of(get_arm(session, campaign, arm), which.attempt), which)
+
+    def timeline(self, campaign: str, arm: str) -> Timeline:
+        with self._database.read() as session:
+            return timeline(session, get_arm(session, campaign, arm), self._clock.now())
+
+    def statistics(self) -> statistics.Statistics:
+        with self._database.read() as session:
+            return statistics.gather(session, self._clock.now())
+
+    def verify(self, campaign: str, arm: str, quick: bool = False) -> list[VerifiedCheckpoint]:
+        directory = self._reconciler.open(self._id(campaign, arm)).attempts()[-1]
+        found = shape_of(directory.history().spec).pattern.find(directory.paths.attempt(directory.attempt).output)
+        reports = (judge(each.path, quick=quick) for each in reversed(found))
+        return [VerifiedCheckpoint.model_validate({**vars(report), "path": str(report.path)}) for report in reports]

@@ -1,0 +1,39 @@
+"""An arm's allocations on the clock, and its goodput."""
+
+from typing import get_args
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.rules.timeline import Moments, Phase, Save, spans_of
+from orchestrator.service.pictures import SaveView, SpanView, Timeline
+from orchestrator.store.models import Allocation, Arm, Update
+
+
+def timeline(session: Session, arm: Arm, now: float) -> Timeline:
+    spans, saves, free_at = [], [], 0.0
+    for attempt in arm.attempts:
+        for row in attempt.allocations:
+            waits = row.started_at is None and row.outcome is None
+            if row.purpose != "train" or not (row.started_at or waits):
+                continue
+            moments = _moments(session, row, max(row.queued_at, free_at), now)
+            for phase, start, end in spans_of(moments):
+                spans.append(SpanView(attempt=attempt.number, allocation=row.number, phase=phase, start=start, end=end))
+            saves += [SaveView(attempt=attempt.number, update=save.update, time=save.ended) for save in moments.saves]
+            free_at = max(free_at, moments.ended)
+    totals = {phase: sum(span.end - span.start for span in spans if span.phase == phase) for phase in get_args(Phase)}
+    allocated = sum(totals.values()) - totals["queued"]
+    goodput = totals["training"] / allocated if allocated else None
+    return Timeline(spans=spans, saves=saves, seconds=totals, allocated=allocated, goodput=goodput)
+
+
+def _moments(session: Session, row: Allocation, eligible: float, now: float) -> Moments:
+    if row.started_at is None:
+        return Moments(eligible, started=now, ended=now)
+    saves = [Save(int(update), ended, seconds) for update, ended, seconds in row.saves]
+    counted = reported = None if row.ended_at is None else row.last_update_at or row.training_at
+    if row.counts_until is not None and row.counts_until < (row.last_update or 0):
+        kept = select(Update.time).where(Update.allocation_id == row.id, Update.number <= row.counts_until)
+        counted = session.scalar(kept.order_by(Update.number.desc()).limit(1)) or row.training_at
+    return Moments(eligible, row.started_at, row.ended_at or now, row.training_at, counted, reported, saves)

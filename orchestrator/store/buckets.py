@@ -1,0 +1,90 @@
+"""Sums and extremes of the metrics, kept as updates arrive, so that a long curve is drawn without reading it all."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session
+
+from orchestrator.store.models import Bucket
+
+WIDTHS = (32, 1024)
+
+
+class Stat(NamedTuple):
+    """Of one metric. The values that are not finite have no part in the first six fields."""
+
+    size: int
+    total: float
+    low: float
+    low_at: int
+    high: float
+    high_at: int
+    bad_at: int = 0  # an update whose value is not finite
+
+
+Stats = dict[str, Stat]
+_LARGEST = 1e300  # a sum must stay finite, or JSON could not hold it
+
+
+def stats_of(rows: Iterable[tuple[int, Mapping[str, Any]]]) -> Stats:
+    finite: dict[str, list[tuple[float, int]]] = {}
+    bad: dict[str, int] = {}
+    for update, metrics in rows:
+        for name, value in metrics.items():
+            if isinstance(value, str) or (value is not None and abs(value) > _LARGEST):
+                bad.setdefault(name, update)
+            elif value is not None:
+                finite.setdefault(name, []).append((value, update))
+    stats = {
+        name: Stat(
+            len(points), _capped(sum(value for value, _ in points)), *min(points), *max(points), bad.get(name, 0)
+        )
+        for name, points in finite.items()
+    }
+    return {**{name: Stat(0, 0.0, 0.0, 0, 0.0, 0, update) for name, update in bad.items()}, **stats}
+
+
+def merge(into: Stats, more: Mapping[str, Iterable[Any]]) -> Stats:
+    for name, fields in more.items():
+        new, old = Stat(*fields), into.get(name)
+        if old is None or not (old.size and new.size):
+            whole = new if old is None or new.size else old
+            into[name] = whole._replace(bad_at=(old and old.bad_at) or new.bad_at) if old else whole
+        else:
+            low, high = min(old[2:4], new[2:4]), max(old[4:6], new[4:6])
+            total = _capped(old.total + new.total)
+            into[name] = Stat(
+                old.size + new.size, total, low[0], int(low[1]), high[0], int(high[1]), old.bad_at or new.bad_at
+            )
+    return into
+
+
+def add_to_buckets(session: Session, allocation_id: int, rows: Iterable[tuple[int, Mapping[str, Any]]]) -> set[str]:
+    """Return the names of the metrics."""
+    grouped: dict[int, list[tuple[int, Mapping[str, Any]]]] = {}
+    for row in rows:
+        grouped.setdefault(row[0] // WIDTHS[0], []).append(row)
+    narrow = {number: stats_of(members) for number, members in grouped.items()}
+    wide: dict[int, Stats] = {}
+    for number, stats in narrow.items():
+        merge(wide.setdefault(number * WIDTHS[0] // WIDTHS[1], {}), stats)
+    names = {name for stats in wide.values() for name in stats}
+    for width, new in zip(WIDTHS, (narrow, wide), strict=True):
+        if new:
+            _store(session, allocation_id, width, new)
+    return names
+
+
+def _store(session: Session, allocation_id: int, width: int, new: dict[int, Stats]) -> None:
+    place = (Bucket.allocation_id == allocation_id, Bucket.width == width, Bucket.number.between(min(new), max(new)))
+    for bucket in session.scalars(select(Bucket).where(*place)):
+        if bucket.number in new:
+            bucket.stats = merge(merge({}, bucket.stats), new.pop(bucket.number))
+    rows = [{"allocation_id": allocation_id, "width": width, "number": n, "stats": stats} for n, stats in new.items()]
+    if rows:
+        session.execute(insert(Bucket), rows)
+
+
+def _capped(total: float) -> float:
+    return max(-_LARGEST, min(_LARGEST, total))

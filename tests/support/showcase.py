@@ -1,0 +1,182 @@
+"""Writes the arm directories of long runs that never took place, for the dashboard's tests and its benchmark.
+
+The records are the real formats, and the real indexer reads them. They belong to another user, so nothing is queued.
+"""
+
+import json
+import math
+import random
+import time
+import uuid
+from dataclasses import dataclass
+
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.rules.history import ArmRecord, Ending, Intent, Request, Site, Start, Submission
+from orchestrator.spec.models import ArmSpec
+from trainonce.storage import Storage
+
+SITE = Site(python="python3", lease_ttl=10**6, host="elsewhere", uid=4242, spool="/nowhere")
+
+
+@dataclass
+class Job:
+    last: int  # the update that it reaches
+    outcome: str | None = "time_limit"  # None: it is running
+    saved: int | None = None  # by default, its last update
+    waited: float = 1800.0
+    reason: str | None = None
+    log: tuple = ()
+    fatal: bool = False
+
+
+class _Unsynced(Storage):
+    def create(self, path, record):
+        path.write_text(json.dumps({"format": 1, **record}))
+        return True
+
+
+def write_arm(root, campaign, name, jobs=(), until=10_000, pace=20.0, every=500, ended=0.0, metrics=None, **keys):
+    """`ended` is how many seconds ago its last job stopped. With no jobs, it is held."""
+    keys = {
+        "resources": {"gpus": 4, "nodes": 2, "time": "24h"},
+        "command": "torchrun train.py --output_dir {{output}}",
+        **keys,
+    }
+    identity = {"campaign": campaign, "name": name, "science": {"name": f"{campaign}/{name}"}}
+    spec = ArmSpec.model_validate({**identity, "cluster": "slurm", "root": str(root), "until": until, **keys})
+    starts = [0, *(job.last if job.saved is None else job.saved for job in jobs)]
+    lengths = [job.waited + _START + (job.last - start) * pace + _END for job, start in zip(jobs, starts, strict=False)]
+    clock = time.time() - ended - sum(lengths) + (_END if jobs and jobs[-1].outcome is None else 0)
+    directory = ArmDirectory(spec.directory, _Unsynced())
+    ids = {"id": str(uuid.uuid4()), "campaign_id": str(uuid.uuid5(uuid.NAMESPACE_OID, campaign))}
+    directory.bind(ArmRecord(**ids, time=clock, by="me", held=not jobs, site=SITE, spec=spec))
+    curve, kept = metrics or _curve(name, until), []
+    for number, (job, start, length) in enumerate(zip(jobs, starts, lengths, strict=False), 1):
+        job_id = str(4_000_000 + random.Random(f"{name}{number}").randrange(10**6))
+        directory.intend(number, Intent(token=uuid.uuid4().hex, name=name, time=clock, resources=spec.resources))
+        directory.record_submission(number, Submission(job_id=job_id))
+        if job.last == start and job.outcome is None:
+            break  # still in the queue
+        directory.start(
+            number, Start(time=clock + job.waited, job_id=job_id, nodes=f"gpu[{number * 7:03d}-{number * 7 + 1:03d}]")
+        )
+        paths, saved = directory.allocation(number), starts[number]
+        with paths.journal.open("w") as journal:
+            for entry in _entries(spec, start, job, saved, clock + job.waited + _START, pace, every, curve, kept):
+                journal.write(json.dumps({"format": 1, **entry}) + "\n")
+        shown = range(max(start + 1, job.last - 40), job.last + 1)
+        paths.log(0).write_text(
+            "".join(f"{{'step': {n}, 'loss': {curve(n).get('loss')}}}\n" for n in shown) + "\n".join(job.log)
+        )
+        clock += length
+        if job.outcome:
+            reason = job.reason or (
+                f"Finished at update {saved}." if job.outcome == "finished" else f"Saved update {saved} and stopped."
+            )
+            facts = {"sealed": saved or None, "until": until, "log": job.log, "fatal": job.fatal}
+            directory.end(number, Ending(outcome=job.outcome, reason=reason, time=clock, **facts))
+        if job.fatal:
+            directory.append(directory.history(), Request(kind="fail", time=clock, by="trainonce", reason=job.reason))
+    return directory
+
+
+_START, _END = 240.0, 30.0
+
+
+def _entries(spec, start, job, saved, began, pace, every, curve, kept):
+    def checkpoint(update):
+        return {
+            "update": update,
+            "path": f"{spec.directory}/attempt-1/output/checkpoint-{update}",
+            "size": 56_000_000_000,
+        }
+
+    resumed = {"kind": "resumed", "message": f"Resuming from checkpoint-{start}.", **checkpoint(start)}
+    yield {"time": began - 60, **(resumed if start else {"kind": "fresh", "message": "Starting from update 1."})}
+    terms = {"science": spec.digest, "world_size": 8, "accumulation": 4, "batch": 2, "precision": "bf16"}
+    yield {"kind": "training", "time": began, "total": spec.until, "contract": terms, "hooked": True}
+    for update in range(start + 1, job.last + 1):
+        now = began + (update - start) * pace
+        yield {"kind": "update", "time": now, "update": update, "metrics": curve(update)}
+        if start and update == start + 5:
+            passed = f"Boundary check passed: update {start + 1} followed checkpoint {start}."
+            yield {"kind": "boundary", "time": now, "message": passed}
+        if update <= saved and (update % every == 0 or (update == saved and job.outcome)):
+            seconds = min(pace * 0.9, _END)
+            said = f"Saved update {update} in {seconds:.1f} s."
+            yield {"kind": "saved", "time": now + seconds, "seconds": seconds, "message": said, **checkpoint(update)}
+            kept.append(update)
+            if kept[2:]:
+                yield {"kind": "pruned", "time": now + seconds, "update": kept.pop(0)}
+
+
+def _curve(name, until):
+    noise = random.Random(name)
+    floor, warm = noise.uniform(1.7, 2.5), max(1, until // 30)
+
+    def metrics(update):
+        loss = (
+            floor + 5 * (1 + 150 * update / until) ** -0.6 + noise.gauss(0, 0.035) + (noise.random() < 2 / until) * 1.2
+        )
+        rate = 3e-4 * min(update / warm, 0.55 + 0.45 * math.cos(math.pi * max(0, update - warm) / (until - warm or 1)))
+        return {"loss": round(loss, 4), "lr": rate, "grad_norm": round(abs(noise.gauss(0.6, 0.1)), 3)}
+
+    return metrics
+
+
+def write_lab(root):
+    """A morning in a small lab: arms in every state, long names, and some failures."""
+    lost = Job(7300, "node_failure", saved=6500, reason="The job lost a node.", waited=9000)
+    for n, (recent, bank) in enumerate([(9, 0), (5, 4), (3, 6), (1, 8)], 1):
+        jobs = [Job(4200), lost, Job(10_000, "finished") if n == 1 else Job(9600 - 600 * n, None, waited=4000)]
+        params = {"recent": recent, "bank": bank, "model": {"size": "4B"}}
+        write_arm(
+            root,
+            "episodic-memory",
+            f"M{n}-s429",
+            jobs,
+            params=params,
+            seed=429,
+            env={"HF_TOKEN": "hf_abcdefghij", "WANDB_MODE": "offline"},
+        )
+    memory = "A GPU ran out of memory. Update 2000 is saved. "
+    memory += "Ask for a larger one with `amend --set resources.gpu_type=TYPE`."
+    trace = (
+        '  File "train.py", line 212, in step',
+        "    loss.backward()",
+        "torch.OutOfMemoryError: CUDA out of memory.",
+    )
+    rate = "After the resume the learning rate went from 3.12e-05 at update 4200 to 2.89e-04 at update 4201."
+    long = "context-128k-with-ring-attention-and-a-document-mask-on-the-deduplicated-mixture-second-try"
+    write_arm(
+        root, "long-context", long, [Job(2310, "out_of_memory", 2000, reason=memory, log=trace, fatal=True)], ended=9000
+    )
+    write_arm(
+        root,
+        "long-context",
+        "context-32k",
+        [Job(4200), Job(4201, "refused", 4200, reason=rate, fatal=True)],
+        ended=2000,
+    )
+    write_arm(root, "long-context", "context-8k", [Job(4200), Job(4200, None)])
+    for n in range(36):
+        params = {"lr": [1e-4, 3e-4, 1e-3][n % 3], "optimizer": ["adamw", "muon"][n // 3 % 2]}
+        jobs = [Job(600, "finished", waited=60)] if n < 30 else []
+        sweep = "optimizer-sweep-on-the-small-model-before-the-spring-deadline"
+        write_arm(
+            root,
+            sweep,
+            f"{params['optimizer']}-{params['lr']}-s{n // 6}",
+            jobs,
+            600,
+            5.0,
+            ended=90_000 + n,
+            params=params,
+            seed=n // 6,
+        )
+
+
+def load(lab):
+    """Index all that was written under the lab's `runs` folder."""
+    lab.cli("reindex", lab.folder / "runs")
+    lab.clean_up = lambda: None  # no job is behind these arms, so none would ever answer a cancel
