@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import uuid
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Protocol
 
 from trainonce.contract import WORLD_SIZE
 from trainonce.pattern import Found
-from trainonce.seal import Seal, contents, find_problems, measure, read_seal, seal_path, write_seal
+from trainonce.seal import Seal, find_problems, measure, read_seal, seal_path, write_seal
 from trainonce.shape import Shape
 from trainonce.storage import Storage
 
@@ -67,7 +68,7 @@ def choose(candidates: Iterable[Found], shape: Shape | None = None, doubt: Doubt
             report = shape.examine(found)
             if report.status == "valid":
                 terms = {WORLD_SIZE: report.world_size} if report.world_size else {}
-                seal = Seal(found.update, measure(found.path, contents(found.path)), terms)
+                seal = Seal(found.update, measure(found.path, shape.names_in(found)), terms)
                 return Choice(found, seal, rejected, unsealed=True)
             rejected[found] = report.problems
         elif problems := find_problems(found.path, found.update):
@@ -132,18 +133,30 @@ class Checkpoints:
             self._mover.move(seal_path(path), seal_path(target), keep=True)
         return target
 
-    def prune(self, keep: int, pins: Collection[int], below: float = math.inf) -> dict[Found, Path]:
+    def set_aside(self, found: Found) -> Path:
+        for companion in self.shape.companions(found):
+            self.quarantine(companion)
+        return self.quarantine(found.path)
+
+    def prune(self, keep: int, pins: Collection[int], below: float = math.inf) -> dict[Found, list[Path]]:
         """Take out the checkpoints behind the newest `keep` whole ones, and return them for deletion.
 
-        One that is not whole, or not `below` that update, neither counts nor goes.
+        One that is not whole, or not `below` that update, neither counts nor goes. One that a link beside it leads to
+        stays: that is how scripts mark their best.
         """
         whole = [f for f in self.find() if f.update < below and not find_problems(f.path, f.update, quick=True)]
         kept = {*pins, *sorted({found.update for found in whole})[-keep:]}
+        folders = {folder for found in whole for folder in (self.output, found.path.parent)}
+        linked = {os.path.realpath(path) for folder in folders for path in folder.iterdir() if path.is_symlink()}
         removed = {}
         for found in whole:
-            if found.update not in kept and not read_seal(found.path).pinned:
-                self._mover.move(found.path, doomed := self.draft())
-                removed[found] = doomed
-                if doomed.is_file():
-                    seal_path(found.path).unlink(missing_ok=True)
+            if not (found.update in kept or os.path.realpath(found.path) in linked or read_seal(found.path).pinned):
+                parts = [
+                    found.path,
+                    *self.shape.companions(found),
+                    *([seal_path(found.path)] if found.path.is_file() else []),
+                ]
+                removed[found] = [self.draft() for _ in parts]
+                for part, doomed in zip(parts, removed[found], strict=True):
+                    self._mover.move(part, doomed)
         return removed

@@ -47,7 +47,7 @@ class Coordinator:
             "synced": self._synced,
             "locate": lambda rank, folder: {"known": self._locate(folder) is not None, "pattern": self._pattern},
             "protect": self._protect,
-            "conclude": lambda rank: self._ledger.finish(),
+            "conclude": self._conclude,
             "warn": lambda rank, message: self._ledger.warn(message),
             "refuse": lambda rank, reason: self._ledger.refuse(reason),
         }
@@ -130,6 +130,11 @@ class Coordinator:
                 if verdict.save:
                     self._saves[update] = verdict
             return asdict(self._saves.get(update, Verdict()))
+
+    def _conclude(self, rank: int) -> None:
+        """The script is stopping by its own decision. That completes the arm, unless `until` asks for more."""
+        if self._pacer.cadence.until is None:
+            self._ledger.finish()
 
     def _protect(self, rank: int, updates: list[int]) -> None:
         self._ledger.protected = set(updates)

@@ -20,6 +20,7 @@ from trainonce.pattern import Found
 from trainonce.seal import Files, Seal, read_seal
 from trainonce.storage import Storage
 
+_ROTATED = "The script has deleted the last good checkpoint; the later ones are in quarantine."
 _IF_INTENDED = (
     "Fix the script and `amend --accept REASON`, or if this is intended, `amend --set policy.on_mismatch=warn`."
 )
@@ -81,14 +82,16 @@ class Ledger:
             if then.get(name, version) != version:
                 self.warn(f"The checkpoint was written with {name} {then[name]}, and this job has {version}.")
 
-    def report(self, update: int, metrics: Mapping[str, Any]) -> None:
-        """Raises ContractError if training must not go on."""
-        self.record("update", update=update, metrics=metrics)
+    def report(self, update: int, metrics: Mapping[str, Any], *, inferred: bool = False) -> None:
+        """Raises ContractError if training must not go on. An `inferred` update is known only from its checkpoint."""
+        marks: dict[str, Any] = {"inferred": True} if inferred else {}
+        self.record("update", update=update, metrics=metrics, **marks)
         loss, rate = metrics.get("loss"), metrics.get("lr")
         if isinstance(loss, str):  # as NaN and the infinities travel
             self.refuse(self._describe_bad_loss(update, loss))
         with self._lock:
-            self._check_boundary(update, Row(loss, None if isinstance(rate, str) else rate))
+            if not inferred:
+                self._check_boundary(update, Row(loss, None if isinstance(rate, str) else rate))
             self._reports_loss |= loss is not None
             # A script may report after it saves, so only a whole update without a loss shows that it reports none.
             if loss is not None or (not self._reports_loss and update > self.choice.update + 1):
@@ -100,7 +103,9 @@ class Ledger:
 
     def distrust(self, reason: str, good: Found | None) -> NoReturn:
         """Stop the arm, and disown every checkpoint after the last `good` one."""
-        self.doubt = Doubt(good.update if good else 0, "it was written after a check had failed")
+        self.doubt = Doubt(
+            good.update if good else 0, "a check failed, and it is not known to be from before the fault"
+        )
         self.newest = good
         self.record("distrusted", update=self.doubt.after, problem=self.doubt.problem)
         self.refuse(reason)
@@ -143,7 +148,8 @@ class Ledger:
                 self.record("boundary", f"Boundary check failed. {finding.message}")
                 right = (found for found in self.sealed_here if found.update <= finding.good_until)
                 good = max(right, key=lambda found: found.update, default=self.choice.found)
-                self.distrust(f"{finding.message} Update {good and good.update} is saved. {_IF_INTENDED}", good)
+                kept = f"Update {good.update} is saved." if good and good.path.exists() else _ROTATED
+                self.distrust(f"{finding.message} {kept} {_IF_INTENDED}", good)
             self.record("boundary" if finding.severity == "note" else "warning", finding.message)
         if self._audit.over:
             self._tell_of_the_audit()
@@ -168,4 +174,5 @@ class Ledger:
             self._prune_due = below <= (self.sealed or 0)
             for found, doomed in self.checkpoints.prune(cadence.keep, {*cadence.pins, *self.protected}, below).items():
                 self.record("pruned", update=found.update)
-                self._cleaner.submit(Storage().remove, doomed)
+                for path in doomed:
+                    self._cleaner.submit(Storage().remove, path)

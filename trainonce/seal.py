@@ -38,9 +38,14 @@ def contents(checkpoint: Path) -> list[str]:
     return [name for name in files_under(checkpoint) if name != SEAL_NAME] if checkpoint.is_dir() else [_ITSELF]
 
 
+def member(checkpoint: Path, name: str) -> Path:
+    """The other files that belong to a single file are named from the folder that holds it."""
+    return checkpoint / name if name == _ITSELF or checkpoint.is_dir() else checkpoint.parent / name
+
+
 def measure(checkpoint: Path, names: Iterable[str]) -> Files:
     ordered = sorted(set(names) - {SEAL_NAME})
-    paths = [checkpoint / name for name in ordered]
+    paths = [member(checkpoint, name) for name in ordered]
     return {
         name: {"size": path.stat().st_size, "sha256": digest}
         for name, path, digest in zip(ordered, paths, hash_files(paths), strict=True)
@@ -50,7 +55,7 @@ def measure(checkpoint: Path, names: Iterable[str]) -> Files:
 def write_seal(checkpoint: Path, seal: Seal, at: Path | None = None) -> None:
     """Seal files that their writers have already synced. With `at`, the caller moves the record into place."""
     Storage().replace(at or seal_path(checkpoint), {**asdict(seal), "sha256": hash_json(asdict(seal))})
-    for parent in {seal_path(checkpoint).parent, *((checkpoint / name).parent for name in seal.files)}:
+    for parent in {seal_path(checkpoint).parent, *(member(checkpoint, name).parent for name in seal.files)}:
         sync(parent)
 
 
@@ -78,7 +83,7 @@ def find_problems(checkpoint: Path, update: int, *, quick: bool = False) -> list
     shown = {name: checkpoint.name if name == _ITSELF else name for name in seal.files}
     for name, file in seal.files.items():
         try:
-            size = (checkpoint / name).stat().st_size
+            size = member(checkpoint, name).stat().st_size
         except (FileNotFoundError, NotADirectoryError):
             problems.append(f"{shown[name]} is missing")
             continue
@@ -86,7 +91,7 @@ def find_problems(checkpoint: Path, update: int, *, quick: bool = False) -> list
             problems.append(f"{shown[name]} has {size} bytes, and {file['size']} were sealed")
     if problems or quick:
         return problems
-    digests = hash_files([checkpoint / name for name in seal.files])
+    digests = hash_files([member(checkpoint, name) for name in seal.files])
     return [
         f"{shown[name]} has changed since it was sealed"
         for (name, file), digest in zip(seal.files.items(), digests, strict=True)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from trainonce.layouts import Report, inspect
-from trainonce.pattern import Found, Pattern, fill_update
+from trainonce.pattern import UPDATE, Found, Pattern, fill_update
+from trainonce.seal import contents
 
 UNKNOWN_LAYOUT = "its layout is not one that can be judged; name the files that end a save in checkpoints.require"
 
@@ -15,12 +17,28 @@ class Shape:
     pattern: Pattern = field(default_factory=Pattern)
     require: tuple[str, ...] = ()  # globs inside a folder, or beside a single file
 
+    def companions(self, found: Found) -> list[Path]:
+        """Of a single file: the required files that carry its update in their names. They share its fate."""
+        globs = (fill_update(glob, found.update) for glob in self.require if UPDATE.search(glob) and "/" not in glob)
+        paths = (path for glob in globs for path in found.path.parent.glob(glob)) if found.path.is_file() else ()
+        return sorted({path for path in paths if path.is_file() and path != found.path and path.name[0] != "."})
+
+    def names_in(self, found: Found) -> list[str]:
+        """What its seal lists."""
+        return [*contents(found.path), *(path.name for path in self.companions(found))]
+
     def examine(self, found: Found, world_size: int | None = None, *, quick: bool = False) -> Report:
         """`require` adds to a known layout's checks, and stands in for those of an unknown one."""
         report = inspect(found.path, update=found.update, world_size=world_size, quick=quick)
         folder = found.path if found.path.is_dir() else found.path.parent
         globs = (fill_update(glob, found.update) for glob in self.require)
         missing = [f"{glob} is missing" for glob in globs if not any(folder.glob(glob))]
+        for companion in self.companions(found):
+            missing += (
+                other.problems
+                if (other := inspect(companion, quick=quick)).status == "invalid" and companion.stat().st_size
+                else []
+            )
         if missing:
             earlier = report.problems if report.status == "invalid" else []
             return replace(report, status="invalid", problems=[*earlier, *missing])

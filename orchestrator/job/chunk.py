@@ -55,17 +55,22 @@ class Chunk:
             command.run(lambda: self._preflight.commit(choice, contract))
             self._raise_if_superseded()
             if ledger.doubt:
-                self._disown(ledger.doubt, {*command.there_before, *ledger.sealed_here})
+                self._disown(ledger.doubt, ledger.newest, {*command.there_before, *ledger.sealed_here})
             end, findings = command.examine()
+            if command.overran:
+                beyond = (found for found in self._checkpoints.find() if found.update > (ledger.sealed or 0))
+                self._preflight.set_aside({found: ["it lies beyond `until`"] for found in beyond}, ledger.newest)
         finally:
             ledger.close()
         result = self._result(end, findings, ledger.newest, command.between_saves)
         return replace(result, ranks_dead=command.ranks_dead)
 
-    def _disown(self, doubt: Doubt, known: set[Found]) -> None:
+    def _disown(self, doubt: Doubt, good: Found | None, known: set[Found]) -> None:
         """Also those with lower numbers, from a script that began again."""
         bad = (found for found in self._checkpoints.find() if found.update > doubt.after or found not in known)
-        self._preflight.set_aside({found: [doubt.problem] for found in bad})
+        self._preflight.set_aside(
+            {found: [doubt.problem] for found in bad}, good if good and good.path.exists() else None
+        )
 
     def _result(
         self, end: Exit, findings: Findings, newest: Found | None = None, between_saves: float | None = None

@@ -85,6 +85,10 @@ class RunningCommand:
         return self._observer.rhythm.between_saves
 
     @property
+    def overran(self) -> bool:
+        return not self._attached and self._observer.overran
+
+    @property
     def _attached(self) -> bool:
         return self._coordinator.roster.size > 0
 
@@ -149,6 +153,7 @@ class RunningCommand:
             update=ledger.update,
             sealed=ledger.sealed,
             last=ledger.update if ledger.finished else ledger.pacer.last,
+            planned=ledger.pacer.last if ledger.update < (ledger.pacer.last or 0) else None,
         )
 
     def _seen_from_outside(self, end: Exit) -> Exit:
@@ -165,6 +170,10 @@ class RunningCommand:
                 f"The script never attached, and nothing has appeared at {pattern} in its output folder, so a job "
                 "that is cut short loses all its work. "
                 "Use the HF Trainer or trainonce.attach(), or set checkpoints.path."
+            )
+        if stopper.unheard:
+            ledger.warn(
+                f"No process had a handler for the signal of `stop.by: {self._history.spec.stop.by}`, so none was sent."
             )
         # An exit that we asked for does not show that training is over.
         clean = (reached and self._observer.overran) or (end.clean and (reached or not stopper.asked))

@@ -25,7 +25,7 @@ def _read_rows(journal: Path) -> tuple[int, dict[int, Row]]:
         match entry["kind"]:
             case "resumed":
                 start = entry["update"]
-            case "update" if entry["update"] > start and entry["metrics"]:
+            case "update" if entry["update"] > start and not entry.get("inferred"):
                 known, metrics = rows.get(entry["update"], Row()), entry["metrics"]
                 rows[entry["update"]] = Row(
                     _number(metrics.get("loss", known.loss)), _number(metrics.get("lr", known.lr))

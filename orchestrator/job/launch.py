@@ -19,6 +19,7 @@ from orchestrator.rules.history import History
 from orchestrator.schedulers.base import exports
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.placeholders import fill, fill_command, values_of
+from orchestrator.spec.resuming import with_resume_args
 from trainonce.channel import ADDRESS_VARIABLE
 from trainonce.hf.inject import HOOK_VARIABLE
 from trainonce.layout import AllocationPaths, ArmPaths
@@ -167,8 +168,8 @@ def _subshell(command: str) -> str:
 
 def _command(spec: ArmSpec, paths: AllocationPaths, runtime: Runtime, values: dict[str, Any]) -> str:
     if spec.command is not None:
-        resume = fill_command(spec.resume_args, values) if spec.resume_args and values["checkpoint"] else ""
-        return f"{fill_command(pythonpath.keep_site(spec.command, runtime.site), values)} {resume}".rstrip()
+        command = with_resume_args(spec.command, spec.resume_args if values["checkpoint"] else None)
+        return fill_command(pythonpath.keep_site(command, runtime.site), values)
     arguments = shlex.join([str(runtime.trainer), str(paths.folder / "trainer.json")])
     if importlib.util.find_spec("deepspeed") is None:
         return f"exec python3 {arguments}"

@@ -110,21 +110,17 @@ class Observer:
     def _on_save(self, update: int, began: float, ended: float) -> None:
         self.rhythm.note_save(update, began, ended)
         if update > self._ledger.update:
-            self._advance(update, {})
+            self._advance(update, None)
 
-    def _advance(self, update: int, metrics: dict[str, float | str]) -> None:
+    def _advance(self, update: int, metrics: dict[str, float | str] | None) -> None:
         ledger, timings = self._ledger, self._ledger.pacer.timings
         if not ledger.begun:
             ledger.begun = True
             ledger.record("training", total=None, contract=ledger.contract.terms, hooked=False)
         ledger.update = update
         timings.update, timings.save = self.rhythm.per_update, self.rhythm.save
-        if ledger.finished:
-            return
-        if metrics or not self._update:
-            ledger.report(update, metrics)
-        else:  # a checkpoint between two lines of the log, which must not use up the audit
-            ledger.record("update", update=update, metrics={})
+        if not ledger.finished:
+            ledger.report(update, metrics or {}, inferred=metrics is None)
 
 
 def _number(text: str | None) -> float | str | None:

@@ -10,8 +10,9 @@ from trainonce.contract import SCIENCE
 from trainonce.errors import ContractError
 from trainonce.layouts import inspect
 from trainonce.layouts.discovery import find_checkpoints
+from trainonce.layouts.hf import recorded_terms
 from trainonce.pattern import Found
-from trainonce.seal import find_problems, read_seal, seal_path
+from trainonce.seal import find_problems, member, read_seal, seal_path
 from trainonce.shape import Shape
 from trainonce.storage import sync
 
@@ -44,13 +45,18 @@ def take_in(source: Path, checkpoints: Checkpoints) -> tuple[Found, Choice]:
         shutil.copytree(original.path, copy, copy_function=shutil.copyfile)
     else:
         shutil.copyfile(original.path, copy)
+    place = _place(checkpoints, original)
+    for companion in checkpoints.shape.companions(original):
+        shutil.copyfile(companion, copy.with_name(companion.name))
     for name in choice.seal.files:
-        sync(copy / name)
-    terms = {name: value for name, value in choice.seal.contract.items() if name != SCIENCE}
+        sync(member(copy, name))
+    known = {**recorded_terms(original.path), **choice.seal.contract}
+    terms = {name: value for name, value in known.items() if name != SCIENCE}
     checkpoints.seal_in_place(copy, replace(choice.seal, contract=terms, pinned=False))
     if problems := find_problems(copy, original.update):
         raise ContractError(f"{original.path} changed while it was being copied: {'; '.join(problems)}.")
-    place = _place(checkpoints, original)
+    for companion in checkpoints.shape.companions(original):
+        checkpoints.install(copy.with_name(companion.name), place.path.with_name(companion.name))
     for pointer in pointers_in(original.path.parent) if source != original.path else ():
         if pointer.is_file() and not pointer.is_symlink() and pointer.stat().st_size <= _SMALL:
             shutil.copyfile(pointer, draft := checkpoints.draft())

@@ -42,6 +42,8 @@ def repoint(checkpoints: Checkpoints, chosen: Found | None, declared: Mapping[st
             checkpoints.quarantine(path)
         elif chosen and _point(checkpoints, path, template, chosen):
             changed.append(path.relative_to(output).as_posix())
+    for copy in () if chosen else _copies(checkpoints, checkpoints.place(1).path):
+        checkpoints.quarantine(copy)
     return changed + (_refresh_copies(checkpoints, chosen) if chosen else [])
 
 
@@ -75,24 +77,47 @@ def _point(checkpoints: Checkpoints, path: Path, template: str, chosen: Found) -
     return True
 
 
+def promote_copies(checkpoints: Checkpoints) -> None:
+    """A `last.ckpt` may be ahead of every numbered checkpoint. Give it a number, so that it can be chosen."""
+    newest = next(iter(checkpoints.find()), None)
+    for path in _copies(checkpoints, newest.path if newest else checkpoints.place(1).path):
+        report = inspect(path, quick=True)
+        if report.status == "valid" and report.update and report.update > (newest.update if newest else 0):
+            newest = checkpoints.place(report.update)
+            shutil.copyfile(path, draft := checkpoints.draft())
+            checkpoints.install(draft, newest.path)
+
+
+def not_understood(checkpoints: Checkpoints, chosen: Found, declared: Mapping[str, str]) -> list[str]:
+    """The small files that are named like pointers, and that `repoint` leaves as they are."""
+    paths = [path for parent in Path(chosen.name).parents for path in pointers_in(checkpoints.output / parent)]
+    known = {
+        *(path for path, _ in _templates(checkpoints, iter(paths))),
+        *(checkpoints.output / name for name in declared),
+    }
+    return [path.name for path in paths if path not in known and _text_of(path)]
+
+
+def _copies(checkpoints: Checkpoints, like: Path) -> list[Path]:
+    files = (path for path in pointers_in(like.parent) if path.is_file() and not path.is_symlink())
+    alike = (path for path in files if like.suffix and path.suffix == like.suffix and not _text_of(path))
+    return [
+        path for path in alike if not like.is_dir() and not checkpoints.shape.pattern.match(checkpoints.output, path)
+    ]
+
+
 def _refresh_copies(checkpoints: Checkpoints, chosen: Found) -> list[str]:
     """Such as Lightning's last.ckpt. A link in its place would let the next save overwrite the checkpoint."""
-    changed = []
-    for path in pointers_in(chosen.path.parent) if chosen.path.is_file() else ():
-        is_a_copy = (
-            path.suffix == chosen.path.suffix and path.is_file() and not path.is_symlink() and not _text_of(path)
-        )
-        numbered = checkpoints.shape.pattern.match(checkpoints.output, path)
-        if is_a_copy and not numbered and not filecmp.cmp(path, chosen.path, shallow=False):
-            shutil.copyfile(chosen.path, draft := checkpoints.draft())
-            checkpoints.quarantine(path)
-            checkpoints.install(draft, path)
-            changed.append(path.relative_to(checkpoints.output).as_posix())
-    return changed
+    stale = [path for path in _copies(checkpoints, chosen.path) if not filecmp.cmp(path, chosen.path, shallow=False)]
+    for path in stale:
+        shutil.copyfile(chosen.path, draft := checkpoints.draft())
+        checkpoints.quarantine(path)
+        checkpoints.install(draft, path)
+    return [path.relative_to(checkpoints.output).as_posix() for path in stale]
 
 
 def _text_of(path: Path) -> str | None:
     if not path.is_file() or path.stat().st_size > _LONGEST:
         return None
     text = path.read_bytes().decode(errors="replace")
-    return text if text.strip().isprintable() and "\ufffd" not in text else None
+    return text if " ".join(text.split()).isprintable() and "\ufffd" not in text else None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.job import origin
 from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.pointers import repoint
+from orchestrator.job.pointers import not_understood, promote_copies, repoint
 from orchestrator.rules.history import History
 from orchestrator.spec.inputs import digest_input
 from orchestrator.spec.shape import below_output
@@ -31,6 +31,8 @@ class Preflight:
         warn = self._warn if spec.policy.on_mismatch == "warn" else None
         self._check_inputs(warn)
         self._directory.storage.make_folder(self._checkpoints.output)
+        if not self._directory.hooked():
+            promote_copies(self._checkpoints)
         choice = self._choose()
         if choice.seal is None and spec.start_from and not choice.rejected and not self._ever_sealed():
             self._take_in(Path(spec.start_from))
@@ -46,12 +48,9 @@ class Preflight:
 
     def commit(self, choice: Choice, contract: Contract) -> None:
         """For when every node has passed the gate: only now is anything moved."""
-        self.set_aside(choice.rejected)
-        spec = self._history.spec
-        declared = {below_output(spec, name): text for name, text in spec.checkpoints.latest.items()}
-        repointed = repoint(self._checkpoints, choice.found, declared) if choice.found or choice.rejected else []
+        repointed = self.set_aside(choice.rejected, choice.found)
         if choice.found is None or choice.seal is None:
-            self._record("fresh", "Starting from update 1.")
+            self._record("fresh", "Starting from update 1.", requests=len(self._history.requests))
             return
         found = choice.found
         if choice.unsealed:
@@ -64,13 +63,27 @@ class Preflight:
             message = f"Fell back to {found.name}. Updates up to {newest} will be trained again."
             self._record("fell_back", message, update=found.update)
         message = f"Resuming from {found.name}." + (f" Pointed {', '.join(repointed)} at it." if repointed else "")
-        self._record("resumed", message, update=found.update, path=str(found.path), size=choice.seal.size)
+        self._record(
+            "resumed",
+            message,
+            update=found.update,
+            path=str(found.path),
+            size=choice.seal.size,
+            requests=len(self._history.requests),
+        )
 
-    def set_aside(self, rejected: Mapping[Found, list[str]]) -> None:
-        """They must include all that are in doubt, since that record ends here."""
+    def set_aside(self, rejected: Mapping[Found, list[str]], chosen: Found | None) -> list[str]:
+        """They must include all that are in doubt, since that record ends here. Return the pointers that changed."""
         for found, problems in rejected.items():
-            self._reject(found, problems, self._checkpoints.quarantine(found.path))
+            self._reject(found, problems, self._checkpoints.set_aside(found))
+        declared = {
+            below_output(self._history.spec, name): text for name, text in self._history.spec.checkpoints.latest.items()
+        }
+        repointed = repoint(self._checkpoints, chosen, declared) if chosen or rejected else []
+        for name in not_understood(self._checkpoints, chosen, declared) if chosen and rejected else ():
+            self._warn(f"{name} may name a checkpoint that was set aside. If it is read, put it in checkpoints.latest.")
         self._directory.clear_doubt()
+        return repointed
 
     def _check_inputs(self, warn: Callable[[str], None] | None) -> None:
         spec = self._history.spec

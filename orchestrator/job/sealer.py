@@ -4,15 +4,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NoReturn
 
+from orchestrator.job.pointers import promote_copies
 from orchestrator.processes import is_being_written
 from trainonce.contract import WORLD_SIZE
 from trainonce.layouts import Report
 from trainonce.ledger import Ledger
 from trainonce.pattern import Found
-from trainonce.seal import contents, measure
+from trainonce.seal import measure, member
 from trainonce.storage import sync
 
 Marks = dict[str, tuple[int, int]]  # name -> size, modification time; only ever compared for change
@@ -36,7 +36,6 @@ class Sealer:
         self, ledger: Ledger, settle: float, on_save: Callable[[int, float, float], None], *, expects_hook: bool
     ) -> None:
         self.count = 0  # of the checkpoints that it has sealed
-        self.saving = False  # one newer than those has appeared
         self.torn: str | None = None
         self.there_before: set[Found] = set()
         self._ledger = ledger
@@ -46,11 +45,18 @@ class Sealer:
         self._expects_hook = expects_hook
         self._saves: dict[Found, _Save] = {}
         self._known: set[Found] = set()
-        self._newest: Marks = {}
+        self._watched: dict[Found, Marks] = {}  # sealed ones that the script may write over
+
+    @property
+    def saving(self) -> bool:
+        """Whether a checkpoint newer than the sealed ones has appeared."""
+        return any(found.update > (self._ledger.sealed or 0) for found in list(self._saves))
 
     def start(self) -> None:
-        self.there_before = set(self._checkpoints.find())
-        self._known = set(self.there_before)
+        present = self._checkpoints.find()
+        self.there_before, self._known = set(present), set(present)
+        # A script that starts from zero comes to the oldest first.
+        self._watched = {found: self._marks(found) for found in {*present[:1], *present[-2:]}}
 
     def look(self, heard_until: float) -> None:
         """A save waits until the log has been read as far as its start."""
@@ -61,10 +67,10 @@ class Sealer:
             if not save.judged and save.began < heard_until and (overtaken or now - save.changed >= self._settle):
                 with suppress(FileNotFoundError):  # the script has rotated it away
                     self._try(found, save, unknown_too=not overtaken or now - save.changed >= self._settle)
-        self.saving = any(found.update > (self._ledger.sealed or 0) for found in self._saves)
 
     def sweep(self, *, by_itself: bool) -> None:
         """After a kill, a layout that cannot be judged may be cut off anywhere."""
+        promote_copies(self._checkpoints)
         saves = self._notice(time.monotonic())
         for found, save in saves:
             report = self._try(found, save, unknown_too=by_itself or found != saves[-1][0])
@@ -93,14 +99,16 @@ class Sealer:
         self._known &= set(present)
         self._saves = {found: save for found, save in self._saves.items() if found in present}
         for found in present:
-            if found in self._known and (found != ledger.newest or found in self.there_before):
+            if found in self._known and found not in self._watched:
                 continue
-            if found.update < ledger.choice.update:
-                self.went_back(f"it wrote {found.name}")
             with suppress(FileNotFoundError):
-                marks = _marks(found.path)
-                if found in self._known and not _written_on(self._newest, marks):
+                marks = self._marks(found)
+                if found in self._known and not _written_on(
+                    self._watched[found], marks, anew=found in self.there_before
+                ):
                     continue
+                if found.update < ledger.choice.update:
+                    self.went_back(f"it wrote {found.name}")
                 save = self._saves.setdefault(found, _Save(marks, now, now))
                 if save.marks != marks:
                     save.marks, save.changed, save.judged = marks, now, False
@@ -122,12 +130,17 @@ class Sealer:
                 ledger.warn(f"{found.name} never became whole: {'; '.join(report.problems)}.")
             return report
         for name in save.marks:
-            sync(found.path / name)
+            sync(member(found.path, name))
         files = measure(found.path, save.marks)
-        if _marks(found.path) != save.marks:
+        if self._marks(found) != save.marks:
             return None
         self._remark_on(report)
-        if found not in self._known:
+        new = found.update > (ledger.sealed or 0)
+        if found.update == ledger.choice.update:
+            ledger.warn(
+                f"The script wrote {found.name} again, though it was to resume from there. DID IT START FROM ZERO?"
+            )
+        if new:
             self._on_save(found.update, save.began, save.changed)
         seal = ledger.new_seal(found.update, files)
         ledger.wait_for_lease()
@@ -135,10 +148,13 @@ class Sealer:
         del self._saves[found]
         self._known.add(found)
         ledger.saved(found, seal, save.changed - save.began)
-        self._newest = save.marks if found == ledger.newest else self._newest
+        self._watched = {
+            **{old: self._watched[old] for old in self._watched.keys() & self.there_before},
+            found: save.marks,
+        }
         if ledger.pacer.last is not None and found.update >= ledger.pacer.last:
             ledger.finish()
-        self.count += 1
+        self.count += new
         return report
 
     def _remark_on(self, report: Report) -> None:
@@ -149,14 +165,14 @@ class Sealer:
         if self._expects_hook and (report.path / "trainer_state.json").exists():
             self._ledger.warn(NEVER_ATTACHED)
 
+    def _marks(self, found: Found) -> Marks:
+        stats = {name: member(found.path, name).stat() for name in self._checkpoints.shape.names_in(found)}
+        return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 
-def _marks(checkpoint: Path) -> Marks:
-    stats = {name: (checkpoint / name).stat() for name in contents(checkpoint)}
-    return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 
-
-def _written_on(sealed: Marks, now: Marks) -> bool:
-    """Whether a save went on after a pause, or was made again. Any other change is damage, for the seal to catch."""
+def _written_on(sealed: Marks, now: Marks, *, anew: bool) -> bool:
+    """Whether a save was made again or, unless `anew`, went on after a pause. The seal catches other changes."""
     changed = [name for name in sealed if now.get(name) != sealed[name]]
-    grown = all(name in now and now[name][0] > sealed[name][0] for name in changed)
-    return now != sealed and (grown or len(changed) == len(sealed))
+    again = len(changed) == len(sealed) and all(now.get(name, (-1,))[0] >= sealed[name][0] * 0.9 for name in sealed)
+    grown = now != sealed and all(name in now and now[name][0] > sealed[name][0] for name in changed)
+    return again or (grown and not anew)

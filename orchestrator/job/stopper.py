@@ -24,7 +24,7 @@ class Stopper:
         # With no log to read, a script that is known to save must be taken to be training.
         described = spec.checkpoints.path or spec.resume_args or self._way != "checkpoint"
         self._blind = bool(described and not spec.watch.update)
-        self._count = 0
+        self._count = self._count_when_due = 0
         self._asked_at: float | None = None
         self._kill_at = math.inf
 
@@ -36,6 +36,10 @@ class Stopper:
     def answered(self) -> bool:
         """Whether a checkpoint was sealed after the script had been asked to stop."""
         return self.asked and self._observer.sealer.count > self._count
+
+    @property
+    def unheard(self) -> bool:
+        return self.asked and self._way == "signal" and self._ledger.begun and not self._nodes.signalled
 
     def clear(self) -> None:
         """A stop file that is left behind would stop the next chunk at once."""
@@ -60,7 +64,10 @@ class Stopper:
             return wanted and now > self._asked_at + _TO_FIND_A_HANDLER
         if self.answered:  # it may have been a regular save, with the one that we asked for yet to come
             self._kill_at = min(self._kill_at, now + min(max(ledger.pacer.margin(), _LINGER[0]), _LINGER[1]))
-        return now >= self._kill_at and not self._observer.sealer.saving
+        sealer = self._observer.sealer
+        if now < self._kill_at:
+            self._count_when_due = sealer.count
+        return now >= self._kill_at and (not sealer.saving or sealer.count > self._count_when_due)
 
     def _after_a_save(self, now: float, wanted: bool) -> bool:
         pacer, count = self._ledger.pacer, self._observer.sealer.count

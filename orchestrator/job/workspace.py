@@ -61,6 +61,8 @@ def provide_work_folder(spec: ArmSpec, attempt: AttemptPaths, links: Mapping[str
             link.unlink()
         elif link.exists():
             raise TrainonceError(f"links.{name} cannot be made: the code has a file or folder of that name.")
+        if not destination:  # {{checkpoint}}, before there is one
+            continue
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(destination)
         if attempt.output in Path(destination).parents and not Path(destination).suffix and not link.exists():

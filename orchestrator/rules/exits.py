@@ -34,6 +34,7 @@ class Exit:
     update: int = 0
     sealed: int | None = None
     last: int | None = None  # the update to finish at, where one is known
+    planned: int | None = None  # the update that it would have finished at, had it not stopped early
     # Of a script with no hook:
     advanced: bool = False  # it saved a new checkpoint
     torn: str | None = None  # what is wrong with a checkpoint newer than the sealed one
@@ -81,14 +82,18 @@ def _kept(end: Exit) -> str:
 
 def _judge_clean_exit(end: Exit) -> Judgement:
     if end.last is not None and end.sealed is not None and end.sealed >= end.last:
-        return Judgement(Outcome.FINISHED, f"Finished at update {end.sealed}.")
+        early = f" The script stopped itself, short of its {end.planned} updates." if end.planned else ""
+        return Judgement(Outcome.FINISHED, f"Finished at update {end.sealed}.{early}")
     if end.torn:
         why = f"before its last save was whole ({end.torn}). {_kept(end)} {_WAIT_FOR_THE_SAVE}"
     elif end.awaited and end.sealed is None:
         why = f"and no checkpoint has appeared at {end.awaited}"
     elif end.last is None:
         reason = f"Finished at update {end.update}." if end.update or end.begun else "The command finished."
-        return Judgement(Outcome.FINISHED, reason)
+        behind = end.sealed is not None and end.sealed < end.update
+        return Judgement(
+            Outcome.FINISHED, f"{reason} Its newest checkpoint is update {end.sealed}." if behind else reason
+        )
     elif not end.begun:
         why = f"without a new checkpoint or a report, so nothing shows that update {end.last} was reached"
     elif end.update >= end.last:

@@ -17,6 +17,8 @@ from trainonce.shape import Shape
 
 
 def starting_from(arm: ResolvedArm, source: str, folder: Path) -> ResolvedArm:
+    if not source.strip():
+        raise BadInputError("--from needs a folder. Is a variable not set?")
     values = values_of(arm.spec, arm.spec.name)
     for name in names_in(source):
         if name not in values:

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from orchestrator.job.directory import ArmDirectory
 from orchestrator.rules.history import History
 from orchestrator.service.bodies import ExportBody
 from orchestrator.service.views import Exported
+from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.secrets import Masker
 from orchestrator.spec.shape import shape_of
 from orchestrator.weights import WeightsError, write_weights
 from trainonce.hashing import files_under, hash_files
+from trainonce.journal import read_journal
 from trainonce.pattern import Found
 from trainonce.storage import Storage
 
@@ -27,6 +29,7 @@ RECORD_NAME = "trainonce-export.json"
 class _Source:
     history: History
     found: Found
+    spec: ArmSpec  # as it was when that was saved
     fell_back: str | None
 
 
@@ -47,6 +50,8 @@ def export(directories: Sequence[ArmDirectory], body: ExportBody) -> list[Export
         Path(body.out, "" if len(specs) == 1 else spec.name if one_campaign else spec.full_name) for spec in specs
     ]
     for target in targets:
+        if file := next((path for path in target.parents if os.path.isfile(path)), None):
+            raise BadInputError(f"{target} cannot be made, as {file} is a file.")
         if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
             raise ConflictError(f"{target} exists and is not an empty folder. Name another. Nothing was written.")
     return [_write(source, target, body.item) for source, target in zip(sources, targets, strict=True)]
@@ -68,11 +73,28 @@ def _choose(directory: ArmDirectory, update: int | None) -> _Source:
     last_sealed = next((a.ending.sealed for a in reversed(history.allocations) if a.ending and a.ending.sealed), 0)
     gone = update is None and last_sealed > choice.update and f"the checkpoint of update {last_sealed} is gone"
     why = choice.describe_rejected() or gone
-    return _Source(history, choice.found, f"Fell back to update {choice.update} ({why})." if why else None)
+    return _Source(
+        history,
+        choice.found,
+        _trained_with(directory, history, choice.update),
+        f"Fell back to update {choice.update} ({why})." if why else None,
+    )
+
+
+def _trained_with(directory: ArmDirectory, history: History, update: int) -> ArmSpec:
+    """That of the last job which began before this update: the arm may have been amended since."""
+    known = len(history.requests)
+    for allocation in reversed([each for each in history.allocations if each.started]):
+        entries = (entry for entry, _ in read_journal(directory.allocation(allocation.number).journal))
+        start = next((entry for entry in entries if entry["kind"] in ("fresh", "resumed")), None)
+        if start and start.get("update", 0) < update:
+            known = start.get("requests", known)
+            break
+    return replace(history, requests=history.requests[:known]).spec
 
 
 def _write(source: _Source, target: Path, item: str | None) -> Exported:
-    history, spec, found = source.history, source.history.spec, source.found
+    history, spec, found = source.history, source.spec, source.found
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         draft = Path(scratch, "weights")

@@ -11,6 +11,7 @@ from orchestrator.service.admission import Admission
 from orchestrator.service.promises import promises_for
 from orchestrator.service.views import ArmSummary, PlannedArm
 from orchestrator.spec.models import ArmSpec, Resources
+from orchestrator.spec.resuming import is_a_guess
 from orchestrator.spec.science import named_paths
 from orchestrator.spec.snapshot import CodeTree
 from orchestrator.spec.units import format_duration, format_memory
@@ -25,6 +26,7 @@ def plan_arm(
         notes += [
             *scheduler.warnings(spec.resources),
             *_left_out(spec, code),
+            *_resume_args(spec),
             *_epochs(spec),
             *_without_deepspeed(spec),
         ]
@@ -76,6 +78,12 @@ def _left_out(spec: ArmSpec, code: CodeTree | None) -> list[str]:
         for name in sorted(named_paths(spec))
         if os.path.isfile(code.folder / name) and present.isdisjoint(map(str, (name, *Path(name).parents)))
     ]
+
+
+def _resume_args(spec: ArmSpec) -> list[str]:
+    if not (spec.command and spec.resume_args and is_a_guess(spec.command)):
+        return []
+    return ["resume_args go to the last part of the command. To put them elsewhere, write {{resume_args}} there."]
 
 
 def _epochs(spec: ArmSpec) -> list[str]:

@@ -1,9 +1,16 @@
 """Which promises hold for an arm, as far as its settings and code show, and what would add the others."""
 
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
+
 from orchestrator.service.views import Promise
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.snapshot import CodeTree
 
+_IMPORT = re.compile(r"^\s*(?:from|import) .*", re.MULTILINE)
+_USES_US = re.compile(r"(?:from|import) .*\btrainonce\b")
+_USES_HF = re.compile(r"(?:from|import) (?:transformers|trl)\b")
 _NOTHING_KNOWN = (
     "the command names no script that we can see using trainonce.attach() or the HF Trainer; "
     "describe any other with checkpoints.path, stop.by and watch.update"
@@ -36,7 +43,25 @@ def promises_for(spec: ArmSpec, code: CodeTree | None) -> list[Promise]:
 def _is_hooked(spec: ArmSpec, code: CodeTree | None) -> bool:
     if spec.trainer is not None or "trainonce.attach" in str(spec.command):
         return True
-    # The script may leave the calls to another of its files, so any will do once the command names one.
-    if code is None or "files" not in spec.science or spec.watch.update or spec.stop.by != "checkpoint":
+    if code is None or spec.watch.update or spec.stop.by != "checkpoint":
         return False
-    return code.mentions_trainonce or (spec.hook and code.mentions_hf_trainer)
+    return any(
+        _USES_US.search(text) or (spec.hook and "Trainer" in text and _USES_HF.search(text))
+        for text in _sources(code, spec.science.get("files", {}))
+    )
+
+
+def _sources(code: CodeTree, named: Iterable[str]) -> Iterator[str]:
+    """The scripts that the command names, and those which they import or name in turn."""
+    unseen = {name: PurePosixPath(name) for name in code.files if name.endswith((".py", ".sh"))}
+    waiting = [name for name in named if unseen.pop(name, None)]
+    while waiting:
+        name = waiting.pop()
+        yield (text := (code.folder / name).read_text(encoding="utf-8", errors="replace"))
+        words = set(re.findall(r"\w+", " ".join(_IMPORT.findall(text)) if name.endswith(".py") else text))
+        found = [
+            other
+            for other, path in unseen.items()
+            if (path.parent.name if path.stem.startswith("__") else path.stem) in words
+        ]
+        waiting += [other for other in found if unseen.pop(other)]

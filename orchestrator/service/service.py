@@ -84,7 +84,11 @@ class Service(Changing):
             document = Node.wrap(body.spec, Origin(body.file, None, folder))
         here = folder / (body.set_dir or "")
         arms = resolve(document, self._settings.home, body.set, body.arms, here)
-        return [continuing.starting_from(arm, body.start_from, here) for arm in arms] if body.start_from else arms
+        return (
+            [continuing.starting_from(arm, body.start_from, here) for arm in arms]
+            if body.start_from is not None
+            else arms
+        )
 
     def _record(
         self, arms: list[ResolvedArm], admissions: list[admission.Admission], body: SubmitBody

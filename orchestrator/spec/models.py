@@ -192,6 +192,7 @@ class Snapshot(Section):
     commit: str | None = None
     # Inputs and Python environments inside the code folder are not copied; the working folder links to them.
     links: dict[str, str] = Field(default_factory=dict)
+    left_out: list[str] = Field(default_factory=list)  # included campaign files, roots and the home
 
 
 class ArmSpec(Settings):

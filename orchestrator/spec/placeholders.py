@@ -59,6 +59,18 @@ def fill_command(command: str | list[str], values: Mapping[str, Any]) -> str:
     return "".join(pieces)
 
 
+def bare_characters(line: str) -> str:
+    """A line of shell with what is quoted or in brackets made into x, and comments into spaces."""
+    quoting, seen = _Quoting(), []
+    for character in line:
+        before = quoting.inside
+        quoting.read(character)
+        seen.append(
+            " " if quoting.inside == "#" else "x" if (before and before != "#") or quoting.inside else character
+        )
+    return "".join(seen)
+
+
 def _text(name: str, values: Mapping[str, Any]) -> str:
     if name == LITERAL_BRACES:
         return "{{"
@@ -72,18 +84,22 @@ class _Quoting:
     def __init__(self) -> None:
         self._open: list[str] = []
         self._previous = " "
+        self._escaped = False
+
+    @property
+    def inside(self) -> str:
+        return "\\" if self._escaped else "".join(self._open[:1])
 
     def read(self, text: str) -> None:
-        escaped = False
         for character in text:
             inside = self._open[-1] if self._open else ""
-            if escaped:
-                escaped = False
+            if self._escaped:
+                self._escaped = False
             elif inside in ("'", "#"):
                 if character == {"'": "'", "#": "\n"}[inside]:
                     self._open.pop()
             elif character == "\\":
-                escaped = True
+                self._escaped = True
             elif character == {'"': '"', "(": ")"}.get(inside):
                 self._open.pop()
             elif inside == '"':
@@ -95,7 +111,7 @@ class _Quoting:
 
     def quote(self, value: str) -> str:
         inside = self._open[-1] if self._open else ""
-        self._previous = "x"
+        self._previous, self._escaped = "x", False
         if inside == "#":
             return " ".join(value.split())
         if inside == "'":

@@ -1,6 +1,7 @@
 """From a campaign document to resolved arms: reads inputs, templates and code, and writes nothing."""
 
 import os
+import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from orchestrator.spec.models import ArmSpec, Input, Settings
 from orchestrator.spec.nodes import Node, Origin, suggest
 from orchestrator.spec.placeholders import PER_ALLOCATION, names_in, values_of
 from orchestrator.spec.science import describe_science
+from orchestrator.spec.script import OUTPUT_PREFIX
 from orchestrator.spec.snapshot import CodeTree, scan
 
 
@@ -53,7 +55,12 @@ def resolve(
 
 def check_placeholders(settings: Settings, tree: Node) -> Iterator[Problem]:
     known = _placeholders(settings)
-    for key in ("command", "resume_args", "gate", "after", "env"):
+    yield from _unknown_in(tree.get("command"), {*known, "resume_args"})
+    if (node := tree.get("resume_args")) and (
+        single := re.search(r"(?<![{$])\{(checkpoint|output)\}", str(node.plain()))
+    ):
+        yield node.origin.problem(f"resume_args: write {{{single[0]}}}, with two braces on each side.")
+    for key in ("resume_args", "gate", "after", "env"):
         yield from _unknown_in(tree.get(key), known)
     for key in ("links", "stop"):  # what all nodes share cannot depend on the node
         yield from _unknown_in(tree.get(key), known - {"node_rank"})
@@ -129,6 +136,7 @@ class Resolver:
         _check_root(draft)
         _check_corpus(draft)
         code = self._code(draft)
+        _check_working_folder(draft, code)
         spec = ArmSpec.model_construct(
             **dict(settings),
             name=draft.name,
@@ -161,6 +169,26 @@ def _check_root(draft: Draft) -> None:
         raise draft.origin("root").error(f"root: {cause}.") from None
     if "\n" in str(folder) or "\\" in str(folder / draft.name):
         raise draft.origin("root").error(f"Slurm cannot log below {folder / draft.name}: no backslash or line break.")
+
+
+def _check_working_folder(draft: Draft, code: CodeTree | None) -> None:
+    taken = (
+        {str(path) for name in (*code.files, *code.symlinks) for path in (Path(name), *Path(name).parents)}
+        if code
+        else set()
+    )
+    for name in draft.settings.links:
+        if name in taken and not (code and name in code.symlinks):
+            raise draft.origin("links", name).error(
+                f"links.{name}: the code has a file or folder of that name. Add it to .gitignore."
+            )
+    way, _, file = draft.settings.stop.by.partition(":")
+    if way == "file" and (
+        os.path.normpath(file) in {".", *taken, *draft.settings.links} or not OUTPUT_PREFIX.sub("", file)
+    ):
+        raise draft.origin("stop", "by").error(
+            f"stop.by: {file} exists already. Name a file that only asks for a stop."
+        )
 
 
 def _check_corpus(draft: Draft) -> None:

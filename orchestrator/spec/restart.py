@@ -32,4 +32,5 @@ def resolve_again(spec: ArmSpec, changes: Node, home: Path, digests: Mapping[Inp
     draft = make_draft(spec.name, spec.name, tree)
     # Other arms' inputs were linked at submit, and would swell the snapshot now.
     linked = {Path(path) for path in spec.snapshot.links.values()} if spec.snapshot else set()
-    return Resolver([draft], leave_out={home.resolve()}, linked=linked, digests=digests).resolve(draft)
+    left_out = {Path(spec.code or "", name) for name in spec.snapshot.left_out} if spec.snapshot else set()
+    return Resolver([draft], leave_out={home.resolve(), *left_out}, linked=linked, digests=digests).resolve(draft)

@@ -21,7 +21,6 @@ from trainonce.layout import shared_folder
 MAX_BYTES = 10**9
 _IGNORE_ALL = "*\n"
 _NEVER = {".git", "__pycache__", ".trainonce"}
-_HF_IMPORT = re.compile(rb"(?:from|import) (?:transformers|trl)\b")
 _CAMPAIGN_KEY = re.compile(rb'^(?:campaign|arms)\s*:|"arms"\s*:\s*\{', re.MULTILINE)
 
 
@@ -35,6 +34,7 @@ class CodeTree:
     executable: list[str]
     size: int
     inputs: dict[str, str]
+    left_out: list[str]
 
     @cached_property
     def snapshot(self) -> Snapshot:
@@ -44,17 +44,8 @@ class CodeTree:
             size=self.size,
             commit=(_git(self.folder, "rev-parse", "HEAD") or "").strip() or None,
             links=self.inputs,
+            left_out=self.left_out,
         )
-
-    @cached_property
-    def mentions_trainonce(self) -> bool:
-        scripts = (self.folder / name for name in self.files if name.endswith(".py"))
-        return any(b"trainonce" in script.read_bytes() for script in scripts)
-
-    @cached_property
-    def mentions_hf_trainer(self) -> bool:
-        scripts = ((self.folder / name).read_bytes() for name in self.files if name.endswith(".py"))
-        return any(b"Trainer" in text and _HF_IMPORT.search(text) for text in scripts)
 
     def changes_since(self, stored: Path) -> list[str]:
         """The files that differ from those of a stored snapshot, such as `train.py (changed)`."""
@@ -128,6 +119,7 @@ def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) ->
         executable=[name for name, stat in files.items() if stat.st_mode & 0o100],
         size=size,
         inputs={path.relative_to(folder).as_posix(): str(path) for path in sorted(linked)},
+        left_out=sorted(path.relative_to(folder).as_posix() for path in leave_out if folder in path.parents),
     )
 
 

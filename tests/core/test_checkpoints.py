@@ -5,7 +5,9 @@ import pytest
 from trainonce import seal
 from trainonce.checkpoints import Checkpoints, PlainMover, choose
 from trainonce.hashing import files_under
+from trainonce.pattern import Pattern
 from trainonce.seal import SEAL_NAME, Seal, measure, write_seal
+from trainonce.shape import Shape
 
 
 @pytest.fixture
@@ -58,6 +60,28 @@ def test_a_file_that_cannot_be_read_is_no_verdict(line, monkeypatch):
     monkeypatch.setattr(seal, "hash_files", unreadable)
     with pytest.raises(OSError, match="Input/output"):
         choose(line.find())
+
+
+def test_a_single_file_shares_its_fate_with_its_companions_and_a_linked_one_is_kept(tmp_path):
+    shape = Shape(Pattern("model-{update}.bin"), ("optimizer-{update}.bin", "config"))
+    line = Checkpoints(tmp_path, tmp_path / ".staging", tmp_path / ".quarantine", PlainMover(), shape)
+    for name in ("config", *(f"{part}-{update}.bin" for part in ("model", "optimizer") for update in (1, 2, 3, 4))):
+        (tmp_path / name).write_text("whole")
+    for found in line.find():
+        line.seal_in_place(found.path, choose([found], shape).seal)
+    (tmp_path / "best.bin").symlink_to("model-1.bin")
+    (tmp_path / "optimizer-4.bin").write_text("torn")
+
+    choice = choose(line.find())
+    line.set_aside(*choice.rejected)
+    line.prune(keep=1, pins=[])
+
+    assert (choice.update, choice.describe_rejected()) == (
+        3,
+        "model-4.bin: optimizer-4.bin has 4 bytes, and 5 were sealed",
+    )
+    left = ["best.bin", "config", "model-1.bin", "model-3.bin", "optimizer-1.bin", "optimizer-3.bin"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*") if path.suffix != ".conf") == left
 
 
 def test_pruning_spares_pins_and_counts_only_whole_checkpoints(line):

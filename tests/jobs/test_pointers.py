@@ -1,10 +1,10 @@
 import os
 
 import pytest
-from support.checkpoints import write_safetensors
+from support.checkpoints import save, write_safetensors
 
-from orchestrator.job.pointers import repoint
-from trainonce.checkpoints import Checkpoints, PlainMover
+from orchestrator.job.pointers import promote_copies, repoint
+from trainonce.checkpoints import Checkpoints, PlainMover, choose
 from trainonce.pattern import Pattern
 from trainonce.shape import Shape
 
@@ -52,6 +52,19 @@ def test_links_copies_and_declared_pointers_follow_a_single_file(tmp_path):
     assert not (out / "last.safetensors").samefile(chosen.path)
     assert (out / "state/current").read_text() == "../s1.safetensors at 001"
     assert [b"newer" in path.read_bytes() for path in (tmp_path / "bin").iterdir()] == [True]
+
+
+@pytest.mark.training
+def test_a_last_ckpt_that_is_ahead_of_the_numbered_ones_gets_a_number(tmp_path):
+    checkpoints = line(tmp_path, "epoch=*-step={update}.ckpt")
+    for name, step in (("epoch=0-step=20.ckpt", 20), ("last.ckpt", 60)):
+        state = {"pytorch-lightning_version": "2.6", "global_step": step, "state_dict": {}, "optimizer_states": []}
+        save(state, checkpoints.output / name)
+
+    promote_copies(checkpoints)
+
+    chosen = choose(checkpoints.find(), checkpoints.shape)
+    assert (chosen.update, repoint(checkpoints, chosen.found, {})) == (60, [])
 
 
 def test_a_framework_gets_the_pointer_that_it_had_not_written_yet(tmp_path):

@@ -164,6 +164,30 @@ def test_a_script_that_does_not_know_until_is_stopped_there(lab):
     assert (lab.wait()["update"], lab.checkpoints()) == (5, [5])
 
 
+def test_what_is_saved_beyond_until_is_set_aside(lab):
+    lab.plain("--total 15", until=5, watch={})
+    lab.submit()
+    output = Path(lab.wait()["output"])
+    assert ([path.name for path in output.glob("[0-9]*")], (output / "latest.txt").read_text()) == (["5"], "5\n")
+
+
+def test_a_script_that_starts_over_is_noticed_by_the_checkpoints_that_it_writes_again(lab):
+    lab.plain("--total {{until}}", until=10, watch={})
+    lab.submit()
+    lab.wait()
+    lab.plant("amnesia")
+    lab.plant("pause-7")
+    assert "DID NOT RESUME from update 10: it wrote 5" in go_on(lab, "failed")["reason"]
+
+
+def test_a_signal_that_no_process_handles_is_a_warning(lab):
+    lab.plain(f"{ENDLESS} --pace 0.2", stop={"by": "signal:USR1"})
+    lab.submit()
+    until(lambda: lab.show()["update"], "training")
+    lab.cli("cancel", "a")
+    assert "No process had a handler" in lab.wait("cancelled")["warnings"][0]
+
+
 def test_a_script_that_leaves_early_with_a_new_checkpoint_is_carried_on(lab):
     lab.plain(until=20)
     lab.plant("quit-10")

@@ -56,6 +56,19 @@ def test_what_is_accepted_is_listed_and_the_old_experiment_stays_a_twin(lab, hel
     assert "same science and code as c/a" in lab.submit("--set", "campaign=other", expect=3).err
 
 
+def test_an_included_file_is_no_new_code_and_only_what_the_command_runs_earns_a_promise(lab):
+    lab.write("base.yaml", "until: 2")
+    lab.write("plain.py", "import json")
+    lab.write("lib/loop.py", SCRIPT)
+    lab.write("hooked.py", "from lib.loop import run")
+    lab.campaign(include="base.yaml", arms={name: {"command": f"python3 {name}.py"} for name in ("plain", "hooked")})
+
+    plan = lab.json("submit", lab.file, "--hold")
+
+    assert [sum(promise["holds"] for promise in arm["promises"]) for arm in plan["arms"]] == [2, 5]
+    assert "Nothing to change" in lab.cli("amend", "plain", "--accept", "no edit").out
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("remote", [False, True])
 def test_export_states_a_fallback_and_refuses_a_silent_mix(lab, monkeypatch, remote):
@@ -64,7 +77,9 @@ def test_export_states_a_fallback_and_refuses_a_silent_mix(lab, monkeypatch, rem
     lab.submit()
     lab.cli("wait", "c")
     Path(lab.show("a-s2")["output"], "checkpoint-4/model.safetensors").write_bytes(b"")
-    out = lab.folder / "out"
+    out, trained_with = lab.folder / "out", lab.show("a-s1")["code_digest"]
+    lab.write("later.py", "")
+    lab.cli("amend", "c", "--accept", "too late to matter")
 
     with lab.service() as service, monkeypatch.context() as patch:
         patch.setenv("TRAINONCE_URL", service.url if remote else "")
@@ -82,4 +97,5 @@ def test_export_states_a_fallback_and_refuses_a_silent_mix(lab, monkeypatch, rem
             json.loads((out / name / "trainonce-export.json").read_text()),
         )
         assert (weights[-1], record["update"], record["fell_back"] is None) == (update, update, update == 4)
+        assert record["code_digest"] == trained_with != lab.show(name)["code_digest"]
         assert record["files"] == {"model.safetensors": hashlib.sha256(weights).hexdigest()}

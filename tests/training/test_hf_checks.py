@@ -22,9 +22,9 @@ def test_a_changed_contract_is_refused_with_both_values_before_any_update(lab):
     changes = {
         "world_size was 1 and is now 2": line.replace("python3", hf.TORCHRUN),
         "accumulation was 2 and is now 4": f"{line} --gradient_accumulation_steps 4",
-        'data_order was {"seed": 42, ': f"{line} --data_seed 1",
+        "data_order_seed was 42 and is now 1": f"{line} --data_seed 1",
         "data_rows was ": f"{line} --reverse",
-        '"updates": 8} and is now {"kind": "cosine", "lr": 0.003, "warmup": 3, "updates": 9}': f"{line} --max_steps 9",
+        "max_steps was 8 and is now 9": f"{line} --max_steps 9",
     }
 
     for expected, changed in changes.items():
@@ -58,10 +58,14 @@ def test_a_run_from_elsewhere_is_continued_exactly_and_never_past_its_end(lab):
     lab.campaign(command=line, arms={"a": {}, "done": {"seed": 1}})
     assert "world size of 1, and c/a has 2" in lab.submit("--from", plain, "--set", "resources.ranks=2", expect=3).err
 
+    lab.submit(
+        "done", "--from", plain, "--set", "campaign=other", "--set", f"command={line} --gradient_accumulation_steps 1"
+    )
+    assert "accumulation was 2 and is now 1" in lab.wait("failed", "other/done")["reason"]
     lab.submit("done", "--from", plain)
     lab.submit("a", "--from", plain / "checkpoint-5")
 
-    for arm in ("a", "done"):
+    for arm in ("a", "c/done"):
         final = Path(lab.wait(arm=arm)["output"], "final/model.safetensors")
         assert final.read_bytes() == (plain / "final/model.safetensors").read_bytes()
     assert lab.trained() == [6, 7, 8]
@@ -72,7 +76,18 @@ def test_early_stopping_completes_the_arm_and_the_best_checkpoint_is_not_pruned(
     best = "--eval_strategy steps --eval_steps 2 --save_steps 2 --load_best_model_at_end --greater_is_better true"
     lab.campaign(command=hf.command(lab, flags=f"--max_steps 20 --stop_after 9 {best} --metric_for_best_model loss"))
     lab.submit()
-    assert (lab.wait()["reason"], lab.checkpoints()) == ("Finished at update 9.", [2, 8, 9])
+    assert (lab.wait()["reason"], lab.checkpoints()) == (
+        "Finished at update 9. The script stopped itself, short of its 20 updates.",
+        [2, 8, 9],
+    )
+
+
+def test_a_script_that_stops_itself_short_of_until_is_not_complete_and_can_be_resumed(lab):
+    lab.campaign(command=hf.command(lab, flags="--max_steps 20 --stop_after 2"), until=4)
+    lab.submit()
+    assert "after update 2, short of update 4" in lab.wait("failed")["reason"]
+    lab.cli("resume", "a")
+    assert (lab.wait()["update"], lab.trained()) == (4, [1, 2, 3, 4])
 
 
 def test_a_trainer_that_saves_outside_the_output_folder_is_refused(lab):
@@ -82,9 +97,12 @@ def test_a_trainer_that_saves_outside_the_output_folder_is_refused(lab):
     assert lab.trained() == []
 
 
-def test_a_hook_that_never_attached_is_said_loudly(lab):
-    lab.campaign(command=hf.command(lab, "python3 -I", "--max_steps 2"))
+def test_a_hook_that_never_attached_is_said_loudly_and_the_script_is_followed_from_outside(lab):
+    flags = "--max_steps {{until}} --save_steps 5 --resume_from_checkpoint auto"
+    lab.campaign(command=hf.command(lab, "python3 -I", flags), until=5)
     lab.submit()
     lab.wait()
-    assert lab.checkpoints() == [2]
     assert "THE HOOK NEVER ATTACHED" in lab.cli("show", "a").out
+    lab.cli("amend", "a", "--set", "until=10")
+    lab.wait()
+    assert (lab.checkpoints(), lab.trained()) == ([5, 10], list(range(1, 11)))

@@ -21,7 +21,7 @@ def train_hooked(trainer: Any, wanted: Any, train: Callable[[Any], Any]) -> Any:
     link.ask("declare", terms=terms.of_arguments(trainer))
     _check_output(link, trainer.args)
     _check_resume(link, wanted)
-    _override(link, trainer.args)
+    _override(link, trainer)
     if link.rank == 0:
         print(f"trainonce: attached to {type(trainer).__name__}, after update {link.resumed_from}.", file=sys.stderr)
     with Hook(trainer, link).installed():
@@ -56,7 +56,12 @@ def _check_resume(link: Link, wanted: Any) -> None:
         _warn(link, f"The script asked to resume from {wanted}. It {instead} instead.")
 
 
-def _override(link: Link, args: Any) -> None:
+def _override(link: Link, trainer: Any) -> None:
+    args = trainer.args
+    if any(hasattr(callback, "from_state") for callback in trainer.callback_handler.callbacks):
+        args.restore_callback_states_from_checkpoint = True  # such as early stopping's patience
+    if link.checkpoint and trainer.train_dataset is not None and not hasattr(trainer.train_dataset, "__len__"):
+        _warn(link, "The dataset has no length. If it has run out before, the Trainer resumes at another place in it.")
     # The Trainer's rotation goes by modification time, and counts torn folders. checkpoints.keep replaces it.
     args.save_total_limit = None
     if getattr(args, "save_only_model", False):

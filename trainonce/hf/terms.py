@@ -36,17 +36,18 @@ def of_run(trainer: Any) -> dict[str, Any]:
     kind = getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type)
     schedule = {
         "kind": kind,
-        "lr": args.learning_rate,
         "warmup": args.get_warmup_steps(total),
-        "updates": None if str(kind).startswith("constant") else total,
         "options": getattr(args, "lr_scheduler_kwargs", None) or None,
         "deepspeed": _deepspeed_config(trainer).get("scheduler"),
     }
     data = getattr(loader, "dataset", None)
     terms = {
         "schedule": {key: value for key, value in schedule.items() if value is not None},
+        "learning_rate": args.learning_rate,
+        **({} if str(kind).startswith("constant") else {"max_steps": total}),
         "data_length": _length(data),
-        "data_order": {"seed": args.seed if args.data_seed is None else args.data_seed, "batches": _order(loader)},
+        "data_order_seed": args.seed if args.data_seed is None else args.data_seed,
+        "data_order": _order(loader),
         "data_rows": _digest(_rows(data, _length(data), _DEPTH)),
     }
     plain: dict[str, Any] = json.loads(json.dumps(terms, default=lambda value: type(value).__name__))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Any
 
 from trainonce.layouts import dcp, deepspeed
@@ -96,6 +97,22 @@ def check(survey: Survey) -> str:
             if name == "scheduler.pt" and position not in (None, survey.update):  # fp16 skips some updates
                 survey.warnings.append(f"{name} is at step {position}, and {STATE} at {survey.update}")
     return layout
+
+
+def recorded_terms(checkpoint: Path) -> dict[str, Any]:
+    """The terms of the hook's contract that a Trainer's own files tell, for a checkpoint that we did not see saved."""
+    present = {name: (checkpoint / name).stat().st_size for name in (STATE, ARGUMENTS) if (checkpoint / name).is_file()}
+    survey = Survey(checkpoint, checkpoint.name, present, quick=True)
+    state, arguments = survey.json(STATE), survey.tensors(ARGUMENTS)
+    seeds = (dig(arguments, "data_seed"), dig(arguments, "seed"))
+    terms = {
+        "accumulation": dig(arguments, "gradient_accumulation_steps"),
+        "batch": dig(state, "train_batch_size"),
+        "learning_rate": dig(arguments, "learning_rate"),
+        "max_steps": dig(state, "max_steps"),
+        "data_order_seed": next((seed for seed in seeds if seed is not None), None),
+    }
+    return {name: value for name, value in terms.items() if type(value) in (int, float)}
 
 
 def _check_weights(survey: Survey, *, optional: bool) -> None:
