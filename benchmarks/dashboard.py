@@ -39,7 +39,9 @@ def fill(root: Path) -> None:
     for n in range(ARMS - 1):
         failed = Job(3, "crashed", reason="The command exited with status 1.", fatal=True)
         job = failed if n % 100 == 0 else Job(3, None) if n % 100 == 1 else Job(5, "finished")
-        showcase.write_arm(root, f"sweep-{n // 100}", f"arm-{n}", [job], 5, params={"n": n})
+        showcase.write_arm(
+            root, f"sweep-{n // 100}", f"arm-{n}", [job], 5, ended=7200.0 * bool(job.outcome), params={"n": n}
+        )
     subprocess.run([*TRAINONCE, "reindex", root], check=True, stdout=subprocess.DEVNULL)
 
 

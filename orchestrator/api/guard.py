@@ -21,8 +21,8 @@ SIGN_IN = "/sign-in"
 OPEN = ("/healthz", SIGN_IN)
 KEY_HEADER = "X-Trainonce-Key"
 _HEADERS = {
-    # Plotly sets styles inline. No script may be.
-    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    # Bars and curves have their sizes and colours in style attributes. No script may be inline.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",

@@ -1,5 +1,6 @@
 """Running the service under uvicorn."""
 
+import gc
 import os
 import secrets
 import socket
@@ -36,6 +37,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         announce(f"The owner's token {where}. It, and that link, can run commands as this user.")
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10))
         app.state.closing = lambda: server.should_exit  # or event streams would hold up every restart
+        gc.freeze()  # or each full collection would walk all that was imported, in the middle of a request
         server.run([listener])
 
 

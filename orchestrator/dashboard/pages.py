@@ -1,12 +1,12 @@
 """Serves the dashboard's one page at each of its addresses, and its files."""
 
+import hashlib
 import html
-import importlib.util
 from functools import cache
 from pathlib import Path
 
-from fastapi import APIRouter, HTTPException, Request, Response
-from fastapi.responses import FileResponse, HTMLResponse
+from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import HTMLResponse
 
 router = APIRouter(include_in_schema=False)
 _HERE = Path(__file__).parent
@@ -19,19 +19,15 @@ _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 @router.get("/submit")
 @router.get("/docs")
 async def page() -> Response:
-    return HTMLResponse(_text("page.html"))
+    return HTMLResponse(_page())
 
 
-@router.get("/static/{name}")
-def static(name: str, request: Request) -> Response:
-    path = _files().get(name)
-    if path is None:
+@router.get("/static/{version}/{name}")
+async def static(version: str, name: str) -> Response:
+    if name not in _files():
         raise HTTPException(404, "There is no such file.")
-    headers = {"Cache-Control": "private, no-cache"}
-    response = FileResponse(path, headers=headers, media_type=_TYPES[path.suffix], stat_result=path.stat())
-    if request.headers.get("if-none-match") == response.headers["etag"]:
-        return Response(status_code=304, headers={**headers, "ETag": response.headers["etag"]})
-    return response
+    keep = {"Cache-Control": "private, max-age=31536000, immutable"} if version == _version() else {}
+    return Response(_files()[name], headers=keep, media_type=_TYPES[Path(name).suffix])
 
 
 def sign_in_page(status: int, complaint: str = "") -> Response:
@@ -45,10 +41,24 @@ def _text(name: str) -> str:
 
 
 @cache
-def _files() -> dict[str, Path]:
+def _page() -> str:
+    """Names all modules, so that the browser need not find them one after another."""
+    links = (
+        f'<link rel="modulepreload" href="/static/{name}" />'
+        for name in _files()
+        if name.endswith(".js") and name != "early.js"
+    )
+    return (
+        _text("page.html").replace("<!--modules-->", "\n    ".join(links)).replace("/static/", f"/static/{_version()}/")
+    )
+
+
+@cache
+def _files() -> dict[str, bytes]:
     """By name, so that no request is ever made into a path."""
-    files = {path.name: path for path in (_HERE / "static").iterdir() if path.suffix in _TYPES}
-    plotly = importlib.util.find_spec("plotly")
-    if plotly and plotly.origin:
-        files["plotly.min.js"] = Path(plotly.origin).parent / "package_data" / "plotly.min.js"
-    return files
+    return {path.name: path.read_bytes() for path in sorted((_HERE / "static").iterdir()) if path.suffix in _TYPES}
+
+
+@cache
+def _version() -> str:
+    return hashlib.sha256(b"".join(_files().values())).hexdigest()[:12]

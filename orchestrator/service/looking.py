@@ -53,7 +53,7 @@ class Looking(Core):
     def events(
         self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE, which: EventQuery | None = None
     ) -> Page[EventView]:
-        self._reconciler.run([] if cursor else [self._id(campaign, arm)])
+        self._reconciler.run([] if cursor or (which and which.tail) else [self._id(campaign, arm)])
         with self._database.read() as session:
             return queries.events(session, get_arm(session, campaign, arm), which or EventQuery(), cursor, limit)
 

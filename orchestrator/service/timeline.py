@@ -3,7 +3,7 @@
 from typing import get_args
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, undefer
 
 from orchestrator.rules.timeline import Moments, Phase, Save, spans_of
 from orchestrator.service.pictures import SaveView, SpanView, Timeline
@@ -13,13 +13,22 @@ from orchestrator.store.models import Allocation, Arm, Update
 def timeline(session: Session, arm: Arm, now: float) -> Timeline:
     spans, saves, free_at = [], [], 0.0
     for attempt in arm.attempts:
-        for row in attempt.allocations:
+        rows = select(Allocation).where(Allocation.attempt_id == attempt.id).options(undefer(Allocation.saves))
+        for row in session.scalars(rows.order_by(Allocation.number)).all():
             waits = row.started_at is None and row.outcome is None
             if row.purpose != "train" or not (row.started_at or waits):
                 continue
             moments = _moments(session, row, max(row.queued_at, free_at), now)
             for phase, start, end in spans_of(moments):
-                spans.append(SpanView(attempt=attempt.number, allocation=row.number, phase=phase, start=start, end=end))
+                spans.append(
+                    SpanView(
+                        attempt=attempt.number,
+                        allocation=row.number,
+                        phase=phase,
+                        start=round(start, 3),
+                        end=round(end, 3),
+                    )
+                )
             saves += [SaveView(attempt=attempt.number, update=save.update, time=save.ended) for save in moments.saves]
             free_at = max(free_at, moments.ended)
     totals = {phase: sum(span.end - span.start for span in spans if span.phase == phase) for phase in get_args(Phase)}

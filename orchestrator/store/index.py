@@ -21,6 +21,7 @@ from orchestrator.store.models import Allocation, Arm, Attempt, Event
 from trainonce.journal import read_journal
 
 BATCH = 20_000
+_LINGERS_AT_MOST = 3600.0
 
 
 def index(database: Database, arm_id: int, directory: ArmDirectory, jobs: Observation, now: float) -> None:
@@ -124,7 +125,9 @@ def _apply_state(
     arm.after_state, arm.after_reason = (after.state.value, mask(after.reason)) if after else (None, None)
     arm.next_step = next_step(history, state, reason, after)
     statuses = [jobs.get(job.token) for each in histories for job in jobs_of_interest(each)]
-    lingering = any(status.alive if status else arm.active for status in statuses)
+    # There is never any news of another user's jobs.
+    unknown = arm.active and now - _last_moment(history) < _LINGERS_AT_MOST
+    lingering = any(status.alive if status else unknown for status in statuses)
     moving = state.moving or (after is not None and after.state.moving)
     arm.active = moving or lingering or any(each.open_numbers for each in histories)
 

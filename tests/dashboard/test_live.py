@@ -13,10 +13,7 @@ def confirm(page, verb):
     page.get_by_role("dialog").get_by_role("button", name=f"{verb} the arm").click()
 
 
-def counted(page):
-    return page.evaluate(
-        "document.querySelector('.plot').data.find((trace) => trace.name === 'updates that count').customdata"
-    )
+COUNTED = "document.querySelector('.plot').figure.panels[1].lines.at(-1).updates"
 
 
 def test_an_arm_is_submitted_followed_through_a_boundary_cancelled_resumed_and_amended(lab, service, page):
@@ -33,7 +30,7 @@ def test_an_arm_is_submitted_followed_through_a_boundary_cancelled_resumed_and_a
     expect(page.get_by_role("table", name="Allocations")).to_contain_text("time limit")
     expect(page.get_by_role("table", name="Boundary checks")).to_contain_text("passed")
     expect(page.get_by_role("log")).to_contain_text(re.compile(r"Allocation 2, job local-\d+\[rank0\] update"))
-    page.wait_for_function("() => document.querySelector('.plot').layout?.shapes?.length > 0")
+    expect(page.locator(".plot .rule")).to_have_attribute("d", re.compile("V"))
 
     page.get_by_role("button", name="Cancel a", exact=True).click()
     page.keyboard.press("Escape")
@@ -53,10 +50,8 @@ def test_an_arm_is_submitted_followed_through_a_boundary_cancelled_resumed_and_a
 
     expect(page.locator("#state")).to_have_text("completed")
     expect(page.get_by_role("table", name="Events")).to_contain_text("Resumed by owner.")
-    page.wait_for_function(
-        f"() => document.querySelector('.plot').data.some((t) => t.customdata?.includes({stopped + 5}))"
-    )
-    assert counted(page) == lab.trained() == list(range(1, stopped + 6))
+    page.wait_for_function(f"() => {COUNTED}.at(-1) === {stopped + 5}")
+    assert page.evaluate(COUNTED) == lab.trained() == list(range(1, stopped + 6))
 
 
 def test_the_page_says_that_the_service_is_away_and_recovers_without_signing_in_again(lab, page):

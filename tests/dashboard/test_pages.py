@@ -1,5 +1,6 @@
 """The dashboard in a real browser, on a lab's recorded arms."""
 
+import re
 from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
@@ -20,8 +21,8 @@ def settings(page):
     return {name: values[0] for name, values in parse_qs(urlsplit(page.url).query).items()}
 
 
-def traces(page, name):
-    return page.evaluate("(name) => document.querySelector('.plot').data.filter((trace) => trace.name === name)", name)
+def lines(page, panel=1):
+    return page.evaluate("(panel) => document.querySelector('.plot').figure.panels[panel].lines", panel)
 
 
 def test_every_page_fits_a_phone_and_the_overview_keeps_its_search_in_the_url(lab, service, page):
@@ -57,40 +58,41 @@ def test_curves_grey_what_was_redone_and_zoom_to_every_update(lab, service, page
         showcase.write_arm(lab.folder / "runs", "c", name, jobs, 6000, params={"rate": rate, "depth": 8})
     showcase.load(lab)
     visit(page, f"{service.url}/campaigns/c/arms/a")
-    redone, coarse = traces(page, "redone updates")[0], traces(page, "updates that count")[0]
-    assert (redone["customdata"][0], redone["customdata"][-1], len(coarse["x"]) < 1500) == (2501, 3000, True)
+    redone, coarse = lines(page)
+    assert (redone["updates"][0], redone["updates"][-1], len(coarse["x"]) < 1500) == (2501, 3000, True)
+    assert page.locator(".plot .line").first.get_attribute("style").startswith("stroke: var(--grey)")
 
-    area = page.locator(".plot .nsewdrag[data-subplot=xy2]")
-    area.scroll_into_view_if_needed()
-    box = area.bounding_box()
+    page.locator(".plot").scroll_into_view_if_needed()
+    box = page.locator(".plot svg svg").first.bounding_box()
     page.mouse.move(box["x"] + box["width"] * 0.70, box["y"] + 50)
+    expect(page.locator(".tip")).to_contain_text(re.compile(r"update (3,9|4,0)\d\d: "))  # 70% of the time is at 3,990
     page.mouse.down()
     page.mouse.move(box["x"] + box["width"] * 0.78, box["y"] + 50, steps=4)
     page.mouse.up()
-    page.wait_for_function(
-        "() => document.querySelector('.plot').data.find((t) => t.name === 'updates that count').customdata[0] > 1"
-    )
+    expect(page.locator(".plot .line")).to_have_count(2)
     first, last = (int(settings(page)[name]) for name in ("from", "to"))
     assert 3800 < first < last < 5000
-    assert traces(page, "updates that count")[0]["customdata"] == list(range(first, last + 1))
+    assert lines(page)[0]["updates"] == list(range(first, last + 1))
+    page.locator(".plot").press("End")
+    expect(page.locator(".tip")).to_contain_text(f"update {last:,}: ")
 
     page.get_by_label("Metric").select_option("grad_norm")
     page.get_by_label("Log scale").check()
     page.get_by_label("Smoothing").fill("80")
     page.get_by_role("button", name="Dark theme").click()
     visit(page, page.url)
-    axis = page.evaluate("document.querySelector('.plot').layout.yaxis2")
-    raw, smooth, _ = (max(trace["y"][50:]) - min(trace["y"][50:]) for trace in traces(page, "updates that count"))
-    assert (axis["type"], axis["title"]["text"], smooth < raw / 3) == ("log", "grad_norm", True)
+    raw, smooth = (max(line["y"][50:]) - min(line["y"][50:]) for line in lines(page))
+    assert (page.evaluate("document.querySelector('.plot').figure.panels[1].log"), smooth < raw / 3) == (True, True)
+    expect(page.locator(".plot .title")).to_have_text(["grad_norm", "learning rate"])
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
 
     visit(page, f"{service.url}/campaigns/c")
     expect(page.get_by_role("table", name="Arms").get_by_role("columnheader")).to_contain_text(
         ["Arm", "State", "rate", "Update"]
     )
-    assert [len(traces(page, name)) for name in "ab"] == [1, 1]
+    assert sorted(line["name"] for line in lines(page, 0)) == ["a", "b"]
     page.get_by_label("Draw a").press("Space")
-    page.wait_for_function("() => document.querySelector('.plot').data.length === 1")
+    expect(page.locator(".plot .line")).to_have_count(1)
     assert settings(page) == {"arms": "b"}
 
 
@@ -106,4 +108,4 @@ def test_names_params_metrics_and_logs_stay_text(lab, service, page):
         expect(page.locator("main")).to_contain_text(MARKUP)
         assert page.locator("main img").count() == 0
     expect(page.get_by_role("log")).to_contain_text(MARKUP)
-    expect(page.locator(".plot .y2title")).to_have_text(MARKUP)
+    expect(page.locator(".plot .title")).to_have_text(MARKUP)

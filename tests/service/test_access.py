@@ -27,7 +27,7 @@ def bearer(token):
 def every_route():
     routes = [route for part in (acting, looking, metrics, signing, stream, pages) for route in part.router.routes]
     paths = [
-        (method, route.path.format(campaign="c", arm="a", name="main.js"))
+        (method, route.path.format(campaign="c", arm="a", version="1", name="main.js"))
         for route in routes
         for method in route.methods
     ]
@@ -144,11 +144,17 @@ def test_no_file_outside_an_arms_directory_is_served(api, lab):
     log.unlink()
     log.symlink_to(lab.write("private.txt", "not for the web"))
 
-    paths = (f"{ARM}/logs", f"{ARM}/logs?tail=1", "/static/..%2Fpages.py", "/static/%2E%2E", "/static/page.html")
+    paths = (
+        f"{ARM}/logs",
+        f"{ARM}/logs?tail=1",
+        "/static/..%2F/pages.py",
+        "/static/%2E%2E/pages.py",
+        "/static/1/page.html",
+    )
     assert {api.get(path).status_code for path in paths} == {404}
 
 
-def test_the_pages_name_no_other_host(api):
-    names = re.findall(r"/static/[\w.-]+", api.get("/").text)
-    assert [api.get(name).status_code for name in (*names, "/static/plotly.min.js")] == [200] * (len(names) + 1)
+def test_the_pages_files_are_served_and_it_may_load_no_others(api):
+    names = re.findall(r"/static/[\w./-]+", api.get("/").text)
+    assert {api.get(name).status_code for name in names} == {200}
     assert api.get("/docs").headers["content-security-policy"].startswith("default-src 'self';")

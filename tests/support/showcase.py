@@ -64,7 +64,7 @@ def write_arm(root, campaign, name, jobs=(), until=10_000, pace=20.0, every=500,
         with paths.journal.open("w") as journal:
             for entry in _entries(spec, start, job, saved, clock + job.waited + _START, pace, every, curve, kept):
                 journal.write(json.dumps({"format": 1, **entry}) + "\n")
-        shown = range(max(start + 1, job.last - 40), job.last + 1)
+        shown = range(max(start + 1, job.last - 500), job.last + 1)
         paths.log(0).write_text(
             "".join(f"{{'step': {n}, 'loss': {curve(n).get('loss')}}}\n" for n in shown) + "\n".join(job.log)
         )

@@ -16,13 +16,17 @@ export default function armPage(main, campaign, name) {
   main.append(h("div.stack", {}, head, chart.card, records, logs.card, rest));
 
   keepDrawing(main, async () => {
-    const arm = await get(path);
-    const attempt = arm.attempts[setting("attempt") - 1] ?? arm.attempts.at(-1);
-    const [timeline, told, checks, curves] = await Promise.all([
+    const armAndCurves = async () => {
+      const arm = await get(path);
+      const attempt = arm.attempts[setting("attempt") - 1] ?? arm.attempts.at(-1);
+      await Promise.all([chart.fetch(arm, attempt), logs.follow(arm, attempt)]);
+      return [arm, attempt];
+    };
+    const [[arm, attempt], timeline, told, checks] = await Promise.all([
+      armAndCurves(),
       get(`${path}/timeline`),
       get(`${path}/events`, { tail: setting("events", 100), limit: 10_000 }),
       get(`${path}/events`, { tail: 100, kind: ["boundary", "fell_back"] }),
-      chart.fetch(arm, attempt),
     ]);
     patch(head, heading(arm), trouble(arm), tiles(arm, timeline));
     const ownChecks = checks.filter((event) => event.attempt === attempt.number);
@@ -33,7 +37,7 @@ export default function armPage(main, campaign, name) {
       h("div.halves", {}, checkpoints(arm), contract(attempt, ownChecks)),
     );
     patch(rest, h("div.halves", {}, events(told), settings(arm)));
-    await Promise.all([chart.draw(arm, attempt, timeline, curves), logs.follow(arm, attempt)]);
+    chart.draw(arm, attempt, timeline);
   });
 }
 
@@ -116,13 +120,13 @@ function usage({ seconds, allocated }) {
   if (!allocated) return h("div");
   const phases = ["training", "starting", "saving", "redone", "other"].filter((phase) => seconds[phase] > 0);
   const bar = phases.map((phase) =>
-    h("i", { style: `flex: ${seconds[phase] / allocated}; background: var(--${PHASES[phase].colour})` }),
+    h("i", { style: `flex: ${seconds[phase] / allocated}; background: ${PHASES[phase].colour}` }),
   );
   const entry = (phase) =>
     h(
       "span",
       {},
-      swatch(`var(--${PHASES[phase].colour})`),
+      swatch(PHASES[phase].colour),
       `${PHASES[phase].meaning} `,
       h("span.muted", {}, `${duration(seconds[phase])}, ${percent(seconds[phase] / allocated)}`),
     );

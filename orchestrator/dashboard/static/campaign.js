@@ -4,24 +4,23 @@ import { duration, endsAt, hours, percent, plural, text } from "./format.js";
 import { armColumns, armLink, nothingMatches, searchQuery, showMore, sorts, toolbar } from "./listing.js";
 import { change, keepDrawing, setting } from "./live.js";
 import { stateCounts } from "./overview.js";
-import { axis, chosenMetric, controls, curveTraces, metricAxis, plain, plot, updateWindow } from "./plot.js";
+import { Chart } from "./chart.js";
+import { chosenMetric, controls, linesOf, updateWindow } from "./curves.js";
 import { card, empty, facts, meter, swatch, table, tile } from "./widgets.js";
 
 const COLOURS = ["#3b7ddd", "#e0731f", "#1f9e6e", "#d1477a", "#9467d6", "#b09412", "#17a5b8", "#8f6b52"];
-const DASHES = ["solid", "dash", "dot"];
+const DASHES = ["none", "7 4", "1 4"];
 const MOST_CURVES = COLOURS.length * DASHES.length;
 
 export default function campaign(main, name) {
   document.title = `${name} · trainonce`;
   const [head, options, note, arms] = [h("div.stack"), h("div"), h("div"), h("div.stack")];
-  const chart = h("div.plot.short", {
-    role: "img",
-    "aria-label": "The curves of the arms that are ticked in the table",
-  });
-  main.append(h("div.stack", {}, head, card("Curves", null, options, note, chart), arms));
-  const cache = new Map();
   const zoom = (range) =>
     change({ from: range && Math.max(1, Math.floor(range[0])), to: range && Math.max(1, Math.ceil(range[1])) });
+  const chart = new Chart("The curves of the arms that are ticked in the table", zoom);
+  chart.node.classList.add("short");
+  main.append(h("div.stack", {}, head, card("Curves", null, options, note, chart.node), arms));
+  const cache = new Map();
 
   keepDrawing(main, async () => {
     const found = await get(campaignPath(name), searchQuery());
@@ -31,19 +30,20 @@ export default function campaign(main, name) {
     patch(options, controls(found.metric_names, change));
     patch(arms, toolbar(), comparison(found, drawn), Object.keys(found.shared).length > 0 && shared(found));
     const curves = await Promise.all(drawn.map((arm) => metric && curveOf(arm, metric, cache)));
-    const traces = drawn.flatMap((arm, index) => {
-      const line = { color: COLOURS[index % COLOURS.length], dash: DASHES[Math.floor(index / COLOURS.length)] };
-      const label = plain(arm.name.length > 40 ? `${arm.name.slice(0, 18)}…${arm.name.slice(-18)}` : arm.name);
-      const more = { name: label, hovertemplate: `${label}<br>update %{x:,}: %{y:.4g}<extra></extra>` };
-      return curves[index] ? curveTraces(curves[index].counted, curves[index].counted.updates, line, more) : [];
+    const lines = drawn.flatMap((arm, index) => {
+      const look = {
+        name: arm.name,
+        colour: COLOURS[index % COLOURS.length],
+        dash: DASHES[Math.floor(index / COLOURS.length)],
+      };
+      return curves[index] ? linesOf(curves[index].counted, curves[index].counted.updates, look) : [];
     });
-    chart.hidden = !traces.length;
+    chart.node.hidden = !lines.length;
     patch(
       note,
-      !traces.length && empty("No curves to show", "They appear once an arm that is ticked below reports this metric."),
+      !lines.length && empty("No curves to show", "They appear once an arm that is ticked below reports this metric."),
     );
-    const xaxis = axis({ title: { text: "update" }, tickformat: ",~r" });
-    if (traces.length) await plot(chart, traces, { xaxis, yaxis: metricAxis(metric) }, zoom);
+    chart.draw({ panels: [{ share: 1, title: metric, log: Boolean(setting("log")), lines }] });
   });
 }
 

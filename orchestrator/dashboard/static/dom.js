@@ -1,6 +1,6 @@
 // Everything on a page is built here, from text nodes. Nothing that the API sends is ever parsed as markup.
 
-const SVG = new Set(["svg", "path"]);
+const SVG = new Set(["svg", "path", "g", "text", "rect", "circle"]);
 const PROPERTIES = new Set(["value", "checked"]);
 
 export function h(tag, attributes, ...children) {

@@ -3,7 +3,7 @@ import armPage from "./arm.js";
 import campaign from "./campaign.js";
 import docs from "./docs.js";
 import { patch } from "./dom.js";
-import { refresh, showFailure } from "./live.js";
+import { showFailure } from "./live.js";
 import overview from "./overview.js";
 import submit from "./submit.js";
 
@@ -21,7 +21,6 @@ const nameTheOtherTheme = () => patch(byId("theme"), root.dataset.theme === "dar
 byId("theme").onclick = () => {
   localStorage.setItem("theme", (root.dataset.theme = root.dataset.theme === "dark" ? "light" : "dark"));
   nameTheOtherTheme();
-  refresh();
 };
 nameTheOtherTheme();
 
