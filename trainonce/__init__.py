@@ -4,8 +4,20 @@ This package needs only the standard library of Python 3.10, because every job p
 the path of the user's own environment.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from trainonce.errors import ContractError, TrainonceError
-from trainonce.run import Run, attach
+
+if TYPE_CHECKING:
+    from trainonce.run import Run, attach
 
 __version__ = "0.1.0"
 __all__ = ["ContractError", "Run", "TrainonceError", "__version__", "attach"]
+
+
+def __getattr__(name: str) -> Any:
+    """Every Python process of a job imports this package at its start, older ones too, and few need the calls."""
+    if name not in ("Run", "attach"):
+        raise AttributeError(f"module 'trainonce' has no attribute {name!r}")
+    return getattr(importlib.import_module("trainonce.run"), name)

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from trainonce import stacks, standalone
+from trainonce import stacks
 from trainonce.channel import ADDRESS_VARIABLE, Channel, Message
 from trainonce.errors import TrainonceError
 from trainonce.seal import contents
@@ -61,6 +61,8 @@ def connect(rank: int, world_size: int, output: Path = Path(), every: int | None
             stacks.offer()
             channel = Channel.connect(address, "rank")
         else:
+            from trainonce import standalone
+
             channel = standalone.connect(output.absolute(), rank, world_size, every)
         node = int(os.environ.get("TRAINONCE_NODE_RANK") or os.environ.get("GROUP_RANK") or 0)
         _link = Link(channel, rank, world_size, node)

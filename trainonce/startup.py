@@ -10,11 +10,13 @@ import sys
 from trainonce import shield, stacks
 from trainonce.hf import inject
 
+_OLDEST = (3, 10)  # for the hook; this module itself must load in older ones
+
 
 def run(our_file: str) -> None:
     shield.install()
     stacks.offer()
-    if os.environ.get(inject.HOOK_VARIABLE):
+    if os.environ.get(inject.HOOK_VARIABLE) and sys.version_info[:2] >= _OLDEST:
         inject.install()
     # Ours comes first on the path, and would hide the environment's own.
     ours = os.path.dirname(our_file)

@@ -53,7 +53,7 @@ for step in range(start + 1, arguments.train_iters + 1):
     dist.all_reduce(shared)
     lr = 0.02 * (1 - step / (arguments.train_iters + 1))
     weight -= lr * momentum.mul_(0.5).add_(shared[:8] / (last_rank + 1))
-    time.sleep(0.05)
+    time.sleep(0.1)
     if rank == last_rank:
         loss = error.square().mean()
         print(f" iteration {step:8d}/{arguments.train_iters:8d} | learning rate: {lr:.6E} | lm loss: {loss:.6E} |")

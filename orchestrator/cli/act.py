@@ -36,7 +36,7 @@ def submit(
 
     Example: trainonce submit campaign.yaml --set resources.time=12h
     """
-    from orchestrator.cli.render import print_plan
+    from orchestrator.cli.render_plan import print_plan
     from orchestrator.service.bodies import SubmitBody
     from orchestrator.spec.documents import read_text
 

@@ -1,15 +1,11 @@
-"""Views as text for people. Everything passes as plain text: Rich's markup would eat `[rank0]`."""
+"""Arms, events and the like, as text for people."""
 
 import itertools
 import re
 import shlex
-import sys
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
+from orchestrator.cli.table import print_table
 from orchestrator.cli.text import printable
 from orchestrator.rules.history import State
 from orchestrator.service.views import (
@@ -19,14 +15,10 @@ from orchestrator.service.views import (
     Change,
     EventView,
     Exported,
-    Plan,
-    PlannedArm,
     TokenView,
     UpdateView,
 )
 from orchestrator.spec.units import format_duration, format_size
-
-_COLOURS = {"completed": "green", "running": "cyan", "failed": "red", "invalid": "red", "stopping": "yellow"}
 
 
 def progress_of(arm: ArmSummary) -> str:
@@ -49,7 +41,7 @@ def print_status(arms: Sequence[ArmSummary]) -> None:
         (arm.full_name, arm.state, progress_of(arm), _number(arm.metrics.get("loss")), time_left(arm), reason_of(arm))
         for arm in arms
     )
-    _print_table(("ARM", "STATE", "UPDATE", "LOSS", "LEFT", "REASON"), rows)
+    print_table(("ARM", "STATE", "UPDATE", "LOSS", "LEFT", "REASON"), rows)
 
 
 def print_detail(arm: ArmDetail) -> None:
@@ -74,7 +66,7 @@ def print_detail(arm: ArmDetail) -> None:
         if attempt.allocations:
             print(f"\nAttempt {attempt.number}")
             headings = ("ALLOCATION", "JOB", "OUTCOME", "UPDATES", "WAITED", "RAN", "REASON")
-            _print_table(headings, map(_allocation_row, _worth_showing(attempt.allocations)))
+            print_table(headings, map(_allocation_row, _worth_showing(attempt.allocations)))
     if arm.checkpoints:
         print()
         rows = (
@@ -86,7 +78,7 @@ def print_detail(arm: ArmDetail) -> None:
             )
             for each in arm.checkpoints
         )
-        _print_table(("CHECKPOINT", "STATUS", "SIZE", "PATH"), rows)
+        print_table(("CHECKPOINT", "STATUS", "SIZE", "PATH"), rows)
     print(end="\n" if arm.warnings else "")
     for warning in arm.warnings:
         print(printable(f"WARNING: {warning}"))
@@ -129,7 +121,7 @@ def print_events(events: Sequence[EventView]) -> None:
         )
         for event in events
     )
-    _print_table(("TIME", *(["ARM"] if several else []), "ALLOCATION", "EVENT"), rows)
+    print_table(("TIME", *(["ARM"] if several else []), "ALLOCATION", "EVENT"), rows)
 
 
 def print_updates(updates: Sequence[UpdateView]) -> None:
@@ -168,7 +160,7 @@ def print_tokens(tokens: Sequence[TokenView]) -> None:
         )
         for each in tokens
     )
-    _print_table(("NAME", "SCOPE", "CREATED", "REVOKED"), rows)
+    print_table(("NAME", "SCOPE", "CREATED", "REVOKED"), rows)
 
 
 def print_exports(exports: Sequence[Exported]) -> None:
@@ -176,67 +168,6 @@ def print_exports(exports: Sequence[Exported]) -> None:
         print(printable(f"{each.campaign}/{each.name}: wrote update {each.update} to {each.out}, from {each.source}."))
         for remark in filter(None, (each.fell_back, *each.notes)):
             print(printable(f"  {remark}"))
-
-
-def print_plan(plan: Plan) -> None:
-    rows = (
-        (f"{arm.campaign}/{arm.name}", _action(arm), arm.digest[:12], arm.until, f"{arm.cluster}: {arm.resources}")
-        for arm in plan.arms
-    )
-    _print_table(("ARM", "ACTION", "DIGEST", "UNTIL", "RESOURCES"), rows)
-    new = [arm for arm in plan.arms if arm.new]
-    remarks: dict[str, list[str]] = {}
-    for arm in plan.arms:
-        for remark in _remarks(arm):
-            remarks.setdefault(remark, []).append(arm.name)
-    print(end="\n" if remarks else "")
-    for remark, names in remarks.items():
-        print(printable(remark if len(names) == len(plan.arms) else f"{', '.join(names)}: {remark}"))
-    for arm in new:
-        if arm.script:
-            print(f"\n--- job script of {arm.name} ---\n{arm.script.rstrip()}")
-    if plan.dry_run:
-        print("\nThis was a dry run: nothing was recorded or queued.")
-    elif not new:
-        print("\nNothing is new, so nothing was queued.")
-    else:
-        print("\nNext:", *_next_steps(plan, new), sep="\n  trainonce ")
-
-
-def _next_steps(plan: Plan, new: list[PlannedArm]) -> Iterable[str]:
-    def names(arms: list[PlannedArm]) -> str:
-        """The campaign's name only if it means just these: `resume` would wake the others too."""
-        words = [plan.campaign] if len(arms) == plan.campaign_size else [f"{plan.campaign}/{arm.name}" for arm in arms]
-        return shlex.join(words)
-
-    if failed := [arm for arm in new if arm.state is State.FAILED]:
-        yield f"amend {names(failed)} --set KEY=VALUE"
-    if stopped := [arm for arm in new if arm.state in (State.FAILED, State.HELD)]:
-        yield f"resume {names(stopped)}"
-    if queued := [arm for arm in new if arm.state not in (State.FAILED, State.HELD)]:
-        yield f"wait {names(queued)}"
-        yield f"logs -f {names(queued[:1])}"
-
-
-def _action(arm: PlannedArm) -> str:
-    if not arm.new:
-        return f"none: already {arm.state}"
-    return f"new: {arm.state}" if arm.state else "would be queued"
-
-
-def _remarks(arm: PlannedArm) -> list[str]:
-    if not arm.new:
-        return arm.notes
-    lacking: dict[str | None, list[str]] = {}
-    for promise in arm.promises:
-        if not promise.holds:
-            lacking.setdefault(promise.note, []).append(promise.name)
-    return [
-        f"Promised: {'; '.join(promise.name for promise in arm.promises if promise.holds)}.",
-        *(f"Not promised: {'; '.join(names)} ({note})." for note, names in lacking.items()),
-        *arm.notes,
-        *([arm.reason] if arm.reason and "scheduler" in arm.reason else []),
-    ]
 
 
 def _allocation_row(row: AllocationView) -> tuple[object, ...]:
@@ -260,19 +191,3 @@ def _roughly(seconds: float) -> str:
 
 def _number(value: object) -> str:
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """On a terminal the last column wraps. Elsewhere nothing does, so that lines can be searched."""
-    cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
-    if not sys.stdout.isatty():
-        widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
-        for row in (headings, *cells):
-            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-        return
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
-    for row in cells:
-        table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
-    Console().print(table)

@@ -161,11 +161,8 @@ class RunningCommand:
         described, last = self._history.spec.checkpoints.path, ledger.pacer.last
         pattern = ledger.checkpoints.shape.pattern.text
         reached = last is not None and (ledger.sealed or 0) >= last
-        if (
-            self._nodes.going
-            and not (ledger.sealed or ledger.begun or sealer.torn or end.failure or end.refusal)
-            and end.cause is not Outcome.CANCELLED
-        ):
+        ran_its_course = end.clean or end.cause is Outcome.TIME_LIMIT
+        if ran_its_course and not (ledger.sealed or ledger.begun or sealer.torn or self._history.spec.trainer):
             ledger.warn(
                 f"The script never attached, and nothing has appeared at {pattern} in its output folder, so a job "
                 "that is cut short loses all its work. "

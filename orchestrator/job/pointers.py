@@ -58,6 +58,8 @@ def _templates(checkpoints: Checkpoints, paths: Iterator[Path]) -> Iterator[tupl
         if not path.is_symlink() and target.isascii() and target.isdigit():
             if not re.search(r"epoch|loss|time|pid", path.name, re.IGNORECASE):
                 yield path, f"{{update:0{len(target)}d}}{end}" if target.startswith("0") else f"{{update}}{end}"
+        elif not target and path.name in dict(_USUAL.values()):  # cut off between its truncation and its write
+            yield path, dict(_USUAL.values())[path.name]
         elif pattern.could_name(Path(target).name):
             bare = path.is_symlink() and not os.path.isabs(target)
             yield path, ("{name}" if bare or "/" not in target else "{path}") + end

@@ -18,8 +18,8 @@ from trainonce.storage import sync
 Marks = dict[str, tuple[int, int]]  # name -> size, modification time; only ever compared for change
 NEVER_ATTACHED = (
     "The script saves Hugging Face Trainer checkpoints, but THE HOOK NEVER ATTACHED: nothing makes it save before a "
-    "limit or resume from the right checkpoint. Its Python must have $TRAINONCE_SITE on PYTHONPATH, and run "
-    "without -I, -E and -S. If this is intended, set `hook: false`."
+    "limit or resume from the right checkpoint. Its Python must be 3.10 or newer, have "
+    "$TRAINONCE_SITE on PYTHONPATH, and run without -I, -E and -S. If this is intended, set `hook: false`."
 )
 
 

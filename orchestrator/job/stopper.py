@@ -50,14 +50,16 @@ class Stopper:
         """`wanted`: someone has asked for a stop. `urgent`: the scheduler will soon kill the job."""
         ledger, now = self._ledger, time.monotonic()
         training = self._nodes.going and (ledger.begun or self._blind or self._observer.sealer.saving)
-        if self._observer.overran or (wanted and not training):
+        # A sparse log may be silent while there is much to lose, and asking costs little.
+        can_ask = self._nodes.going and self._way != "checkpoint"
+        if self._observer.overran or (wanted and not (training or can_ask)):
             return True
         if ledger.finished:
             return False  # the script is writing its ending
         if self._way == "checkpoint":
             return self._after_a_save(now, wanted) or (urgent and not self._observer.sealer.saving)
         if self._asked_at is None:
-            if training and (wanted or ledger.pacer.must_stop(now)):
+            if wanted or (training and ledger.pacer.must_stop(now)):
                 self._ask(now)
             return False
         if self._way == "signal" and not (self._nodes.signalled or ledger.begun):  # it is still starting up

@@ -18,7 +18,7 @@ COUNTED = "document.querySelector('.plot').figure.panels[1].lines.at(-1).updates
 
 def test_an_arm_is_submitted_followed_through_a_boundary_cancelled_resumed_and_amended(lab, service, page):
     expect(page.get_by_text("No arms yet")).to_be_visible()
-    lab.tally(total=10**6, pace=0.05, resources={"time": "4s"})
+    lab.tally(total=10**6, pace=0.2, resources={"time": "4s"})
     page.get_by_role("link", name="Submit", exact=True).click()
     page.get_by_label("Campaign file").fill(str(lab.file))
     page.get_by_role("button", name="Show the plan").click()

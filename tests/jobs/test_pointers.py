@@ -21,6 +21,7 @@ def line(tmp_path, pattern):
         ("run/latest.txt", "000200\n", "000100\n"),
         ("run/latest", "step-200", "step-100"),
         ("last_checkpoint", "/old/place/run/step-200\n", "OUT/run/step-100\n"),
+        ("latest.txt", "", "100"),
         ("last_epoch.txt", "3", "3"),
         ("latest_news.txt", "all is well", "all is well"),
         ("lasting.txt", "200", "200"),

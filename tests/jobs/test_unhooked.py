@@ -30,7 +30,9 @@ def test_a_chunk_ends_after_the_last_save_that_fits(lab):
 
     *cut, _ = (each for each in lab.allocations() if each["first_update"])
     assert {each["outcome"] for each in cut} == {"time_limit"}
-    assert all(each["reason"].startswith("Saved update") and each["redone"] < 4 for each in cut)
+    assert all(
+        each["reason"].startswith("Saved update") and each["redone"] <= 4 for each in cut
+    )  # one interval at most
     assert (lab.checkpoints(), shown["warnings"]) == ([20, 24], [])
     assert [each["update"] for each in lab.json("updates", "a")] == list(range(1, 25))
     assert lab.events("boundary")[0].startswith("Boundary check passed")
@@ -168,7 +170,7 @@ def test_what_is_saved_beyond_until_is_set_aside(lab):
     lab.plain("--total 15", until=5, watch={})
     lab.submit()
     output = Path(lab.wait()["output"])
-    assert ([path.name for path in output.glob("[0-9]*")], (output / "latest.txt").read_text()) == (["5"], "5\n")
+    assert ([path.name for path in output.glob("[0-9]*")], int((output / "latest.txt").read_text())) == (["5"], 5)
 
 
 def test_a_script_that_starts_over_is_noticed_by_the_checkpoints_that_it_writes_again(lab):

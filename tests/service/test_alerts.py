@@ -44,11 +44,11 @@ def complete(lab, *names, ended=0.0):
 
 @pytest.mark.slow
 def test_tick_sends_each_kind_once_and_in_order(lab, hook):
-    lab.tally(until=4, checkpoints={"every": 2}, policy={"max_failures": 1, "hang_after": "2s"})
+    lab.tally(until=4, checkpoints={"every": 2}, policy={"max_failures": 1})
     lab.submit()
     Path(lab.wait()["output"], "checkpoint-4/rank-0").unlink()
     lab.plant("pause-4")
-    lab.cli("amend", "a", "--set", "until=9")
+    lab.cli("amend", "a", "--set", "until=9", "--set", "policy.hang_after=2s")
     lab.wait("failed")
 
     lab.cli("tick")

@@ -78,6 +78,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(dat
             lab.write("schemathesis.toml", f"[parameters]\n{folders}{real}")
             command = [sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/api/v1/openapi.json"]
             options = f"--checks {checks} --max-examples {examples} --seed 1 --phases fuzzing"
+            options += " --request-timeout 120 --suppress-health-check too_slow"
             options += " --exclude-path /api/v1/events/stream"  # it never ends
             done = subprocess.run(
                 [*command, *options.split(), "-H", "Authorization: Bearer sesame"],

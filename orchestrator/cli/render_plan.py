@@ -1,0 +1,73 @@
+"""The plan of a submit, as text for people."""
+
+import shlex
+from collections.abc import Iterable
+
+from orchestrator.cli.table import print_table
+from orchestrator.cli.text import printable
+from orchestrator.rules.history import State
+from orchestrator.service.views import (
+    Plan,
+    PlannedArm,
+)
+
+
+def print_plan(plan: Plan) -> None:
+    rows = (
+        (f"{arm.campaign}/{arm.name}", _action(arm), arm.digest[:12], arm.until, f"{arm.cluster}: {arm.resources}")
+        for arm in plan.arms
+    )
+    print_table(("ARM", "ACTION", "DIGEST", "UNTIL", "RESOURCES"), rows)
+    new = [arm for arm in plan.arms if arm.new]
+    remarks: dict[str, list[str]] = {}
+    for arm in plan.arms:
+        for remark in _remarks(arm):
+            remarks.setdefault(remark, []).append(arm.name)
+    print(end="\n" if remarks else "")
+    for remark, names in remarks.items():
+        print(printable(remark if len(names) == len(plan.arms) else f"{', '.join(names)}: {remark}"))
+    for arm in new:
+        if arm.script:
+            print(f"\n--- job script of {arm.name} ---\n{arm.script.rstrip()}")
+    if plan.dry_run:
+        print("\nThis was a dry run: nothing was recorded or queued.")
+    elif not new:
+        print("\nNothing is new, so nothing was queued.")
+    else:
+        print("\nNext:", *_next_steps(plan, new), sep="\n  trainonce ")
+
+
+def _next_steps(plan: Plan, new: list[PlannedArm]) -> Iterable[str]:
+    def names(arms: list[PlannedArm]) -> str:
+        """The campaign's name only if it means just these: `resume` would wake the others too."""
+        words = [plan.campaign] if len(arms) == plan.campaign_size else [f"{plan.campaign}/{arm.name}" for arm in arms]
+        return shlex.join(words)
+
+    if failed := [arm for arm in new if arm.state is State.FAILED]:
+        yield f"amend {names(failed)} --set KEY=VALUE"
+    if stopped := [arm for arm in new if arm.state in (State.FAILED, State.HELD)]:
+        yield f"resume {names(stopped)}"
+    if queued := [arm for arm in new if arm.state not in (State.FAILED, State.HELD)]:
+        yield f"wait {names(queued)}"
+        yield f"logs -f {names(queued[:1])}"
+
+
+def _action(arm: PlannedArm) -> str:
+    if not arm.new:
+        return f"none: already {arm.state}"
+    return f"new: {arm.state}" if arm.state else "would be queued"
+
+
+def _remarks(arm: PlannedArm) -> list[str]:
+    if not arm.new:
+        return arm.notes
+    lacking: dict[str | None, list[str]] = {}
+    for promise in arm.promises:
+        if not promise.holds:
+            lacking.setdefault(promise.note, []).append(promise.name)
+    return [
+        f"Promised: {'; '.join(promise.name for promise in arm.promises if promise.holds)}.",
+        *(f"Not promised: {'; '.join(names)} ({note})." for note, names in lacking.items()),
+        *arm.notes,
+        *([arm.reason] if arm.reason and "scheduler" in arm.reason else []),
+    ]
