@@ -39,6 +39,7 @@ def upgrade() -> None:
         sa.Column("params", sa.JSON(), nullable=False),
         sa.Column("loss", sa.Double(), nullable=True),
         sa.Column("next_step", sa.Text(), nullable=True),
+        sa.Column("updated_at", sa.Double(), nullable=True),
         sa.Column("changed_at", sa.Double(), nullable=False),
         sa.Column("gpus", WHOLE, nullable=False),
         sa.Column("gpu_seconds", sa.Double(), nullable=False),

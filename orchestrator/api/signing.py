@@ -1,5 +1,6 @@
 """Signing a browser in, from a printed link or with a pasted token, and out again."""
 
+import re
 from urllib.parse import parse_qs
 
 from fastapi import APIRouter, Request, Response
@@ -49,7 +50,13 @@ def sign_out(request: Request) -> Response:
 
 def _let_in(request: Request, caller: Caller) -> Response:
     cookie = request.app.state.doorkeeper.tokens.issue("cookie", caller)
-    response = RedirectResponse(f"/#key={write_key(caller, cookie)}", 303)
+    response = RedirectResponse(f"{_page_asked_for(request)}#key={write_key(caller, cookie)}", 303)
     secure = request.url.scheme == "https"
     response.set_cookie(cookie_name(request), cookie, LIFETIME["cookie"], httponly=True, samesite="lax", secure=secure)
     return response
+
+
+def _page_asked_for(request: Request) -> str:
+    """The form is shown in place of that page. Only its path is taken, so this never leads to another site."""
+    page = re.fullmatch(r"https?://[^/]+(/(?:campaigns/|submit|docs|\?)[^#]*)", request.headers.get("referer", ""))
+    return page[1] if page and request.method == "POST" else "/"

@@ -40,7 +40,7 @@ class _Paging:
         self,
         request: Request,
         response: Response,
-        cursor: str | None = None,
+        cursor: Annotated[str | None, Query(description="From the Link header of the page before.")] = None,
         limit: Annotated[int, Query(ge=1, le=10_000)] = PAGE,
     ) -> None:
         self.cursor = cursor

@@ -42,7 +42,7 @@ def run_after(context: Context) -> Ending:
     finally:
         processes.kill_descendants()
     if shell.returncode == 0:
-        return _ending(Outcome.FINISHED, "`after` finished.")
+        return _ending(Outcome.FINISHED, "The command finished.")
     if cause := cause or context.sentry.cause_of_failure():
         return _ending(cause, f"`after` was stopped: {cause.replace('_', ' ')}.")
     lines = tuple(diagnosis.decisive_lines(tail(paths.log(0))))

@@ -7,7 +7,7 @@ from trainonce.stacks import HEADING
 
 _MAX_LENGTH = 300
 _CONTEXT = 8
-_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f]")
+_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x1b\][^\x07\x1b\n]*|[\x00-\x08\x0e-\x1f]")
 _PREFIX = re.compile(r"^\[rank(\d+)\]: ?")
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Exit)\b")
 # A launcher's report, and the complaints of ranks that lost a peer, come last and say nothing of the cause.

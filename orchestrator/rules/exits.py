@@ -60,7 +60,7 @@ def judge(end: Exit) -> Judgement:
         return Judgement(Outcome.HANG, f"{end.hang} {kept}")
     if end.cause and end.cause is not Outcome.OUT_OF_MEMORY:
         where = f"at update {end.update}" if end.begun else "before any update"
-        return Judgement(end.cause, f"Was stopped {where} {_STOPS[end.cause]}. {kept}")
+        return Judgement(end.cause, f"Was stopped {_STOPS[end.cause]}, {where}. {kept}")
     # Another try would meet the same wall, so these stop the arm at once.
     if diagnosis.out_of_gpu_memory(end.lines):
         return Judgement(Outcome.OUT_OF_MEMORY, f"A GPU ran out of memory. {kept} {LARGER_GPU}", fatal=True)

@@ -109,6 +109,7 @@ def _unsent(target: AlertTarget) -> tuple[ColumnElement[bool], ...]:
 
 def _describe(event: Event, arm: Arm) -> dict[str, Any]:
     title = f"{arm.full_name}{': its `after` command' if event.kind == 'after' else ''} {_TITLES[event.alert or '']}"
+    message = f"It is at update {arm.last_update}." if event.alert == "completed" else event.message
     return {
         "id": event.id,
         "kind": event.alert,
@@ -116,9 +117,9 @@ def _describe(event: Event, arm: Arm) -> dict[str, Any]:
         "arm": arm.name,
         "time": datetime.fromtimestamp(event.time, UTC).isoformat(),
         "title": title,
-        "message": event.message,
+        "message": message,
         # Chat services show this field, and read <...> in it as a link or a mention.
-        "text": f"{title}. {event.message}".replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
+        "text": f"{title}. {message}".replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
     }
 
 

@@ -27,6 +27,9 @@ class SubmitBody(_Body):
     )
     duplicate: str | None = Field(default=None, description="Why a twin of an existing arm is wanted.")
     dry_run: bool = False
+    confirm: str | None = Field(
+        default=None, description="A plan's fingerprint. If the plan is now another, that is a conflict."
+    )
 
 
 class CancelBody(_Body):

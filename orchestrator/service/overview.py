@@ -102,7 +102,7 @@ def _count(session: Session, conditions: list[ColumnElement[bool]]) -> int:
 def _conditions(search: Search) -> list[ColumnElement[bool]]:
     conditions: list[ColumnElement[bool]] = []
     for word in search.search.split()[:10]:
-        texts = (Campaign.name + "/" + Arm.name, Arm.reason)
+        texts = (Campaign.name + "/" + Arm.name, Arm.reason, Arm.after_reason)
         by_job = Arm.id.in_(select(Attempt.arm_id).join(Allocation).where(Allocation.job_id == word))
         conditions.append(
             or_(*(text.icontains(word, autoescape=True) for text in texts), by_job) if storable(word) else false()
@@ -132,6 +132,7 @@ def _campaigns(session: Session, conditions: list[ColumnElement[bool]], now: flo
         func.sum(_PROGRESS),
         func.sum(gpu_seconds(now)),
         func.max(_LEFT),
+        func.count(_LEFT),
         func.max(Arm.changed_at),
     )
     groups: dict[str, list[Any]] = defaultdict(list)
@@ -140,13 +141,14 @@ def _campaigns(session: Session, conditions: list[ColumnElement[bool]], now: flo
     ):
         groups[row[0]].append(row[1:])
     place = (
-        func.row_number().over(partition_by=Arm.campaign_id, order_by=(Arm.changed_at.desc(), Arm.id)).label("place")
+        func.row_number().over(partition_by=Arm.campaign_id, order_by=(Arm.updated_at.desc(), Arm.id)).label("place")
     )
     ranked = _arms(Campaign.name, Arm.loss, place).where(*conditions, Arm.loss.is_not(None)).subquery()
     losses = dict(session.execute(select(ranked.c.name, ranked.c.loss).where(ranked.c.place == 1)).all())
     summaries = []
     for name, rows in groups.items():
-        states, counts, attention, progress, seconds, left, changed = zip(*rows, strict=True)
+        states, counts, attention, progress, seconds, left, estimated, changed = zip(*rows, strict=True)
+        moving = sum(count for state, count in zip(states, counts, strict=True) if State(state).moving)
         fields = {
             "name": name,
             "arms": sum(counts),
@@ -155,6 +157,7 @@ def _campaigns(session: Session, conditions: list[ColumnElement[bool]], now: flo
             "progress": sum(progress) / sum(counts),
             "loss": losses.get(name),
             "seconds_left": max((each for each in left if each is not None), default=None),
+            "left_is_a_minimum": State.QUEUED in states or moving > sum(estimated),
             "gpu_hours": round(sum(seconds) / 3600, 3),
             "changed_at": max(changed),
         }

@@ -16,8 +16,9 @@ class CampaignSummary(BaseModel):
     states: dict[State, int]
     attention: int = Field(description="How many of its arms need a person.")
     progress: float = Field(description="From 0 to 1: the mean over its arms.")
-    loss: float | None = Field(description="Of the arm that changed last.")
+    loss: float | None = Field(description="Of the arm that trained last.")
     seconds_left: float | None = Field(description="Of the arm that has longest to train.")
+    left_is_a_minimum: bool = Field(description="Whether some arms are waiting, or have no estimate yet.")
     gpu_hours: float
     changed_at: datetime
 

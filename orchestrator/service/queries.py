@@ -47,6 +47,7 @@ def summary(arm: Arm, now: float) -> ArmSummary:
         after=AfterView(state=State(arm.after_state), reason=arm.after_reason or "") if arm.after_state else None,
         next_step=arm.next_step,
         gpu_hours=round((arm.gpu_seconds + arm.gpus * (now - arm.changed_at)) / 3600, 3),
+        updated_at=datetime.fromtimestamp(arm.updated_at, UTC) if arm.updated_at else None,
         changed_at=datetime.fromtimestamp(arm.changed_at, UTC),
         active=arm.active,
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
-from orchestrator.errors import BadInputError, UnavailableError
+from orchestrator.errors import BadInputError, ConflictError, UnavailableError
 from orchestrator.service import admission, continuing, export
 from orchestrator.service.bodies import ExportBody, SubmitBody
 from orchestrator.service.changing import Changing, check_reason, store_code
@@ -22,6 +22,7 @@ from orchestrator.spec.documents import parse_document
 from orchestrator.spec.nodes import Node, Origin
 from orchestrator.spec.resolve import ResolvedArm, resolve
 from orchestrator.store.models import Arm, Campaign, Event
+from trainonce.hashing import hash_json
 
 _RACES = 5
 
@@ -32,6 +33,11 @@ class Service(Changing):
         arms = self._resolve(body)
         with self._database.read() as session:
             admissions = admission.admit(session, [arm.spec for arm in arms], body.duplicate)
+        fingerprint = hash_json([each.spec.stored() for each in admissions if each.new])
+        if body.confirm not in (None, fingerprint):
+            raise ConflictError(
+                "The campaign, its code or its inputs have changed since the plan was made. Look at the plan again."
+            )
         previews = [continuing.preview(each.spec) if each.new else [] for each in admissions]
         if not body.dry_run:
             admissions = self._record(arms, admissions, body)
@@ -48,7 +54,7 @@ class Service(Changing):
         campaign = arms[0].spec.campaign
         with self._database.read() as session:
             size = session.scalars(select(func.count(Arm.id)).join(Campaign).where(Campaign.name == campaign)).one()
-        return Plan(campaign=campaign, campaign_size=size, dry_run=body.dry_run, arms=planned)
+        return Plan(campaign=campaign, campaign_size=size, dry_run=body.dry_run, fingerprint=fingerprint, arms=planned)
 
     def export(self, body: ExportBody) -> list[Exported]:
         ids = list(self._find(body.names))
@@ -75,7 +81,8 @@ class Service(Changing):
     def _resolve(self, body: SubmitBody) -> list[ResolvedArm]:
         if not (os.path.isabs(body.base_dir) and os.path.isdir(body.base_dir)):
             raise BadInputError(
-                f"base_dir must be the absolute path of a folder on this host, and {body.base_dir!r} is not."
+                f"The campaign's folder (base_dir) must be a folder on this host, by its absolute path, "
+                f"and {body.base_dir!r} is not."
             )
         folder = Path(body.base_dir)
         if isinstance(body.spec, str):

@@ -1,5 +1,7 @@
 """An arm's allocations on the clock, and its goodput."""
 
+import math
+from itertools import pairwise
 from typing import get_args
 
 from sqlalchemy import select
@@ -8,6 +10,8 @@ from sqlalchemy.orm import Session, undefer
 from orchestrator.rules.timeline import Moments, Phase, Save, spans_of
 from orchestrator.service.pictures import SaveView, SpanView, Timeline
 from orchestrator.store.models import Allocation, Arm, Update
+
+_LAG = 10.0  # before a journal is seen
 
 
 def timeline(session: Session, arm: Arm, now: float) -> Timeline:
@@ -41,8 +45,20 @@ def _moments(session: Session, row: Allocation, eligible: float, now: float) -> 
     if row.started_at is None:
         return Moments(eligible, started=now, ended=now)
     saves = [Save(int(update), ended, seconds) for update, ended, seconds in row.saves]
-    counted = reported = None if row.ended_at is None else row.last_update_at or row.training_at
+    counted = reported = row.last_update_at or row.training_at
+    if row.ended_at is None and not _is_overdue(session, row, saves, now):
+        counted = reported = None
     if row.counts_until is not None and row.counts_until < (row.last_update or 0):
         kept = select(Update.time).where(Update.allocation_id == row.id, Update.number <= row.counts_until)
-        counted = session.scalar(kept.order_by(Update.number.desc()).limit(1)) or row.training_at
+        logged = session.scalar(kept.order_by(Update.number.desc()).limit(1)) or row.training_at or 0.0
+        # The log may have left out the update that was saved.
+        counted = max([logged, *(save.ended - save.seconds for save in saves if save.update <= row.counts_until)])
     return Moments(eligible, row.started_at, row.ended_at or now, row.training_at, counted, reported, saves)
+
+
+def _is_overdue(session: Session, row: Allocation, saves: list[Save], now: float) -> bool:
+    """Whether a running job has been silent for much longer than it lately was between updates."""
+    newest = select(Update.time).where(Update.allocation_id == row.id).order_by(Update.number.desc()).limit(20)
+    times = session.scalars(newest).all()
+    usual = max((later - earlier for later, earlier in pairwise(times)), default=math.inf)
+    return bool(times) and now - times[0] > _LAG + 2 * usual + max((save.seconds for save in saves), default=0.0)

@@ -33,6 +33,7 @@ class ArmSummary(BaseModel):
     after: AfterView | None = Field(description="Of its `after` command, if it has one and is complete.")
     next_step: str | None = Field(description="What a person should do, if it needs one.")
     gpu_hours: float
+    updated_at: datetime | None = Field(description="When that update was trained.")
     changed_at: datetime
     active: bool = Field(description="Whether a job of it may still be queued, running or leaving.")
 
@@ -184,6 +185,7 @@ class Plan(BaseModel):
     campaign: str
     campaign_size: int = Field(description="How many arms of the campaign are on record.")
     dry_run: bool
+    fingerprint: str = Field(description="Pass it as `confirm`, to submit just what was planned.")
     arms: list[PlannedArm]
 
 

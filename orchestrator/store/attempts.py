@@ -114,6 +114,7 @@ class AttemptIndexer:
         latest = self._session.get(Update, (newest[0].id, newest[1])) if newest else None
         self._arm.last_update = newest[1] if newest else redone_after or 0
         self._arm.metrics = latest.metrics if latest else {}
+        self._arm.updated_at = latest.time if latest else None
         self._arm.loss = loss if isinstance(loss := self._arm.metrics.get("loss"), float) else None
         self._arm.seconds_per_update = next(filter(None, map(_pace, reversed(self._attempt.allocations))), None)
         self._arm.until = min((n for n in (self._history.spec.target, self._attempt.total) if n), default=None)

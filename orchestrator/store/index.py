@@ -51,8 +51,7 @@ def lock_arm(session: Session, arm_id: int) -> Arm:
 def set_state(session: Session, arm: Arm, state: State, reason: str, now: float) -> None:
     if arm.state != state:
         alert = "completed" if state is State.COMPLETED else None  # the event of a failure is its request
-        message = f"Now {state}. {reason}" if alert else f"Now {state}."
-        session.add(Event(arm_id=arm.id, time=now, kind="state", message=message, alert=alert))
+        session.add(Event(arm_id=arm.id, time=now, kind="state", message=f"Now {state}.", alert=alert))
     arm.state, arm.reason = state.value, reason
 
 

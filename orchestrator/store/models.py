@@ -74,6 +74,7 @@ class Arm(Base):
     params: Mapped[dict[str, Any]] = mapped_column(deferred=True, default=dict)  # with the seed; secrets masked
     loss: Mapped[float | None]  # null unless it is finite
     next_step: Mapped[str | None]  # for one that needs a person
+    updated_at: Mapped[float | None]  # when its newest update was trained
     changed_at: Mapped[float] = mapped_column(default=0.0)
     gpus: Mapped[int] = mapped_column(default=0)  # that it holds now
     gpu_seconds: Mapped[float] = mapped_column(default=0.0)  # up to changed_at

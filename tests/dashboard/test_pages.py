@@ -90,10 +90,15 @@ def test_curves_grey_what_was_redone_and_zoom_to_every_update(lab, service, page
     expect(page.get_by_role("table", name="Arms").get_by_role("columnheader")).to_contain_text(
         ["Arm", "State", "rate", "Update"]
     )
-    assert sorted(line["name"] for line in lines(page, 0)) == ["a", "b"]
+    colours = {line["name"]: line["colour"] for line in lines(page, 0)}
     page.get_by_label("Draw a").press("Space")
     expect(page.locator(".plot .line")).to_have_count(1)
-    assert settings(page) == {"arms": "b"}
+    page.get_by_label("Search").fill("c/a")
+    expect(page.get_by_label("Draw b")).to_have_count(0)
+    page.get_by_label("Draw a").press("Space")
+    expect(page.locator(".plot .line")).to_have_count(2)
+    assert {line["name"]: line["colour"] for line in lines(page, 0)} == colours
+    assert sorted(settings(page)["arms"].split("/")) == ["a", "b"]
 
 
 def test_names_params_metrics_and_logs_stay_text(lab, service, page):

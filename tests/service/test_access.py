@@ -105,6 +105,18 @@ def test_a_link_signs_in_until_it_expires_and_is_itself_no_token(stranger, app, 
     assert "expired" in stranger.get(f"/sign-in?code={door.tokens.issue('link', door.owner)}").text
 
 
+@pytest.mark.parametrize(
+    ("referer", "page"),
+    [("http://localhost/campaigns/c?log=1", "/campaigns/c?log=1"), ("http://localhost//other.example", "/")],
+)
+def test_signing_in_leads_back_to_the_page_that_was_asked_for(stranger, referer, page):
+    assert (
+        stranger.post("/sign-in", data={"token": "sesame"}, headers={"Referer": referer})
+        .headers["location"]
+        .startswith(f"{page}#")
+    )
+
+
 def test_a_cookie_changes_things_only_with_its_key_and_from_our_own_page(stranger):
     key = sign_in(stranger, "sesame")
     refused = (

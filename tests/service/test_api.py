@@ -23,6 +23,14 @@ def test_submit_answers_201_then_200_then_409(api, post):
     assert api.get(ARM).json()["state"] == "held"
 
 
+def test_a_plan_is_confirmed_only_while_it_stands(api, post, lab):
+    planned = post(dry_run=True).json()["fingerprint"]
+    edit = lab.write("train.py", "")
+    assert (post(confirm=planned).status_code, api.get("/api/v1/arms").json()) == (409, [])
+    edit.unlink()
+    assert post(confirm=planned).status_code == 201
+
+
 def test_a_bad_spec_gets_422_with_its_problems(api, post):
     response = post("campaign: c\ncommand: x\narms: {a: {until: soon}}", file="mine.yaml")
     assert (response.status_code, response.json()["status"]) == (422, 422)

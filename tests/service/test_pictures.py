@@ -99,6 +99,17 @@ def test_the_timeline_accounts_for_every_second(long_arm, api):
     assert api.get(ARM).json()["gpu_hours"] == pytest.approx(8 * timeline["allocated"] / 3600, abs=0.01)
 
 
+def test_a_running_arm_that_has_fallen_silent_is_not_taken_to_be_training(lab, api):
+    showcase.write_arm(lab.folder / "runs", "c", "a", [Job(30, None)], ended=3000)
+    showcase.write_arm(lab.folder / "runs", "c", "waiting", [Job(0, None)])
+    showcase.load(lab)
+
+    seconds = api.get(f"{ARM}/timeline").json()["seconds"]
+
+    assert (round(seconds["training"]), seconds["other"] > 2999) == (600, True)
+    assert api.get("/api/v1/campaigns/c").json()["summary"]["left_is_a_minimum"]
+
+
 def test_the_overview_searches_filters_sorts_and_sums(database_url, lab, api):
     for campaign, name, jobs, params in [
         ("one", "done", [Job(40, "finished")], {"lr": 1, "model": {"depth": 2, "kind": "gpt"}}),

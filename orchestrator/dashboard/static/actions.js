@@ -66,6 +66,8 @@ function amend(arm) {
       "With one, the arm also takes today's code. It goes on record.",
     ),
   ];
+  changes.oninput = reason.oninput = () => (changes.required = !reason.value.trim());
+  changes.required = true;
   const send = () => post(`${armPath(arm)}/amend`, { set: lines(changes.value), accept: reason.value.trim() || null });
   confirm(`Amend ${arm.campaign}/${arm.name}`, content, "Amend the arm", send);
 }
@@ -84,6 +86,7 @@ function confirm(title, content, label, act) {
     } catch (error) {
       patch(complaint, error.message);
       go.disabled = false;
+      (dialog.querySelector("textarea") ?? go).focus();
     }
   };
   const buttons = h(

@@ -29,7 +29,7 @@ async function send(url, options) {
   } catch {
     throw new ApiError(0, "The service cannot be reached.");
   }
-  if (response.status === 401) location.assign("/sign-in");
+  if (response.status === 401) location.reload(); // which shows the sign-in form
   if (!response.ok) throw new ApiError(response.status, body.detail);
   return body;
 }

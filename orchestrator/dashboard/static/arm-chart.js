@@ -15,7 +15,7 @@ export const PHASES = {
   training: { colour: "var(--accent)", meaning: "Training" },
   saving: { colour: "var(--good)", meaning: "Saving" },
   redone: { colour: "var(--grey)", meaning: "Redone or lost" },
-  other: { colour: "var(--violet)", meaning: "Stopping or stalled" },
+  other: { colour: "var(--violet)", meaning: "Other: stopping or stalled" },
 };
 
 const byTime = () => setting("x") !== "update";
@@ -61,8 +61,11 @@ export class ArmChart {
     const numbers = arm.attempts.map((each) => String(each.number));
     const attempts =
       numbers.length > 1 &&
-      choice("Attempt", numbers, String(attempt.number), (number) =>
-        reset({ attempt: number, from: "", to: "", allocation: "" }),
+      choice(
+        "Attempt",
+        [...numbers, ["all", "All"]],
+        setting("attempt") === "all" ? "all" : String(attempt.number),
+        (number) => reset({ attempt: number, from: "", to: "", allocation: "" }),
       );
     const [main, rate] = [metric, "lr"].map((name) => this.curves.find((curve) => curve.metric === name));
     const nothing = !timeline.spans.length;
@@ -74,7 +77,7 @@ export class ArmChart {
     patch(this.note, nothing ? empty("Nothing has run yet", "The timeline begins when a job is queued.") : key(main));
     const checkpoints = attempt === arm.attempts.at(-1) ? arm.checkpoints : [];
     const panels = [
-      { share: byTime() ? 2.2 : 1.4, lanes: byTime() ? lanesInTime(timeline) : lanesInUpdates(attempt, timeline) },
+      { share: byTime() ? 2.6 : 1.4, lanes: byTime() ? lanesInTime(timeline) : lanesInUpdates(attempt, timeline) },
       main && {
         share: 6,
         title: metric,
@@ -87,7 +90,7 @@ export class ArmChart {
     const windowed = (setting("from") || setting("to")) && extent(allOf(this.curves).flatMap(xOf));
     this.chart.draw({
       time: byTime(),
-      range: this.range ?? (windowed || null),
+      range: this.range ?? (windowed || fitted(attempt, timeline)),
       rules: boundaries(arm, attempt),
       panels: panels.filter(Boolean),
     });
@@ -107,6 +110,14 @@ export class ArmChart {
   }
 }
 
+/** One attempt's time, with only the end of a long wait for its first job. */
+function fitted(attempt, timeline) {
+  const own = timeline.spans.filter((span) => span.attempt === attempt.number);
+  const [began, end] = [own.find((span) => span.phase !== "queued")?.start, own.at(-1)?.end];
+  const fits = byTime() && setting("attempt") !== "all" && began !== undefined;
+  return fits ? [Math.max(own[0].start, began - (end - began) / 5), end] : null;
+}
+
 function key(curve) {
   if (!curve) return h("p.muted", {}, "No metric has been reported yet.");
   const sampled =
@@ -115,7 +126,7 @@ function key(curve) {
   return h(
     "p.muted",
     {},
-    "Dotted lines mark where a chunk begins, ◆ a checkpoint that is kept, and ✕ one that is invalid. Grey updates were redone or lost.",
+    "Dotted lines mark where a chunk begins, ◆ a checkpoint that is kept, ✕ one that is invalid, and ▲ a value that is not finite. Grey updates were redone or lost.",
     sampled,
   );
 }
@@ -127,7 +138,7 @@ function lanesInTime(timeline) {
     ...each,
     said: `attempt ${each.attempt}, allocation ${each.allocation}: ${duration(each.end - each.start)}`,
   });
-  return ["queued", "starting", "training", "saving", "redone"].map((name) =>
+  return ["queued", "starting", "training", "saving", "redone", "other"].map((name) =>
     lane(name, timeline.spans.filter((each) => each.phase === name).map(span)),
   );
 }
@@ -163,17 +174,17 @@ function lines({ counted, redone }, tone, smoothing) {
 }
 
 function marks(curve, checkpoints) {
-  const { counted } = curve;
-  const inView = checkpoints.filter(
-    (each) => each.update >= counted.updates[0] && each.update <= counted.updates.at(-1),
-  );
-  const saved = inView.map(({ update, status }) => {
-    const index = counted.updates.findIndex((each) => each >= update);
-    const look =
-      status === "valid" ? { shape: "diamond", colour: "var(--good)" } : { shape: "cross", colour: "var(--bad)" };
+  const saved = checkpoints.flatMap(({ update, status }) => {
+    const valid = status === "valid";
+    // The updates that led to an invalid checkpoint are among the redone ones, once it has been passed over.
+    const holds = (series) => update >= series.updates[0] && update <= series.updates.at(-1);
+    const series = [...(valid ? [] : curve.redone), curve.counted].find(holds);
+    if (!series) return [];
+    const index = series.updates.findIndex((each) => each >= update);
+    const look = valid ? { shape: "diamond", colour: "var(--good)" } : { shape: "cross", colour: "var(--bad)" };
     return {
-      x: byTime() ? counted.times[index] : update,
-      y: counted.means[index],
+      x: byTime() ? series.times[index] : update,
+      y: series.means[index],
       said: `${status} checkpoint ${whole(update)}`,
       ...look,
     };

@@ -4,6 +4,7 @@ import { ArmChart, PHASES } from "./arm-chart.js";
 import { allocations, checkpoints, contract, events, settings } from "./arm-records.js";
 import { h, patch } from "./dom.js";
 import { duration, endsAt, hours, number, percent, whole } from "./format.js";
+import { silence } from "./listing.js";
 import { keepDrawing, setting } from "./live.js";
 import { Logs } from "./logs.js";
 import { badge, card, meter, prose, swatch, tile, tone } from "./widgets.js";
@@ -28,7 +29,18 @@ export default function armPage(main, campaign, name) {
       get(`${path}/events`, { tail: setting("events", 100), limit: 10_000 }),
       get(`${path}/events`, { tail: 100, kind: ["boundary", "fell_back"] }),
     ]);
-    patch(head, heading(arm), trouble(arm), tiles(arm, timeline));
+    patch(
+      head,
+      heading(arm),
+      trouble(arm),
+      tiles(arm, timeline),
+      attempt !== arm.attempts.at(-1) &&
+        h(
+          "p.muted",
+          {},
+          `The curves, allocations, contract and logs below are of attempt ${attempt.number}. All else is of the newest.`,
+        ),
+    );
     const ownChecks = checks.filter((event) => event.attempt === attempt.number);
     patch(
       records,
@@ -54,6 +66,7 @@ function heading(arm) {
     {},
     h("h1", {}, arm.name),
     h("span", { id: "state", "aria-live": "polite" }, badge(arm.state)),
+    silence(arm),
   );
   const after =
     arm.after &&

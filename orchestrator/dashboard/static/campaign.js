@@ -20,23 +20,28 @@ export default function campaign(main, name) {
   const chart = new Chart("The curves of the arms that are ticked in the table", zoom);
   chart.node.classList.add("short");
   main.append(h("div.stack", {}, head, card("Curves", null, options, note, chart.node), arms));
-  const cache = new Map();
+  const [cache, firstSeen] = [new Map(), []];
 
   keepDrawing(main, async () => {
     const found = await get(campaignPath(name), searchQuery());
-    const drawn = drawnArms(found.arms);
-    const metric = chosenMetric(found.metric_names);
+    const [drawn, metric] = [
+      drawnArms(found.arms, firstSeen),
+      chosenMetric(found.metric_names.length ? found.metric_names : ["loss"]),
+    ];
     patch(head, heading(found));
     patch(options, controls(found.metric_names, change));
     patch(arms, toolbar(), comparison(found, drawn), Object.keys(found.shared).length > 0 && shared(found));
-    const curves = await Promise.all(drawn.map((arm) => metric && curveOf(arm, metric, cache)));
-    const lines = drawn.flatMap((arm, index) => {
+    // A ticked arm stays in the chart while a search hides its row.
+    const armOf = (each) =>
+      found.arms.find((arm) => arm.name === each) ?? { ...found.summary, campaign: name, name: each };
+    const curves = await Promise.all(drawn.map((each) => each && curveOf(armOf(each), metric, cache)));
+    const lines = curves.flatMap((curve, index) => {
       const look = {
-        name: arm.name,
+        name: drawn[index],
         colour: COLOURS[index % COLOURS.length],
         dash: DASHES[Math.floor(index / COLOURS.length)],
       };
-      return curves[index] ? linesOf(curves[index].counted, curves[index].counted.updates, look) : [];
+      return curve ? linesOf(curve.counted, curve.counted.updates, look) : [];
     });
     chart.node.hidden = !lines.length;
     patch(
@@ -47,19 +52,20 @@ export default function campaign(main, name) {
   });
 }
 
-/** Until the user ticks some, the first that have trained. */
-function drawnArms(arms) {
-  const picked = setting("arms").split("/");
-  return setting("arms")
-    ? arms.filter((arm) => picked.includes(arm.name)).slice(0, MOST_CURVES)
-    : arms.filter((arm) => arm.update).slice(0, COLOURS.length);
+/** Names, each in the place that gives it its colour. Until the user ticks some, the first that were seen to train. */
+function drawnArms(arms, firstSeen) {
+  const fresh = arms.filter((arm) => arm.update && !firstSeen.includes(arm.name)).map((arm) => arm.name);
+  firstSeen.push(...fresh.slice(0, COLOURS.length - firstSeen.length));
+  return setting("arms") ? setting("arms").split("/").slice(0, MOST_CURVES) : firstSeen;
 }
 
 async function curveOf(arm, metric, cache) {
   const query = { metric, points: 600, ...updateWindow() };
   const mark = JSON.stringify([query, arm.changed_at, arm.update]);
-  if (cache.get(arm.name)?.mark !== mark)
-    cache.set(arm.name, { mark, curve: (await get(`${armPath(arm)}/curves`, query))[0] });
+  if (cache.get(arm.name)?.mark !== mark) {
+    const unknown = (error) => (error.status === 404 ? [] : Promise.reject(error));
+    cache.set(arm.name, { mark, curve: (await get(`${armPath(arm)}/curves`, query).catch(unknown))[0] });
+  }
   return cache.get(arm.name).curve;
 }
 
@@ -76,7 +82,11 @@ function heading({ summary }) {
       "div.tiles",
       {},
       tile("Progress", percent(summary.progress), meter(summary.progress)),
-      tile("Time left", duration(left), left != null && `about ${endsAt(left)}`),
+      tile(
+        "Time left",
+        duration(left),
+        left != null && (summary.left_is_a_minimum ? "at least: arms are waiting" : `about ${endsAt(left)}`),
+      ),
       tile("Need attention", String(summary.attention)),
       tile("GPU hours", hours(summary.gpu_hours)),
     ),
@@ -86,15 +96,17 @@ function heading({ summary }) {
 function comparison(found, drawn) {
   if (!found.arms.length) return h("div.card", {}, nothingMatches());
   const pick = (arm) => {
-    const index = drawn.indexOf(arm);
-    const others = drawn.filter((other) => other !== arm).map((other) => other.name);
-    // No name holds a slash, so one alone means that none is ticked.
-    const onchange = (event) =>
-      change({ arms: [...others, ...(event.target.checked ? [arm.name] : [])].join("/") || "/" });
+    const index = drawn.indexOf(arm.name);
+    const onchange = (event) => {
+      const places = [...drawn, ""];
+      places[index < 0 ? places.indexOf("") : index] = event.target.checked ? arm.name : "";
+      // No name holds a slash, so one alone means that none is ticked.
+      change({ arms: places.join("/").replace(/\/+$/, "") || "/" });
+    };
     const box = h("input", {
       type: "checkbox",
       checked: index >= 0,
-      disabled: index < 0 && drawn.length >= MOST_CURVES,
+      disabled: index < 0 && drawn.filter(Boolean).length >= MOST_CURVES,
       "aria-label": `Draw ${arm.name}`,
       onchange,
     });
@@ -109,7 +121,7 @@ function comparison(found, drawn) {
   const [state, ...figures] = armColumns();
   const param = (name) => ({
     title: name,
-    cell: (arm) => h("code", { title: text(arm.params[name]) }, shorten(text(arm.params[name]))),
+    cell: (arm) => name in arm.params && h("code", { title: text(arm.params[name]) }, shorten(text(arm.params[name]))),
   });
   const columns = [
     sorts("name", { title: "Arm", class: "wraps wide", bare: true, cell: pick }),

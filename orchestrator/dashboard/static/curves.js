@@ -40,7 +40,7 @@ export function controls(names, onZoom, ...more) {
       placeholder: name,
       "aria-label": label,
       value: setting(name),
-      onchange: (event) => onZoom({ [name]: event.target.validity.valid && event.target.value }),
+      onchange: (event) => onZoom({ [name]: event.target.validity.valid && event.target.valueAsNumber }),
     });
   const smoothing = h("input", {
     type: "range",

@@ -54,7 +54,8 @@ function typeOf(schema = {}) {
 }
 
 function fields(rows) {
-  const usual = ({ schema }) => schema.default != null && schema.default.length !== 0 && ` By default, ${JSON.stringify(schema.default)}.`;
+  const usual = ({ schema }) =>
+    schema.default != null && schema.default.length !== 0 && ` By default, ${JSON.stringify(schema.default)}.`;
   const columns = [
     {
       title: "Name",

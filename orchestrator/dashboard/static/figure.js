@@ -88,6 +88,12 @@ function lanesOf({ lanes, y }, x, left) {
 
 function curvesOf(panel, x, left, right) {
   const { y, top, bottom } = panel;
+  if (!panel.lines.some((line) => line.y.some(panel.shown))) {
+    const why = panel.lines.some((line) => line.y.length)
+      ? "no value that this scale can show"
+      : "no update in this range";
+    return h("text.title", { x: left, y: top + 14 }, `${panel.title}: ${why}`);
+  }
   const ticks = (panel.log ? logTicks : numberTicks)(y, Math.max(4, (bottom - top) / 36));
   const path = (line) => {
     // A point that cannot be shown lifts the pen. "h0" makes a lone point a dot.

@@ -58,13 +58,26 @@ export function sorts(sort, column) {
   return { ...column, heading: h("th", { scope: "col", class: column.class, "aria-sort": order }, button) };
 }
 
-export const timeLeft = (seconds) =>
-  seconds != null && h("span", { title: `About ${endsAt(seconds)}, plus any time in the queue` }, duration(seconds));
+function timeLeft({ seconds_left: seconds, left_is_a_minimum: more }) {
+  const title = more
+    ? "And more, for the arms that are waiting"
+    : `About ${endsAt(seconds)}, plus any time in the queue`;
+  return seconds != null && h("span", { title }, more && "≥ ", duration(seconds));
+}
+
+/** Says so if a running arm has reported nothing for a while, by its own pace. */
+export function silence(arm) {
+  const quiet = (Date.now() - Date.parse(arm.changed_at)) / 1000;
+  const pace = arm.seconds_left / (arm.until - arm.update) || 0;
+  return (
+    arm.state === "running" && quiet > Math.max(60, 10 * pace) && badge("warning", `no update for ${duration(quiet)}`)
+  );
+}
 
 export function figureColumns(lossOf) {
   return [
     sorts("loss", { title: "Loss", class: "number", cell: (row) => number(lossOf(row)) }),
-    sorts("left", { title: "Time left", class: "number", cell: (row) => timeLeft(row.seconds_left) }),
+    sorts("left", { title: "Time left", class: "number", cell: (row) => timeLeft(row) }),
     sorts("gpu_hours", { title: "GPU hours", class: "number", cell: (row) => hours(row.gpu_hours) }),
   ];
 }

@@ -14,7 +14,7 @@ const root = document.documentElement;
 const key = /^#key=([0-9a-f]{64})$/.exec(location.hash);
 if (key) {
   localStorage.setItem("key", key[1]);
-  history.replaceState(null, "", location.pathname);
+  history.replaceState(null, "", location.pathname + location.search);
 }
 
 const nameTheOtherTheme = () => patch(byId("theme"), root.dataset.theme === "dark" ? "Light theme" : "Dark theme");

@@ -9,6 +9,7 @@ import {
   nothingMatches,
   searchQuery,
   showMore,
+  silence,
   sorts,
   toolbar,
 } from "./listing.js";
@@ -94,7 +95,7 @@ function lists(found) {
       title: "Reason",
       class: "wraps",
       bare: true,
-      cell: (arm) => h("span.clamp.muted", { title: arm.reason }, prose(arm.reason)),
+      cell: (arm) => [silence(arm), h("span.clamp.muted", { title: arm.reason }, prose(arm.reason))],
     },
   ];
   const count = (kind, thing) => h("span.muted", {}, plural(found.matching[kind], thing));

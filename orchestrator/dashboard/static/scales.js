@@ -17,7 +17,7 @@ export function extent(values) {
 
 export function scale([low, high], [from, to], { log = false, pad = 0 } = {}) {
   const [forth, back] = log ? [Math.log10, (power) => 10 ** power] : [(value) => value, (value) => value];
-  const room = (forth(high) - forth(low)) * pad || (low === high ? Math.abs(forth(low)) / 1000 || 1 : 0);
+  const room = (forth(high) - forth(low)) * pad || (low === high ? (log ? 0.3 : Math.abs(low) / 2) || 1 : 0);
   const [start, end] = [forth(low) - room, forth(high) + room];
   const place = (value) => from + ((forth(value) - start) / (end - start)) * (to - from);
   const invert = (pixel) => back(start + ((pixel - from) / (to - from)) * (end - start));

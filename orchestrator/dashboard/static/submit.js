@@ -10,6 +10,8 @@ export default function submit(main) {
   document.title = "Submit · trainonce";
   const path = h("input.mono", {
     required: true,
+    pattern: "\\s*\\/.*",
+    title: "An absolute path, which starts with /",
     placeholder: "/home/me/project/campaign.yaml",
     value: localStorage.getItem("campaign"),
     spellcheck: "false",
@@ -63,8 +65,14 @@ export default function submit(main) {
     event.preventDefault();
     localStorage.setItem("campaign", path.value);
     const body = request();
-    const confirm = () => send(body, (plan) => location.assign(campaignPath(plan.campaign)));
-    send({ ...body, dry_run: true }, (plan) => patch(result, planCard(plan, body.hold, confirm)));
+    const confirm = (planned) =>
+      send({ ...body, confirm: planned.fingerprint }, (plan) => location.assign(campaignPath(plan.campaign)));
+    send({ ...body, dry_run: true }, (plan) =>
+      patch(
+        result,
+        planCard(plan, body.hold, () => confirm(plan)),
+      ),
+    );
   };
 
   const form = h(
