@@ -151,7 +151,7 @@ def test_only_known_host_names_are_served(api, host, status):
 
 def test_no_file_outside_an_arms_directory_is_served(api, lab):
     directory = showcase.write_arm(lab.folder / "runs", "c", "a", [showcase.Job(3, "finished")], until=3)
-    lab.cli("reindex", lab.folder / "runs")
+    showcase.load(lab)
     log = directory.allocation(1).log(0)
     log.unlink()
     log.symlink_to(lab.write("private.txt", "not for the web"))

@@ -39,7 +39,7 @@ def hook(monkeypatch):
 def complete(lab, *names, ended=0.0):
     for name in names:
         showcase.write_arm(lab.folder / "runs", "c", name, [Job(2, "finished")], until=2, ended=ended)
-    lab.cli("reindex", lab.folder / "runs")
+    showcase.load(lab)
 
 
 @pytest.mark.slow

@@ -69,7 +69,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(dat
     showcase.write_arm(
         lab.folder / "runs", "c", "a", [showcase.Job(30, "crashed", 20), showcase.Job(50, "finished")], 50, every=20
     )
-    lab.cli("reindex", lab.folder / "runs")
+    showcase.load(lab)
     # The first run meets names that do not exist, and the second a real arm. Both keep to the test's own folder.
     folders = f'"body.base_dir" = "{lab.project}"\n"body.root" = "{lab.folder}/runs"\n"body.out" = "{lab.folder}/out"\n'
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"

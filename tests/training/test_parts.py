@@ -11,6 +11,7 @@ RESTARTS = """
 import copy, torch
 from deepspeed.ops.adam import DeepSpeedCPUAdam
 from trainer import cpu_adam
+from trainonce.replay import replay_cpu_adam
 
 cpu_adam.load()
 
@@ -25,7 +26,7 @@ def train(restart, replay):
             state, optimizer = copy.deepcopy(optimizer.state_dict()), DeepSpeedCPUAdam([weights], lr=0.1)
             optimizer.load_state_dict(state)
             if replay:
-                cpu_adam.replay(optimizer)
+                replay_cpu_adam(optimizer)
     return weights
 
 unbroken = train(None, False)
