@@ -57,9 +57,7 @@ class Preflight:
             self._checkpoints.seal_in_place(
                 found.path, replace(choice.seal, contract={**choice.seal.contract, **contract.terms})
             )
-        endings = (allocation.ending for allocation in reversed(self._history.allocations))
-        last_known = next((ending.sealed for ending in endings if ending and ending.sealed), 0)
-        if (newest := max([last_known, *(each.update for each in choice.rejected)])) > found.update:
+        if (newest := max([self._history.last_sealed, *(each.update for each in choice.rejected)])) > found.update:
             message = f"Fell back to {found.name}. Updates up to {newest} will be trained again."
             self._record("fell_back", message, update=found.update)
         message = f"Resuming from {found.name}." + (f" Pointed {', '.join(repointed)} at it." if repointed else "")

@@ -221,6 +221,12 @@ class History:
         known = (allocation.ending.sealed for allocation in self.allocations if allocation.ending)
         return max((update for update in known if update is not None), default=None)
 
+    @property
+    def last_sealed(self) -> int:
+        """The update that the latest allocation to know of one left saved, or 0. A fallback puts it below `sealed`."""
+        endings = (allocation.ending for allocation in reversed(self.allocations))
+        return next((ending.sealed for ending in endings if ending and ending.sealed), 0)
+
     @cached_property
     def completed_by(self) -> Allocation | None:
         for allocation in reversed(self.allocations):

@@ -70,7 +70,7 @@ def _choose(directory: ArmDirectory, update: int | None) -> _Source:
         raise ImpossibleError(
             f"{name} has no valid checkpoint to export ({choice.describe_rejected() or 'none is there'})."
         )
-    last_sealed = next((a.ending.sealed for a in reversed(history.allocations) if a.ending and a.ending.sealed), 0)
+    last_sealed = history.last_sealed
     gone = update is None and last_sealed > choice.update and f"the checkpoint of update {last_sealed} is gone"
     why = choice.describe_rejected() or gone
     return _Source(

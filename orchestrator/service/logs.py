@@ -22,7 +22,7 @@ def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
     directory = attempts[(query.attempt or 0) - 1]
     history = directory.history()  # before the files: what has ended by now has written everything
     spec = history.spec
-    processes = spec.resources.world_size if spec.per_rank else spec.resources.nodes
+    processes = spec.processes
     if query.rank >= processes:
         kind = "rank" if spec.per_rank else "node"
         raise NotFoundError(f"{spec.full_name} has one log for each {kind}, numbered from 0 to {processes - 1}.")

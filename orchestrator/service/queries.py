@@ -72,7 +72,7 @@ def detail(session: Session, arm: Arm, now: float) -> ArmDetail:
         params=mask.within(spec.params),
         command=mask.within(spec.command),
         env=shown_env(spec),
-        logs=spec.resources.world_size if spec.per_rank else spec.resources.nodes,
+        logs=spec.processes,
         resources=arm.spec["resources"],
         attempts=[
             AttemptView(

@@ -175,6 +175,11 @@ class Settings(Section):
         return self.launch == "rank" or self.trainer is not None
 
     @property
+    def processes(self) -> int:
+        """How many times an allocation starts the command. Each has a log of its own."""
+        return self.resources.world_size if self.per_rank else self.resources.nodes
+
+    @property
     def after_resources(self) -> Resources:
         own = self.after.model_dump()["resources"] if self.after else {}
         return Resources.model_validate({**self.resources.model_dump(mode="json"), "nodes": 1, **own})

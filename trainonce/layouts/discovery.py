@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trainonce.layouts import deepspeed, megatron, nanotron, orbax
 from trainonce.layouts.names import TORCH_SUFFIXES, likely_update, stated_update
-from trainonce.seal import SEAL_NAME
+from trainonce.seal import SEAL_NAME, seal_path
 
 MAX_DEPTH = 4
 _ATTEMPT = re.compile(r"attempt-(\d+)")
@@ -44,7 +44,7 @@ def age(path: Path, update: int | None) -> tuple[int, int, bool, list[str]]:
 
 
 def is_sealed(path: Path) -> bool:
-    return (path / SEAL_NAME if path.is_dir() else path.with_name(f".{path.name}.{SEAL_NAME}")).exists()
+    return seal_path(path).exists()
 
 
 def _names(folder: Path) -> list[str]:
