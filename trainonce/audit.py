@@ -1,4 +1,4 @@
-"""The boundary audit: whether the first updates after a resume continue the run. No I/O."""
+"""The boundary audit: whether a job's first updates follow from where it began. No I/O."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from trainonce.rates import Move, Point
 
 REPORTS = 5  # how many are checked
 _RECENT_LOSSES = 20
+_QUIET_AT_FIRST = 5  # updates that a script may leave out of its log while it settles
 
 
 class Row(NamedTuple):
@@ -28,8 +29,14 @@ class Finding:
 
 
 class Audit:
-    def __init__(self, resumed_from: int, curve: Mapping[int, Row]) -> None:
-        """`curve` is what earlier allocations reported, updates that are now being redone included."""
+    def __init__(self, resumed_from: int, curve: Mapping[int, Row], *, lengthened: bool = False) -> None:
+        """`curve` is what earlier allocations reported, updates that are now being redone included.
+
+        A run that was `lengthened` after its end has a new schedule, so its rate may jump.
+        """
+        self._lengthened = lengthened
+        self._earlier = sorted(curve)
+        self._follows = False  # the first report is known to
         before = sorted((update, row) for update, row in curve.items() if update <= resumed_from)
         self._resumed_from = resumed_from
         self._reported = [update for update, _ in before]
@@ -44,12 +51,12 @@ class Audit:
 
     @property
     def over(self) -> bool:
-        return not self._resumed_from or self._mismatched or len(self._seen) >= REPORTS
+        return self._mismatched or len(self._seen) >= REPORTS
 
     @property
     def undecided(self) -> bool:
         """Whether a report that has passed may yet turn out to be wrong."""
-        return self._stepped_down is not None and not self.over
+        return not self.over and (self._stepped_down is not None or bool(self._seen and not self._follows))
 
     def check(self, update: int, row: Row) -> list[Finding]:
         """An update may be reported in several parts."""
@@ -57,9 +64,9 @@ class Audit:
             return []
         findings = []
         if update not in self._seen:
-            findings.append(None if self._seen else self._check_number(update))
             self._seen.append(update)
-        if row.lr is not None and not (self._rates and self._rates[-1].update >= update):
+            findings.append(self._check_number(at_the_end=False))
+        if self._resumed_from and row.lr is not None and not (self._rates and self._rates[-1].update >= update):
             findings.append(self._check_rate(Point(update, row.lr)))
             self._rates.append(Point(update, row.lr))
         if row.loss is not None:
@@ -67,9 +74,15 @@ class Audit:
         self._mismatched = any(finding and finding.severity == "mismatch" for finding in findings)
         return [finding for finding in findings if finding]
 
+    def conclude(self) -> list[Finding]:
+        """For when no more reports will come."""
+        finding = self._check_number(at_the_end=True) if self._seen and not self._mismatched else None
+        self._mismatched |= finding is not None
+        return [finding] if finding else []
+
     def summary(self) -> str | None:
         """What was checked and found right."""
-        if not self._seen or self._mismatched:
+        if not (self._seen and self._resumed_from) or self._mismatched:
             return None
         said = f"Boundary check passed: update {self._seen[0]} followed checkpoint {self._resumed_from}"
         if self._known < 2 or len(self._rates) == self._known:
@@ -77,18 +90,28 @@ class Audit:
         before, after = self._rates[self._known - 1 : self._known + 1]
         return f"{said}, and the learning rate went from {_show(before.rate)} to {_show(after.rate)}."
 
-    def _check_number(self, update: int) -> Finding | None:
-        gaps = [b - a for a, b in pairwise(self._reported[-50:])]
-        if len(gaps) < 2:
+    def _check_number(self, *, at_the_end: bool) -> Finding | None:
+        """How often the script reports shows in the curve before, or else in this job's own reports."""
+        first, known = self._seen[0], len(self._reported) > 2
+        self._follows |= first == self._resumed_from + 1
+        reports = self._reported[-50:] if known else self._seen if len(self._seen) > 1 else self._earlier[-50:]
+        if self._follows or len(reports) < 2 or not (known or at_the_end or len(self._seen) > 2):
             return None
+        gaps = [b - a for a, b in pairwise(reports)]
         # A script may log by the clock, or keep quiet about the first updates of every start.
-        usual = max(*gaps, self._reported[0]) * (1 if len(set(gaps)) == 1 else 3)
-        if update - self._resumed_from <= usual:
+        usual = max(*gaps, *self._reported[:1], 0) * (1 if len(set(gaps)) == 1 else 3)
+        if first - self._resumed_from <= usual + (0 if known else _QUIET_AT_FIRST):
+            self._follows = True
             return None
-        return Finding(
-            "mismatch",
-            f"The first update reported after checkpoint {self._resumed_from} is {update}, so some were skipped.",
-        )
+        if self._resumed_from:
+            said = f"The first update reported after checkpoint {self._resumed_from} is {first}, so some were skipped."
+        else:
+            said = (
+                f"The job had no checkpoint to resume from, yet the first update that the script reported is {first}. "
+                "So it loaded one by itself, perhaps another arm's. Make it save below {{output}}, where "
+                "checkpoints.path looks; `submit --from` continues a run from elsewhere."
+            )
+        return Finding("mismatch", said)
 
     def _check_rate(self, point: Point) -> Finding | None:
         earlier = self._redone.get(point.update)
@@ -102,6 +125,9 @@ class Audit:
         if move is Move.SMOOTH:
             return None
         last = self._rates[-1]
+        if self._lengthened and len(self._rates) == self._known:
+            self._rates, self._known = [], 0
+            return Finding("warning", f"{_change(last, point)} The run was lengthened, and so is its schedule.")
         if earlier is not None:
             return _broken(last, point, f" When that update was first trained, it used {_show(earlier)}.")
         if move is Move.BREAK:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-import os
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -138,25 +136,10 @@ class Checkpoints:
             self.quarantine(companion)
         return self.quarantine(found.path)
 
-    def prune(self, keep: int, pins: Collection[int], below: float = math.inf) -> dict[Found, list[Path]]:
-        """Take out the checkpoints behind the newest `keep` whole ones, and return them for deletion.
-
-        One that is not whole, or not `below` that update, neither counts nor goes. One that a link beside it leads to
-        stays: that is how scripts mark their best.
-        """
-        whole = [f for f in self.find() if f.update < below and not find_problems(f.path, f.update, quick=True)]
-        kept = {*pins, *sorted({found.update for found in whole})[-keep:]}
-        folders = {folder for found in whole for folder in (self.output, found.path.parent)}
-        linked = {os.path.realpath(path) for folder in folders for path in folder.iterdir() if path.is_symlink()}
-        removed = {}
-        for found in whole:
-            if not (found.update in kept or os.path.realpath(found.path) in linked or read_seal(found.path).pinned):
-                parts = [
-                    found.path,
-                    *self.shape.companions(found),
-                    *([seal_path(found.path)] if found.path.is_file() else []),
-                ]
-                removed[found] = [self.draft() for _ in parts]
-                for part, doomed in zip(parts, removed[found], strict=True):
-                    self._mover.move(part, doomed)
-        return removed
+    def take_out(self, found: Found) -> list[Path]:
+        """Move a checkpoint out of sight at once, and return its parts for deletion, which may take long."""
+        parts = [found.path, *self.shape.companions(found), *([seal_path(found.path)] if found.path.is_file() else [])]
+        doomed = [self.draft() for _ in parts]
+        for part, place in zip(parts, doomed, strict=True):
+            self._mover.move(part, place)
+        return doomed

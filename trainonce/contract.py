@@ -10,6 +10,9 @@ from trainonce.errors import ContractError
 
 WORLD_SIZE = "world_size"
 SCIENCE = "science"
+LENGTH = ("max_steps", "schedule")  # the terms that follow from where a run ends
+_PUT_IT_BACK = "Put it back and submit the file with `--accept REASON`, or begin from zero with `--restart`."
+_IF_MEANT = " To go on with the change, `amend --set policy.on_mismatch=warn` and resume."
 
 
 class Contract:
@@ -34,7 +37,8 @@ class Contract:
             if name in self._sealed and self._sealed[name] != value:
                 change = f"{name} was {_show(self._sealed[name])} and is now {_show(value)}"
                 if self._warn is None or name == WORLD_SIZE:
-                    raise ContractError(f"The resume was refused: {change}. Put it back, then resume.")
+                    meant = "" if name == WORLD_SIZE else _IF_MEANT
+                    raise ContractError(f"The resume was refused: {change}. {_PUT_IT_BACK}{meant}")
                 self._warn(f"The contract changed: {change}.")
             self.terms[name] = value
 

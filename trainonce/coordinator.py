@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from trainonce.channel import Channel, ChannelClosedError, Message
+from trainonce.clock import awake
 from trainonce.contract import WORLD_SIZE
 from trainonce.errors import ContractError, TrainonceError
 from trainonce.ledger import Ledger
@@ -33,6 +33,7 @@ class _Part(NamedTuple):
     known: Files
     began: float
     stall: float | None  # how long training waited, if it went on meanwhile
+    asked: bool  # the script would not have saved by itself
 
 
 class Coordinator:
@@ -61,7 +62,7 @@ class Coordinator:
             "written": self._written,
             "synced": self._synced,
             "locate": lambda rank, folder: {"known": self._locate(folder) is not None, "pattern": self._pattern},
-            "protect": self._protect,
+            "rotate": self._rotate,
             "conclude": self._conclude,
             "randomness": lambda **fields: self._ledger.record("randomness", **fields),
             "warn": lambda rank, message: self._ledger.warn(message),
@@ -126,7 +127,7 @@ class Coordinator:
                 raise TrainonceError("The allocation is stopping.")
             if not self._begun:
                 self._begun = ledger.begun = True
-                self._pacer.begin(total, time.monotonic())
+                self._pacer.begin(total, awake())
                 ledger.finished = self._pacer.last is not None and ledger.update >= self._pacer.last
                 ledger.record("training", total=total, contract=ledger.contract.terms, hooked=True)
             return {"last": ledger.finished and ledger.update == ledger.choice.update}
@@ -143,7 +144,7 @@ class Coordinator:
         with self._lock:
             if update > ledger.update:
                 ledger.update = update
-                verdict = self._pacer.after_update(update, time.monotonic())
+                verdict = self._pacer.after_update(update, awake())
                 ledger.finished = verdict.last
                 if verdict.save:
                     self._saves[update] = verdict
@@ -153,9 +154,9 @@ class Coordinator:
         """The first rank to ask decides for all. A save that ends the chunk has no training to hide behind."""
         with self._lock:
             if self._staged[0] != update:
-                goes_on = background and not (self._ledger.finished or self._pacer.must_stop(time.monotonic()))
+                goes_on = background and not (self._ledger.finished or self._pacer.must_stop(awake()))
                 self._staged = update, goes_on
-                self._pacer.before_save(time.monotonic())
+                self._pacer.before_save(awake())
             if self._staged[1]:
                 self.roster.note_flight(rank, update)
             background = background and self._staged[1]
@@ -166,8 +167,9 @@ class Coordinator:
         if self._pacer.cadence.until is None:
             self._ledger.finish()
 
-    def _protect(self, rank: int, updates: list[int]) -> None:
-        self._ledger.protected = set(updates)
+    def _rotate(self, rank: int, limit: int | None) -> None:
+        """Keep only so many of the script's own saves, as it would have."""
+        self._ledger.own_limit = limit
 
     def _locate(self, folder: str) -> Found | None:
         """The script may reach the output folder through a link."""
@@ -195,6 +197,7 @@ class Coordinator:
         seconds: float,
         stall: float | None,
         in_place: str | None,
+        asked: bool,
     ) -> Message:
         def finish(parts: list[_Part]) -> Message:
             stalls = [part.stall for part in parts if part.stall is not None]
@@ -203,18 +206,18 @@ class Coordinator:
                 Counter(name for part in parts for name in part.known),
             )
             once = {name: file for part in parts for name, file in part.known.items() if hashed[name] == 1}
-            whole = _Part(names, once, min(part.began for part in parts), max(stalls, default=None))
+            began, all_asked = min(part.began for part in parts), all(part.asked for part in parts)
+            whole = _Part(names, once, began, max(stalls, default=None), all_asked)
+            self._ledger.wait_for_logs()
             if in_place:
                 self._seal_in_place(in_place, whole)
             else:
                 self._publish(update, whole)
             with self._lock:  # a later update is under way beside a save in the background, so that one stops nothing
-                self._ledger.stopped |= not (stalls or self._ledger.finished) and self._pacer.must_stop(
-                    time.monotonic()
-                )
+                self._ledger.stopped |= not (stalls or self._ledger.finished) and self._pacer.must_stop(awake())
                 return {"exit": self._ledger.stopped and not stalls}
 
-        mine = _Part(set(files), known, time.monotonic() - seconds, stall)
+        mine = _Part(set(files), known, awake() - seconds, stall, asked)
         reply: Message = self.roster.meet("synced", update, rank, mine, finish)
         return reply
 
@@ -225,7 +228,7 @@ class Coordinator:
             return
         if not save.names:
             raise TrainonceError(f"Nothing was written to the folder that run.saving() gave at update {update}.")
-        seal = self._ledger.new_seal(update, measure(staged, save.names, save.known))
+        seal = self._ledger.new_seal(update, measure(staged, save.names, save.known), asked=save.asked)
         write_seal(staged, seal)
         self._ledger.wait_for_lease()
         self._checkpoints.install(staged, found.path)
@@ -242,12 +245,12 @@ class Coordinator:
         report = self._checkpoints.shape.examine(found, self.roster.size, quick=True)
         if report.status == "invalid":
             raise TrainonceError(f"{found.name} is not whole after its save: {'; '.join(report.problems)}.")
-        seal = self._ledger.new_seal(found.update, files)
+        seal = self._ledger.new_seal(found.update, files, asked=save.asked)
         self._ledger.wait_for_lease()
         self._checkpoints.seal_in_place(found.path, seal)
         self._note_saved(found, seal, save)
 
     def _note_saved(self, found: Found, seal: Seal, save: _Part) -> None:
         with self._lock:
-            self._pacer.after_save(save.began, now := time.monotonic(), save.stall)
+            self._pacer.after_save(save.began, now := awake(), save.stall)
         self._ledger.saved(found, seal, now - save.began, save.stall)

@@ -6,25 +6,27 @@ It is fed by ranks that have attached, or else by whoever watches a script's log
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NoReturn, Protocol
 
-from trainonce.audit import Audit, Row
+from trainonce.audit import Audit, Finding, Row
 from trainonce.checkpoints import Checkpoints, Choice, Doubt
+from trainonce.clock import awake
 from trainonce.contract import Contract
 from trainonce.errors import ContractError
 from trainonce.pacing import Pacer
 from trainonce.pattern import Found
+from trainonce.retention import Retention
 from trainonce.seal import Files, Seal, read_seal
 from trainonce.storage import Storage
 from trainonce.versions import differ
 
 _ROTATED = "The script has deleted the last good checkpoint; the later ones are in quarantine."
 _IF_INTENDED = (
-    "Fix the script and `amend --accept REASON`, or if this is intended, `amend --set policy.on_mismatch=warn`."
+    "Mend the script or the campaign file and submit it with `--accept REASON`, "
+    "or if this is intended, `amend --set policy.on_mismatch=warn` and resume."
 )
 
 
@@ -57,9 +59,11 @@ class Ledger:
         self.stopped = False  # a save has ended the chunk
         self.refusal: str | None = None
         self.doubt: Doubt | None = None
-        self.protected: set[int] = set()  # checkpoints that the script still needs
+        self.own_limit: int | None = None  # how many of its own saves the script would keep
+        self.deleted: set[Found] = set()
+        self.wait_for_logs: Callable[[], None] = lambda: None  # until a line that fails the arm would have been heard
         self.peak_gpu_memory = 0
-        self.reports: list[tuple[int, float]] = []  # the first and the latest: update, and monotonic time
+        self.reports: list[tuple[int, float]] = []  # the first and the latest: update, and time awake
         self._versions: dict[str, str] = {}
         self._audit = audit
         self._audit_told = False
@@ -91,13 +95,13 @@ class Ledger:
         marks: dict[str, Any] = {"inferred": True} if inferred else {}
         self.record("update", update=update, metrics=metrics, **marks)
         if not self.reports or update > self.reports[-1][0]:
-            self.reports[1:] = [(update, time.monotonic())]
+            self.reports[1:] = [(update, awake())]
         loss, rate = metrics.get("loss"), metrics.get("lr")
         if isinstance(loss, str):  # as NaN and the infinities travel
             self.refuse(self._describe_bad_loss(update, loss))
         with self._lock:
             if not inferred:
-                self._check_boundary(update, Row(loss, None if isinstance(rate, str) else rate))
+                self._act_on(self._audit.check(update, Row(loss, None if isinstance(rate, str) else rate)))
             self._reports_loss |= loss is not None
             # A script may report after it saves, so only a whole update without a loss shows that it reports none.
             if loss is not None or (not self._reports_loss and update > self.choice.update + 1):
@@ -109,19 +113,27 @@ class Ledger:
 
     def distrust(self, reason: str, good: Found | None) -> NoReturn:
         """Stop the arm, and disown every checkpoint after the last `good` one."""
-        self.doubt = Doubt(
-            good.update if good else 0, "a check failed, and it is not known to be from before the fault"
-        )
-        self.newest = good
-        self.record("distrusted", update=self.doubt.after, problem=self.doubt.problem)
-        self.refuse(reason)
+        with self._lock:
+            self.doubt = Doubt(
+                good.update if good else 0, "a check failed, and it is not known to be from before the fault"
+            )
+            self.newest = good
+            self.record("distrusted", update=self.doubt.after, problem=self.doubt.problem)
+            self.refuse(reason)
 
-    def new_seal(self, update: int, files: Files) -> Seal:
-        if self.doubt:
-            self.refuse(f"Update {update} is not saved, as a check has failed.")
-        return Seal(
-            update, files, dict(self.contract.terms), self.finished and update >= self.update, dict(self._versions)
-        )
+    def distrust_what_is_unsealed(self, reason: str) -> NoReturn:
+        with self._lock:
+            self.distrust(reason, self.newest)
+
+    def new_seal(self, update: int, files: Files, *, asked: bool = False) -> Seal:
+        self._refuse_if_in_doubt(update)
+        last = self.finished and update >= self.update
+        return Seal(update, files, dict(self.contract.terms), last, dict(self._versions), asked)
+
+    def amend_seal(self, found: Found, **changes: Any) -> None:
+        seal = read_seal(found.path)
+        if (amended := replace(seal, **changes)) != seal:
+            self.checkpoints.seal_in_place(found.path, amended)
 
     def saved(self, found: Found, seal: Seal, seconds: float, stall: float | None = None) -> None:
         """`stall` is how long training waited for a save in the background."""
@@ -130,8 +142,9 @@ class Ledger:
         fields = {"update": found.update, "path": str(found.path), "size": seal.size, "seconds": waited}
         auto = self.pacer.cadence.between_failures is not None and not self.finished
         then = f" The next is due in {self.pacer.interval() / 60:.1f} minutes." if auto else ""
-        self.record("saved", f"Saved update {found.update} in {seconds:.1f} s{how}.{then}", **fields)
         with self._lock:
+            self._refuse_if_in_doubt(found.update)  # it was raised while the files were being hashed or moved
+            self.record("saved", f"Saved update {found.update} in {seconds:.1f} s{how}.{then}", **fields)
             self.newest = found if found.update >= (self.sealed or 0) else self.newest
             self.sealed_here.add(found)
             self._prune_due = True
@@ -143,9 +156,13 @@ class Ledger:
         with self._lock:
             self.finished = self._prune_due = True
             if self.newest and self.newest.update >= min(self.update, self.pacer.last or self.update):
-                if not (seal := read_seal(self.newest.path)).pinned:
-                    self.checkpoints.seal_in_place(self.newest.path, replace(seal, pinned=True))
+                self.amend_seal(self.newest, pinned=True)
                 self._prune(below=self.newest.update + 1)
+
+    def end_of_reports(self) -> None:
+        """Raises ContractError if the few that came do not follow from where the job began."""
+        with self._lock:
+            self._act_on(self._audit.conclude())
 
     def clear_leftovers(self) -> None:
         for folder in self.checkpoints.leftovers():
@@ -155,13 +172,18 @@ class Ledger:
         self._tell_of_the_audit()
         self._cleaner.shutdown()
 
-    def _check_boundary(self, update: int, row: Row) -> None:
-        for finding in self._audit.check(update, row):
+    def _refuse_if_in_doubt(self, update: int) -> None:
+        if self.doubt:
+            self.refuse(f"Update {update} is not saved, as a check has failed.")
+
+    def _act_on(self, findings: list[Finding]) -> None:
+        for finding in findings:
             if finding.severity == "mismatch" and not self.contract.lenient:
                 self.record("boundary", f"Boundary check failed. {finding.message}")
                 right = (found for found in self.sealed_here if found.update <= finding.good_until)
                 good = max(right, key=lambda found: found.update, default=self.choice.found)
-                kept = f"Update {good.update} is saved." if good and good.path.exists() else _ROTATED
+                kept = "Nothing is saved." if good is None else f"Update {good.update} is saved."
+                kept = _ROTATED if good and not good.path.exists() else kept
                 self.distrust(f"{finding.message} {kept} {_IF_INTENDED}", good)
             self.record("boundary" if finding.severity == "note" else "warning", finding.message)
         if self._audit.over:
@@ -182,10 +204,13 @@ class Ledger:
 
     def _prune(self, below: int) -> None:
         """A checkpoint counts only once a later update's loss has shown that its weights are any good."""
-        cadence = self.pacer.cadence
-        if self._prune_due and cadence.keep is not None and (self.finished or not self._audit.undecided):
-            self._prune_due = below <= (self.sealed or 0)
-            for found, doomed in self.checkpoints.prune(cadence.keep, {*cadence.pins, *self.protected}, below).items():
-                self.record("pruned", update=found.update)
-                for path in doomed:
-                    self._cleaner.submit(Storage().remove, path)
+        if self.doubt or not self._prune_due or (self._audit.undecided and not self.finished):
+            return
+        self._prune_due = below <= (self.sealed or 0)
+        retention = Retention(self.pacer.cadence.keep, self.pacer.cadence.pins, self.own_limit)
+        for found, why in retention.surplus(self.checkpoints.find(), below).items():
+            self.deleted.add(found)
+            doomed = self.checkpoints.take_out(found)
+            self.record("pruned", f"Deleted {found.name}: {why}.", update=found.update)
+            for path in doomed:
+                self._cleaner.submit(Storage().remove, path)

@@ -45,13 +45,15 @@ class Link:
         folder: Path,
         began: float,
         *,
+        asked: bool,
         in_place: bool = False,
         known: Files | None = None,
         stall: float | None = None,
     ) -> None:
         """With every other rank, have a save sealed. Raises SystemExit if it ends the chunk.
 
-        `known` are files that need no hashing. With `stall`, the time that training waited, it has gone on meanwhile.
+        `asked` says that the script would not have saved by itself. `known` are files that need no hashing.
+        With `stall`, the time that training waited, it has gone on meanwhile.
         """
         channel = self._channel if stall is None else self._channel.another("rank")
         try:
@@ -61,9 +63,8 @@ class Link:
             for name in files:
                 sync(folder / name)
             part = {"files": files, "known": known or {}, "seconds": time.monotonic() - began, "stall": stall}
-            reply = channel.ask(
-                {"do": "synced", **mine, **part, "in_place": str(folder.absolute()) if in_place else None}
-            )
+            place = str(folder.absolute()) if in_place else None
+            reply = channel.ask({"do": "synced", **mine, **part, "in_place": place, "asked": asked})
         finally:
             if stall is not None:
                 channel.close()

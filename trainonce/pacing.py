@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 DEFAULT_SAVE_INTERVAL = 30 * 60.0
 FIRST_SAVE_AFTER = 5 * 60.0  # to learn what one costs
 DEADLINE = "time_limit"
+# The most of a job that the margin may take, for a timing that has been seen once, and for one that has recurred.
+SHARE_IF_SEEN_ONCE, SHARE_AT_MOST = 0.1, 0.5
 
 
 @dataclass(frozen=True)
 class Cadence:
     every: int | None = None  # None: by the clock
     first: int | None = None
-    keep: int | None = 2  # None: all
+    keep: int | Literal["auto", "all"] = "auto"
     pins: tuple[int, ...] = ()
     until: int | None = None
     margin: float | None = None  # None: from measured times
@@ -23,7 +26,7 @@ class Cadence:
 
 @dataclass
 class Timings:
-    """The slowest of each, in seconds; None until measured."""
+    """In seconds; None until measured."""
 
     update: float | None = None
     save: float | None = None
@@ -36,18 +39,40 @@ class Verdict:
     last: bool = False
 
 
+class _Durations:
+    """Of one kind of step. What the job before measured counts as one more."""
+
+    def __init__(self, earlier: float | None) -> None:
+        self.latest = earlier
+        self.slowest_here: float | None = None
+        self.slowest = earlier or 0.0
+        self.recurring = 0.0  # the longest that has been reached twice
+
+    def add(self, seconds: float) -> None:
+        self.latest, self.slowest_here = seconds, max(self.slowest_here or 0.0, seconds)
+        self.recurring = max(self.recurring, min(self.slowest, seconds))
+        self.slowest = max(self.slowest, seconds)
+
+
 class Pacer:
     def __init__(self, cadence: Cadence, earlier: Timings | None = None) -> None:
+        earlier = earlier or Timings()
         self.cadence = cadence
         self.deadline = math.inf
         self.limit = math.inf
         self.total: int | None = None
         self.stop_cause: str | None = None
-        self.timings = Timings()
-        self._earlier = earlier or Timings()
-        self._warm = self._in_background = False
+        self.updates, self.saves = _Durations(earlier.update), _Durations(earlier.save)
+        self._earlier_stall = earlier.stall
+        self._stall: float | None = None
+        self._warm = self._in_background = self._held_up = False
         self._busy_since = 0.0
         self._saved_at = 0.0
+
+    @property
+    def timings(self) -> Timings:
+        """The slowest of this job alone, so that a timing which it has not confirmed is forgotten."""
+        return Timings(self.updates.slowest_here, self.saves.slowest_here, self._stall)
 
     @property
     def last(self) -> int | None:
@@ -62,11 +87,17 @@ class Pacer:
         """How long before the deadline the last save must be decided."""
         if self.cadence.margin is not None:
             return self.cadence.margin
-        update = max(self.timings.update or 0.0, self._earlier.update or 0.0)
-        saves = [seconds for seconds in (self.timings.save, self._earlier.save) if seconds is not None]
-        save = max(saves, default=min(self.limit / 20, 600.0))
-        # Going on commits to one more update and a save, perhaps after a save that is due now.
-        return 2 * (update + save) + self.reserve
+        updates, saves = self.updates, self.saves
+        guess = min(self.limit / 20, 600.0) if saves.latest is None else 0.0  # until a save has been timed
+
+        def needed(update: float, save: float) -> float:
+            """Going on commits to one more update and a save, perhaps after a save that is due now."""
+            return 2 * (update + save) + self.reserve
+
+        # One storage stall must not cost half of every job, so a single slow step buys only so much.
+        once = min(needed(updates.slowest, guess or saves.slowest), SHARE_IF_SEEN_ONCE * self.limit)
+        usual = needed(updates.recurring, guess or saves.recurring)
+        return min(max(once, usual, (saves.latest or 0.0) + self.reserve), SHARE_AT_MOST * self.limit)
 
     def begin(self, total: int | None, now: float) -> None:
         self.total = total
@@ -76,12 +107,17 @@ class Pacer:
         if self.stop_cause in (None, DEADLINE):
             self.stop_cause = cause
 
+    def held_up(self) -> None:
+        """The ranks are suspended, so the update under way says nothing about the others."""
+        self._held_up = True
+
     def after_update(self, update: int, now: float) -> Verdict:
         first, self._warm = not self._warm, True
         seconds, self._busy_since = now - self._busy_since, now
+        held_up, self._held_up = self._held_up, False
         # The first update pays for compiling and warm-up, so it is no reason to stop. It can be one to save.
-        if not first:
-            self.timings.update = max(self.timings.update or 0.0, seconds)
+        if not (first or held_up):
+            self.updates.add(seconds)
         at_risk = first and now + seconds + self.margin() >= self.deadline
         if self.last is not None and update >= self.last:
             return Verdict(save=True, last=True)
@@ -92,22 +128,24 @@ class Pacer:
 
     def after_save(self, began: float, now: float, stall: float | None = None) -> None:
         """`stall` is how long training waited for a save in the background."""
-        self.timings.save = max(self.timings.save or 0.0, now - began)
+        if stall is None:
+            began = max(began, self._busy_since)  # the ranks' own clocks run on while a job is suspended
+        self.saves.add(now - began)
         self._in_background |= stall is not None
         if stall is not None or not self._in_background:  # a chunk's last save is never in the background
-            self.timings.stall = now - began if stall is None else stall
+            self._stall = now - began if stall is None else stall
         if stall is None:
             self._busy_since += now - began
             self._saved_at = now
 
     def interval(self) -> float:
         """Between saves by the clock: Young's and Daly's balance of their cost and the work that a failure loses."""
-        stall = self._earlier.stall if self.timings.stall is None else self.timings.stall
+        stall = self._earlier_stall if self._stall is None else self._stall
         if self.cadence.between_failures is None:
             return DEFAULT_SAVE_INTERVAL
         if stall is None:
             return FIRST_SAVE_AFTER
-        whole = self.timings.save or self._earlier.save or stall
+        whole = self.saves.slowest_here or self.saves.slowest or stall
         cost = stall + (whole - stall) / 10  # a guess at how much the writing slows the updates beside it
         return max(math.sqrt(2 * cost * self.cadence.between_failures) - cost, 2 * whole)
 

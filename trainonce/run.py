@@ -39,6 +39,7 @@ class Run:
         self._flight, self._buffers = Flight(), Buffers()
         self._save: Save | None = None
         self._metrics: Message = {}
+        self._told_to_save: int | None = None  # the last update at which should_save() said so
         self._verdict: Message | None = {"save": False, "last": False}
 
     def declare(self, **terms: Any) -> None:
@@ -89,7 +90,9 @@ class Run:
 
     def should_save(self) -> bool:
         """Whether to save the update that has just ended. The answer is the same on every rank."""
-        return bool(self._decide()["save"])
+        if self._decide()["save"]:
+            self._told_to_save = self.update
+        return self._told_to_save == self.update
 
     @contextmanager
     def saving(self, *, background: bool = False) -> Iterator[Path]:
@@ -99,7 +102,7 @@ class Run:
         while training goes on. If the chunk is over, the save is finished here, and the process exits by SystemExit(0).
         """
         self._decide()
-        began, update = time.monotonic(), self.update
+        began, update, asked = time.monotonic(), self.update, self._told_to_save == self.update
         self._flight.wait()
         reply = self._link.ask("stage", update=update, background=background)
         folder = Path(reply["folder"])
@@ -114,13 +117,13 @@ class Run:
         if save.why_at_once:
             self.warn(f"{save.why_at_once}, so training waits for saves.")
         if not reply["background"]:
-            self._link.commit(update, folder, began, known=save.files)
+            self._link.commit(update, folder, began, asked=asked, known=save.files)
             return
         stall, started = time.monotonic() - began, time.monotonic()
 
         def finish() -> None:
             save.flush()
-            self._link.commit(update, folder, started, known=save.files, stall=stall)
+            self._link.commit(update, folder, started, asked=asked, known=save.files, stall=stall)
 
         self._flight.start(finish)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class Seal:
     contract: dict[str, Any]
     pinned: bool = False
     versions: dict[str, str] = field(default_factory=dict)  # of the libraries that wrote it, where known
+    asked: bool = False  # the script would not have saved it by itself
 
     @property
     def size(self) -> int:
@@ -65,7 +66,7 @@ def read_seal(checkpoint: Path) -> Seal:
         raise DamagedRecordError(f"it has no {SEAL_NAME}")
     if record.pop("sha256", None) != hash_json(record):
         raise DamagedRecordError(f"{SEAL_NAME} does not match its own checksum")
-    return Seal(record["update"], record["files"], record["contract"], record["pinned"], record.get("versions", {}))
+    return Seal(**{each.name: record[each.name] for each in fields(Seal) if each.name in record})
 
 
 def find_problems(checkpoint: Path, update: int, *, quick: bool = False, hasher: Hasher = hash_files) -> list[str]:

@@ -1,5 +1,6 @@
 """One chunk of training, under the lease: check, launch, watch, stop, and say how it ended."""
 
+import math
 import time
 from dataclasses import replace
 
@@ -50,7 +51,8 @@ class Chunk:
         try:
             choice, contract, checks = (hopeful and self._preflight.hope()) or (*self._preflight.check(), [])
             launch = plan_launch(history, context.number, choice.path, context.placement.address)
-            audit = Audit(choice.update, read_curve(context.directory, history, choice.path) if choice.path else {})
+            curve = read_curve(context.directory, history, choice.path)
+            audit = Audit(choice.update, curve, lengthened=history.lengthened_at == choice.update)
         except (ContractError, NewerFormatError) as error:
             return self._result(Exit(clean=False, refusal=str(error)), Findings())
         except OSError as error:  # perhaps only this node lacks a mount, and no checkpoint is to blame
@@ -119,6 +121,7 @@ class Chunk:
             save_seconds=self._pacer.timings.save,
             stall_seconds=self._pacer.timings.stall,
             saved_at_stop=end.stopped,
+            limit=limit if math.isfinite(limit := self._context.sentry.limit) else None,
             between_saves=between_saves,
             failed_rank=findings.rank if went_wrong else None,
             failed_node=findings.node if went_wrong and not judgement.fatal else None,
@@ -146,6 +149,7 @@ class Chunk:
 
 
 def _measured(history: History, name: str) -> float | None:
-    """By the last allocation that did."""
-    values = (getattr(allocation.ending, name) for allocation in reversed(history.allocations) if allocation.ending)
-    return next(filter(None, values), None)
+    """By the last allocation that trained. What that one did not measure again is forgotten."""
+    endings = (allocation.ending for allocation in reversed(history.allocations) if allocation.ending)
+    last = next((ending for ending in endings if ending.startup_seconds is not None), None)
+    return getattr(last, name) if last else None

@@ -75,6 +75,7 @@ class RunningCommand:
             per_rank=spec.per_rank,
             shield=context.placement.shield,
         )
+        ledger.wait_for_logs = observer.catch_up
         self._stopper = Stopper(spec, ledger, observer, nodes, launch.stop_file)
         self._watch = Watch(
             context.directory,
@@ -135,6 +136,8 @@ class RunningCommand:
             by_itself = nodes.succeeded
             self.ranks_dead = nodes.stop()
         self._observer.stop(by_itself=by_itself)
+        if by_itself and not self._attached:
+            self._stopper.note_the_answer()
         self._stopper.clear()
         if self._observer.error:
             raise self._observer.error

@@ -10,13 +10,13 @@ from trainonce.audit import Row
 from trainonce.journal import read_journal
 
 
-def read_curve(directory: ArmDirectory, history: History, checkpoint: Path) -> dict[int, Row]:
+def read_curve(directory: ArmDirectory, history: History, checkpoint: Path | None) -> dict[int, Row]:
     curve: dict[int, Row] = {}
     for allocation in history.allocations:
         start, rows = _read_rows(directory.allocation(allocation.number).journal) if allocation.started else (0, {})
         if rows:
             curve = {**{update: row for update, row in curve.items() if update <= start}, **rows}
-    return curve or _logged_by_a_trainer(checkpoint)
+    return curve or (_logged_by_a_trainer(checkpoint) if checkpoint else {})
 
 
 def _read_rows(journal: Path) -> tuple[int, dict[int, Row]]:

@@ -4,13 +4,13 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
 from orchestrator.job.launch import NodePlan
 from orchestrator.processes import describe_status
 from trainonce.channel import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
+from trainonce.clock import awake
 from trainonce.lease import Lease
 
 AGENT = (sys.executable, "-P", "-m", "orchestrator.job.agent")
@@ -62,7 +62,7 @@ class Nodes:
         self._gone: set[int] = set()
         self._succeeded: set[int] = set()
         self._launchers: list[subprocess.Popen[bytes]] = []
-        self._launched = time.monotonic()
+        self._launched = awake()
 
     @property
     def ready(self) -> bool:
@@ -106,7 +106,7 @@ class Nodes:
         for launcher in self._launchers:
             if (status := launcher.poll()) is not None:
                 self._fail(f"The launch on the nodes {describe_status(status)}. See the supervisor's log.")
-        if time.monotonic() - self._launched > CONNECT_WITHIN:
+        if awake() - self._launched > CONNECT_WITHIN:
             self._fail(f"Only {len(self.names)} of {len(self._plans)} nodes reached the supervisor.")
 
     def stop(self) -> bool:
@@ -131,7 +131,7 @@ class Nodes:
         try:
             channel.send({**asdict(self._plans[node]), "shield": self._shield})
             while True:
-                answered = time.monotonic()
+                answered = awake()
                 for event in channel.receive()["events"]:
                     self._note(node, event)
                     self._changed.set()
@@ -145,8 +145,8 @@ class Nodes:
             self._changed.set()
 
     def _wait_for_all(self, done: set[int], seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while set(self.names) - done - self._gone and time.monotonic() < deadline:
+        deadline = awake() + seconds
+        while set(self.names) - done - self._gone and awake() < deadline:
             self.wait(0.05)
 
     def _note(self, node: int, event: Message) -> None:

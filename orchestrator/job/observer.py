@@ -6,7 +6,6 @@ import math
 import queue
 import re
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,11 +14,13 @@ from pathlib import Path
 from orchestrator.job.sealer import Sealer
 from orchestrator.rules.cadence import Rhythm
 from orchestrator.spec.models import ArmSpec
+from trainonce.clock import awake
 from trainonce.errors import ContractError, SupersededError
 from trainonce.ledger import Ledger
 
 log = logging.getLogger(__name__)
 _SHOWN = 300
+_CATCH_UP_WITHIN = 10.0
 
 
 class Observer:
@@ -33,7 +34,7 @@ class Observer:
         versions: Path,
     ) -> None:
         """`settle` is how long a checkpoint must stay unchanged before it is sealed."""
-        self.rhythm = Rhythm(ledger.update, ledger.update, time.monotonic(), between_saves)
+        self.rhythm = Rhythm(ledger.update, ledger.update, awake(), between_saves)
         self.sealer = Sealer(ledger, settle, self._on_save, expects_hook=spec.hook)
         self.error: Exception | None = None
         self._ledger = ledger
@@ -43,8 +44,8 @@ class Observer:
         self._update = spec.watch.update and re.compile(spec.watch.update)
         self._fail = spec.watch.fail and re.compile(spec.watch.fail)
         self._heard = False
-        self._heard_until: Callable[[], float] = time.monotonic
-        self._lines: queue.SimpleQueue[tuple[str, float] | None] = queue.SimpleQueue()
+        self._heard_until: Callable[[], float] = awake
+        self._lines: queue.SimpleQueue[tuple[str, float] | threading.Event | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="observer", daemon=True)
 
     @property
@@ -54,13 +55,23 @@ class Observer:
         return ledger.finished and (ledger.update > (ledger.sealed or 0) or self.sealer.saving)
 
     def hear(self, line: str) -> None:
-        self._lines.put((line, time.monotonic()))
+        self._lines.put((line, awake()))
 
     def start(self, heard_until: Callable[[], float]) -> None:
         self._heard_until = heard_until
-        self.rhythm.since = time.monotonic()
+        self.rhythm.since = awake()
         self.sealer.start()
         self._thread.start()
+
+    def catch_up(self) -> None:
+        """Wait until every line that has been written by now has been acted on, or a node has gone silent."""
+        if not self._fail:
+            return
+        now, acted = awake(), threading.Event()
+        while self._heard_until() <= now and awake() < now + _CATCH_UP_WITHIN:
+            acted.wait(0.02)
+        self._lines.put(acted)
+        acted.wait(_CATCH_UP_WITHIN)
 
     def stop(self, *, by_itself: bool) -> None:
         """For when no process is left. `by_itself` says that none was killed or failed."""
@@ -68,6 +79,8 @@ class Observer:
             return
         self._lines.put(None)
         self._thread.join()
+        if not (self._attached() or self._ledger.refusal or self.error):
+            self._guarded(self._ledger.end_of_reports)
         if not (self._attached() or self._ledger.refusal or self.error):
             self._guarded(lambda: self.sealer.sweep(by_itself=by_itself))
             if self._update and not self._heard and self.sealer.count:
@@ -78,15 +91,17 @@ class Observer:
         while True:
             heard_until = self._heard_until()
             try:
-                item = self._lines.get(timeout=max(0.0, next_look - time.monotonic()))
+                item = self._lines.get(timeout=max(0.0, next_look - awake()))
             except queue.Empty:  # lines come first: one of them may disown the checkpoint
                 if not (self._attached() or self._ledger.refusal or self.error):
                     self._guarded(partial(self.sealer.look, heard_until))
-                next_look = time.monotonic() + self._tick
+                next_look = awake() + self._tick
                 continue
             if item is None:
                 return
-            if not self._ledger.refusal:
+            if isinstance(item, threading.Event):
+                item.set()
+            elif not self._ledger.refusal:
                 self._guarded(partial(self._read, *item))
 
     def _guarded(self, step: Callable[[], None]) -> None:
@@ -101,7 +116,7 @@ class Observer:
     def _read(self, line: str, now: float) -> None:
         ledger = self._ledger
         if self._fail and self._fail.search(line):
-            ledger.distrust(f"The log matched watch.fail: {line.strip()[:_SHOWN]}", ledger.newest)
+            ledger.distrust_what_is_unsealed(f"The log matched watch.fail: {line.strip()[:_SHOWN]}")
         match = self._update.search(line) if self._update and not self._attached() else None
         numbers = {name: _number(text) for name, text in match.groupdict().items()} if match else {}
         update = numbers.pop("update", None)
@@ -112,23 +127,28 @@ class Observer:
             self.sealer.went_back(f"its log shows update {update:.0f}")
         if update > ledger.update:
             self.rhythm.note_training(now)
-            self.rhythm.note_update(int(update), now)
+            self._time_updates(int(update), now)
             self._advance(int(update), {name: value for name, value in numbers.items() if value is not None})
 
     def _on_save(self, update: int, began: float, ended: float) -> None:
+        self._time_updates(update, began)
         self.rhythm.note_save(update, began, ended)
+        self._ledger.pacer.saves.add(ended - began)
         with suppress(OSError, ValueError):  # the environment may have no python3
             self._ledger.note_versions(json.loads(self._versions.read_bytes()))
         if update > self._ledger.update:
             self._advance(update, None)
 
+    def _time_updates(self, update: int, now: float) -> None:
+        if (each := self.rhythm.note_update(update, now)) is not None:
+            self._ledger.pacer.updates.add(each)
+
     def _advance(self, update: int, metrics: dict[str, float | str] | None) -> None:
-        ledger, timings = self._ledger, self._ledger.pacer.timings
+        ledger = self._ledger
         if not ledger.begun:
             ledger.begun = True
             ledger.record("training", total=None, contract=ledger.contract.terms, hooked=False)
         ledger.update = update
-        timings.update, timings.save = self.rhythm.per_update, self.rhythm.save
         if not ledger.finished:
             ledger.report(update, metrics or {}, inferred=metrics is None)
 

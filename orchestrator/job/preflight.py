@@ -14,7 +14,7 @@ from orchestrator.rules.history import History
 from orchestrator.spec.inputs import digest_input
 from orchestrator.spec.shape import below_output
 from trainonce.checkpoints import Checkpoints, Choice
-from trainonce.contract import SCIENCE, Contract
+from trainonce.contract import LENGTH, SCIENCE, Contract
 from trainonce.errors import ContractError
 from trainonce.hashing import Hasher
 from trainonce.ledger import Recorder
@@ -74,6 +74,8 @@ class Preflight:
         sealed = choice.seal.contract if choice.seal else {}
         if sealed.get(SCIENCE) in spec.accepted:
             sealed = {**sealed, SCIENCE: spec.digest}
+        if self._history.lengthened_at == choice.update:
+            sealed = {name: value for name, value in sealed.items() if name not in LENGTH}
         contract = Contract(sealed, warn)
         contract.declare({SCIENCE: spec.digest})
         return contract

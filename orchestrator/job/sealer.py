@@ -1,6 +1,5 @@
 """Notices the checkpoints that a script writes in place, and seals each once it is whole and at rest."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import NoReturn
 
 from orchestrator.job.pointers import promote_copies
 from orchestrator.processes import is_being_written
+from trainonce.clock import awake
 from trainonce.contract import WORLD_SIZE
 from trainonce.layouts import Report
 from trainonce.ledger import Ledger
@@ -37,6 +37,7 @@ class Sealer:
     ) -> None:
         self.count = 0  # of the checkpoints that it has sealed
         self.torn: str | None = None
+        self.newest_began = 0.0
         self.there_before: set[Found] = set()
         self._ledger = ledger
         self._checkpoints = ledger.checkpoints
@@ -59,19 +60,19 @@ class Sealer:
         self._watched = {found: self._marks(found) for found in {*present[:1], *present[-2:]}}
 
     def look(self, heard_until: float) -> None:
-        """A save waits until the log has been read as far as its start."""
-        now = time.monotonic()
+        """A save waits until the log has been read as far as its end."""
+        now = awake()
         saves = self._notice(now)
         for found, save in saves:
             overtaken = found != saves[-1][0]
-            if not save.judged and save.began < heard_until and (overtaken or now - save.changed >= self._settle):
+            if not save.judged and save.changed < heard_until and (overtaken or now - save.changed >= self._settle):
                 with suppress(FileNotFoundError):  # the script has rotated it away
                     self._try(found, save, unknown_too=not overtaken or now - save.changed >= self._settle)
 
     def sweep(self, *, by_itself: bool) -> None:
         """After a kill, a layout that cannot be judged may be cut off anywhere."""
         promote_copies(self._checkpoints)
-        saves = self._notice(time.monotonic())
+        saves = self._notice(awake())
         for found, save in saves:
             report = self._try(found, save, unknown_too=by_itself or found != saves[-1][0])
             if report and found in self._saves:
@@ -94,8 +95,8 @@ class Sealer:
     def _notice(self, now: float) -> list[tuple[Found, _Save]]:
         """Return the saves that are not sealed, oldest first."""
         ledger, present = self._ledger, self._checkpoints.find()
-        for gone in self._known - set(present):  # by the script's own rotation, or ours
-            ledger.record("pruned", update=gone.update)
+        for gone in self._known - set(present) - ledger.deleted:
+            ledger.record("pruned", f"{gone.name} was removed by the script, or by hand.", update=gone.update)
         self._known &= set(present)
         self._saves = {found: save for found, save in self._saves.items() if found in present}
         for found in present:
@@ -125,7 +126,7 @@ class Sealer:
         if report.status == "valid":
             report = self._checkpoints.shape.examine(found, ranks)
         if report.status == "invalid" or (report.status == "unverified" and not unknown_too):
-            save.judged = report.status == "invalid" and time.monotonic() - save.changed > 10 * self._settle
+            save.judged = report.status == "invalid" and awake() - save.changed > 10 * self._settle
             if save.judged and any(other.update > found.update for other in self._saves):
                 ledger.warn(f"{found.name} never became whole: {'; '.join(report.problems)}.")
             return report
@@ -155,6 +156,7 @@ class Sealer:
         if ledger.pacer.last is not None and found.update >= ledger.pacer.last:
             ledger.finish()
         self.count += new
+        self.newest_began = save.began if new else self.newest_began
         return report
 
     def _remark_on(self, report: Report) -> None:

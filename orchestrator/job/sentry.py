@@ -12,6 +12,7 @@ from orchestrator.rules.observation import JobStatus, Phase, reference
 from orchestrator.rules.records import Outcome, Request
 from orchestrator.rules.verdict import cancelled_through_scheduler
 from orchestrator.schedulers.base import Scheduler, SchedulerError
+from trainonce.clock import awake
 from trainonce.errors import TrainonceError
 from trainonce.ledger import Recorder
 
@@ -41,7 +42,8 @@ class Sentry:
         self._asked = math.inf if intent.joined else intent.resources.time or math.inf
         self._cause: Outcome | None = None
         self._lock = threading.Lock()
-        self.deadline = born + self._asked  # on the monotonic clock
+        self.deadline = born + self._asked  # in time awake: Slurm does not count a suspension either
+        self._frozen = 0.0
 
     @property
     def limit(self) -> float:
@@ -57,6 +59,16 @@ class Sentry:
                 self._chain.advance(jobs)
             except (OSError, TrainonceError) as error:
                 log.warning("The standby could not be checked: %s", error)
+
+    def follow_a_freeze(self) -> None:
+        """Only the scheduler knows whether it suspended the job, or whether the limit ran on meanwhile."""
+        if (frozen := awake.frozen - self._frozen) > 0:
+            self._frozen += frozen
+            threading.Thread(target=self._ask_after, args=(frozen,), name="thaw", daemon=True).start()
+
+    def _ask_after(self, frozen: float) -> None:
+        if self.ask() is None:
+            self.deadline -= frozen
 
     def ask(self) -> JobStatus | None:
         try:
@@ -104,6 +116,6 @@ class Sentry:
     def _learn(self, status: JobStatus | None) -> None:
         if status is None or status.phase is not Phase.RUNNING or status.time_left is None:
             return
-        granted = time.monotonic() + status.time_left - 1  # it is given in whole seconds
+        granted = awake() + status.time_left - 1  # it is given in whole seconds
         as_asked = math.isfinite(self._asked) and status.time_limit == math.ceil(self._asked / 60) * 60
         self.deadline = min(granted, self.born + self._asked) if as_asked else granted

@@ -1,14 +1,17 @@
 """Ends the chunk of a script with no hook, in the way that `stop.by` names."""
 
 import math
-import time
 from pathlib import Path
 
 from orchestrator.job.nodes import Nodes
 from orchestrator.job.observer import Observer
 from orchestrator.spec.models import ArmSpec
+from trainonce.clock import awake
+from trainonce.errors import DamagedRecordError
 from trainonce.ledger import Ledger
 from trainonce.pacing import DEADLINE
+from trainonce.pattern import Found
+from trainonce.seal import read_seal
 
 _TO_FIND_A_HANDLER = 2.0
 _LINGER = (5.0, 60.0)  # the least and the most, between the save that was asked for and the kill
@@ -47,9 +50,19 @@ class Stopper:
         if self._file:
             self._file.unlink(missing_ok=True)
 
+    def note_the_answer(self) -> None:
+        """For a script that has left by itself. Its last save is ours to delete later, unless it was due anyway."""
+        ledger, sealer = self._ledger, self._observer.sealer
+        if self._asked_at is None or sealer.newest_began < self._asked_at or ledger.newest is None or ledger.refusal:
+            return
+        others = (each for each in {*sealer.there_before, *ledger.sealed_here} if each != ledger.newest)
+        stride = math.gcd(*(each.update for each in others if not _was_asked_for(each)))
+        if not stride or ledger.newest.update % stride:
+            ledger.amend_seal(ledger.newest, asked=True)
+
     def must_kill(self, *, wanted: bool, urgent: bool) -> bool:
         """`wanted`: someone has asked for a stop. `urgent`: the scheduler will soon kill the job."""
-        ledger, now = self._ledger, time.monotonic()
+        ledger, now = self._ledger, awake()
         training = self._nodes.going and (ledger.begun or self._blind or self._observer.sealer.saving)
         # A sparse log may be silent while there is much to lose, and asking costs little.
         can_ask = self._nodes.going and self._way != "checkpoint"
@@ -89,3 +102,10 @@ class Stopper:
             self._file.touch()
         how = f"by creating {self._file}" if self._file else f"with SIG{self._signal}"
         self._ledger.record("asked", f"Asking the script to save and stop, {how}.")
+
+
+def _was_asked_for(found: Found) -> bool:
+    try:
+        return read_seal(found.path).asked
+    except DamagedRecordError:  # the script has rotated it away
+        return False

@@ -16,7 +16,7 @@ from orchestrator.job.sentry import Sentry
 from orchestrator.rules.exits import Exit, judge
 from orchestrator.rules.records import Ending, Outcome
 from orchestrator.schedulers.choose import scheduler_for
-from trainonce.clock import Clock
+from trainonce.clock import Clock, awake
 from trainonce.errors import SupersededError
 from trainonce.lease import Lease
 
@@ -25,6 +25,7 @@ _FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMO
 
 
 def supervise(folder: Path, attempt: int, number: int, born: float, terminated: threading.Event) -> int:
+    awake.watch()
     directory = ArmDirectory(folder, attempt=attempt)
     history = await_intent(directory, number, Clock())
     directory.passes_over_new_keys = True

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 
 from orchestrator.job.diary import Diary
 from orchestrator.job.directory import ArmDirectory
@@ -15,6 +14,7 @@ from orchestrator.rules.history import History
 from orchestrator.rules.records import Outcome
 from orchestrator.rules.reliability import between_failures
 from orchestrator.spec.units import format_duration
+from trainonce.clock import awake
 from trainonce.coordinator import Coordinator
 from trainonce.lease import Lease
 from trainonce.ledger import Ledger
@@ -54,18 +54,21 @@ class Watch:
         self._nodes = nodes
         self._history = directory.history()
         self._hooked_before = bool(self._history.spec.trainer) or directory.hooked()
-        self._stopwatch = hang.Stopwatch(time.monotonic())
+        self._stopwatch = hang.Stopwatch(awake())
         self._next_control = self._next_sync = 0.0
         self._kill_at = math.inf
 
     def goes_on(self) -> bool:
         """Call it often. False means that whatever still runs must be killed now."""
-        ledger, nodes, now = self._ledger, self._nodes, time.monotonic()
+        ledger, nodes, now = self._ledger, self._nodes, awake()
         nodes.check()
         if nodes.succeeded or nodes.failure or ledger.refusal or self._observer.error:
             return False
         if self._lease.superseded or self._diary.disk_full:
             return False
+        self._sentry.follow_a_freeze()
+        if not self._lease.valid_for():
+            ledger.pacer.held_up()
         ledger.pacer.deadline, ledger.pacer.limit = self._sentry.deadline, self._sentry.limit
         if self._sentry.terminated.is_set():
             self._coordinator.request_stop(Outcome.PREEMPTED)  # at once: asking why can take a while
@@ -128,6 +131,5 @@ class Watch:
 
 def cadence_of(history: History) -> Cadence:
     spec, policy = history.spec, history.spec.checkpoints
-    keep = None if policy.keep == "all" else policy.keep
     every, failures = (None, between_failures(history)) if policy.every == "auto" else (policy.every, None)
-    return Cadence(every, policy.first, keep, tuple(policy.pin), spec.target, spec.stop.margin, failures)
+    return Cadence(every, policy.first, policy.keep, tuple(policy.pin), spec.target, spec.stop.margin, failures)

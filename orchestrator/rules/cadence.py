@@ -12,8 +12,8 @@ class Rhythm:
     update: int  # the newest that it was seen to reach
     saved: int
     since: float  # the launch; later, its first sign of training; later, the start of its newest save
-    between_saves: float | None = None  # at first, what an earlier allocation measured
-    per_update: float | None = None
+    earlier_between_saves: float | None = None  # what the job before measured
+    between_saves: float | None = None
     save: float | None = None
     longest_silence: float = 0.0
     _heard: float | None = None
@@ -21,23 +21,22 @@ class Rhythm:
     _has_saved: bool = False
     _guess: float = 0.0
 
-    def note_update(self, update: int, now: float) -> None:
+    def note_update(self, update: int, now: float) -> float | None:
+        """Return how long each update took since the last sign of progress, if there was one."""
         if update <= self.update:
-            return
-        if self._heard is None:
-            self.longest_silence = now - self.since
-        else:
-            self.longest_silence = max(self.longest_silence, now - self._heard)
-            self.per_update = max(self.per_update or 0.0, (now - self._heard) / (update - self.update))
+            return None
+        silence = now - (self.since if self._heard is None else self._heard)
+        each = None if self._heard is None else silence / (update - self.update)
+        self.longest_silence = max(self.longest_silence, silence)
         self.update, self._heard = update, now
+        return each
 
     def note_training(self, now: float) -> None:
         """Start-up is over, and is no part of the time between saves."""
         self.since = now if self._heard is None else self.since
 
     def note_save(self, update: int, began: float, ended: float) -> None:
-        self.note_update(update, began)
-        self.save = max(self.save or 0.0, ended - began)
+        self.save = ended - began
         if self._has_saved:
             self.between_saves = began - self.since
         self._guess, self._has_saved = began - self.since, True
@@ -46,4 +45,5 @@ class Rhythm:
     def next_save_done(self, last: int | None) -> float:
         """When the next checkpoint should be whole. The one at the `last` update may come early."""
         share = 1.0 if last is None else min(1.0, (last - self.saved) / max(1, self._updates_between))
-        return self.since + _LATE * share * (self.between_saves or self._guess) + (self.save or 0.0)
+        interval = self.between_saves or self.earlier_between_saves or self._guess
+        return self.since + _LATE * share * interval + (self.save or 0.0)

@@ -169,6 +169,8 @@ class History:
             if last is None or not (allocation.started and allocation.trains):
                 continue
             if last.outcome is Outcome.FINISHED:
+                if allocation.number <= self._reopened:
+                    return None
                 target, adoption = self.spec.target, self.adoption
                 brought = max((each.update for each in adoption.checkpoints), default=0) if adoption else 0
                 if adoption and allocation.number <= adoption.after and brought < (last.sealed or 0):
@@ -181,6 +183,16 @@ class History:
             if last.sealed is not None:
                 break
         return None
+
+    @property
+    def _reopened(self) -> int:
+        return max((request.reopens for request in self.own_requests), default=0)
+
+    @property
+    def lengthened_at(self) -> int | None:
+        """The update at which the script had reached its own end, before a change that may move it was accepted."""
+        ending = self.allocations[self._reopened - 1].ending if 0 < self._reopened <= len(self.allocations) else None
+        return ending.sealed if ending and (ending.sealed or 0) >= (ending.total or 0) else None
 
     @property
     def completion(self) -> Ending | None:

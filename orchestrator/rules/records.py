@@ -102,6 +102,8 @@ class Request(Stored):
     spec: ArmSpec | None = None  # amend, restart, adopt
     handoff: Handoff | None = None  # handoff, bundled, adopt, reclaim
     through: int = 0  # the first of those that an arm came back with: it counts once all up to this number show
+    reopens: int = 0  # amend: the script's own end may have moved since this allocation reached it
+    deleted: tuple[str, ...] = ()  # amend: the checkpoints that it deleted, by their paths
     # adopt:
     site: Site | None = None
     hold: bool = False
@@ -165,6 +167,7 @@ class Ending(Stored):
     save_seconds: float | None = None
     stall_seconds: float | None = None  # that training waited for its last save
     saved_at_stop: bool = False
+    limit: float | None = None  # seconds that it was granted
     between_saves: float | None = None  # seconds, for a script that keeps its own cadence
     startup_seconds: float | None = None  # from the job's start to its training loop
     pace: float | None = None  # seconds for each update, with saves and evaluations

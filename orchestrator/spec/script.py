@@ -79,7 +79,8 @@ Regex = Annotated[str, AfterValidator(_regex)]
 class CheckpointPolicy(Section):
     every: Positive | Literal["auto"] | None = None
     first: Positive | None = None
-    keep: Positive | Literal["all"] = 2
+    # Not stored, since a job that is running through an upgrade could not read the word.
+    keep: Positive | Literal["auto", "all"] = Field(default="auto", exclude_if=lambda keep: keep == "auto")
     pin: Annotated[list[Positive], Listed] = Field(default_factory=list)
     path: Annotated[Line, AfterValidator(_pattern)] | None = None
     require: Annotated[list[Annotated[Line, AfterValidator(_required)]], Listed] = Field(default_factory=list)
@@ -91,8 +92,8 @@ class CheckpointPolicy(Section):
         try:
             return check(as_word(value))
         except ValidationError:
-            word = "auto" if info.field_name == "every" else "all"
-            raise ValueError(f"must be `{word}`, or a whole number of at least 1, not {value!r}") from None
+            words = "`auto`" if info.field_name == "every" else "`auto`, `all`"
+            raise ValueError(f"must be {words}, or a whole number of at least 1, not {value!r}") from None
 
 
 class Stop(Section):

@@ -104,3 +104,33 @@ def test_a_jump_in_loss_is_one_warning_and_noise_is_none(jump, expected):
         findings = [found for n in range(51, 60) for found in checking.check(n, Row(noise.gauss(2 + jump, 0.1), PEAK))]
         assert [found.severity for found in findings] == expected
         assert checking.summary().startswith("Boundary check passed: update 51 followed checkpoint 50")
+
+
+def severities(checking, *updates):
+    found = [each for update in updates for each in checking.check(update, Row(loss=1.0))]
+    return [each.severity for each in (*found, *checking.conclude())]
+
+
+@pytest.mark.parametrize(
+    "reports", [(1, 2, 3), (250, 500, 750), (1, 11, 21), (6, 7, 8), (40, 75, 120), (500,), (1, 500, 1000)], ids=str
+)
+def test_a_fresh_start_may_report_as_seldom_as_it_likes(reports):
+    assert severities(Audit(0, {}), *reports) == []
+
+
+@pytest.mark.parametrize("reports", [(211, 212, 213), (211, 212), (11, 12, 13), (220, 230, 240)], ids=str)
+@pytest.mark.parametrize("began", [0, 3])
+def test_a_first_update_that_does_not_follow_from_where_the_job_began_is_a_mismatch(reports, began):
+    assert severities(Audit(began, {}), *reports) == ["mismatch"]
+
+
+def test_a_single_report_is_held_against_how_often_an_earlier_job_reported():
+    assert severities(Audit(0, dict.fromkeys(range(1, 128), Row())), 211) == ["mismatch"]
+
+
+def test_the_rate_may_jump_once_where_a_finished_run_was_lengthened():
+    curve = {n: Row(lr=SCHEDULES["linear"](n)) for n in range(1, TOTAL + 1)}
+    for lengthened, expected in ((True, ["warning"]), (False, ["mismatch"])):
+        checking = Audit(TOTAL, curve, lengthened=lengthened)
+        findings = [found for n in range(1, 6) for found in checking.check(TOTAL + n, Row(lr=PEAK * (0.43 - n / 1e4)))]
+        assert [found.severity for found in findings] == expected

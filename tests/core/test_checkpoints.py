@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -6,6 +7,7 @@ from trainonce import hashing
 from trainonce.checkpoints import Checkpoints, PlainMover, choose
 from trainonce.hashing import files_under
 from trainonce.pattern import Pattern
+from trainonce.retention import Retention
 from trainonce.seal import SEAL_NAME, Seal, measure, write_seal
 from trainonce.shape import Shape
 
@@ -16,13 +18,21 @@ def line(tmp_path):
     return Checkpoints(tmp_path / "output", tmp_path / "staging", tmp_path / "quarantine", PlainMover())
 
 
-def save(line, *updates, pinned=False):
+def save(line, *updates, pinned=False, asked=False, best=None):
     for update in updates:
         folder = line.stage(update)
         (folder / "shards").mkdir()
         (folder / "shards" / "0.pt").write_bytes(b"weights" * 100)
-        write_seal(folder, Seal(update, measure(folder, files_under(folder)), {"world_size": 1}, pinned))
+        (folder / "trainer_state.json").write_text(json.dumps({"best_model_checkpoint": best}))
+        write_seal(folder, Seal(update, measure(folder, files_under(folder)), {"world_size": 1}, pinned, asked=asked))
         line.install(folder, line.place(update).path)
+
+
+def prune(line, *rule, below=10**9, **options):
+    """Return the updates that are left."""
+    for found in Retention(*rule, **options).surplus(line.find(), below):
+        line.take_out(found)
+    return sorted(found.update for found in line.find())
 
 
 def edit(path, old, new):
@@ -74,7 +84,7 @@ def test_a_single_file_shares_its_fate_with_its_companions_and_a_linked_one_is_k
 
     choice = choose(line.find())
     line.set_aside(*choice.rejected)
-    line.prune(keep=1, pins=[])
+    prune(line, 1)
 
     assert (choice.update, choice.describe_rejected()) == (
         3,
@@ -89,5 +99,46 @@ def test_pruning_spares_pins_and_counts_only_whole_checkpoints(line):
     save(line, 2, 3, 4, 5, 6)
     (line.place(5).path / "shards/0.pt").unlink()
 
-    assert [found.update for found in line.prune(keep=2, pins=[2])] == [3]
-    assert [found.update for found in line.find()] == [6, 5, 4, 2, 1]
+    assert prune(line, 2, pins=[2]) == [1, 2, 4, 5, 6]
+
+
+def test_by_default_only_the_saves_that_we_asked_for_go_and_only_behind_two_valid_ones(line):
+    save(line, 10, 20, 30)
+    save(line, 15, 25, 35, 45, asked=True)
+
+    assert prune(line, below=45) == [10, 20, 30, 35, 45]
+    assert prune(line, "all") == prune(line) == [10, 20, 30, 35, 45]
+    save(line, 50)
+    assert prune(line) == [10, 20, 30, 45, 50]
+
+
+@pytest.mark.parametrize(
+    ("limit", "best", "left"),
+    [(3, None, [20, 30, 40]), (3, 10, [10, 30, 40]), (3, 40, [20, 30, 40]), (1, None, [40]), (1, 10, [10, 40])],
+)
+def test_the_scripts_own_limit_counts_its_own_saves_alone_and_its_best_among_them(line, limit, best, left):
+    save(line, 10, 20, 30, 40, best=best and f"/elsewhere/checkpoint-{best}")
+    save(line, 41, 42, asked=True, best=best and f"/elsewhere/checkpoint-{best}")
+    assert prune(line, own_limit=limit) == [*left, 41, 42]
+
+
+def test_the_scripts_own_limit_never_takes_the_last_valid_checkpoint(line):
+    save(line, 10, 20)
+    (line.place(20).path / "shards/0.pt").write_bytes(b"torn")
+    assert prune(line, own_limit=1) == [10, 20]
+
+
+def test_a_number_applies_to_all_saves_but_the_scripts_best(line):
+    save(line, 10, 20, 30, best="out/checkpoint-10")
+    save(line, 35, asked=True, best="out/checkpoint-10")
+    assert prune(line, 1, own_limit=3) == [10, 35]
+
+
+def test_a_checkpoint_that_is_named_the_best_is_spared(tmp_path):
+    shape = Shape(Pattern("*-{update}.bin"), ("*.bin",))
+    line = Checkpoints(tmp_path, tmp_path / ".staging", tmp_path / ".quarantine", PlainMover(), shape)
+    for name in ("best-1", "best-2", "bestiary-3", "model-4"):
+        (tmp_path / f"{name}.bin").write_text("whole")
+    for found in line.find():
+        line.seal_in_place(found.path, choose([found], shape).seal)
+    assert prune(line, 1) == [2, 4]

@@ -56,6 +56,39 @@ def test_the_last_allocations_timings_count_before_any_is_measured():
     assert limited(86_400, Cadence(), Timings(update=25, save=2000)).margin() == 2 * 2025 + 30
 
 
+@pytest.mark.parametrize("pause", [40, 3000])
+def test_one_long_pause_costs_later_jobs_little_and_is_then_forgotten(pause):
+    first = limited(60, Cadence(every=10**6))
+    run(first, lambda update: pause if update == 5 else 0.1, 0.1)
+    second = limited(60, Cadence(every=10**6), first.timings)
+    _, end = run(second, lambda _: 0.1, 0.1)
+
+    assert 54 <= end < 60
+    assert limited(60, Cadence(), second.timings).margin() == pytest.approx(2 * 0.2 + 3)
+
+
+def test_one_stalled_save_is_forgotten_by_the_job_after_the_next():
+    second = limited(60, Cadence(every=10**6), Timings(0.1, 40))
+    _, end = run(second, lambda _: 0.1, 0.1)
+    assert (end >= 30, second.timings.save) == (True, pytest.approx(0.1))
+
+
+def test_a_pause_that_recurs_is_allowed_for_up_to_half_of_the_job():
+    for pause, margin in ((100, 2 * 101 + 30), (290, 500)):
+        pacer = limited(1000, Cadence(every=1), Timings(pause, 1))
+        pacer.updates.add(pause)
+        pacer.saves.add(1)
+        assert pacer.margin() == margin
+
+
+def test_an_update_during_which_the_ranks_were_suspended_is_not_timed():
+    pacer = Pacer(Cadence())
+    for update, now in enumerate((1, 2, 500, 501), 1):
+        pacer.held_up() if now == 500 else None
+        pacer.after_update(update, now)
+    assert pacer.timings.update == 1
+
+
 def test_a_given_margin_is_kept_to():
     assert run(limited(100, Cadence(every=1000, margin=30)), lambda _: 1, 1)[0] == [70]
 

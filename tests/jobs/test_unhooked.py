@@ -33,7 +33,7 @@ def test_a_chunk_ends_after_the_last_save_that_fits(lab):
     assert all(
         each["reason"].startswith("Saved update") and each["redone"] <= 4 for each in cut
     )  # one interval at most
-    assert (lab.checkpoints(), shown["warnings"]) == ([20, 24], [])
+    assert (lab.checkpoints(), shown["warnings"]) == ([4, 8, 12, 16, 20, 24], [])
     assert [each["update"] for each in lab.json("updates", "a")] == list(range(1, 25))
     assert lab.events("boundary")[0].startswith("Boundary check passed")
     lab.assert_weights(24)

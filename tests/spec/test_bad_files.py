@@ -17,7 +17,7 @@ CASES = [
     (GOOD + "resources: 3\n", 6, "must be a mapping"),
     (GOOD + "until: 0\n", 6, "greater than or equal to 1"),
     (GOOD + "stop: {margin: 90}\n", 6, "Give it units"),
-    (GOOD + "checkpoints: {keep: none}\n", 6, "`all`, or a whole number"),
+    (GOOD + "checkpoints: {keep: none}\n", 6, "`auto`, `all`, or a whole number"),
     (GOOD + "gate: check {{params.lr}}\nparams: {rl: 1}\n", 6, "{{params.lr}} has no value"),
     (GOOD + "checkpoints: {path: 'step-{{update}}'}\n", 6, "must hold {update} once, in single braces"),
     (GOOD + "checkpoints: {path: '/runs/{update}'}\n", 6, "inside the output folder"),

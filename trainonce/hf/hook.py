@@ -37,6 +37,8 @@ class Hook:
         self._due = False  # the current update must be saved
         self._written = False  # it has been, and is not sealed yet
         self._sealed = link.resumed_from
+        self._own_save = 0  # the last update that the script has saved by itself
+        self._forcing = False
         self._last = False  # the supervisor knows that it is the last
         self._cut_short = False  # by `until`, in the middle of an epoch
         self._epoch_over = False
@@ -68,7 +70,6 @@ class Hook:
         if link.rank == 0:  # each rank may have a share of its own
             link.ask("declare", terms=terms.of_run(trainer))
         replay_cpu_adam(trainer.optimizer)
-        self._protect_the_best()
         if link.begin(trainer.state.max_steps):
             raise NothingLeftError
         return control
@@ -112,6 +113,8 @@ class Hook:
 
     def _on_save(self, call: Call) -> Any:
         self._written = True
+        if not self._forcing:
+            self._own_save = self._trainer.state.global_step
         return call()
 
     def _on_epoch_end(self, call: Call) -> Any:
@@ -139,16 +142,13 @@ class Hook:
             self._link.ask("conclude")
         if self._due and not self._written and update != self._sealed:
             trainer.control.should_save, trainer.control.should_evaluate = True, False
+            self._forcing = True
             call()
+            self._forcing = False
         if self._written:
             self._written, self._sealed = False, update
-            self._protect_the_best()
-            self._link.commit(update, Path(trainer.args.output_dir, f"checkpoint-{update}"), began, in_place=True)
-
-    def _protect_the_best(self) -> None:
-        number = str(self._trainer.state.best_model_checkpoint).rpartition("-")[2]
-        if self._link.rank == 0 and number.isdigit():
-            self._link.ask("protect", updates=[int(number)])
+            folder = Path(trainer.args.output_dir, f"checkpoint-{update}")
+            self._link.commit(update, folder, began, asked=update != self._own_save, in_place=True)
 
 
 @contextmanager

@@ -62,7 +62,8 @@ def _override(link: Link, trainer: Any) -> None:
         args.restore_callback_states_from_checkpoint = True  # such as early stopping's patience
     if link.checkpoint and trainer.train_dataset is not None and not hasattr(trainer.train_dataset, "__len__"):
         _warn(link, "The dataset has no length. If it has run out before, the Trainer resumes at another place in it.")
-    # The Trainer's rotation goes by modification time, and counts torn folders. checkpoints.keep replaces it.
+    # The Trainer's rotation goes by modification time, and counts torn folders and our saves. So we apply it.
+    link.ask("rotate", limit=args.save_total_limit if (args.save_total_limit or 0) > 0 else None)
     args.save_total_limit = None
     if getattr(args, "save_only_model", False):
         args.save_only_model = False

@@ -115,6 +115,14 @@ def recorded_terms(checkpoint: Path) -> dict[str, Any]:
     return {name: value for name, value in terms.items() if type(value) in (int, float)}
 
 
+def recorded_best(checkpoint: Path) -> list[str]:
+    """The path of the Trainer's best checkpoint, as this one knew it."""
+    state = checkpoint / STATE
+    survey = Survey(checkpoint, checkpoint.name, {STATE: state.stat().st_size} if state.is_file() else {}, quick=True)
+    best = dig(survey.json(STATE), "best_model_checkpoint")
+    return [best] if isinstance(best, str) else []
+
+
 def _check_weights(survey: Survey, *, optional: bool) -> None:
     weights = set(filter(_WEIGHTS.fullmatch, survey.files))
     for shard in filter(None, map(_SHARD.fullmatch, list(weights))):

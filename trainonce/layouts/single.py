@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from trainonce.layouts import loose
-from trainonce.layouts.pickles import count, fields
+from trainonce.layouts.pickles import count, dig, fields
 from trainonce.layouts.safetensors_file import Entry
 from trainonce.layouts.survey import Survey
 
@@ -33,6 +34,14 @@ def check(survey: Survey, name: str) -> str | None:
         # A script's own counter may start at 0, or count batches.
         survey.warnings.append(f"{name} has {key} {survey.update}, though it is taken for {survey.expected_update}")
     return "torch"
+
+
+def recorded_best(checkpoint: Path) -> list[str]:
+    """The path of the best checkpoint by each of Lightning's ModelCheckpoint callbacks, as this one knew it."""
+    survey = Survey(checkpoint.parent, checkpoint.name, {checkpoint.name: checkpoint.stat().st_size}, quick=True)
+    saved = survey.tensors(checkpoint.name) if loose.holds_tensors(survey, checkpoint.name) else None
+    paths = (dig(state, "best_model_path") for state in fields(dig(saved, "callbacks")).values())
+    return [path for path in paths if isinstance(path, str)]
 
 
 def _check_lightning(survey: Survey, name: str, saved: dict[Any, Any]) -> None:
