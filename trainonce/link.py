@@ -99,5 +99,8 @@ def to_wire(number: float) -> float | str:
 
 
 def _peak_gpu_memory() -> int:
+    """On the fullest GPU. The current one would not do: in a save's own thread, that is always the first."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    return int(cuda.max_memory_reserved()) if cuda and cuda.is_initialized() else 0
+    if not (cuda and cuda.is_initialized()):
+        return 0
+    return max((int(cuda.max_memory_reserved(device)) for device in range(cuda.device_count())), default=0)

@@ -43,18 +43,22 @@ class Buffers:
             raise NoSnapshotError(f"The state cannot be copied by pickling ({error})") from None
         self._check_room(pickler)
         arrays = [bytearray(array.raw()) for array in pickler.arrays]
-        storages = {key: self._take(each).copy_(each, non_blocking=True) for key, each in pickler.storages.items()}
-        if any(each.device.type == "cuda" for each in pickler.storages.values()):
-            sys.modules["torch"].cuda.synchronize()
+        storages = {
+            key: self._take(each).copy_(each, non_blocking=_on_cuda(each)) for key, each in pickler.storages.items()
+        }
+        for device in {each.device for each in pickler.storages.values() if _on_cuda(each)}:
+            sys.modules["torch"].cuda.synchronize(device)  # with no argument, it waits for the current one alone
         pickler.file.seek(0)
         return _Unpickler(pickler.file, arrays, storages).load
 
     def _check_room(self, pickler: _Pickler) -> None:
         spare = {size: len(buffers) for size, buffers in self._free.items()}
         needed = sum(array.raw().nbytes for array in pickler.arrays)
-        for size in (storage.nbytes() for storage in pickler.storages.values()):
+        for storage in pickler.storages.values():
+            size = storage.nbytes()
             spare[size] = spare.get(size, 0) - 1
-            needed += size if spare[size] < 0 else 0
+            if size and spare[size] < 0:  # torch rounds a pinned buffer up to a power of two
+                needed += 1 << (size - 1).bit_length() if _on_cuda(storage) else size
         # The node's other ranks are asking at this same moment.
         if needed and needed * int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > free_memory() * (1 - _SPARE):
             raise NoSnapshotError("There is no memory for a copy of the state")
@@ -64,9 +68,13 @@ class Buffers:
         if spare := self._free.get(size):
             self._taken.append(spare.pop())
         else:
-            pinned = like.device.type == "cuda"
+            pinned = _on_cuda(like)
             self._taken.append(torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=pinned).untyped_storage())
         return self._taken[-1]
+
+
+def _on_cuda(storage: Any) -> bool:
+    return bool(storage.device.type == "cuda")
 
 
 class _Pickler(pickle.Pickler):
@@ -97,24 +105,24 @@ class _Unpickler(pickle.Unpickler):
         return torch.storage.TypedStorage(wrap_storage=self._storages[key], dtype=dtype or torch.uint8, _internal=True)
 
 
-def free_memory() -> float:
+def free_memory(root: Path = Path("/")) -> float:
     """Bytes, by the host and by every control group that this process is in: Slurm limits a job through one."""
     free = []
     with suppress(OSError):
-        free.append(_field(Path("/proc/meminfo"), "MemAvailable:") * 1024)
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        free.append(_field(root / "proc/meminfo", "MemAvailable:") * 1024)
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            top = Path("/sys/fs/cgroup", "memory" if "memory" in controllers else "")
+            top = Path(root, "sys/fs/cgroup", "memory" if "memory" in controllers else "")
             for group in (Path(path), *Path(path).parents) if controllers in ("", "memory") else ():
                 free += _left_in(top / str(group).lstrip("/"))
     return min(free, default=0)
 
 
 def _left_in(group: Path) -> list[int]:
-    """The page cache does not count, as it gives way."""
-    for limit, used in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
+    """The page cache does not count, as it gives way. Shared memory does, and pinned buffers are booked as that."""
+    for limit, *used in (("memory.max", "anon", "shmem"), ("memory.limit_in_bytes", "total_rss", "total_shmem")):
         with suppress(OSError, ValueError):
-            return [int((group / limit).read_text()) - _field(group / "memory.stat", used)]
+            return [int((group / limit).read_text()) - sum(_field(group / "memory.stat", name) for name in used)]
     return []
 
 
