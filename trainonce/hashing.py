@@ -34,7 +34,11 @@ def hash_files(paths: Sequence[Path], progress: Callable[[int], None] | None = N
     order = sorted(paths, key=lambda path: -path.stat().st_size)
     digests = {}
     with ThreadPoolExecutor(max(2, usable_cores())) as pool:
-        for path, digest in zip(order, pool.map(hash_file, order), strict=True):
+        try:
+            results = pool.map(hash_file, order)
+        except RuntimeError:  # the interpreter is exiting, and waits for a save in the background
+            results = map(hash_file, order)
+        for path, digest in zip(order, results, strict=True):
             digests[path] = digest
             if progress:
                 progress(path.stat().st_size)
