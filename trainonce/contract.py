@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from trainonce.errors import ContractError
@@ -41,6 +41,11 @@ class Contract:
                     raise ContractError(f"The resume was refused: {change}. {_PUT_IT_BACK}{meant}")
                 self._warn(f"The contract changed: {change}.")
             self.terms[name] = value
+
+    def withdraw(self, names: Iterable[str]) -> None:
+        """They are about to be declared anew."""
+        for name in names:
+            self.terms.pop(name, None)
 
 
 def _show(value: Any) -> str:

@@ -45,6 +45,7 @@ class Coordinator:
         self._checkpoints = ledger.checkpoints
         self._pacer = ledger.pacer
         self._begun = False
+        self._in_loop: set[int] = set()  # the ranks that have reached their training loop
         self._closed = False
         self._lock = threading.Lock()
         self._saves: dict[int, Verdict] = {}
@@ -64,6 +65,8 @@ class Coordinator:
             "locate": lambda rank, folder: {"known": self._locate(folder) is not None, "pattern": self._pattern},
             "rotate": self._rotate,
             "conclude": self._conclude,
+            "start_over": self._start_over,
+            "later_update": self._later_update,
             "randomness": lambda **fields: self._ledger.record("randomness", **fields),
             "warn": lambda rank, message: self._ledger.warn(message),
             "refuse": lambda rank, reason: self._ledger.refuse(reason),
@@ -79,7 +82,8 @@ class Coordinator:
                         self._ledger.refusal = self._ledger.refusal or str(error)
                     channel.send_error(error)
                 else:
-                    rank = request["rank"] if operation == "attach" else rank  # a save may have a channel of its own
+                    if operation == "attach" and reply and not reply["later"]:  # a save may have a channel of its own
+                        rank = request["rank"]
                     channel.send(reply or {})
         except ChannelClosedError:
             pass
@@ -104,31 +108,37 @@ class Coordinator:
     def _attach(self, rank: int, world_size: int, node: int, versions: dict[str, str]) -> Message:
         if not self._cleared():
             raise TrainonceError("This launch was called off before it trained. `trainonce events` says why.")
-        self._declare(rank, {WORLD_SIZE: world_size})
-        self.roster.join(rank, world_size, node)
-        self._ledger.note_versions(versions)
-        choice = self._ledger.choice
+        ledger = self._ledger
+        # A process that the command starts after the training has ended is no rank of it.
+        later = ledger.over and (rank in self._in_loop or 0 < self.roster.size <= rank)
+        if not later:
+            self._declare(rank, {WORLD_SIZE: world_size})
+            self.roster.join(rank, world_size, node)
+            ledger.note_versions(versions)
+        found = ledger.newest if later else ledger.choice.found
         return {
-            "checkpoint": choice.path and str(choice.path),
-            "update": choice.update,
+            "checkpoint": found and str(found.path),
+            "update": found.update if found else 0,
             "output": str(self._checkpoints.output),
+            "later": later,
         }
 
     def _declare(self, rank: int, terms: Message) -> None:
         with self._lock:
             self._ledger.contract.declare(terms)
 
-    def _begin(self, rank: int, total: int | None, versions: dict[str, str]) -> Message:
+    def _begin(self, rank: int, total: int | None, block: int, versions: dict[str, str]) -> Message:
         ledger = self._ledger
         ledger.wait_for_lease()
         ledger.note_versions(versions)
         with self._lock:
             if self._closed:
                 raise TrainonceError("The allocation is stopping.")
+            self._in_loop.add(rank)
             if not self._begun:
                 self._begun = ledger.begun = True
-                self._pacer.begin(total, awake())
-                ledger.finished = self._pacer.last is not None and ledger.update >= self._pacer.last
+                self._pacer.begin(total, awake(), block)
+                ledger.finished = ledger.nothing_is_left()
                 ledger.record("training", total=total, contract=ledger.contract.terms, hooked=True)
             return {"last": ledger.finished and ledger.update == ledger.choice.update}
 
@@ -154,7 +164,7 @@ class Coordinator:
         """The first rank to ask decides for all. A save that ends the chunk has no training to hide behind."""
         with self._lock:
             if self._staged[0] != update:
-                goes_on = background and not (self._ledger.finished or self._pacer.must_stop(awake()))
+                goes_on = background and not (self._ledger.over or self._pacer.must_stop(awake()))
                 self._staged = update, goes_on
                 self._pacer.before_save(awake())
             if self._staged[1]:
@@ -163,9 +173,24 @@ class Coordinator:
         return {"folder": str(self._checkpoints.stage(update)), "background": background}
 
     def _conclude(self, rank: int) -> None:
-        """The script is stopping by its own decision. That completes the arm, unless `until` asks for more."""
-        if self._pacer.cadence.until is None:
-            self._ledger.finish()
+        self._ledger.wait_for_lease()
+        self._ledger.conclude()
+
+    def _start_over(self, rank: int, terms: list[str]) -> None:
+        """Before their first save, all ranks go back to update 1, and will declare these terms anew."""
+
+        def forget(_: list[None]) -> None:
+            with self._lock:
+                self._begun = False
+                self._saves.clear()
+                self._ledger.contract.withdraw(terms)
+                self._ledger.start_over()
+
+        self.roster.meet("start_over", self.roster.update_of(rank), rank, None, forget)
+        self.roster.advance(rank, 0)
+
+    def _later_update(self, rank: int) -> None:
+        self._ledger.later_updates += 1
 
     def _rotate(self, rank: int, limit: int | None) -> None:
         """Keep only so many of the script's own saves, as it would have."""
@@ -214,7 +239,7 @@ class Coordinator:
             else:
                 self._publish(update, whole)
             with self._lock:  # a later update is under way beside a save in the background, so that one stops nothing
-                self._ledger.stopped |= not (stalls or self._ledger.finished) and self._pacer.must_stop(awake())
+                self._ledger.stopped |= not (stalls or self._ledger.over) and self._pacer.must_stop(awake())
                 return {"exit": self._ledger.stopped and not stalls}
 
         mine = _Part(set(files), known, awake() - seconds, stall, asked)

@@ -56,6 +56,8 @@ class Ledger:
         self.newest = choice.found
         self.sealed_here: set[Found] = set()
         self.finished = False  # the last update has been reached
+        self.concluded = False  # the script has ended its training by its own decision
+        self.later_updates = 0  # of loops after the one that is followed: signs of life, and no more
         self.stopped = False  # a save has ended the chunk
         self.refusal: str | None = None
         self.doubt: Doubt | None = None
@@ -76,6 +78,11 @@ class Ledger:
     @property
     def sealed(self) -> int | None:
         return self.newest.update if self.newest else None
+
+    @property
+    def over(self) -> bool:
+        """No update will follow in this chunk."""
+        return self.finished or self.concluded
 
     def warn(self, message: str) -> None:
         with self._lock:
@@ -128,7 +135,8 @@ class Ledger:
     def new_seal(self, update: int, files: Files, *, asked: bool = False) -> Seal:
         self._refuse_if_in_doubt(update)
         last = self.finished and update >= self.update
-        return Seal(update, files, dict(self.contract.terms), last, dict(self._versions), asked)
+        seal = Seal(update, files, dict(self.contract.terms), last, dict(self._versions), asked)
+        return replace(seal, **self._conclusion) if self.concluded and update >= self.update else seal
 
     def amend_seal(self, found: Found, **changes: Any) -> None:
         seal = read_seal(found.path)
@@ -150,6 +158,32 @@ class Ledger:
             self._prune_due = True
             if self.finished:
                 self.finish()
+
+    def nothing_is_left(self) -> bool:
+        """To train, after the checkpoint that this chunk resumed from."""
+        pacer, seal = self.pacer, self.choice.seal
+        # A copy that another arm was started from is not pinned, and the conclusion was not that arm's.
+        stands = seal is not None and seal.concluded and seal.pinned and seal.total == pacer.total
+        return (stands and pacer.cadence.until is None) or (pacer.last is not None and self.update >= pacer.last)
+
+    def conclude(self) -> None:
+        """The script is stopping by its own decision. That completes the arm, unless `until` asks for more."""
+        with self._lock:
+            self.concluded = True
+            if self.newest and self.newest.update == self.update:
+                self.amend_seal(self.newest, **self._conclusion)
+            if self.pacer.cadence.until is None:
+                self.finish()
+
+    @property
+    def _conclusion(self) -> dict[str, Any]:
+        return {"concluded": True, "total": self.pacer.total, "pinned": True}
+
+    def start_over(self) -> None:
+        """The script counts from update 1 again, with nothing saved yet."""
+        with self._lock:
+            self.update, self.finished, self.concluded = 0, False, False
+            self.reports.clear()
 
     def finish(self) -> None:
         """The newest checkpoint is the last, and is kept for good."""

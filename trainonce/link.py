@@ -8,11 +8,11 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from trainonce import randomness, stacks, versions
 from trainonce.channel import ADDRESS_VARIABLE, Channel, Message
-from trainonce.errors import TrainonceError
+from trainonce.errors import ContractError, TrainonceError
 from trainonce.seal import Files, contents
 from trainonce.storage import sync
 
@@ -21,23 +21,28 @@ class Link:
     def __init__(self, channel: Channel, rank: int, world_size: int, node: int) -> None:
         self.rank = rank
         self.world_size = world_size
-        self.begun = False
         self._channel = channel
         self._rehearsal = randomness.REHEARSAL_VARIABLE in os.environ
         reply = self.ask("attach", world_size=world_size, node=node, versions=versions.loaded())
         self.checkpoint: Path | None = Path(reply["checkpoint"]) if reply["checkpoint"] else None
         self.resumed_from: int = reply["update"]
         self.output = Path(reply["output"])
+        self.begun: bool = reply["later"]  # the arm's one training loop has, here or in an earlier process
 
     def ask(self, operation: str, **fields: Any) -> Message:
         if operation == "decide" and self._rehearsal:
             self.ask("randomness", update=fields["update"], states=randomness.fingerprints())
         return self._channel.ask({"do": operation, "rank": self.rank, **fields})
 
-    def begin(self, total: int | None) -> bool:
-        """Return whether there is nothing left to train."""
+    def refuse(self, reason: str) -> NoReturn:
+        """Fail the arm at once. The supervisor answers with a ContractError."""
+        self.ask("refuse", reason=reason)
+        raise ContractError(reason)
+
+    def begin(self, total: int | None, block: int = 1) -> bool:
+        """Return whether there is nothing left to train. Saves and planned stops wait for the end of a `block`."""
         self.begun = True
-        return bool(self.ask("begin", total=total, versions=versions.loaded())["last"])
+        return bool(self.ask("begin", total=total, block=block, versions=versions.loaded())["last"])
 
     def commit(
         self,

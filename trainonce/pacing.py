@@ -9,6 +9,7 @@ from typing import Literal
 DEFAULT_SAVE_INTERVAL = 30 * 60.0
 FIRST_SAVE_AFTER = 5 * 60.0  # to learn what one costs
 DEADLINE = "time_limit"
+_PLANNED = (DEADLINE, "cancelled")  # the stops that can wait for the end of a block
 # The most of a job that the margin may take, for a timing that has been seen once, and for one that has recurred.
 SHARE_IF_SEEN_ONCE, SHARE_AT_MOST = 0.1, 0.5
 
@@ -61,11 +62,13 @@ class Pacer:
         self.deadline = math.inf
         self.limit = math.inf
         self.total: int | None = None
+        self.block = 1  # updates that belong together, such as those on one batch of generated text
         self.stop_cause: str | None = None
         self.updates, self.saves = _Durations(earlier.update), _Durations(earlier.save)
         self._earlier_stall = earlier.stall
         self._stall: float | None = None
         self._warm = self._in_background = self._held_up = False
+        self._inside_block = self._save_owed = self._urgent = False
         self._busy_since = 0.0
         self._saved_at = 0.0
 
@@ -86,24 +89,29 @@ class Pacer:
     def margin(self) -> float:
         """How long before the deadline the last save must be decided."""
         if self.cadence.margin is not None:
-            return self.cadence.margin
+            return self.cadence.margin + (self.block - 1) * self.updates.slowest
+        return self._measured_margin(self.block)
+
+    def _measured_margin(self, ahead: int) -> float:
         updates, saves = self.updates, self.saves
         guess = min(self.limit / 20, 600.0) if saves.latest is None else 0.0  # until a save has been timed
 
         def needed(update: float, save: float) -> float:
-            """Going on commits to one more update and a save, perhaps after a save that is due now."""
-            return 2 * (update + save) + self.reserve
+            """Going on commits to so many more updates and a save, perhaps after a save that is due now."""
+            return (ahead + 1) * update + 2 * save + self.reserve
 
         # One storage stall must not cost half of every job, so a single slow step buys only so much.
         once = min(needed(updates.slowest, guess or saves.slowest), SHARE_IF_SEEN_ONCE * self.limit)
         usual = needed(updates.recurring, guess or saves.recurring)
         return min(max(once, usual, (saves.latest or 0.0) + self.reserve), SHARE_AT_MOST * self.limit)
 
-    def begin(self, total: int | None, now: float) -> None:
-        self.total = total
+    def begin(self, total: int | None, now: float, block: int = 1) -> None:
+        self.total, self.block = total, block
+        self._warm = self._inside_block = self._save_owed = False
         self._busy_since = self._saved_at = now
 
     def request_stop(self, cause: str) -> None:
+        self._urgent |= cause not in _PLANNED
         if self.stop_cause in (None, DEADLINE):
             self.stop_cause = cause
 
@@ -119,9 +127,12 @@ class Pacer:
         if not (first or held_up):
             self.updates.add(seconds)
         at_risk = first and now + seconds + self.margin() >= self.deadline
+        self._inside_block = update % self.block != 0
         if self.last is not None and update >= self.last:
             return Verdict(save=True, last=True)
-        return Verdict(save=self.must_stop(now) or at_risk or self._due(update, now))
+        due = self._save_owed or at_risk or self._due(update, now)
+        self._save_owed = due and self._inside_block
+        return Verdict(save=self.must_stop(now) or update in self.cadence.pins or (due and not self._inside_block))
 
     def before_save(self, now: float) -> None:
         self._saved_at = now
@@ -150,13 +161,15 @@ class Pacer:
         return max(math.sqrt(2 * cost * self.cadence.between_failures) - cost, 2 * whole)
 
     def must_stop(self, now: float) -> bool:
-        if now + self.margin() >= self.deadline:
+        """Inside a block, only if there is no time left to finish it."""
+        if now + (self._measured_margin(1) if self._inside_block else self.margin()) >= self.deadline:
             self.request_stop(DEADLINE)
-        return self.stop_cause is not None
+            self._urgent |= self._inside_block
+        return self.stop_cause is not None and (self._urgent or not self._inside_block)
 
     def _due(self, update: int, now: float) -> bool:
         cadence = self.cadence
-        if update == cadence.first or update in cadence.pins:
+        if update == cadence.first:
             return True
         if cadence.every is None:
             return now - self._saved_at >= self.interval()

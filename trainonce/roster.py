@@ -68,6 +68,9 @@ class Roster:
     def node_of(self, rank: int) -> int:
         return self._members[rank].node
 
+    def update_of(self, rank: int) -> int:
+        return self._members[rank].update
+
     def straggler(self) -> int | None:
         """The one rank that the others are waiting for, if one stands out."""
         with self._changed:

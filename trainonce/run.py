@@ -13,10 +13,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from trainonce.channel import Message
-from trainonce.errors import ContractError, TrainonceError
+from trainonce.errors import TrainonceError
 from trainonce.link import Link, connect, to_wire
 from trainonce.snapshot import Buffers
 from trainonce.writing import Dump, Flight, Save
+
+_SECOND_LOOP = (
+    "run.updates() was called twice in one job, by one process or by two in turn, and an arm has one training loop. "
+    "Use one loop for all epochs and stages, or give the later stage an arm of its own. "
+    "Then submit with `--accept REASON`, which goes on from the checkpoint."
+)
 
 
 class Run:
@@ -36,6 +42,7 @@ class Run:
         self.update = link.resumed_from
         self.output = link.output
         self._link = link
+        self._later = link.begun  # it was started after the training, whose contract is not its to add to
         self._flight, self._buffers = Flight(), Buffers()
         self._save: Save | None = None
         self._metrics: Message = {}
@@ -48,12 +55,12 @@ class Run:
             terms = json.loads(json.dumps(terms, allow_nan=False))
         except (TypeError, ValueError) as error:
             raise TrainonceError(f"run.declare() takes values that JSON can hold: {error}.") from None
-        self._link.ask("declare", terms=terms)
+        if not self._later:
+            self._link.ask("declare", terms=terms)
 
     def refuse(self, reason: str) -> NoReturn:
         """Fail the arm at once, for a cause that another job would meet too. Raises ContractError."""
-        self._link.ask("refuse", reason=reason)
-        raise ContractError(reason)
+        self._link.refuse(reason)
 
     def warn(self, message: str) -> None:
         """Record a warning among the arm's events, once however many ranks give it."""
@@ -62,7 +69,7 @@ class Run:
     def updates(self, total: int | None = None) -> Iterator[int]:
         """Count from the update after the checkpoint to the arm's `until` or `total`, whichever is less."""
         if self._link.begun:
-            raise TrainonceError("run.updates() was called twice. Use one loop for all epochs.")
+            self.refuse(_SECOND_LOOP)
         last = self._link.begin(None if total is None else int(total))
         while not last:
             self.update += 1
@@ -93,6 +100,16 @@ class Run:
         if self._decide()["save"]:
             self._told_to_save = self.update
         return self._told_to_save == self.update
+
+    def conclude(self) -> None:
+        """End the training with the current update, as early stopping does. Every rank must call it.
+
+        `should_save()` is then true and the loop ends. The checkpoint records it, so no later job trains on.
+        """
+        self._decide()
+        self._flight.wait()
+        self._link.ask("conclude")
+        self._verdict = {"save": True, "last": True}
 
     @contextmanager
     def saving(self, *, background: bool = False) -> Iterator[Path]:

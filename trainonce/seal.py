@@ -24,6 +24,8 @@ class Seal:
     pinned: bool = False
     versions: dict[str, str] = field(default_factory=dict)  # of the libraries that wrote it, where known
     asked: bool = False  # the script would not have saved it by itself
+    concluded: bool = False  # the script ended its training here, by its own decision
+    total: int | None = None  # the updates that the script had planned when it concluded
 
     @property
     def size(self) -> int:

@@ -71,6 +71,22 @@ def test_a_changed_term_is_refused_with_both_values(tmp_path):
     assert (out, "batch was 8 and is now 16" in err) == ("", True)
 
 
+def test_a_conclusion_is_saved_and_stands_until_the_total_changes_and_a_crash_is_none(tmp_path):
+    body = """
+        for update in run.updates(int(sys.argv[1])):
+            print(update, end=" ")
+            if update == int(sys.argv[2]):
+                run.conclude()
+            if run.should_save():
+                with run.saving(background=True) as folder:
+                    (folder / str(run.rank)).write_text(str(update))
+            assert update != int(sys.argv[3])
+    """
+    runs = [(20, 0, 4), (20, 6, 6), (20, 0, 0), (8, 0, 0)]  # the total, where it concludes, and where it crashes
+    said = [{out for out, _ in launch(tmp_path, body, *each, ranks=2)} for each in runs]
+    assert said == [{"1 2 3 4 "}, {"5 6 "}, {""}, {"7 8 "}]
+
+
 def test_a_save_that_raises_publishes_nothing(tmp_path):
     body = """
         for update in run.updates(1):

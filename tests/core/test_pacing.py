@@ -3,10 +3,10 @@ import pytest
 from trainonce.pacing import DEFAULT_SAVE_INTERVAL, Cadence, Pacer, Timings
 
 
-def run(pacer, update_seconds, save_seconds, total=None):
+def run(pacer, update_seconds, save_seconds, total=None, block=1):
     """The updates that are saved, and the time at which the chunk ends."""
     now, saved = 0.0, []
-    pacer.begin(total, now)
+    pacer.begin(total, now, block)
     for update in range(1, 10**6):
         now += update_seconds(update)
         verdict = pacer.after_update(update, now)
@@ -108,3 +108,18 @@ def test_an_automatic_cadence_saves_early_to_learn_the_cost_and_then_follows_you
     pacer.after_save(3240, 3290, stall=0.5)
     pacer.after_save(4000, 4050)
     assert round(pacer.interval()) == 965  # at a cost of 0.5 + 49.5 / 10
+
+
+def test_saves_and_the_stop_wait_for_the_end_of_a_block_and_the_margin_allows_for_it():
+    pacer = Pacer(Cadence(every=10, pins=(15,), until=25))
+    assert run(pacer, lambda _: 1, 0, block=4)[0] == [12, 15, 20, 25]
+
+    for margin, latest in ((None, 10_000), (300, 9705)):
+        pacer = limited(10_000, Cadence(every=10**6, margin=margin), Timings(50, 5))
+        (saved,), end = run(pacer, lambda _: 50, 5, block=16)
+        assert (saved % 16, 8800 < end <= latest) == (0, True)
+
+
+def test_a_block_that_cannot_end_in_time_is_saved_from_inside():
+    (saved,), end = run(limited(1000, Cadence(every=10**6)), lambda _: 10, 1, block=500)
+    assert (saved > 80, end < 1000) == (True, True)

@@ -72,14 +72,40 @@ def test_a_run_from_elsewhere_is_continued_exactly_and_never_past_its_end(lab):
     assert "the learning rate went from" in lab.events("boundary")[0]
 
 
-def test_early_stopping_completes_the_arm_and_the_best_checkpoint_is_not_pruned(lab):
+def test_early_stopping_completes_the_arm_with_its_own_saves_though_the_job_dies_after_train(lab):
+    lab.plant("crash-at-the-end")
     best = "--eval_strategy steps --eval_steps 2 --save_steps 2 --load_best_model_at_end --greater_is_better true"
-    lab.campaign(command=hf.command(lab, flags=f"--max_steps 20 --stop_after 9 {best} --metric_for_best_model loss"))
+    flags = f"--max_steps 20 --stop_after 9 {best} --metric_for_best_model loss --save_total_limit 2"
+    lab.campaign(command=hf.command(lab, flags=flags))
     lab.submit()
     assert (lab.wait()["reason"], lab.checkpoints()) == (
         "Finished at update 9. The script stopped itself, short of its 20 updates.",
         [2, 8, 9],
     )
+    assert (lab.outcomes(), lab.trained()) == (["crashed", "finished"], list(range(1, 10)))
+
+
+def test_a_second_train_fails_the_arm_with_its_checkpoints_whole_and_the_next_step_works(lab):
+    line = hf.command(lab, flags="--max_steps 3")
+    lab.campaign(command=f"{line} --stage_2 .")
+    lab.submit()
+    assert "another output_dir, such as {{output}}/stage-2" in lab.wait("failed")["reason"]
+    lab.cli("verify", lab.show()["output"])
+
+    lab.campaign(command=f"{line} --stage_2 stage-2")
+    lab.submit("--accept", "a folder of its own")
+
+    assert Path(lab.wait()["output"], "stage-2/checkpoint-3").is_dir()
+    assert (lab.outcomes(), lab.checkpoints(), lab.trained()) == (["refused", "finished"], [3], [1, 2, 3] * 2)
+
+
+def test_a_completed_run_is_lengthened_by_submitting_its_new_total(lab):
+    lab.campaign(command=hf.command(lab, flags="--max_steps 6"))
+    lab.submit()
+    lab.wait()
+    lab.campaign(command=hf.command(lab, flags="--max_steps 12"))
+    lab.submit("--accept", "longer")
+    assert (lab.wait()["update"], lab.trained()) == (12, list(range(1, 13)))
 
 
 def test_a_script_that_stops_itself_short_of_until_is_not_complete_and_can_be_resumed(lab):

@@ -25,7 +25,7 @@ def of_arguments(trainer: Any) -> dict[str, Any]:
     halves = (name for name in ("bf16", "fp16") if getattr(args, name) or config.get(name, {}).get("enabled") is True)
     return {
         "accumulation": args.gradient_accumulation_steps,
-        "batch": args.train_batch_size,
+        **({} if args.auto_find_batch_size else {"batch": args.train_batch_size}),
         "precision": next(halves, "fp32"),
         "zero_stage": config.get("zero_optimization", {}).get("stage"),
     }
@@ -42,6 +42,7 @@ def of_run(trainer: Any) -> dict[str, Any]:
     }
     data = getattr(loader, "dataset", None)
     terms = {
+        **({"batch": trainer._train_batch_size} if args.auto_find_batch_size else {}),
         "schedule": {key: value for key, value in schedule.items() if value is not None},
         "learning_rate": args.learning_rate,
         **({} if str(kind).startswith("constant") else {"max_steps": total}),

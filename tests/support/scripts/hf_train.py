@@ -30,6 +30,7 @@ class Options:
     samples: int = 72
     reverse: bool = False
     stop_after: int = 0
+    stage_2: str | None = None  # where a second train() saves, below the first one's folder
 
 
 class Rows(torch.utils.data.Dataset):
@@ -83,6 +84,12 @@ resume = arguments.resume_from_checkpoint
 if resume == "auto":
     resume = get_last_checkpoint(arguments.output_dir) if os.path.isdir(arguments.output_dir) else None
 trainer.train(resume_from_checkpoint=resume)
+if (crash := Path(options.notes, "crash-at-the-end")).exists():
+    crash.unlink()
+    raise RuntimeError("planted after train()")
+if options.stage_2 is not None:
+    arguments.output_dir = os.path.join(arguments.output_dir, options.stage_2)
+    trainer.train()
 trainer.save_model(os.path.join(arguments.output_dir, "final"))
 if torch.distributed.is_initialized():
     torch.distributed.destroy_process_group()
