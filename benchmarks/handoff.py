@@ -40,7 +40,7 @@ def measure(folder: Path, megabytes: int, lines: int) -> None:
     (folder / "c.json").write_text(json.dumps({**campaign, "inputs": {"manifest": "train.jsonl"}, "arms": {"a": {}}}))
     trainonce(folder / "first", "submit", "c.json")
     trainonce(folder / "first", "wait", "a")
-    handoff = trainonce(folder / "first", "handoff", "a", "--out", "bundle")
+    handoff = trainonce(folder / "first", "handoff", "a", "--to", "anyone", "--out", "bundle")
     adopt = trainonce(folder / "second", "adopt", "bundle", "--map", "/old/images=/new", "--set", "root=there")
     print(f"| {megabytes:,} MB | {lines:,} | {handoff} | {adopt} |")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -23,6 +24,8 @@ from trainer.tensors import to_device
 
 def train(run: trainonce.Run, settings: dict[str, Any]) -> None:
     seed, schedule, validation, until = (settings[key] for key in ("seed", "schedule", "validation", "until"))
+    if 0 < (gpus := torch.cuda.device_count()) < (ranks := int(os.environ.get("LOCAL_WORLD_SIZE", 1))):
+        run.refuse(f"A node has {ranks} ranks, and its GPUs number {gpus}. Make resources.gpus and ranks agree.")
     device = distributed.start(run.rank, run.world_size, settings["deterministic"])
     task = build_task(run, settings)
     batches = Batches(task, settings, run.rank, run.world_size)

@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -43,33 +43,58 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def outline_of(path: Path) -> Path:
+    return path.with_name(f".{path.stem}.outline.json")
+
+
+def write_private(path: Path, text: str) -> None:
+    """For a file that may hold a secret. No other user can read it at any moment."""
+    with open(path, "w", encoding="utf-8", opener=_opener(private=True)) as file:
+        file.write(text)
+
+
+def _opener(*, private: bool) -> Callable[[str, int], int]:
+    return lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
+
+
 class Storage:
     """Small JSON records that readers see whole or not at all. No method makes a missing parent."""
 
-    def create(self, path: Path, record: Mapping[str, Any]) -> bool:
-        """Write a record unless the name is taken. Of all who try, exactly one gets True."""
-        with self._draft(path, record) as draft:
+    def create(self, path: Path, record: Mapping[str, Any], outline: Mapping[str, Any] | None = None) -> bool:
+        """Write a record unless the name is taken. Of all who try, exactly one gets True.
+
+        With an `outline`, the record is private to its user, and others read that in its place.
+        """
+        with self._draft(path, record, private=outline is not None) as draft:
             # Over NFS a retried link can report "exists" about our own success, so look instead.
             with suppress(FileExistsError):
                 os.link(draft, path)
             created = os.path.samefile(draft, path)
+        if created and outline is not None:
+            self.replace(outline_of(path), outline)
         if created:
             sync(path.parent)
         return created
 
-    def replace(self, path: Path, record: Mapping[str, Any]) -> None:
-        with self._draft(path, record) as draft:
+    def replace(self, path: Path, record: Mapping[str, Any], outline: Mapping[str, Any] | None = None) -> None:
+        with self._draft(path, record, private=outline is not None) as draft:
             os.rename(draft, path)
+        if outline is not None:
+            self.replace(outline_of(path), outline)
 
     def write_text(self, path: Path, text: str) -> None:
-        """For files that only people read."""
-        path.write_text(text, encoding="utf-8")
+        """For files that only their user reads."""
+        write_private(path, text)
 
     def read(self, path: Path) -> Record | None:
         try:
             data = path.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except PermissionError:
+            if path.stat().st_uid == os.getuid():
+                raise
+            return self.read(outline_of(path))
         try:
             return check_format(json.loads(data), path)
         except ValueError as error:
@@ -105,10 +130,10 @@ class Storage:
                     raise
 
     @contextmanager
-    def _draft(self, path: Path, record: Mapping[str, Any]) -> Iterator[Path]:
+    def _draft(self, path: Path, record: Mapping[str, Any], *, private: bool) -> Iterator[Path]:
         draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
         try:
-            with draft.open("x", encoding="utf-8") as file:
+            with open(draft, "x", encoding="utf-8", opener=_opener(private=private)) as file:
                 json.dump({"format": FORMAT, **record}, file, indent=1, allow_nan=False)
                 file.write("\n")
                 file.flush()

@@ -3,12 +3,14 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli.common import Arms, AsJson, OneArm, connect, find, find_one, print_json
+from orchestrator.cli.text import printable
 from orchestrator.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from orchestrator.service.views import ArmSummary, Change
 
 Duplicate = Annotated[str | None, typer.Option(metavar="REASON", help="Allow a twin of an existing arm, on record.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="On a terminal, do not ask first.")]
 
 
 def submit(
@@ -31,6 +34,15 @@ def submit(
         typer.Option("--from", metavar="DIR", help="Continue the checkpoints there. It may hold placeholders."),
     ] = None,
     duplicate: Duplicate = None,
+    amend: Annotated[bool, typer.Option("--amend", help="Apply the settings that differ from the record.")] = False,
+    accept: Annotated[
+        str | None,
+        typer.Option(metavar="REASON", help="Take today's file and code, and go on from the checkpoint, on record."),
+    ] = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Begin from zero where the code or the science differs.")
+    ] = False,
+    yes: Yes = False,
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Only try, in a scratch folder, whether the script resumes exactly.")
     ] = False,
@@ -39,12 +51,12 @@ def submit(
     ] = 4,
     as_json: AsJson = False,
 ) -> None:
-    """Record a campaign's arms and queue those that are new.
+    """Record a campaign's arms and queue those that are new. After an edit, submit it again.
 
     Example: trainonce submit campaign.yaml --set resources.time=12h
     """
     from orchestrator.cli.progress import steps
-    from orchestrator.cli.render_plan import print_plan, print_rehearsals
+    from orchestrator.cli.render_plan import print_actions, print_plan, print_rehearsals
     from orchestrator.service.bodies import CampaignBody, RehearseBody, SubmitBody
     from orchestrator.spec.documents import read_text
 
@@ -59,20 +71,36 @@ def submit(
         hold=hold,
         start_from=start_from,
         duplicate=duplicate,
+        amend=amend,
+        accept=accept,
+        restart=restart,
         dry_run=dry_run,
     )
     if rehearse:
-        if dry_run or hold or start_from is not None:
-            raise BadInputError("--rehearse goes with none of --dry-run, --hold and --from. Leave them out.")
+        if dry_run or hold or amend or restart or (start_from, accept) != (None, None):
+            raise BadInputError(
+                "--rehearse goes with none of --dry-run, --hold, --from, --amend, --accept and --restart. "
+                "Leave them out."
+            )
         with steps() as progress:
             reports = connect().rehearse(
                 RehearseBody(**body.model_dump(include=set(CampaignBody.model_fields)), updates=updates), progress
             )
         (print_json if as_json else print_rehearsals)(reports)
         raise typer.Exit(any(report.verdict != "exact" for report in reports))
+    if (restart or accept is not None) and not dry_run and _asks(yes):
+        plan = connect().submit(body.model_copy(update={"dry_run": True}))
+        if revised := [arm.name for arm in plan.arms if arm.action]:
+            with redirect_stdout(sys.stderr):
+                print_actions(plan)
+            question = "Train {} again from zero?" if restart else "Go on with these changes in {}?"
+            typer.confirm(printable(question.format(", ".join(revised))), abort=True, err=True)
+        body.confirm = plan.fingerprint
     plan = connect().submit(body)
     (print_json if as_json else print_plan)(plan)
-    if any(arm.new and arm.state == "failed" for arm in plan.arms):
+    if any(
+        (arm.new or arm.action in ("accept", "restart")) and not dry_run and arm.state == "failed" for arm in plan.arms
+    ):
         raise typer.Exit(1)
 
 
@@ -105,6 +133,7 @@ def amend(
         str | None, typer.Option(metavar="REASON", help="Take today's code, and allow a change of science, on record.")
     ] = None,
     duplicate: Duplicate = None,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Change an arm, and keep its checkpoints. A completed arm goes on if `until` rises.
@@ -114,6 +143,11 @@ def amend(
     from orchestrator.service.bodies import AmendBody
 
     body = AmendBody(set=assignments or [], set_dir=str(Path.cwd()), accept=accept, duplicate=duplicate)
+    if accept is not None and _asks(yes):
+        dry = body.model_copy(update={"dry_run": True})
+        _confirm(
+            names, "Go on with these changes in {}?", lambda backend, arm: backend.amend(arm.campaign, arm.name, dry)
+        )
     _change(names, as_json, lambda backend, arm: backend.amend(arm.campaign, arm.name, body))
 
 
@@ -121,7 +155,7 @@ def restart(
     names: Arms,
     overrides: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="What to change.")] = None,
     duplicate: Duplicate = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="On a terminal, do not ask first.")] = False,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Begin a new attempt from zero, with today's code and inputs. The old attempt is stopped and kept.
@@ -130,10 +164,10 @@ def restart(
     """
     from orchestrator.service.bodies import RestartBody
 
-    if not yes and sys.stdin.isatty():
-        listed = ", ".join(f"{arm.full_name} (at update {arm.update})" for arm in find(connect(), names))
-        typer.confirm(f"Train {listed} again from zero?", abort=True, err=True)
     body = RestartBody(set=overrides or [], set_dir=str(Path.cwd()), duplicate=duplicate)
+    if _asks(yes):
+        dry = body.model_copy(update={"dry_run": True})
+        _confirm(names, "Train {} again from zero?", lambda backend, arm: backend.restart(arm.campaign, arm.name, dry))
     _change(names, as_json, lambda backend, arm: backend.restart(arm.campaign, arm.name, body))
 
 
@@ -182,6 +216,21 @@ def export(
     with working("Verifying and exporting"):
         exported = connect().export(body)
     (print_json if as_json else print_exports)(exported)
+
+
+def _asks(yes: bool) -> bool:
+    return not yes and sys.stdin.isatty()
+
+
+def _confirm(names: list[str], question: str, try_out: Callable[["Backend", "ArmSummary"], "Change"]) -> None:
+    """Show what would change, and end the command unless the user agrees."""
+    backend = connect()
+    changes = [change for arm in find(backend, names) if (change := try_out(backend, arm)).changed]
+    for change in changes:
+        lines = [f"{change.arm.full_name} would be: {change.message}", *change.notes]
+        print(printable("\n  ".join(lines)), file=sys.stderr)
+    if listed := ", ".join(f"{change.arm.full_name} (at update {change.arm.update})" for change in changes):
+        typer.confirm(printable(question.format(listed)), abort=True, err=True)
 
 
 def _change(names: list[str], as_json: bool, act: Callable[["Backend", "ArmSummary"], "Change"]) -> list["Change"]:

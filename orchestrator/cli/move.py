@@ -36,7 +36,7 @@ def handoff(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder for the bundle.")],
     to: Annotated[
         str | None,
-        typer.Option(metavar="INSTALLATION", help="The only one that may adopt it, as `installation` prints it there."),
+        typer.Option(metavar="INSTALLATION", help="Who may adopt it, as `installation` prints it there; or `anyone`."),
     ] = None,
     now: Annotated[bool, typer.Option("--now", help="Do not wait for a save.")] = False,
     inputs_up_to: Annotated[
@@ -49,7 +49,7 @@ def handoff(
 
     If it is interrupted, run it again.
 
-    Example: trainonce handoff ablation/M1 --out /scratch/me/M1-bundle
+    Example: trainonce handoff ablation/M1 --out /scratch/me/M1-bundle --to anyone
     """
     from orchestrator.cli.progress import steps
     from orchestrator.service.bodies import HandoffBody

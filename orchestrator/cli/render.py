@@ -3,7 +3,7 @@
 import itertools
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.cli.table import print_table
 from orchestrator.cli.text import printable
@@ -29,6 +29,11 @@ def reason_of(arm: ArmSummary) -> str:
     return f"{arm.reason} Its `after` is {arm.after.state}. {arm.after.reason}" if arm.after else arm.reason
 
 
+def advice_while_moving(arm: ArmSummary) -> str:
+    """Its reason tells nothing of that."""
+    return f" NEEDS ATTENTION: {arm.next_step}" if arm.next_step and arm.state.moving else ""
+
+
 def time_left(arm: ArmSummary) -> str:
     return "" if arm.seconds_left is None else _roughly(arm.seconds_left)
 
@@ -38,7 +43,10 @@ def print_status(arms: Sequence[ArmSummary]) -> None:
         print("No arms yet. Start with `trainonce submit FILE`, or `trainonce demo`.")
         return
     rows = (
-        (arm.full_name, arm.state, progress_of(arm), _number(arm.metrics.get("loss")), time_left(arm), reason_of(arm))
+        (
+            *(arm.full_name, arm.state, progress_of(arm), _number(arm.metrics.get("loss")), time_left(arm)),
+            reason_of(arm) + advice_while_moving(arm),
+        )
         for arm in arms
     )
     print_table(("ARM", "STATE", "UPDATE", "LOSS", "LEFT", "REASON"), rows)
@@ -48,7 +56,7 @@ def print_detail(arm: ArmDetail) -> None:
     resources = ", ".join(f"{key} {value}" for key, value in arm.resources.items() if value and value is not True)
     facts = {
         "Arm": arm.full_name,
-        "State": f"{arm.state}. {arm.reason}",
+        "State": f"{arm.state}. {arm.reason}{advice_while_moving(arm)}",
         "After": arm.after and f"{arm.after.state}. {arm.after.reason}",
         "Update": progress_of(arm) + (f", about {time_left(arm)} left" if time_left(arm) else ""),
         "Metrics": ", ".join(f"{name} {_number(value)}" for name, value in arm.metrics.items()),
@@ -84,14 +92,27 @@ def print_detail(arm: ArmDetail) -> None:
         print(printable(f"WARNING: {warning}"))
     _print_last_failure(arm.attempts[-1].allocations)
     if arm.state is State.FAILED:
-        name = shlex.quote(arm.full_name)
-        ran = any(allocation.started_at for allocation in arm.attempts[-1].allocations)
-        print("\nNext:", *([f"logs {name} --tail 50"] if ran else []), sep="\n  trainonce ")
-        if advised := re.search(r"`amend (--set \S+)`", arm.reason):
-            print(f"  trainonce amend {name} {advised[1]}")
-        print(f"  trainonce amend {name} --accept REASON  (to carry on with today's code)")
-        print(f"  trainonce resume {name}  (from the newest valid checkpoint)")
-        print(f"  trainonce restart {name}  (from zero, with today's code)")
+        print(printable("\n  trainonce ".join(["\nNext:", *_ways_on(arm)])))
+
+
+def _ways_on(arm: ArmDetail) -> Iterator[str]:
+    """For one that has failed."""
+    name, saved = shlex.quote(arm.full_name), any(each.status == "valid" for each in arm.checkpoints)
+    if any(allocation.started_at for allocation in arm.attempts[-1].allocations):
+        yield f"logs {name} --tail 50"
+    if advised := re.search(r"`amend (--set \S+)`", arm.reason):
+        yield f"amend {name} {advised[1]}"
+    if arm.submit is None:
+        yield f"amend {name} --accept REASON  (to take today's code, before you resume)"
+    yield f"resume {name}  (as it is on record, from {'the newest valid checkpoint' if saved else 'the start'})"
+    submit = (arm.submit or "").removeprefix("trainonce ")
+    if arm.submit is None:
+        yield f"restart {name}  (from zero, with today's code)"
+    elif arm.checkpoints:
+        yield f"{submit} --accept REASON  (with the mended file or code, from the checkpoint)"
+        yield f"{submit} --restart  (with the mended file or code, from zero)"
+    else:
+        yield f"{submit}  (with the mended file or code)"
 
 
 def _worth_showing(allocations: Sequence[AllocationView]) -> list[AllocationView]:
@@ -143,6 +164,8 @@ def print_change(change: Change) -> None:
     print(printable(f"{arm.full_name}: {change.message}"))
     if change.changed:
         print(printable(f"  It is {arm.state}. {'' if arm.reason == change.message else reason_of(arm)}".rstrip()))
+    for note in change.notes:
+        print(printable(f"  {note}"))
     if change.changed and arm.state in (State.FAILED, State.HELD):
         print(f"  Carry it on with: trainonce resume {shlex.quote(arm.full_name)}")
 

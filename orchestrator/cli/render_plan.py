@@ -14,19 +14,8 @@ from orchestrator.service.views import (
 
 
 def print_plan(plan: Plan) -> None:
-    rows = (
-        (f"{arm.campaign}/{arm.name}", _action(arm), arm.digest[:12], arm.until, f"{arm.cluster}: {arm.resources}")
-        for arm in plan.arms
-    )
-    print_table(("ARM", "ACTION", "DIGEST", "UNTIL", "RESOURCES"), rows)
-    new = [arm for arm in plan.arms if arm.new]
-    remarks: dict[str, list[str]] = {}
-    for arm in plan.arms:
-        for remark in _remarks(arm):
-            remarks.setdefault(remark, []).append(arm.name)
-    print(end="\n" if remarks else "")
-    for remark, names in remarks.items():
-        print(printable(remark if len(names) == len(plan.arms) else f"{', '.join(names)}: {remark}"))
+    print_actions(plan)
+    new = [arm for arm in plan.arms if arm.new or arm.action]
     for arm in new:
         if arm.script:
             print(f"\n--- job script of {arm.name} ---\n{arm.script.rstrip()}")
@@ -36,6 +25,27 @@ def print_plan(plan: Plan) -> None:
         print("\nNothing is new, so nothing was queued.")
     else:
         print("\nNext:", *_next_steps(plan, new), sep="\n  trainonce ")
+
+
+def print_actions(plan: Plan) -> None:
+    rows = (
+        (
+            f"{arm.campaign}/{arm.name}",
+            _action(arm, plan.dry_run),
+            arm.digest[:12],
+            arm.until,
+            f"{arm.cluster}: {arm.resources}",
+        )
+        for arm in plan.arms
+    )
+    print_table(("ARM", "ACTION", "DIGEST", "UNTIL", "RESOURCES"), rows)
+    remarks: dict[str, list[str]] = {}
+    for arm in plan.arms:
+        for remark in _remarks(arm):
+            remarks.setdefault(remark, []).append(arm.name)
+    print(end="\n" if remarks else "")
+    for remark, names in remarks.items():
+        print(printable(remark if len(names) == len(plan.arms) else f"{', '.join(names)}: {remark}"))
 
 
 def print_rehearsals(reports: Sequence[Rehearsed]) -> None:
@@ -64,16 +74,18 @@ def _next_steps(plan: Plan, new: list[PlannedArm]) -> Iterable[str]:
         words = [plan.campaign] if len(arms) == plan.campaign_size else [f"{plan.campaign}/{arm.name}" for arm in arms]
         return shlex.join(words)
 
-    if failed := [arm for arm in new if arm.state is State.FAILED]:
+    if failed := [arm for arm in new if arm.state is State.FAILED and arm.action != "amend"]:
         yield f"amend {names(failed)} --set KEY=VALUE"
-    if stopped := [arm for arm in new if arm.state in (State.FAILED, State.HELD)]:
+    if stopped := [arm for arm in new if arm.state in (State.FAILED, State.HELD, State.CANCELLED)]:
         yield f"resume {names(stopped)}"
-    if queued := [arm for arm in new if arm.state not in (State.FAILED, State.HELD)]:
+    if queued := [arm for arm in new if arm not in stopped]:
         yield f"wait {names(queued)}"
         yield f"logs -f {names(queued[:1])}"
 
 
-def _action(arm: PlannedArm) -> str:
+def _action(arm: PlannedArm, dry_run: bool) -> str:
+    if arm.action:
+        return f"would {arm.action}" if dry_run else f"{arm.action}ed: {arm.state}"
     if not arm.new:
         return f"none: already {arm.state}"
     return f"new: {arm.state}" if arm.state else "would be queued"

@@ -17,6 +17,7 @@ from orchestrator.handoff.mapping import PathMap
 from orchestrator.handoff.spotting import find_secrets
 from orchestrator.handoff.unpacking import Unpacker
 from orchestrator.handoff.withholding import fill_in
+from orchestrator.job import privacy
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.progress import Progress
 from orchestrator.rules.history import History
@@ -24,6 +25,7 @@ from orchestrator.rules.records import Brought, Request, Site
 from orchestrator.spec import relocate
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.nodes import Node
+from orchestrator.spec.science import as_written_here
 from orchestrator.spec.snapshot import hide_from_git
 from trainonce import versions
 from trainonce.errors import TrainonceError
@@ -70,6 +72,7 @@ class Adoption:
         hide_from_git(root / ".trainonce")
         hide_from_git(root / self.spec.campaign)
         stage = root / self.spec.campaign / f".adopt-{self._bundle.record.handoff.id}"
+        stage.mkdir(mode=0o700, exist_ok=True)  # secrets are filled in there
         try:
             self._stage_and_commit(Unpacker(self._bundle, self._brought, stage, progress), adopter)
         except TrainonceError:  # after any other interruption, the next run goes on with what has been copied
@@ -129,6 +132,7 @@ class Adoption:
             ),
         )
         staged.append(self._brought, request)
+        privacy.tighten(staged.paths, [attempt.history() for attempt in staged.attempts()])
         unpacker.sync()
         leave_receipt(storage, self._bundle.folder, handoff, adopter.installation, adopter.time)
         if self._former:
@@ -157,8 +161,7 @@ class Adoption:
             )
         for name in withheld.keys() - known.keys():
             self.notes.append(
-                f"{name} was withheld and is not set here, so the arm has none. "
-                f"`amend --set env.{name}=VALUE --accept REASON` adds it."
+                f"{name} was withheld and is not set here, so the arm has none. `amend --set env.{name}=VALUE` adds it."
             )
         return known
 
@@ -210,7 +213,7 @@ class Adoption:
                 "code": self.spec.code,
             }
         )
-        twins = dict.fromkeys([*spec.accepted, relocate.digest_as_written_here(spec)])
+        twins = dict.fromkeys([*spec.accepted, hash_json(as_written_here(spec))])
         self.spec = spec.model_copy(update={"accepted": [digest for digest in twins if digest != spec.digest]})
         return moves
 
@@ -232,7 +235,8 @@ class Adoption:
         named = spec.code != self._brought.spec.code and os.path.isdir(spec.code or "")
         inside = f"{spec.directory}/"
         links = {name: to for name, to in spec.snapshot.links.items() if to.startswith(inside) or os.path.exists(to)}
-        if gone := sorted(spec.snapshot.links.keys() - links.keys()):
+        ignored = [name for name in spec.snapshot.ignored if not (named and os.path.lexists(f"{spec.code}/{name}"))]
+        if gone := sorted({*spec.snapshot.links, *ignored} - links.keys()):
             self.notes.append(
                 f"The code folder had {', '.join(gone)}, which the snapshot only linked to. If the arm needs that, "
                 "use `links`."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from orchestrator.errors import ConflictError, ImpossibleError
 from orchestrator.job.directory import ArmDirectory
+from orchestrator.job.privacy import outline
 from orchestrator.rules.history import History
 from orchestrator.rules.records import Handoff
 from trainonce.storage import Storage
@@ -101,9 +102,14 @@ def come_back(staged: ArmDirectory, here: ArmDirectory, bring_files: Callable[[]
     last = len(staged.history().requests)
     for number in range(last, known, -1):
         record = storage.read(staged.paths.request(number)) or {}
+        request = staged.history().requests[number - 1]
         if number > known + 1:
-            storage.replace(here.paths.request(number), record)
-        elif not storage.create(here.paths.request(number), {**record, "through": last}):
+            storage.replace(here.paths.request(number), record, outline(request))
+        elif not storage.create(
+            here.paths.request(number),
+            {**record, "through": last},
+            outline(request.model_copy(update={"through": last})),
+        ):
             raise ConflictError("The arm was reclaimed or adopted by another command just now. See `trainonce events`.")
 
 

@@ -17,6 +17,7 @@ from orchestrator.handoff.readme import readme
 from orchestrator.handoff.spotting import is_a_key_file
 from orchestrator.handoff.withholding import Secrets
 from orchestrator.job.directory import ArmDirectory
+from orchestrator.job.privacy import make_private
 from orchestrator.progress import Progress
 from orchestrator.rules.records import Handoff
 from orchestrator.spec.space import nearest_existing, require_space
@@ -70,6 +71,7 @@ class Packer:
         there = sum(map(copying.size_of, self._out.rglob("*")))
         require_space(self._out, total - there, "Run this again with more room, or with another --out.")
         self._out.mkdir(parents=True, exist_ok=True)
+        make_private(self._out)  # not every secret can be found
         Storage().replace(self._out / bundle.UNFINISHED, {"handoff": {"id": self._handoff.id}})
         meter = Meter(progress, "Copying", total)
         for choice in self._choices:

@@ -8,19 +8,13 @@ from typing import NamedTuple
 
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.placeholders import flatten
-from orchestrator.spec.secrets import ASSIGNMENT, IN_A_URL, is_secret
+from orchestrator.spec.secrets import ASSIGNMENT, IN_A_URL, PLAIN_NAME, WELL_KNOWN, is_secret
 from orchestrator.spec.values import strings_in
 
-_PLAIN_NAME = re.compile(r"SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|PRIVATE)_?KEY", re.IGNORECASE)
 _FLAG = re.compile(r"""--([\w-]+)[= ]+["']?([^\s"';]+)""")
 _WORDS = re.compile(r"[a-z]+([_./ -][a-z]+)*[0-9]?|[0-9.]+")
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z0-9])\S{16,}|(?=.*[A-Z])(?=.*[0-9])\S{16,}")
 _SPECIAL_TOKEN = re.compile(r"[<\[].*[>\]]|.*\{\{.*|", re.DOTALL)  # or a placeholder, or nothing
-_WELL_KNOWN = {
-    "HF_TOKEN": re.compile(r"\b(hf_[A-Za-z0-9]{30,})"),
-    "GITHUB_TOKEN": re.compile(r"\b(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,})"),
-    "WANDB_API_KEY": re.compile(r"wandb login\s+(?:--\S+\s+)*[\"']?([\w-]{30,})"),
-}
 _KEY_FILE = re.compile(r"\.env(?!\.(example|sample|template))(\..+)?|\.netrc|\.git-credentials|\.pypirc")
 _SHORTEST = 8
 _SMALL = 1 << 20
@@ -36,7 +30,7 @@ class Secret(NamedTuple):
 def find_secrets(specs: Sequence[ArmSpec], environment: Mapping[str, str]) -> Iterator[Secret]:
     """Jobs inherit `environment`, so a log may show what it holds."""
     for name, value in environment.items():
-        if _PLAIN_NAME.search(name) or _RANDOM.fullmatch(value):
+        if PLAIN_NAME.search(name) or _RANDOM.fullmatch(value):
             yield from (each for each in _of_a_variable(name, value) if each.unmistakable)
     for spec in specs:
         yield from _of_a_spec(spec)
@@ -74,7 +68,7 @@ def _of_a_spec(spec: ArmSpec) -> Iterator[Secret]:
 
 
 def _of_a_variable(name: str, value: str) -> Iterator[Secret]:
-    plain = _PLAIN_NAME.search(name) is not None and not re.search("_(PATH|FILE|DIR)$", name)
+    plain = PLAIN_NAME.search(name) is not None and not re.search("_(PATH|FILE|DIR)$", name)
     is_path = value.startswith(("/", "~")) and (not plain or os.path.exists(value))
     if is_secret(name) and not (is_path or _SPECIAL_TOKEN.fullmatch(value)):
         unmistakable = len(value) >= _SHORTEST and (plain or not _WORDS.fullmatch(value))
@@ -82,5 +76,5 @@ def _of_a_variable(name: str, value: str) -> Iterator[Secret]:
 
 
 def _well_known(text: str) -> Iterator[Secret]:
-    for name, pattern in _WELL_KNOWN.items():
+    for name, pattern in WELL_KNOWN.items():
         yield from (Secret(name, value, unmistakable=True, needed=False) for value in pattern.findall(text))

@@ -12,6 +12,7 @@ from orchestrator.handoff.copying import Meter
 from orchestrator.handoff.mapping import PathMap
 from orchestrator.handoff.withholding import fill_in_file
 from orchestrator.job.directory import ArmDirectory
+from orchestrator.job.privacy import make_private
 from orchestrator.job.pythonpath import keep_site_in_scripts
 from orchestrator.progress import Progress
 from orchestrator.rules.history import History
@@ -79,6 +80,7 @@ class Unpacker:
                 self.notes.append(f"{problem}. It is only there to be read.")
         for name in record.masked:
             copying.write(self.place(name), fill_in_file(self._bundle.folder / name, secrets))
+            make_private(self.place(name))
         for name in record.empty_folders:
             self.place(name).mkdir(parents=True, exist_ok=True)
         for name in self._bundle.sums.keys() & record.executable:
@@ -124,7 +126,7 @@ class Unpacker:
         def fill(target: Path) -> None:
             _add_missing(code, target)
 
-        store_once(spec.code_folder, fill)
+        store_once(spec.code_folder, fill, private=True)
         if work.exists():  # it holds what the script left there
             fill(work)
             keep_site_in_scripts(work)

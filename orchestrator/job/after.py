@@ -13,6 +13,7 @@ from orchestrator.rules import diagnosis
 from orchestrator.rules.exits import with_cause
 from orchestrator.rules.records import Ending, Outcome
 from orchestrator.spec.shape import shape_of
+from trainonce.storage import write_private
 
 
 def run_after(context: Context) -> Ending:
@@ -28,7 +29,7 @@ def run_after(context: Context) -> Ending:
         return _ending(Outcome.REFUSED, f"`after` was not run: the checkpoint of update {final} is not valid ({why}).")
     paths = directory.allocation(context.number)
     script = paths.folder / "node-0.sh"
-    script.write_text(plan_after(history, context.number, choice.path, context.placement.address), encoding="utf-8")
+    write_private(script, plan_after(history, context.number, choice.path, context.placement.address))
     context.diary.record("after", f"Running `after` on {choice.found.name}." if choice.found else "Running `after`.")
     processes.adopt_orphans()
     with paths.log(0).open("ab") as log:

@@ -20,6 +20,7 @@ from orchestrator.job.signals import StopSignal, dump_stacks
 from orchestrator.job.tail import Tail
 from orchestrator.job.verifying import offer_to_hash
 from trainonce.channel import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
+from trainonce.storage import write_private
 
 _EVENTS_DESCRIPTOR, _GO_DESCRIPTOR = 8, 9
 _POLL = {"prepare": 0.02, "go": 0.2, "stacks": 0.02}
@@ -116,7 +117,7 @@ class Agent:
 
 
 def _start_shell(plan: Message) -> tuple[subprocess.Popen[bytes], int, int]:
-    Path(plan["script_path"]).write_text(plan["script"], encoding="utf-8")
+    write_private(Path(plan["script_path"]), plan["script"])
     events, events_end, go_end, go = (_clear_of_the_shells(end) for end in (*os.pipe(), *os.pipe()))
 
     def prepare() -> None:

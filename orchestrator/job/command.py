@@ -239,4 +239,5 @@ class RunningCommand:
             advanced=sealer.count > 0,
             torn=sealer.torn,
             awaited=described and pattern,
+            watched=self._history.spec.watch.update is not None,
         )

@@ -6,6 +6,7 @@ from typing import TypeVar, cast
 
 from pydantic import ValidationError
 
+from orchestrator.job import privacy
 from orchestrator.rules.history import Allocation, History
 from orchestrator.rules.records import ArmRecord, Ending, Intent, Request, Start, Stored, Submission, Unanswered
 from trainonce.checkpoints import Choice, Doubt, choose
@@ -65,6 +66,10 @@ class ArmDirectory:
         self._create(self.paths.record, arm)
         bound = self.arm()
         return bound is not None and bound.id == arm.id
+
+    def tighten(self) -> None:
+        if privacy.is_exposed(self.paths):
+            privacy.tighten(self.paths, [attempt.history() for attempt in self.attempts()])
 
     def append(self, seen: History, request: Request) -> bool:
         """Add a request, unless one was added since `seen` was read."""
@@ -152,7 +157,7 @@ class ArmDirectory:
         return requests
 
     def _create(self, path: Path, record: Stored) -> bool:
-        return self.storage.create(path, record.model_dump(mode="json"))
+        return self.storage.create(path, record.model_dump(mode="json"), privacy.outline(record))
 
     def _read(self, path: Path, model: type[StoredT]) -> StoredT | None:
         known = self._known.get(str(path))

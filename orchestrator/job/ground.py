@@ -10,7 +10,9 @@ from orchestrator.job.workspace import Runtime, provide_runtime, provide_work_fo
 from orchestrator.rules.history import History
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.placeholders import fill, values_of
+from orchestrator.spec.rendering import render
 from trainonce.layout import AllocationPaths, ArmPaths
+from trainonce.storage import write_private
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ def prepare(history: History, spec: ArmSpec, number: int, checkpoint: Path | Non
     attempt = ArmPaths(spec.directory).attempt(history.attempt)
     paths = attempt.allocation(number)
     values = {
-        **values_of(spec, spec.name),
+        **values_of(spec),
         "output": str(attempt.output),
         "checkpoint": str(checkpoint or ""),
         "master_addr": master_address,
@@ -58,5 +60,6 @@ def _render(spec: ArmSpec, paths: AllocationPaths, values: dict[str, Any]) -> di
     values = {**values, **{f"render.{name}": str(target) for name, target in targets.items()}}
     for name, target in targets.items():
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(fill(spec.templates[name], values), encoding="utf-8")
+        template = spec.templates[name]
+        write_private(target, render(template, target.name, values) if spec.edition > 1 else fill(template, values))
     return values

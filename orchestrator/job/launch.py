@@ -25,6 +25,7 @@ from trainonce.channel import ADDRESS_VARIABLE
 from trainonce.hf.inject import HOOK_VARIABLE
 from trainonce.layout import AllocationPaths
 from trainonce.randomness import REHEARSAL_VARIABLE
+from trainonce.storage import write_private
 
 _SITE_FIRST = f'export PYTHONPATH="${pythonpath.SITE_VARIABLE}${{PYTHONPATH:+:$PYTHONPATH}}"'
 _SHIELD = (  # `env --block-signal` is missing from older images
@@ -67,7 +68,7 @@ def plan_launch(history: History, number: int, checkpoint: Path | None, master_a
     for mark in ground.paths.folder.glob(".once-*"):  # of a launch that was given up
         mark.unlink()
     if spec.trainer:
-        (ground.paths.folder / "trainer.json").write_text(json.dumps(trainer_settings(spec), indent=1))
+        write_private(ground.paths.folder / "trainer.json", json.dumps(trainer_settings(spec), indent=1))
     way, _, file = spec.stop.by.partition(":")
     stop_file = ground.work / fill(file, ground.values[0]) if way == "file" else None
     return Launch([_plan_node(ground, values) for values in ground.values], stop_file)
@@ -148,9 +149,7 @@ def _plan_node(ground: Ground, values: dict[str, Any]) -> NodePlan:
     processes = list(range(node * ranks, (node + 1) * ranks)) if spec.per_rank else [node]
     if spec.per_rank:
         shared = {"WORLD_SIZE": values["world_size"], "LOCAL_WORLD_SIZE": ranks, "GROUP_RANK": node}
-        shared |= _as_tasks(spec) if spec.scheduler == "slurm" else {}
-        threads = max(1, spec.resources.cpus_per_node // ranks)
-        lines += [*exports(shared), f"export OMP_NUM_THREADS=${{OMP_NUM_THREADS:-{threads}}}"]
+        lines += [*exports(shared), *_cpus_of_a_rank(spec), *(_as_tasks(spec) if spec.scheduler == "slurm" else ())]
     for process in processes:
         place = f"export RANK={process} LOCAL_RANK={process % ranks}; " if spec.per_rank else ""
         if spec.per_rank and spec.scheduler == "slurm":
@@ -167,18 +166,28 @@ def _export_expanded(name: str, value: str) -> str:
     return "eval " + shlex.quote(f'export {name}="{quoted}"')
 
 
-def _as_tasks(spec: ArmSpec) -> dict[str, object]:
+def _cpus_of_a_rank(spec: ArmSpec) -> list[str]:
+    resources = spec.resources
+    cpus = "${SLURM_CPUS_ON_NODE:-1}" if spec.scheduler == "slurm" and not resources.cpus else resources.cpus_per_node
+    return [
+        f"trainonce_cpus=$(({cpus} / {resources.ranks_per_node})); ((trainonce_cpus)) || trainonce_cpus=1",
+        "export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$trainonce_cpus}",
+    ]
+
+
+def _as_tasks(spec: ArmSpec) -> list[str]:
     """A script that was written for one task per GPU reads its place from Slurm's variables."""
     resources = spec.resources
     ranks, per_node = resources.ranks_per_node, f"{resources.ranks_per_node}(x{resources.nodes})"
-    return {
+    variables = {
         **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), resources.world_size),
         **dict.fromkeys(
             ("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), per_node if resources.nodes > 1 else ranks
         ),
         "SLURM_NTASKS_PER_NODE": ranks,
-        "SLURM_CPUS_PER_TASK": max(1, resources.cpus_per_node // ranks),
     }
+    # From 23.11 on, an srun in the command dies if the two differ.
+    return [*exports(variables), "export SLURM_CPUS_PER_TASK=$trainonce_cpus", "unset SLURM_TRES_PER_TASK"]
 
 
 def _wrapped(spec: ArmSpec, command: str) -> str:

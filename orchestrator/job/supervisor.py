@@ -28,6 +28,7 @@ def supervise(folder: Path, attempt: int, number: int, born: float, terminated: 
     awake.watch()
     directory = ArmDirectory(folder, attempt=attempt)
     history = await_intent(directory, number, Clock())
+    directory.tighten()
     directory.passes_over_new_keys = True
     scheduler = scheduler_for(history.spec.scheduler, history.site)
     placement = scheduler.placement(history.allocations[number - 1].intent.resources)

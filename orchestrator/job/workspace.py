@@ -10,7 +10,7 @@ from pathlib import Path
 import trainonce
 from orchestrator.job.pythonpath import keep_site_in_scripts
 from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.snapshot import store_once
+from orchestrator.spec.snapshot import link_the_rest, store_once
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
 from trainonce.layout import AttemptPaths, shared_folder
@@ -53,9 +53,16 @@ def provide_work_folder(spec: ArmSpec, attempt: AttemptPaths, links: Mapping[str
             shutil.copytree(spec.code_folder, target, symlinks=True, copy_function=_copy_writable, dirs_exist_ok=True)
             keep_site_in_scripts(target)
 
-    store_once(work, fill)
-    for name, destination in {**(spec.snapshot.links if spec.snapshot else {}), **links}.items():
+    store_once(work, fill, private=True)
+    links = {**(spec.snapshot.links if spec.snapshot else {}), **links}
+    if spec.snapshot and spec.code and spec.edition > 1:
+        skipped = [*(Path(spec.code, name) for name in (*links, *spec.snapshot.left_out)), spec.directory.parent]
+        link_the_rest(Path(spec.code), spec.code_folder, work, skipped)
+    for name, destination in links.items():
         link = work / name
+        for parent in reversed(Path(name).parents[:-1]):  # or the link would be made in the user's own folder
+            if (work / parent).is_symlink() and (work / parent).readlink() == Path(spec.code or "", parent):
+                (work / parent).unlink()
         if link.is_symlink():
             link.unlink()
         elif link.exists():

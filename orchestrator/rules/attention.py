@@ -11,11 +11,12 @@ STUCK = re.compile(
     r"Partition(Time|Node)Limit|PartitionConfig|PartitionInactive|Invalid(Account|QOS)|BadConstraints|JobHeld"
     r"|DependencyNeverSatisfied|(Assoc|QOS)Max\w*PerJob|launch failed|not permitted to use"
 )
+_IDLE_JOBS, _IDLE_SHARE = 3, 0.1
 _BY_OUTCOME = {
-    Outcome.CRASHED: "Read the log. Resume once the cause is gone; to take mended code, first amend with a reason.",
+    Outcome.CRASHED: "Read the log. Mend the file or the code and submit it again, or resume once the cause is gone.",
     Outcome.HANG: "Read the stacks in the log. If it was only slow, amend its policy. Then resume.",
     Outcome.TIME_LIMIT: "It saved nothing within its limit. Amend resources.time or stop.margin, then resume.",
-    Outcome.REFUSED: "Mend what the reason names, then resume.",
+    Outcome.REFUSED: "Mend what the reason names. Submit again if that is in the file or the code, or else resume.",
 }
 
 
@@ -37,4 +38,23 @@ def next_step(history: History, state: State, reason: str, after: AfterStatus | 
         return "The scheduler will not start this job as it is. Amend its resources, or have the job released."
     if state is State.QUEUED and "would not take" in reason:
         return "The scheduler is turning jobs away. That is retried while `serve` or `tick` runs."
-    return None
+    return _of_idle_jobs(history) if state in (State.QUEUED, State.RUNNING) else None
+
+
+def _of_idle_jobs(history: History) -> str | None:
+    """Each of them saves an update or two, so the chain would go on for ever without failing."""
+    amended = max((each.time for each in history.own_requests if each.spec), default=0.0)
+    ran = [(each.start.time, each.ending) for each in history.allocations if each.start and each.ending]
+    last = [(began, ending) for began, ending in ran if ending.outcome is not Outcome.UNUSED][-_IDLE_JOBS:]
+    shares = [
+        (ending.time - began - (ending.startup_seconds or 0.0) - (ending.save_seconds or 0.0)) / ending.limit
+        for began, ending in last
+        if ending.outcome is Outcome.TIME_LIMIT and ending.limit and began > amended
+    ]
+    if len(shares) < _IDLE_JOBS or max(shares) >= _IDLE_SHARE:
+        return None
+    margin = "lower stop.margin or " if history.spec.stop.margin else ""
+    return (
+        f"Its last {_IDLE_JOBS} jobs each trained for under {_IDLE_SHARE:.0%} of their time. "
+        f"Amend it to {margin}raise resources.time."
+    )

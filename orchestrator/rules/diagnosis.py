@@ -25,6 +25,12 @@ _HOST_MEMORY = re.compile(
 _WARNING = re.compile(r"\b(WARN(ING)?|INFO|\w*Warning)\b")
 _OUR_SHELL = re.compile(r"/node-\d+\.sh: line \d+: +\d+ ")  # bash's report of a child that a signal killed
 _DISK = re.compile(r"No space left on device|Disk quota exceeded")
+_FRAME = re.compile(r'File ".*", line \d+')
+# Another node, or another minute, may cure these.
+_OF_THE_SURROUNDINGS = re.compile(
+    r"CUDA|NCCL|cuDNN|CUBLAS|ECC|HIP|[Gg]loo|Dist\w+Error|Time[Oo]ut|timed out|Connection|HTTPError|Network"
+    r"|Errno (5|116)\b|Address already in use|EADDRINUSE|killed by signal|Bus error"
+)
 
 
 def decisive_lines(log: str, rank: int | None = None) -> list[str]:
@@ -38,6 +44,14 @@ def decisive_lines(log: str, rank: int | None = None) -> list[str]:
         if causes:
             return bare[: causes[-1] + 1][-_CONTEXT:]
     return lines[-_CONTEXT:]
+
+
+def own_fault(lines: Sequence[str]) -> list[str] | None:
+    """Of decisive lines that are a traceback which blames the script: what would be the same if it came again."""
+    frames = [frame[0] for line in lines if (frame := _FRAME.search(line))]
+    if not (frames and _EXCEPTION.match(lines[-1])) or _OF_THE_SURROUNDINGS.search(lines[-1]):
+        return None
+    return [re.sub(r"0x[0-9a-f]+|/allocations/\d+|/tmp\w*/\w+", "", line) for line in (*frames, lines[-1])]
 
 
 def stack_lines(log: str, rank: int | None) -> list[str]:

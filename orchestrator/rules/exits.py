@@ -39,6 +39,7 @@ class Exit:
     advanced: bool = False  # it saved a new checkpoint
     torn: str | None = None  # what is wrong with a checkpoint newer than the sealed one
     awaited: str | None = None  # where its checkpoints were said to appear
+    watched: bool = False  # its log was said to show its updates
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ def _judge_clean_exit(end: Exit) -> Judgement:
         why = f"before its last save was whole ({end.torn}). {_kept(end)} {_WAIT_FOR_THE_SAVE}"
     elif end.awaited and end.sealed is None:
         why = f"and no checkpoint has appeared at {end.awaited}"
+    elif end.watched and not end.begun and end.sealed is None:
+        why = "with no checkpoint and no line that matched watch.update, so nothing shows that it trained"
     elif end.last is None:
         reason = f"Finished at update {end.update}." if end.update or end.begun else "The command finished."
         behind = end.sealed is not None and end.sealed < end.update

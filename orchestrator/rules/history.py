@@ -192,7 +192,7 @@ class History:
     def lengthened_at(self) -> int | None:
         """The update at which the script had reached its own end, before a change that may move it was accepted."""
         ending = self.allocations[self._reopened - 1].ending if 0 < self._reopened <= len(self.allocations) else None
-        return ending.sealed if ending and (ending.sealed or 0) >= (ending.total or 0) else None
+        return ending.sealed if ending and ending.at_its_own_end else None
 
     @property
     def completion(self) -> Ending | None:

@@ -103,7 +103,7 @@ class Request(Stored):
     handoff: Handoff | None = None  # handoff, bundled, adopt, reclaim
     through: int = 0  # the first of those that an arm came back with: it counts once all up to this number show
     reopens: int = 0  # amend: the script's own end may have moved since this allocation reached it
-    deleted: tuple[str, ...] = ()  # amend: the checkpoints that it deleted, by their paths
+    deleted: int | None = None  # amend: the update whose checkpoint it deleted, `after` that allocation
     # adopt:
     site: Site | None = None
     hold: bool = False
@@ -174,3 +174,8 @@ class Ending(Stored):
     total: int | None = None  # the script's own number of updates
     peak_memory: int | None = None  # bytes, on the fullest node
     peak_gpu_memory: int | None = None  # bytes, on the fullest GPU
+
+    @property
+    def at_its_own_end(self) -> bool:
+        """Of one that finished: whether the script would have ended there without `until`."""
+        return self.until is None or (self.sealed or 0) < self.until or self.sealed == self.total

@@ -1,9 +1,11 @@
 """Whether an arm goes on after what its allocations came to."""
 
+from orchestrator.rules import diagnosis
 from orchestrator.rules.exits import MORE_MEMORY
 from orchestrator.rules.history import Allocation, History
 from orchestrator.rules.observation import JobStatus, Observation, Phase
 from orchestrator.rules.records import Ending, Outcome, Request
+from orchestrator.spec.models import Policy
 
 MIN_PREEMPTIONS = 20
 _NOT_A_FAILURE = (Outcome.UNUSED, Outcome.CANCELLED, Outcome.FINISHED)
@@ -20,6 +22,7 @@ def verdict(history: History, jobs: Observation, now: float) -> Request | None:
     """The request that ends the arm, if it should end."""
     limit = history.spec.policy.max_failures
     best = failures = preemptions = 0
+    before: Allocation | None = None  # the last one that ran, since the arm was resumed
     for allocation in history.allocations:
         ending, status = allocation.ending, jobs.get(allocation.token)
         progress = ending is not None and (ending.sealed or 0) > best
@@ -34,6 +37,9 @@ def verdict(history: History, jobs: Observation, now: float) -> Request | None:
             continue
         if ending.fatal:
             return _fail(ending.reason, now)
+        if before and not progress and _crashed_alike(history, before, allocation):
+            return _fail(f"Two jobs in a row ended in the same traceback, with nothing new saved. {ending.reason}", now)
+        before = before if ending.outcome is Outcome.UNUSED else allocation
         if progress or ending.outcome in _NOT_A_FAILURE:
             continue
         if ending.outcome is Outcome.PREEMPTED:
@@ -45,6 +51,19 @@ def verdict(history: History, jobs: Observation, now: float) -> Request | None:
             summary = f"{count} allocations in a row saved nothing new. The last: " if count > 1 else ""
             return _fail(summary + ending.reason, now)
     return None
+
+
+def _crashed_alike(history: History, first: Allocation, second: Allocation) -> bool:
+    """Then a third job would too. Whoever has allowed more failures than usual expects some to pass."""
+    if not (first.start and second.start and first.ending and second.ending):
+        return False
+    changed = any(each.spec and first.start.time <= each.time <= second.ending.time for each in history.own_requests)
+    if changed or history.spec.policy.max_failures > Policy().max_failures:
+        return False
+    faults = [
+        each.outcome is Outcome.CRASHED and diagnosis.own_fault(each.log) for each in (first.ending, second.ending)
+    ]
+    return bool(faults[0]) and faults[0] == faults[1]
 
 
 def cancelled_through_scheduler(allocation: Allocation, now: float) -> Request:

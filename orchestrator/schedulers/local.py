@@ -79,7 +79,9 @@ class LocalScheduler:
 
     def warnings(self, resources: Resources) -> list[str]:
         wanted = resources.nodes * resources.gpus
-        if wanted and (present := len(this_machine(None).gpus)) < wanted:
+        if (present := len(this_machine(None).gpus)) and not wanted:
+            return ["It asks for no GPU, so it will see none of this machine's. To use one, set resources.gpus."]
+        if present < wanted:
             instead = f"with {present}" if present else "on the CPUs"
             return [f"It asks for {wanted} GPUs and this machine has {present}, so it will run alone, {instead}."]
         return []

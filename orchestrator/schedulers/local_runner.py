@@ -43,9 +43,7 @@ def run(spool: Spool, token: str) -> None:
 
 
 def _start(job: LocalJob) -> subprocess.Popen[bytes]:
-    environment = {**job.environment, JOB_ID_VARIABLE: job.id}
-    if job.devices:
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(job.devices)
+    environment = {**job.environment, JOB_ID_VARIABLE: job.id, "CUDA_VISIBLE_DEVICES": ",".join(job.devices)}
     with open(job.log, "ab") as log:
         return subprocess.Popen(
             ["bash", "-c", job.script],

@@ -13,11 +13,13 @@ from orchestrator.rules.observation import JobRef, JobStatus, Phase
 from orchestrator.rules.records import Joined, Site, Submission
 from orchestrator.schedulers import slurm_join, slurm_replies
 from orchestrator.schedulers.base import JobRequest, Placement, SchedulerError, clean_environment
+from orchestrator.spec import gpus
 from orchestrator.spec.resources import Resources
 
 QUERY_TIMEOUT = 30.0
 LOOPBACK = "127.0.0.1"
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
+_PART_OF_THE_JOB = re.compile(r"--exact|--exclusive|--cpus-per-task|-c")
 
 
 class SlurmScheduler:
@@ -73,8 +75,8 @@ class SlurmScheduler:
             os.environ["SLURM_JOB_ID"], nodes, os.environ.get("SLURMD_NODENAME", ""), address, bind, shield=True
         )
 
-    def examine_for_join(self, job_id: str, resources: Resources, gpus: str | None) -> Joined:
-        return slurm_join.examine(self.run, job_id, resources, gpus)
+    def examine_for_join(self, job_id: str, resources: Resources, named: str | None) -> Joined:
+        return slurm_join.examine(self.run, job_id, resources, named)
 
     def on_every_node(self, resources: Resources, command: Sequence[str]) -> list[list[str]]:
         options = [
@@ -87,9 +89,14 @@ class SlurmScheduler:
             "--kill-on-bad-exit=1",
             "--wait=0",  # a site's WaitTime would kill the other nodes soon after the first one ends
         ]
-        if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):  # 22.05 to 23.02 do not pass it on by themselves
-            options.append(f"--cpus-per-task={cpus}")
-        return [["srun", *options, *(word for option in resources.srun for word in shlex.split(option)), *command]]
+        own = [
+            word
+            for each in gpus.for_one_task(resources.srun, resources, of_the_job=False)
+            for word in shlex.split(each)
+        ]
+        if not any(_PART_OF_THE_JOB.match(word) for word in own):
+            options += ["--whole", "--cpu-bind=none"]  # all that a batch script would have
+        return [["srun", *options, *own, *command]]
 
     def _observe(self, cluster: str | None, jobs: list[JobRef]) -> dict[str, JobStatus]:
         # All the user's jobs, filtered here: asking for an id that Slurm has forgotten is an error.

@@ -17,6 +17,7 @@ from submitit.core.utils import FailedJobError
 from orchestrator.rules.records import Submission
 from orchestrator.schedulers import slurm_replies
 from orchestrator.schedulers.base import JobRequest, RefusedError, SchedulerError, exports
+from orchestrator.spec import gpus
 from orchestrator.spec.units import format_memory
 
 SBATCH_TIMEOUT = 45
@@ -24,6 +25,7 @@ _TIMED_OUT, _NOT_FOUND = 124, 127
 # Slurm refuses each of ours beside these, or adds them up.
 _RIVALS = {
     "--cpus-per-task": {"--cpus-per-gpu"},
+    "--mincpus": {"--cpus-per-gpu", "--cpus-per-task", "-c"},
     "--mem": {"--mem-per-cpu", "--mem-per-gpu"},
     "--gres": {"--gpus", "-G", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket"},
 }
@@ -113,7 +115,9 @@ def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Execut
     if resources.time_min:
         directives["time-min"] = math.ceil(resources.time_min / 60)
     if resources.gpus:
-        directives["gres"] = ":".join(filter(None, ("gpu", resources.gpu_type, str(resources.gpus))))
+        directives["gres"] = gpus.gres(resources)
+    if resources.cpus is None and resources.ranks_per_node > 1:
+        directives["mincpus"] = resources.ranks_per_node  # only a floor: a count would replace the site's default
     with tempfile.TemporaryDirectory(prefix="trainonce-") as scratch:
         executor = _Executor(scratch)
         executor.omitted = {*resources.omit, *_displaced_by(resources.sbatch)}
@@ -125,7 +129,7 @@ def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Execut
             job_name=job.name,
             nodes=resources.nodes,
             ntasks_per_node=1,
-            cpus_per_task=resources.cpus_per_node,
+            cpus_per_task=resources.cpus,
             mem=None if resources.memory is None else format_memory(resources.memory),
             partition=resources.partition,
             account=resources.account,
@@ -142,11 +146,12 @@ def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Execut
 
 def _options(job: JobRequest) -> list[str]:
     """The user's own, then the nodes to avoid. Slurm heeds only the last --exclude, so ours repeats theirs."""
-    words = " ".join(word for option in job.resources.sbatch for word in shlex.split(option))
+    options = gpus.for_one_task(job.resources.sbatch, job.resources, of_the_job=True)
+    words = " ".join(word for option in options for word in shlex.split(option))
     if not job.avoid or re.search(r"(^| )(--nodelist|-w)", words):
-        return job.resources.sbatch
+        return options
     excluded = re.findall(r"(?:^| )(?:--exclude[= ]|-x ?)(\S+)", words)[-1:]
-    return [*job.resources.sbatch, f"--exclude={shlex.quote(','.join([*excluded, *job.avoid]))}"]
+    return [*options, f"--exclude={shlex.quote(','.join([*excluded, *job.avoid]))}"]
 
 
 def _displaced_by(options: list[str]) -> set[str]:

@@ -4,17 +4,21 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from orchestrator.errors import ConflictError
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.rules.records import ArmRecord, Site, State
-from orchestrator.spec.amend import ACCEPTABLE, AMENDABLE
+from orchestrator.service.bodies import SubmitBody
+from orchestrator.service.revisions import Revision, review
+from orchestrator.spec.differences import describe_files
 from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.science import differences, other_differences
-from orchestrator.spec.secrets import Masker, shown_params
+from orchestrator.spec.resolve import ResolvedArm
+from orchestrator.spec.science import as_written_here, by_value, first_edition_digest
+from orchestrator.spec.secrets import shown_params
 from orchestrator.store.models import Arm, Attempt, Campaign, Event, Identity
+from trainonce.hashing import hash_json
 
 
 @dataclass
@@ -24,35 +28,103 @@ class Admission:
     new: bool = True
     twin: str | None = None
     notes: list[str] = field(default_factory=list)
+    revision: Revision | None = None  # of one that is on record
 
 
-def admit(session: Session, specs: Sequence[ArmSpec], duplicate: str | None) -> list[Admission]:
-    """Writes nothing. Raises ConflictError, naming every conflict, if there is any."""
-    arms = select(Arm).join(Campaign).where(Campaign.name == specs[0].campaign)
+class Twins:
+    """Finds the arm that has the same science and code as another."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._of_the_first_edition: dict[str, dict[str, Arm]] = {}
+
+    def of(self, arm: ResolvedArm) -> str | None:
+        spec = arm.spec
+        owner = self._session.get(Identity, (spec.digest, spec.code_digest))
+        found = [owner.arm] if owner else []
+        for code in {spec.code_digest, arm.code.first_edition_digest if arm.code else spec.code_digest}:
+            if known := self._first_edition(code):
+                digests = (first_edition_digest(spec), hash_json(as_written_here(by_value(spec))))
+                found += [known[digest] for digest in digests if digest in known]
+        names = [each.full_name for each in found]
+        return None if spec.full_name in names[:1] else next((name for name in names if name != spec.full_name), None)
+
+    def _first_edition(self, code: str) -> dict[str, Arm]:
+        """Those arms keep their digests, so each is also known by the one that it would get today."""
+        if code not in self._of_the_first_edition:
+            old = func.coalesce(Arm.record[("spec", "edition")].as_integer(), 1) == 1
+            rows = self._session.execute(
+                select(Identity.digest, Arm).join(Arm).where(Identity.code_digest == code, old)
+            )
+            self._of_the_first_edition[code] = known = dict(rows.all())
+            for arm in set(known.values()):
+                specs = map(ArmSpec.model_validate, (arm.record["spec"], arm.spec))
+                known.update({hash_json(as_written_here(each)): arm for each in specs if each.code_digest == code})
+        return self._of_the_first_edition[code]
+
+
+def admit(
+    session: Session, arms: Sequence[ResolvedArm], body: SubmitBody, earlier: Sequence[Admission] = ()
+) -> list[Admission]:
+    """Writes nothing. Raises ConflictError, naming every conflict, if there is any.
+
+    What was decided `earlier` about arms that were on record then still holds.
+    """
+    recorded = select(Arm).join(Campaign).where(Campaign.name == arms[0].spec.campaign).order_by(Arm.id)
+    decided = {each.spec.name: each for each in earlier if not each.new}
     while True:
-        known = {arm.name: arm for arm in session.scalars(arms)}
+        known = {arm.name: arm for arm in session.scalars(recorded)}
         try:
-            return _admit(session, specs, known, duplicate)
+            return _admit(session, arms, known, decided, body)
         except ConflictError:
             # On PostgreSQL each statement sees what is committed by then, so an arm can turn up as its own twin.
-            if len(session.scalars(arms).all()) == len(known):
+            if len(session.scalars(recorded).all()) == len(known):
                 raise
 
 
-def _admit(session: Session, specs: Sequence[ArmSpec], known: dict[str, Arm], duplicate: str | None) -> list[Admission]:
-    in_this_file: dict[tuple[str, str], str] = {}
+def _admit(
+    session: Session,
+    arms: Sequence[ResolvedArm],
+    known: dict[str, Arm],
+    decided: dict[str, Admission],
+    body: SubmitBody,
+) -> list[Admission]:
+    twins, in_this_file = Twins(session), dict[tuple[str, str], ArmSpec]()
+
+    def twin_of(arm: ResolvedArm) -> str | None:
+        first = in_this_file.setdefault((arm.spec.digest, arm.spec.code_digest), arm.spec)
+        twin = twins.of(arm) or (None if first is arm.spec else first.full_name)
+        if twin and not body.duplicate:
+            raise twin_conflict(arm.spec, twin)
+        return twin
+
     admissions, conflicts = [], []
-    for spec in specs:
+    for arm in arms:
+        name = arm.spec.name
         try:
-            if spec.name in known:
-                admissions.append(_admit_again(spec, known[spec.name]))
+            if name in known:
+                admissions.append(again := decided.get(name) or _admit_again(arm, known[name], body))
+                if again.revision and (again.revision.changes.science or again.revision.changes.code):
+                    twin_of(again.revision.arm)
             else:
-                admissions.append(_admit_new(session, spec, in_this_file, duplicate))
+                admissions.append(_admit_new(session, arm.spec, twin_of(arm)))
         except ConflictError as error:
             conflicts.append(str(error))
     if conflicts:
         raise ConflictError("\n".join([*conflicts, "Nothing was recorded or queued."]))
+    revised = {each.spec.name for each in admissions if each.revision and each.revision.arm.code}
+    if sibling := next((arm for name, arm in reversed(known.items()) if name not in revised), None):
+        _compare_with(ArmSpec.model_validate(sibling.spec), arms, admissions)
     return admissions
+
+
+def _compare_with(sibling: ArmSpec, arms: Sequence[ResolvedArm], admissions: list[Admission]) -> None:
+    """Arms are there to be compared, and a comparison across two versions of the code is easily made by mistake."""
+    for arm, admission in zip(arms, admissions, strict=True):
+        if admission.new and arm.code and sibling.snapshot and arm.spec.code_digest != sibling.code_digest:
+            files = arm.code.changes_since(sibling.code_folder)
+            which = f" ({describe_files(files).removeprefix('code: ')})" if files else ""
+            admission.notes.append(f"Its code differs from that of {sibling.full_name}{which}.")
 
 
 def record(
@@ -120,43 +192,17 @@ def twin_conflict(spec: ArmSpec, twin: str) -> ConflictError:
     )
 
 
-def _admit_again(spec: ArmSpec, arm: Arm) -> Admission:
+def _admit_again(today: ResolvedArm, arm: Arm, body: SubmitBody) -> Admission:
     recorded = ArmSpec.model_validate(arm.spec)
     if arm.state == State.HANDED_OFF:
         raise ConflictError(
-            f"{spec.full_name} is another installation's now. {arm.reason} To submit only other arms, name them."
+            f"{recorded.full_name} is another installation's now. {arm.reason} To submit only other arms, name them."
         )
-    if spec.digest not in (arm.digest, *recorded.accepted):
-        changes = "".join(
-            f"\n  {line}" for line in map(Masker([recorded, spec]), differences(recorded.science, spec.science))
-        )
-        raise ConflictError(
-            f"{spec.full_name} is on record as another experiment:{changes}\n"
-            "Give the new one another name, undo the change, carry on with it after `trainonce amend --accept`, "
-            "or begin again from zero with `trainonce restart`."
-        )
-    notes = (
-        [] if arm.digest == spec.digest else ["It has been moved or amended with --accept since, and stays as amended."]
-    )
-    if spec.start_from and spec.start_from != recorded.start_from:
-        notes.append("It is on record already, so --from was not applied.")
-    for line in other_differences(recorded, spec):
-        key = line.partition(":")[0].partition(".")[0]
-        verb = "amend" if key in (*AMENDABLE, "trainer") else "amend --accept" if key in ACCEPTABLE else None
-        advice = f"apply it with `trainonce {verb}`" if verb else "`trainonce amend` cannot change that"
-        notes.append(f"Differs from what is on record, and was not applied ({advice}): {line}")
-    return Admission(recorded, arm.id, new=False, notes=notes)
+    reviewed = review(recorded, today, body)
+    return Admission(recorded, arm.id, new=False, notes=reviewed.notes, revision=reviewed.revision)
 
 
-def _admit_new(
-    session: Session, spec: ArmSpec, in_this_file: dict[tuple[str, str], str], duplicate: str | None
-) -> Admission:
-    digest = spec.digest
-    owner = session.get(Identity, (digest, spec.code_digest))
-    twin = owner.arm.full_name if owner else in_this_file.get((digest, spec.code_digest))
-    if twin and not duplicate:
-        raise twin_conflict(spec, twin)
-    in_this_file.setdefault((digest, spec.code_digest), spec.full_name)
+def _admit_new(session: Session, spec: ArmSpec, twin: str | None) -> Admission:
     bound = ArmDirectory(spec.directory).arm()
     # If it has been recorded since we looked, a constraint will stop us and we will look again.
     if bound and not session.scalar(select(Arm.id).where(Arm.directory == str(spec.directory), Arm.name == spec.name)):
@@ -166,6 +212,6 @@ def _admit_new(
             "`trainonce reindex`, or choose another root or name."
         )
     notes = [f"A duplicate of {twin}, on record."] if twin else []
-    if not twin and (relative := session.scalar(select(Arm).where(Arm.digest == digest).limit(1))):
+    if not twin and (relative := session.scalar(select(Arm).where(Arm.digest == spec.digest).limit(1))):
         notes.append(f"{relative.full_name} has the same science, with other code.")
     return Admission(spec, twin=twin, notes=notes)

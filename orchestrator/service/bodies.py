@@ -35,6 +35,11 @@ class SubmitBody(CampaignBody):
         description="A folder of checkpoints to continue. It may hold placeholders, and starts from `set_dir`.",
     )
     duplicate: str | None = Field(default=None, description="Why a twin of an existing arm is wanted.")
+    amend: bool = Field(default=False, description="Apply the settings that differ from a recorded arm's.")
+    accept: str | None = Field(
+        default=None, description="Why a recorded arm is to go on from its checkpoint with today's file and code."
+    )
+    restart: bool = Field(default=False, description="Begin from zero where the code or the science differs.")
     dry_run: bool = False
     confirm: str | None = Field(
         default=None, description="A plan's fingerprint. If the plan is now another, that is a conflict."
@@ -54,6 +59,7 @@ class AmendBody(_Body):
         default=None, description="Why today's code, and any change to the science in `set`, is wanted."
     )
     duplicate: str | None = None
+    dry_run: bool = Field(default=False, description="Only say what would change.")
 
 
 class ExportOptions(_Body):
@@ -73,6 +79,7 @@ class RestartBody(_Body):
         default=None, description="Where relative paths in `set` start; by default, the code folder."
     )
     duplicate: str | None = None
+    dry_run: bool = Field(default=False, description="Only say what would change.")
 
 
 class ResealBody(_Body):
@@ -82,7 +89,10 @@ class ResealBody(_Body):
 
 class HandoffBody(_Body):
     out: str = Field(description="A new or empty folder: an absolute path on the service's host.")
-    to: str | None = Field(default=None, description="The only installation that may adopt it.")
+    to: str | None = Field(
+        default=None,
+        description="The only installation that may adopt it, or `anyone`. Needed, unless a hand-off is run again.",
+    )
     now: bool = Field(default=False, description="Do not wait for a save.")
     inputs_up_to: str = Field(default="512M", max_length=20, description="A larger input goes by its digest alone.")
     not_secret: list[str] = Field(

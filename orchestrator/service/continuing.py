@@ -19,7 +19,7 @@ from trainonce.shape import Shape
 def starting_from(arm: ResolvedArm, source: str, folder: Path) -> ResolvedArm:
     if not source.strip():
         raise BadInputError("--from needs a folder. Is a variable not set?")
-    values = values_of(arm.spec, arm.spec.name)
+    values = values_of(arm.spec)
     for name in names_in(source):
         if name not in values:
             raise BadInputError(f"--from: {{{{{name}}}}} has no value here. {suggest(name, values, 'placeholders')}")

@@ -2,10 +2,13 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from sqlalchemy import select
 
+from orchestrator.job.directory import ArmDirectory
 from orchestrator.service import queries
 from orchestrator.service.alerts import Alerts
 from orchestrator.service.backend import PAGE
@@ -20,6 +23,8 @@ from orchestrator.store.database import Database
 from orchestrator.store.lookup import find_arms, get_arm
 from orchestrator.store.models import Arm
 from trainonce.clock import Clock
+from trainonce.errors import TrainonceError
+from trainonce.hashing import hash_json
 
 
 class Core:
@@ -45,8 +50,23 @@ class Core:
 
     def reconcile(self, names: Sequence[str] = (), *, ask: bool) -> tuple[list[int], list[str]]:
         """Return the ids of the arms that were active, and what went wrong."""
+        self._tighten_all_once()
         ids = [arm_id for arm_id, active in self._find(names, only_active=True).items() if active]
         return ids, self._reconciler.run(ids, ask=ask)
+
+    def _tighten_all_once(self) -> None:
+        """An arm that has ended may never be opened again, and its files hold its secrets all the same."""
+        done = self._settings.home / f"tightened-{hash_json(str(self._database.engine.url))[:12]}"
+        if done.exists():
+            return
+        with self._database.read() as session:
+            folders = session.scalars(select(Arm.directory)).all()
+        for folder in folders:
+            with suppress(TrainonceError, OSError):  # whoever opens it next reports that, and tries again
+                ArmDirectory(Path(folder)).tighten()
+        with suppress(TrainonceError, OSError):
+            self._settings.make_home()
+            done.touch()
 
     def _id(self, campaign: str, arm: str) -> int:
         with self._database.read() as session:

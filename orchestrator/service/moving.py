@@ -31,6 +31,8 @@ from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
 from trainonce.storage import Storage
 
+ANYONE = "anyone"
+
 
 class Moving(Changing):
     def installation(self) -> InstallationView:
@@ -80,9 +82,14 @@ class Moving(Changing):
 
     def _plan_handoff(self, history: History, out: Path, to: str | None) -> Handoff:
         me, earlier = self.installation().name, history.handed_off
-        if to is not None and (to == me or not NAME.fullmatch(to)):
+        if to is None and not earlier:
+            raise BadInputError(
+                "Say who may adopt it, since every copy of a bundle that names nobody can be adopted and trained. "
+                "Run `trainonce installation` on the other side, and pass that name as --to NAME; or pass --to anyone."
+            )
+        if to not in (None, ANYONE) and (to == me or not NAME.fullmatch(to or "")):
             raise BadInputError(f"--to {to}: name another installation, as `trainonce installation` prints it there.")
-        if earlier and to not in (None, earlier.to):
+        if earlier and to not in (None, earlier.to or ANYONE):
             raise ConflictError(
                 f"{history.spec.full_name} is handed off already, to {earlier.to or 'whoever adopts it first'}. "
                 "Leave --to out, or reclaim it first."
@@ -91,7 +98,7 @@ class Moving(Changing):
             raise ConflictError(
                 f"The jobs of {history.spec.full_name} are another user's or another host's. Hand it off from there."
             )
-        handoff = earlier or Handoff(id=secrets.token_hex(8), source=me, to=to, out="")
+        handoff = earlier or Handoff(id=secrets.token_hex(8), source=me, to=None if to == ANYONE else to, out="")
         return handoff.model_copy(update={"out": str(out)})
 
     def _pack(

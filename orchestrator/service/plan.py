@@ -4,13 +4,13 @@ import importlib.util
 import os
 import re
 import shlex
-from pathlib import Path
 
 from orchestrator.job.chain import job_request
 from orchestrator.rules.records import Site, State
 from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.service.admission import Admission
 from orchestrator.service.pitfalls import launch_pitfalls
+from orchestrator.service.programs import doubtful_factory
 from orchestrator.service.promises import promises_for
 from orchestrator.service.views import ArmSummary, PlannedArm
 from orchestrator.spec.models import ArmSpec
@@ -22,31 +22,50 @@ from orchestrator.spec.snapshot import CodeTree
 from orchestrator.spec.supply import describe_supply
 from orchestrator.spec.units import format_count, format_duration, format_memory
 
+_NAMED = 8
+
 
 def plan_arm(
-    admission: Admission, code: CodeTree | None, site: Site, now: ArmSummary | None, dry_run: bool
+    admission: Admission,
+    code: CodeTree | None,
+    site: Site,
+    now: ArmSummary | None,
+    shared: tuple[str, str] | None,
+    dry_run: bool,
 ) -> PlannedArm:
-    spec, notes, script = admission.spec, list(admission.notes), None
-    if admission.new:
+    """`shared` is a path that it writes to, and another arm that does too."""
+    revision, notes, script = admission.revision, list(admission.notes), None
+    spec = revision.arm.spec if revision else admission.spec
+    if admission.new or revision:
         scheduler = scheduler_for(spec.scheduler, site)
         notes += [
             *scheduler.warnings(spec.resources),
             *launch_pitfalls(spec),
+            *_shared(shared),
+            *_linked(spec, code),
             *_left_out(spec, code),
             *_resume_args(spec),
             *describe_supply(spec),
+            *doubtful_factory(spec),
             *_without_deepspeed(spec),
         ]
         script = scheduler.script(job_request(spec, site, 1, 1, "TOKEN", ())) if dry_run else None
         notes += _on_each_node(spec) if dry_run else []
-    elif not os.path.isdir(spec.directory):
-        notes.append(f"Its directory, {spec.directory}, is missing. To train it again, give it another name.")
-    elif now and now.state in (State.HELD, State.CANCELLED, State.FAILED):
-        notes.append(f"It is {now.state}, and was left so. Carry it on with `trainonce resume {spec.full_name}`.")
+    stopped = now and now.state in (State.HELD, State.CANCELLED, State.FAILED)
+    goes_on = dry_run and revision and (revision.resumes or revision.action == "restart")
+    if not (admission.new or os.path.isdir(spec.directory)):
+        notes.append(
+            f"Its directory, {spec.directory}, is missing. "
+            "To train it again, give it another name and submit with `--duplicate REASON`."
+        )
+    elif now and stopped and not (admission.new or goes_on):
+        resume = shlex.join(["trainonce", "resume", spec.full_name])
+        notes.append(f"It is {now.state}, and was left so. Carry it on with `{resume}`.")
     return PlannedArm(
         campaign=spec.campaign,
         name=spec.name,
         new=admission.new,
+        action=revision.action if revision else None,
         state=now.state if now else None,
         reason=now.reason if now else None,
         digest=spec.digest,
@@ -55,7 +74,7 @@ def plan_arm(
         resources=describe_resources(spec.resources),
         until=spec.target,
         notes=notes,
-        promises=promises_for(spec, code),
+        promises=promises_for(spec, code, shared),
         script=script,
     )
 
@@ -65,29 +84,47 @@ def describe_resources(resources: Resources) -> str:
         format_count(resources.gpus, f"{resources.gpu_type} GPU" if resources.gpu_type else "GPU")
         if resources.gpus
         else "",
-        format_count(resources.cpus_per_node, "CPU"),
+        format_count(resources.cpus, "CPU") if resources.cpus else "",
         format_memory(resources.memory) if resources.memory else "",
     ]
     parts = [
-        f"{format_count(resources.nodes, 'node')} of {', '.join(filter(None, each))}",
+        " of ".join(filter(None, (format_count(resources.nodes, "node"), ", ".join(filter(None, each))))),
         f"chunks of {format_duration(resources.time)}" if resources.time else "",
         f"partition {resources.partition}" if resources.partition else "",
     ]
     return "; ".join(filter(None, parts))
 
 
+def _shared(shared: tuple[str, str] | None) -> list[str]:
+    if shared is None:
+        return []
+    return [
+        f"IT SHARES THE OUTPUT PATH {shared[0]} with {shared[1]}, so each may overwrite the other's files, or resume "
+        "from them. Write {{output}} in its place."
+    ]
+
+
+def _linked(spec: ArmSpec, code: CodeTree | None) -> list[str]:
+    names = [name for name in code.ignored if name not in spec.links] if code and spec.edition > 1 else []
+    more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
+    return [
+        f"What git ignores is linked into the working folder, and not copied: {', '.join(names[:_NAMED])}{more}. "
+        "To have every job check that data is unchanged, declare it under `inputs`."
+    ] * bool(names)
+
+
 def _left_out(spec: ArmSpec, code: CodeTree | None) -> list[str]:
     if code is None:
         return []
-    present = {*code.files, *code.symlinks, *code.inputs, *spec.links}
     in_setup = {
         os.path.normpath(word) for word in re.split(r"""[\s=;|&<>()'"]+""", " ".join(spec.setup)) if word[:1] not in "/"
     }
     return [
-        f"{'`setup`' if name in in_setup else 'The command'} names {name}, which is not in the code snapshot. "
+        f"{'`setup`' if name in in_setup else 'The command'} names {name}, which is not in the working folder. "
         "If it is read, declare it under `inputs`."
         for name in sorted({*named_paths(spec), *in_setup})
-        if os.path.isfile(code.folder / name) and present.isdisjoint(map(str, (name, *Path(name).parents)))
+        if (name in code.left_out and os.path.isfile(code.folder / name))
+        or (name.startswith("../") and os.path.exists(code.folder / name))
     ]
 
 

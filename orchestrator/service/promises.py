@@ -4,13 +4,17 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
+from orchestrator.service.outputs import uses_its_output_folder
 from orchestrator.service.views import Promise
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.snapshot import CodeTree
 
 _IMPORT = re.compile(r"^\s*(?:from|import) .*", re.MULTILINE)
 _USES_US = re.compile(r"(?:from|import) .*\btrainonce\b")
-_USES_HF = re.compile(r"(?:from|import) (?:transformers|trl)\b")
+# Lightning has a Trainer too, and its scripts often import a model from transformers.
+_USES_HF = re.compile(
+    r"from (?:transformers|trl)[\w.]* import (?:\([^)]*|.*)Trainer\b|\b(?:transformers|trl)\.[\w.]*Trainer\b"
+)
 _NOTHING_KNOWN = (
     "the command names no script that we can see using trainonce.attach() or the HF Trainer; "
     "describe any other with checkpoints.path, stop.by and watch.update"
@@ -18,17 +22,24 @@ _NOTHING_KNOWN = (
 _BY_CHECKPOINT = (
     "the updates after the script's last save are redone; set stop.by to a signal or a file that makes it save"
 )
+_ELSEWHERE = "nothing tells the script to save in its output folder; pass it {{output}}, or use `links`"
 _NO_LOG = "set watch.update, with groups for the update, the loss and the rate"
 _EXACT = "needs a script that saves all its state, on deterministic kernels"
 
 
-def promises_for(spec: ArmSpec, code: CodeTree | None) -> list[Promise]:
+def promises_for(spec: ArmSpec, code: CodeTree | None, shared: tuple[str, str] | None) -> list[Promise]:
+    """`shared` is a path that it writes to, and another arm that does too."""
     stops = valid = checked = None
     if not _is_hooked(spec, code):
         described = spec.checkpoints.path or spec.checkpoints.require or spec.resume_args or spec.watch.update
         stops = None if spec.stop.by != "checkpoint" else _BY_CHECKPOINT if described else _NOTHING_KNOWN
         valid = None if described else _NOTHING_KNOWN
         checked = None if spec.watch.update else _NO_LOG if described else _NOTHING_KNOWN
+        sources = _sources(code, spec.science.get("files", {})) if code else ()
+        if described and not (uses_its_output_folder(spec) or any("TRAINONCE_OUTPUT" in text for text in sources)):
+            stops = valid = checked = _ELSEWHERE
+        elif shared:
+            stops = valid = checked = "it shares an output path with another arm"
     lacking = {
         "one trainer at a time": None,
         "no daemon needed": None,
@@ -46,7 +57,7 @@ def _is_hooked(spec: ArmSpec, code: CodeTree | None) -> bool:
     if code is None or spec.watch.update or spec.stop.by != "checkpoint":
         return False
     return any(
-        _USES_US.search(text) or (spec.hook and "Trainer" in text and _USES_HF.search(text))
+        _USES_US.search(text) or (spec.hook and _USES_HF.search(text))
         for text in _sources(code, spec.science.get("files", {}))
     )
 

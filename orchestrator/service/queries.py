@@ -24,7 +24,7 @@ from orchestrator.service.views import (
     UpdateView,
 )
 from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.secrets import Masker, shown_env
+from orchestrator.spec.secrets import Masker, shown_env, shown_submit
 from orchestrator.store.lookup import storable
 from orchestrator.store.models import Allocation, Arm, Attempt, Campaign, Event, Update
 from trainonce.layout import ArmPaths
@@ -82,13 +82,14 @@ def detail(session: Session, arm: Arm, now: float) -> ArmDetail:
         duplicate_reason=arm.record["duplicate_reason"],
         directory=arm.directory,
         output=str(ArmPaths(spec.directory).attempt(attempt.number).output),
+        submit=shown_submit(spec),
         cluster=spec.cluster,
         seed=spec.seed,
         params=mask.within(spec.params),
         command=mask.within(spec.command),
         env=shown_env(spec),
         logs=spec.processes,
-        resources=arm.spec["resources"],
+        resources=mask.within(arm.spec["resources"]),
         attempts=[
             AttemptView(
                 number=each.number,

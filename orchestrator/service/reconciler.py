@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from orchestrator.errors import UnavailableError
 from orchestrator.job.chain import Chain
 from orchestrator.job.directory import ArmDirectory
 from orchestrator.rules.chain import next_actions
@@ -29,6 +31,10 @@ from trainonce.errors import DamagedRecordError, NewerFormatError
 log = logging.getLogger(__name__)
 _FEW = 100
 _TROUBLE = (OSError, DamagedRecordError, NewerFormatError)
+
+
+class _NotBoundError(UnavailableError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,8 @@ class Reconciler:
     def _read(self, arm_id: int, problems: list[str]) -> _Opened | None:
         try:
             return _Opened(arm_id, [(attempt, attempt.history()) for attempt in self.open(arm_id).attempts()])
+        except _NotBoundError:
+            return None
         except _TROUBLE as error:
             problems.append(self._report(arm_id, error))
             return None
@@ -106,6 +114,8 @@ class Reconciler:
                 select(Arm.directory, Arm.bound, Arm.record).where(Arm.id == arm_id)
             ).one()
         directory = ArmDirectory(Path(folder))
+        if not bound and record["site"]["uid"] != os.getuid():  # its user could not read what we would write
+            raise _NotBoundError(f"{folder} is yet to be made, by the next command of {record['by']}.")
         if not bound:
             directory.bind(ArmRecord.model_validate(record))
             with self._database.write() as session:
@@ -115,6 +125,7 @@ class Reconciler:
             raise DamagedRecordError(
                 f"{folder} belongs to another arm, from another installation or database. Move that one away."
             )
+        directory.tighten()
         return directory
 
     def _observe(

@@ -1,16 +1,20 @@
 """Cancel, resume, amend and restart: what each adds to `control/`, given the history. None means nothing to do."""
 
-from collections.abc import Sequence
+import math
+import os
 from typing import NamedTuple
 
 from orchestrator.errors import ConflictError
 from orchestrator.rules.after import after_status
 from orchestrator.rules.history import History
 from orchestrator.rules.records import Request, State
+from orchestrator.spec.differences import Differences
 from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.science import differences, other_differences
+from orchestrator.spec.placeholders import names_in
+from orchestrator.spec.values import strings_in
 
-_FILES = 20
+LONGER = "To train it further, raise that total in the campaign file or the script, and submit with `--accept REASON`."
+SHORT_OF_UNTIL = f"It will not go beyond its own total, whatever `until` says. {LONGER}"
 
 
 class Progress(NamedTuple):
@@ -55,36 +59,57 @@ def amend(
     by: str,
     time: float,
     spec: ArmSpec,
+    changes: Differences,
     known: Progress,
     accepted: str | None = None,
-    files: Sequence[str] = (),
 ) -> Request | None:
-    """`accepted` is the reason for a change of science or code, and `files` are the code's changes."""
-    changes = [*differences(history.spec.science, spec.science), *other_differences(history.spec, spec)]
+    """`accepted` is the reason for a change of science or code."""
     if not changes:
         return None
-    reason = f"Amended by {by}: {'; '.join(changes)}."
-    if files:
-        more = f" and {len(files) - _FILES} more" if files[_FILES:] else ""
-        reason += f" In the code: {', '.join(files[:_FILES])}{more}."
-    reason += f" Accepted, because: {accepted}" if accepted else ""
+    _require_its_user(history)
+    reason = f"Amended by {by}: {changes}." + (f" Accepted, because: {accepted}" if accepted else "")
+    moves_its_end = bool(changes.science or (changes.code and not _after_is(history, State.FAILED)))
     if spec.target is not None and spec.target != history.spec.target:
         if spec.target < known.saved:
             raise ConflictError(
                 f"{spec.full_name} has already saved update {known.saved}, so it cannot stop at {spec.target}. "
                 "Set a later `until`."
             )
-        if known.total is not None and spec.target > known.total:  # the total may itself follow {{until}}
-            reason += f" The script last asked for {known.total} updates, and will not go beyond its own total."
-    return Request(kind="amend", time=time, by=by, reason=reason, spec=spec)
+        if known.total and spec.target > known.total and not (moves_its_end or spec.trainer or _follows_until(spec)):
+            reason += f" The script last asked for {known.total} updates. {SHORT_OF_UNTIL}"
+    # Only the script can tell whether its end has moved, so a job asks it. With no checkpoint it would begin again.
+    done = history.completed_by
+    reopens = done.number if done and moves_its_end and 0 < known.saved < (spec.target or math.inf) else 0
+    return Request(kind="amend", time=time, by=by, reason=reason, spec=spec, reopens=reopens)
 
 
-def restart(history: History, by: str, time: float, spec: ArmSpec, duplicate: str | None) -> Request:
-    changes = [*differences(history.spec.science, spec.science), *other_differences(history.spec, spec)]
+def restart(
+    history: History, by: str, time: float, spec: ArmSpec, changes: Differences, *, hold: bool = False
+) -> Request:
+    _require_its_user(history)
     reason = f"Restarted from zero by {by}, as attempt {history.attempt + 1}"
-    reason += f": {'; '.join(changes)}." if changes else ", unchanged."
-    reason += f" A duplicate, because: {duplicate}" if duplicate else ""
-    return Request(kind="restart", time=time, by=by, reason=reason, spec=spec)
+    reason += f": {changes}." if changes else ", unchanged."
+    return Request(kind="restart", time=time, by=by, reason=reason, spec=spec, hold=hold)
+
+
+def how_to_go_further(history: History) -> str:
+    """For an arm that is complete."""
+    done = history.completion
+    if done and done.at_its_own_end and not _follows_until(history.spec):
+        return f"It has reached the script's own total. {LONGER}"
+    return "To train it further, amend `until`."
+
+
+def _follows_until(spec: ArmSpec) -> bool:
+    return any("until" in names_in(text) for text in strings_in([spec.command, spec.env, spec.templates]))
+
+
+def _require_its_user(history: History) -> None:
+    if history.site.uid != os.getuid():
+        raise ConflictError(
+            f"{history.spec.full_name} was submitted by {history.arm.by}, whose jobs could not read settings that "
+            "another user writes. Change it as that user."
+        )
 
 
 def _after_is(history: History, *states: State) -> bool:

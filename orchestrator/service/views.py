@@ -88,6 +88,7 @@ class ArmDetail(ArmSummary):
     code_digest: str | None
     duplicate_reason: str | None
     directory: str
+    submit: str | None = Field(default=None, description="The command that takes it from its campaign file again.")
     output: str
     cluster: str
     seed: int
@@ -135,6 +136,7 @@ class Change(BaseModel):
     changed: bool
     message: str
     arm: ArmSummary
+    notes: list[str] = Field(default_factory=list, description="Such as that today's file differs from what it runs.")
 
 
 class Exported(BaseModel):
@@ -209,6 +211,9 @@ class PlannedArm(BaseModel):
     campaign: str
     name: str
     new: bool
+    action: Literal["amend", "accept", "restart"] | None = Field(
+        default=None, description="What is done to an arm that is on record, and differs from the file."
+    )
     state: State | None = Field(description="Null for a new arm in a dry run.")
     reason: str | None
     digest: str

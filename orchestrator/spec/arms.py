@@ -8,9 +8,9 @@ from typing import Any
 from orchestrator.errors import Problem, SpecError
 from orchestrator.spec.fields import check_name, composed
 from orchestrator.spec.layers import Clusters, stack
-from orchestrator.spec.models import Settings
+from orchestrator.spec.models import ArmSpec, Settings
 from orchestrator.spec.nodes import Node, Origin, merge, suggest
-from orchestrator.spec.placeholders import PLACEHOLDER, fill, flatten, names_in
+from orchestrator.spec.placeholders import PLACEHOLDER, Typed, fill, names_in, param_values
 from orchestrator.spec.proofreading import check_paths, check_placeholders, check_shell_lines
 from orchestrator.spec.supply import validate_with_epochs
 from orchestrator.spec.trainer_files import complete
@@ -135,6 +135,17 @@ def _seeds(name: str, tree: Node, problems: set[Problem]) -> Iterator[tuple[str,
         yield f"{name}-s{int(str(item.value).removesuffix('.0'))}", merge(rest, Node({"seed": item}, rest.origin))
 
 
+def spellings_in(tree: Node) -> dict[str, str]:
+    params = tree.get("params")
+    return dict(params.spellings("params")) if params else {}
+
+
+def as_tree(spec: ArmSpec, stored: dict[str, Any], origin: Origin) -> Node:
+    """Recorded settings, to put changes on."""
+    tree = Node.wrap(stored, origin)
+    return replace(tree, value={**tree.value, "params": tree.value["params"].spelled("params", spec.spellings)})
+
+
 def make_draft(name: str, base_name: str, tree: Node) -> Draft:
     tree = make_paths_absolute(tree)
     trainer = tree.get("trainer")
@@ -146,7 +157,8 @@ def make_draft(name: str, base_name: str, tree: Node) -> Draft:
                 raise node.origin.error(f"{key} is for a `command`. The built-in trainer needs none.")
         # Its values are typed and checked now, so its placeholders are filled now.
         inputs = tree.get("inputs")
-        values = dict(flatten("params", (tree.get("params") or Node({}, tree.origin)).plain()))
+        params = tree.get("params") or Node({}, tree.origin)
+        values: dict[str, Any] = {**param_values(params.plain(), spellings_in(tree))}
         values["seed"] = (tree.get("seed") or Node(0, tree.origin)).plain()
         for key, source in inputs.mapping("inputs").items() if inputs else ():
             values[f"inputs.{key}"] = (source.get("path") or source).plain()
@@ -167,4 +179,7 @@ def _fill_tree(node: Node, values: dict[str, Any]) -> Node:
         if name not in values:
             raise node.origin.error(f"{{{{{name}}}}} is not known here. {suggest(name, values, 'placeholders')}")
     whole = re.fullmatch(PLACEHOLDER, node.value)
-    return Node.wrap(values[whole[1]] if whole else fill(node.value, values), node.origin)
+    value = values[whole[1]] if whole else fill(node.value, values)
+    if isinstance(value, Typed):
+        return replace(Node.wrap(value.value, node.origin), text=value.text)
+    return Node.wrap(value, node.origin)

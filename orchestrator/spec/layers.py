@@ -63,17 +63,17 @@ class Clusters:
 
     known: dict[str, Node] = field(default_factory=dict)
     template_folders: list[Path] = field(default_factory=list)
+    files: set[Path] = field(default_factory=set)  # that have been read
     _profiles: dict[str, Node] = field(default_factory=dict)
 
     @classmethod
     def load(cls, *folders: Path) -> "Clusters":
         built_in = {"local": {"scheduler": "local"}, "slurm": {"template": "generic"}}
         tree = Node.wrap(built_in, Origin("the built-in clusters", None, Path()))
-        for path in (folder / CLUSTERS_FILE for folder in folders):
-            if path.exists():
-                document = read_document(path)
-                tree = merge(tree, Node(document.mapping("A clusters file"), document.origin))
-        return cls(tree.value, [folder / TEMPLATES for folder in folders])
+        files = [path for folder in folders if (path := folder / CLUSTERS_FILE).exists()]
+        for document in map(read_document, files):
+            tree = merge(tree, Node(document.mapping("A clusters file"), document.origin))
+        return cls(tree.value, [folder / TEMPLATES for folder in folders], set(files))
 
     def under(self, settings: Node) -> Node:
         """Put the defaults of the arm's cluster under its settings."""
@@ -96,7 +96,7 @@ class Clusters:
             )
         named, below = layer.get("template"), Node({}, layer.origin)
         for template in [] if named is None else named.value if isinstance(named.value, list) else [named]:
-            path = self._find_template(template, chain)
+            self.files.add(path := self._find_template(template, chain))
             below = merge(
                 below, self._with_template(read_document(path, template.origin), "A template", (*chain, path))
             )

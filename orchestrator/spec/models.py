@@ -25,6 +25,10 @@ from orchestrator.spec.trainer import Trainer
 from trainonce.hashing import hash_json
 from trainonce.layout import shared_folder
 
+# An arm goes on as it was recorded. One of edition 1 gets its params by value and not as they were typed, has its
+# `render` files filled as plain text, and sees nothing of what git ignores. Its science may hold secrets.
+EDITION = 2
+
 
 def _inside(name: str) -> str:
     path = PurePosixPath(name)
@@ -105,7 +109,10 @@ class Settings(Section):
     def _within_the_schedule(cls, until: int | None, info: Any) -> int | None:
         trainer = info.data.get("trainer")
         if trainer and until and until > trainer.schedule.updates:
-            raise ValueError(f"{until} is beyond the schedule, which ends at update {trainer.schedule.updates}")
+            raise ValueError(
+                f"{until} is beyond the schedule, which ends at update {trainer.schedule.updates}. "
+                "Raise trainer.schedule.updates in the campaign file"
+            )
         return until
 
     @model_validator(mode="after")
@@ -147,14 +154,26 @@ class Snapshot(Section):
     files: int
     size: int
     commit: str | None = None
-    stored_as: str | None = None  # a copy from a bundle may lack a secret, so it must not pass for the original
+    stored_as: str | None = None  # each user has a copy, and one from a bundle may lack a secret
     # Inputs and Python environments inside the code folder are not copied; the working folder links to them.
     links: dict[str, str] = Field(default_factory=dict)
-    left_out: list[str] = Field(default_factory=list)  # included campaign files, roots and the home
+    left_out: list[str] = Field(default_factory=list)  # the files that the campaign was read from, roots and the home
+    ignored: list[str] = Field(default_factory=list)  # the first few of what git ignored, which is linked too
+
+
+class CampaignFile(Section):
+    """The campaign file that an arm was last taken from."""
+
+    file: str
+    set: list[str] = Field(default_factory=list)
+    set_dir: str
 
 
 class ArmSpec(Settings):
     name: Name
+    edition: int = 1
+    spellings: dict[str, str] = Field(default_factory=dict)  # of the params that are not text, by placeholder
+    source: CampaignFile | None = None
     snapshot: Snapshot | None = None
     templates: dict[str, str] = Field(default_factory=dict)  # the text of each `render` file
     trainer_as_written: dict[str, Any] | None = None  # placeholders unfilled, for a restart with other params
@@ -165,7 +184,17 @@ class ArmSpec(Settings):
     # A move changes neither the science nor its digest, though it may rewrite paths and withhold secrets.
     rewritten: dict[str, str] = Field(default_factory=dict)  # the digest that each such input has here
     kept_digest: str | None = None
+    outline: bool = False  # it is another user's, and only what can hold no secret is known
     rehearse_until: int | None = None  # stops it there, though the script is told of its real `until`
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_more(cls, stored: Any) -> Any:
+        """Before there were editions, a chosen `keep: 2` was stored just as the default was."""
+        policy = stored.get("checkpoints") if isinstance(stored, dict) and "edition" not in stored else None
+        if isinstance(policy, dict) and policy.get("keep") == 2:
+            return {**stored, "checkpoints": {**policy, "keep": "auto"}}
+        return stored
 
     @property
     def target(self) -> int | None:

@@ -4,7 +4,7 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -59,6 +59,25 @@ class Node:
         if isinstance(self.value, list):
             return [node.plain() for node in self.value]
         return self.value
+
+    def spellings(self, name: str) -> Iterator[tuple[str, str]]:
+        """Of the numbers and truth values in it, by their dotted names."""
+        for key, node in self._children():
+            yield from node.spellings(f"{name}.{key}")
+        if self.text and isinstance(self.value, int | float):
+            yield name, self.text
+
+    def spelled(self, name: str, spellings: Mapping[str, str]) -> "Node":
+        """The inverse of `spellings`."""
+        children = {key: node.spelled(f"{name}.{key}", spellings) for key, node in self._children()}
+        if not children:
+            return replace(self, text=spellings.get(name))
+        return replace(self, value=children if isinstance(self.value, dict) else list(children.values()))
+
+    def _children(self) -> Iterable[tuple[str | int, "Node"]]:
+        if isinstance(self.value, list):
+            return enumerate(self.value)
+        return self.value.items() if isinstance(self.value, dict) else ()
 
     def get(self, key: str) -> "Node | None":
         node: Node | None = self.value.get(key) if isinstance(self.value, dict) else None

@@ -4,14 +4,24 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.spec.models import Settings
+from orchestrator.spec.models import ArmSpec
 
 PLACEHOLDER = re.compile(r'\{\{\s*([A-Za-z_][\w.-]*|"\{\{")\s*\}\}')
 LITERAL_BRACES = '"{{"'
 # Known only once an allocation runs.
 PER_ALLOCATION = ("output", "checkpoint", "master_addr", "master_port", "node_rank")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Typed:
+    """A param that is not text, with the text that a command gets for it."""
+
+    value: Any
+    text: str
 
 
 def flatten(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -22,19 +32,42 @@ def flatten(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from flatten(f"{prefix}.{key}", item)
 
 
-def values_of(settings: Settings, arm: str) -> dict[str, Any]:
+def param_values(params: dict[str, Any], spellings: Mapping[str, str]) -> dict[str, str | Typed]:
+    """Lists and mappings are JSON, in which a number keeps its spelling as far as JSON allows."""
+
+    def as_json(name: str, value: Any) -> str:
+        if isinstance(value, dict):
+            pairs = (f"{as_json('', key)}: {as_json(f'{name}.{key}', item)}" for key, item in value.items())
+            return "{" + ", ".join(pairs) + "}"
+        if isinstance(value, list):
+            return "[" + ", ".join(as_json(f"{name}.{index}", item) for index, item in enumerate(value)) + "]"
+        typed = spellings.get(name, "")
+        return typed if _JSON_NUMBER.fullmatch(typed) else json.dumps(value, ensure_ascii=False)
+
+    return {
+        name: value if isinstance(value, str) else Typed(value, spellings.get(name) or as_json(name, value))
+        for name, value in flatten("params", params)
+    }
+
+
+def values_of(spec: ArmSpec) -> dict[str, Any]:
     """The placeholders that an arm's settings decide."""
     values = {
-        **dict(flatten("params", settings.params)),
-        **{f"inputs.{name}": source.path for name, source in settings.inputs.items()},
-        "seed": settings.seed,
-        "arm": arm,
-        "nodes": settings.resources.nodes,
-        "world_size": settings.resources.world_size,
+        **param_values(spec.params, spec.spellings),
+        **{f"inputs.{name}": source.path for name, source in spec.inputs.items()},
+        "seed": spec.seed,
+        "arm": spec.name,
+        "nodes": spec.resources.nodes,
+        "world_size": spec.resources.world_size,
     }
-    if settings.until is not None:
-        values["until"] = settings.until
+    if spec.until is not None:
+        values["until"] = spec.until
     return values
+
+
+def tidy(text: str) -> str:
+    """Without the spaces inside its placeholders, which mean nothing."""
+    return PLACEHOLDER.sub(r"{{\1}}", text)
 
 
 def names_in(text: str) -> list[str]:
@@ -42,7 +75,7 @@ def names_in(text: str) -> list[str]:
 
 
 def fill(text: str, values: Mapping[str, Any]) -> str:
-    return PLACEHOLDER.sub(lambda match: _text(match[1], values), text)
+    return PLACEHOLDER.sub(lambda match: text_of(match[1], values), text)
 
 
 def fill_command(command: str | list[str], values: Mapping[str, Any]) -> str:
@@ -53,7 +86,7 @@ def fill_command(command: str | list[str], values: Mapping[str, Any]) -> str:
     pieces = PLACEHOLDER.split(command)
     for index, piece in enumerate(pieces):
         if index % 2:
-            pieces[index] = quoting.quote(_text(piece, values))
+            pieces[index] = quoting.quote(text_of(piece, values))
         else:
             quoting.read(piece)
     return "".join(pieces)
@@ -71,10 +104,12 @@ def bare_characters(line: str) -> str:
     return "".join(seen)
 
 
-def _text(name: str, values: Mapping[str, Any]) -> str:
+def text_of(name: str, values: Mapping[str, Any]) -> str:
     if name == LITERAL_BRACES:
         return "{{"
     value = values[name]
+    if isinstance(value, Typed):
+        return value.text
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

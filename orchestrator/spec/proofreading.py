@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from orchestrator.errors import Problem, SpecError
+from orchestrator.spec.gpus import contradictions
 from orchestrator.spec.nodes import Node, suggest
 from orchestrator.spec.placeholders import PER_ALLOCATION, bare_characters, flatten, names_in
+from orchestrator.spec.resources import Resources
 
 _SHELL_LINES = ("command", "resume_args", "gate", "setup", "wrap", "after")
 # What a web page or a word processor makes of a space, of a flag's hyphens and of a quote.
@@ -51,6 +53,11 @@ def check_shell_lines(tree: Node) -> Iterator[Problem]:
             bare = bare_characters(str(node.value)).partition("<<")[0]  # a here-document is text
             for what in (what for pattern, what in _LOOK_ALIKES.items() if pattern.search(bare)):
                 yield node.origin.problem(f"{key} holds {what}. Type it again, or put it in quotes if it is meant.")
+
+
+def check_gpus(tree: Node, resources: Resources) -> Iterator[Problem]:
+    for contradiction in contradictions(resources):
+        yield tree.nearest(["resources", "gpus"]).origin.problem(f"resources: {contradiction}. Change one of them.")
 
 
 def check_paths(tree: Node) -> Iterator[Problem]:

@@ -11,14 +11,15 @@ from orchestrator.spec.layers import Clusters, keys_from_cluster
 from orchestrator.spec.models import ArmSpec, Settings
 from orchestrator.spec.nodes import Node, Origin, merge, suggest
 from orchestrator.spec.proofreading import check_placeholders
-from orchestrator.spec.science import describe_science
 from orchestrator.spec.validation import make_paths_absolute, validate
 from orchestrator.spec.values import change_strings
-from trainonce.hashing import hash_json
 
 _MOVABLE = (*AMENDABLE, "cluster", "root", "code", "inputs")
-_PLACE = ("cluster", "scheduler", "root", "resources", "setup", "exports", "wrap", "from_cluster")
-_NAMES_PATHS = ("command", "trainer", "trainer_as_written", "params", "env", "inputs", "render", "templates")
+_PLACE = ("cluster", "scheduler", "root", "resources", "setup", "exports", "wrap", "from_cluster", "source")
+_NAMES_PATHS = (
+    *("command", "trainer", "trainer_as_written", "params", "spellings", "edition"),
+    *("env", "inputs", "render", "templates"),
+)
 _NO_PATHS = ("campaign", "name", "science", "accepted", "rewritten")
 _WORLD = ("nodes", "gpus", "ranks")
 _SITE_WORDS = ("partition", "account", "qos")
@@ -53,6 +54,7 @@ def relocate(stored: dict[str, Any], brought: ArmSpec, changes: Node, home: Path
     folder = changes.origin.folder
     origin = Origin(brought.full_name, None, folder, literal=True)
     clusters = Clusters.load(home, folder)
+    stored = stored if back else {**stored, "source": None}  # its campaign file stays behind
     tree = Node.wrap(stored, origin)
     if changes.get("cluster") or not back:
         usual = Node.wrap({"cluster": stored["cluster"]} if stored["cluster"] in clusters.known else {}, origin)
@@ -70,14 +72,6 @@ def relocate(stored: dict[str, Any], brought: ArmSpec, changes: Node, home: Path
             f"{spec.full_name} comes back to its old directory, below {stored['root']}. Leave root as it is."
         )
     return spec
-
-
-def digest_as_written_here(spec: ArmSpec) -> str:
-    """That of a campaign file with this side's paths, which must count as the same experiment."""
-    science = describe_science(
-        spec, {name: spec.input_digest(name) for name in spec.all_inputs()}, spec.templates, None
-    )
-    return hash_json({**science, **{key: spec.science[key] for key in spec.science.keys() & {"files"}}})
 
 
 def _under_another_cluster(stored: dict[str, Any], brought: ArmSpec, profile: Node, origin: Origin) -> Node:

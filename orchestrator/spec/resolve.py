@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import BadInputError, SpecError
-from orchestrator.spec.arms import Draft, expand
+from orchestrator.spec.arms import Draft, expand, spellings_in
 from orchestrator.spec.documents import parse_overrides, read_text
 from orchestrator.spec.fields import composed
 from orchestrator.spec.inputs import digest_input
 from orchestrator.spec.layers import Clusters, keys_from_cluster, with_includes
-from orchestrator.spec.models import ArmSpec, Input
+from orchestrator.spec.models import EDITION, ArmSpec, Input
 from orchestrator.spec.nodes import Node, Origin, suggest
-from orchestrator.spec.proofreading import check_placeholders, known_in, unknown_in
-from orchestrator.spec.science import describe_science
+from orchestrator.spec.placeholders import PER_ALLOCATION, values_of
+from orchestrator.spec.proofreading import check_gpus, check_placeholders, known_in, unknown_in
+from orchestrator.spec.rendering import render
+from orchestrator.spec.science import describe_science, named_paths
 from orchestrator.spec.script import OUTPUT_PREFIX
 from orchestrator.spec.snapshot import CodeTree, scan
 from orchestrator.spec.space import nearest_existing
@@ -39,12 +41,10 @@ def resolve(
     """Resolve the arms named in `only`, or all. Raises SpecError with every problem found."""
     folder = document.origin.folder
     files = [folder / document.origin.file]
-    drafts, problems = expand(
-        with_includes(document, files),
-        parse_overrides(list(overrides), overrides_folder or folder),
-        Clusters.load(home, folder),
-    )
-    resolver = Resolver(drafts, leave_out={*files, Path(os.path.realpath(home))})
+    clusters = Clusters.load(home, folder)
+    changes = parse_overrides(list(overrides), overrides_folder or folder)
+    drafts, problems = expand(with_includes(document, files), changes, clusters)
+    resolver = Resolver(drafts, leave_out=not_code([*files, *clusters.files], home))
     arms = []
     for draft in drafts if problems else _select(drafts, only):
         try:
@@ -54,6 +54,11 @@ def resolve(
     if problems:
         raise SpecError(problems)
     return arms
+
+
+def not_code(read: Collection[Path], home: Path) -> set[Path]:
+    """`read` are the files that a campaign was read from."""
+    return {home.resolve(), *(path.parent.resolve() / path.name for path in read)}
 
 
 def _select(drafts: list[Draft], only: Sequence[str]) -> list[Draft]:
@@ -88,7 +93,7 @@ class Resolver:
 
     def resolve(self, draft: Draft) -> ResolvedArm:
         settings = draft.settings
-        problems = list(check_placeholders(draft.tree))
+        problems = [*check_placeholders(draft.tree), *check_gpus(draft.tree, settings.resources)]
         inputs, templates = {}, {}
         for name, source in settings.all_inputs().items():
             origin = (
@@ -120,13 +125,17 @@ class Resolver:
         spec = ArmSpec.model_construct(
             **dict(settings),
             name=draft.name,
+            edition=EDITION,
+            spellings=spellings_in(draft.tree),
             snapshot=code.snapshot if code else None,
             templates=templates,
             trainer_as_written=draft.trainer_as_written,
             from_cluster=keys_from_cluster(draft.tree),
-            science=describe_science(settings, inputs, templates, code),
+            science={},
         )
-        return ResolvedArm(spec, code)
+        _check_rendering(spec)
+        files = {name: code.files[name] for name in sorted(named_paths(spec)) if name in code.files} if code else {}
+        return ResolvedArm(spec.model_copy(update={"science": describe_science(spec, inputs, files)}), code)
 
     def _code(self, draft: Draft) -> CodeTree | None:
         folder = draft.settings.code
@@ -136,6 +145,12 @@ class Resolver:
             except (ValueError, OSError) as error:
                 raise draft.origin("code").error(f"code: {error}.") from None
         return None if folder is None else self._trees[folder]
+
+
+def _check_rendering(spec: ArmSpec) -> None:
+    for name, template in spec.templates.items():
+        later = dict.fromkeys((*PER_ALLOCATION, *(f"render.{each}" for each in spec.render)), "/")
+        render(template, spec.render[name], {**values_of(spec), **later})
 
 
 def _check_root(draft: Draft) -> None:

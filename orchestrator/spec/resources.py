@@ -86,6 +86,7 @@ class Resources(Section):
 
     @property
     def cpus_per_node(self) -> int:
+        """At least. A site may give more."""
         return self.cpus or self.ranks_per_node
 
     @property

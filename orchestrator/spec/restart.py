@@ -1,15 +1,18 @@
-"""The spec of a new attempt: the recorded settings, with today's code and inputs and any changes."""
+"""Resolves a recorded arm again, with today's code: from its recorded settings, or from its campaign file."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.errors import ConflictError
-from orchestrator.spec.arms import make_draft
-from orchestrator.spec.documents import parse_overrides
-from orchestrator.spec.layers import stack
-from orchestrator.spec.models import ArmSpec, Input, Settings
+from orchestrator.errors import ConflictError, SpecError
+from orchestrator.spec.arms import Draft, as_tree, expand, make_draft
+from orchestrator.spec.documents import parse_overrides, read_document
+from orchestrator.spec.fields import composed
+from orchestrator.spec.layers import Clusters, stack, with_includes
+from orchestrator.spec.models import ArmSpec, CampaignFile, Input, Settings
 from orchestrator.spec.nodes import Node, Origin
-from orchestrator.spec.resolve import ResolvedArm, Resolver
+from orchestrator.spec.resolve import ResolvedArm, Resolver, not_code
+from orchestrator.spec.science import as_written_here
 from trainonce.hashing import hash_json
 
 _FIXED = ("campaign", "root", "cluster", "scheduler", "seeds", "arms", "include")
@@ -29,20 +32,50 @@ def resolve_again(spec: ArmSpec, changes: Node, home: Path, digests: Mapping[Inp
     if spec.trainer:
         recorded["trainer"] = spec.trainer_as_written
         del recorded["launch"]
-    tree = stack(Node.wrap(recorded, Origin(spec.full_name, None, changes.origin.folder, literal=True)), changes)
+    tree = stack(as_tree(spec, recorded, Origin(spec.full_name, None, changes.origin.folder, literal=True)), changes)
     draft = make_draft(spec.name, spec.name, tree)
+    arm = _resolver(spec, [draft], not_code([], home), digests).resolve(draft)
+    unchanged = {"source": spec.source, "from_cluster": spec.from_cluster}
+    return ResolvedArm(carry_over(spec, arm.spec.model_copy(update=unchanged)), arm.code)
+
+
+def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> ResolvedArm | None:
+    """None if the file has no such arm any more. Inputs that are where they were are not read again."""
+    path = Path(source.file)
+    files, clusters = [path], Clusters.load(home, path.parent)
+    layers = [with_includes(read_document(path), files), parse_overrides(source.set, Path(source.set_dir))]
+    for index, layer in enumerate(layers):  # a file may hold thousands of other arms
+        if arms := layer.get("arms"):
+            others = (name for name in arms.mapping("arms") if not spec.name.startswith(composed(name)))
+            layers[index] = replace(layer, value={**layer.value, "arms": arms.without(*others)})
+    if not layers[0].nearest(["arms"]).value:
+        return None
+    drafts, problems = expand(layers[0], layers[1], clusters)
+    if problems:
+        raise SpecError(problems)
+    resolver = _resolver(spec, drafts, not_code([*files, *clusters.files], home), known_digests(spec))
+    mine = (each for each in drafts if (each.settings.campaign, each.name) == (spec.campaign, spec.name))
+    return next(map(resolver.resolve, mine), None)
+
+
+def known_digests(spec: ArmSpec) -> dict[Input, str]:
+    return {source: spec.input_digest(name) for name, source in spec.all_inputs().items()}
+
+
+def _resolver(
+    spec: ArmSpec, drafts: list[Draft], leave_out: set[Path], digests: Mapping[Input, str] | None
+) -> Resolver:
     # Other arms' inputs were linked at submit, and would swell the snapshot now.
     linked = {Path(path) for path in spec.snapshot.links.values()} if spec.snapshot else set()
     left_out = {Path(spec.code or "", name) for name in spec.snapshot.left_out} if spec.snapshot else set()
-    arm = Resolver([draft], leave_out={home.resolve(), *left_out}, linked=linked, digests=digests).resolve(draft)
-    return ResolvedArm(_as_before_the_move(spec, arm.spec), arm.code)
+    return Resolver(drafts, leave_out={*leave_out, *left_out}, linked=linked, digests=digests)
 
 
-def _as_before_the_move(old: ArmSpec, new: ArmSpec) -> ArmSpec:
-    """What an adoption has rewritten, and nobody has changed since, is still the science that it was."""
-    science, found = dict(new.science), new.science.get("inputs", {})
-    for key, setting in (("command", "command"), ("params", "params"), ("env", "env"), ("render", "templates")):
-        if key in old.science and hash_json(getattr(old, setting)) == hash_json(getattr(new, setting)):
+def carry_over(old: ArmSpec, new: ArmSpec) -> ArmSpec:
+    """What nobody has changed is still the science that it was, though an adoption has rewritten its paths."""
+    science, found, written = dict(new.science), new.science.get("inputs", {}), as_written_here(old)
+    for key in ("command", "params", "env", "render"):
+        if key in old.science and hash_json(written.get(key)) == hash_json(new.science.get(key)):
             science[key] = old.science[key]
     if rewritten := {name: digest for name, digest in old.rewritten.items() if found.get(name) == digest}:
         science["inputs"] = {**found, **{name: old.science["inputs"][name] for name in rewritten}}
@@ -52,6 +85,5 @@ def _as_before_the_move(old: ArmSpec, new: ArmSpec) -> ArmSpec:
             "science": science,
             "rewritten": rewritten,
             "kept_digest": kept_digest,
-            "from_cluster": old.from_cluster,
         }
     )

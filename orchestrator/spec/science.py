@@ -1,7 +1,6 @@
-"""What makes two arms the same experiment, and how two specs differ."""
+"""What makes two arms the same experiment."""
 
 import itertools
-import json
 import posixpath
 import re
 import shlex
@@ -9,101 +8,96 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from orchestrator.spec.models import ArmSpec, Settings
-from orchestrator.spec.placeholders import PLACEHOLDER, fill, flatten
-from orchestrator.spec.secrets import MASK, is_secret, mask_line
-from orchestrator.spec.snapshot import CodeTree, hash_text
-from orchestrator.spec.trainer import FREE
-from orchestrator.spec.values import strings_in
+from orchestrator.spec.models import ArmSpec
+from orchestrator.spec.placeholders import PLACEHOLDER, fill, param_values, tidy
+from orchestrator.spec.secrets import without_credentials
+from orchestrator.spec.snapshot import hash_text
+from orchestrator.spec.values import change_strings, strings_in
+from trainonce.hashing import hash_json
 
-_MISSING = object()
-_NOT_SCIENCE = {
-    "cluster",
-    "root",
-    "launch",
-    "resume_args",
-    "links",
-    "setup",
-    "exports",
-    "wrap",
-    "gate",
-    "resources",
-    "until",
-}
-_POLICIES = {"checkpoints", "stop", "watch", "hook", "after", "policy"}
+# 007 and 3.10 name something, and 7 and 3.1 something else. 0.10, 1.0 and 1e-1 are only numbers.
+_A_NAME = re.compile(r"0[0-9]+|[1-9][0-9]*\.[0-9]*[1-9]0+")
 
 
-def describe_science(
-    settings: Settings, inputs: Mapping[str, str], templates: Mapping[str, str], code: CodeTree | None
-) -> dict[str, Any]:
-    """The value that the science digest hashes. It holds no name, location, resource or policy."""
-    files = code.files if code else {}
-    science = {
-        "command": settings.command,
-        "trainer": settings.trainer.science() if settings.trainer else None,
-        "params": settings.params,
-        "env": settings.env,
-        "inputs": dict(inputs),
-        "render": {name: hash_text(text) for name, text in templates.items()},
-        "files": {name: files[name] for name in sorted(named_paths(settings)) if name in files},
-    }
-    return {"seed": settings.seed, **{key: value for key, value in science.items() if value}}
+def describe_science(spec: ArmSpec, inputs: Mapping[str, str], files: Mapping[str, str]) -> dict[str, Any]:
+    """The value that the science digest hashes. It holds no name, location, resource, policy or secret."""
+    command, env = (change_strings(without_credentials(each), tidy) for each in (spec.command, spec.env))
+    params = without_credentials(_with_names(spec.params, "params", spec.spellings))
+    templates = {name: tidy(without_credentials(text)) for name, text in spec.templates.items()}
+    return _science(spec, command, env, params, templates, inputs, files)
 
 
-def named_paths(settings: Settings) -> set[str]:
+def as_written_here(spec: ArmSpec) -> dict[str, Any]:
+    """The science of a campaign file that says what a recorded arm's settings do.
+
+    A recorded arm keeps its own, though it has moved to other paths or is of an earlier edition.
+    """
+    return describe_science(spec, _inputs(spec), spec.science.get("files", {}))
+
+
+def by_value(spec: ArmSpec) -> ArmSpec:
+    """To compare with an arm of edition 1, which kept no spellings."""
+    return spec.model_copy(update={"spellings": {}})
+
+
+def first_edition_digest(spec: ArmSpec) -> str:
+    """What the same file's digest would be in edition 1."""
+    files = spec.science.get("files", {})
+    return hash_json(_science(spec, spec.command, spec.env, spec.params, spec.templates, _inputs(spec), files))
+
+
+def named_paths(spec: ArmSpec) -> set[str]:
     """Every relative path that the command or a param could mean, `-m package.module` included."""
-    values = dict(flatten("params", settings.params))
+    values = param_values(spec.params, spec.spellings)
     known = PLACEHOLDER.sub(
         lambda match: fill(match[0], values) if match[1] in values else "",
-        shlex.join(settings.command) if isinstance(settings.command, list) else settings.command or "",
+        shlex.join(spec.command) if isinstance(spec.command, list) else spec.command or "",
     )
     words = re.split(r"""[\s=,;:|&<>()'"]+""", known)
-    paths = {*words, *strings_in(settings.params)}
+    paths = {*words, *strings_in(spec.params)}
     with suppress(ValueError):  # bash knows quoting that shlex does not
         paths.update(word.rpartition("=")[2] for word in shlex.split(known))
     modules = [(word, "/__main__.py") for flag, word in itertools.pairwise(words) if flag in ("-m", "--module")]
-    if settings.trainer and settings.trainer.model.factory:
-        modules.append((settings.trainer.model.factory.partition(":")[0], "/__init__.py"))
+    if spec.trainer and spec.trainer.model.factory:
+        modules.append((spec.trainer.model.factory.partition(":")[0], "/__init__.py"))
     for module, inside in modules:
-        paths.update(f"{top}{module.replace('.', '/')}{end}" for top in ("", "src/") for end in (".py", inside))
+        paths.update(files_of_module(module, inside))
     return {posixpath.normpath(path) for path in paths if path and not posixpath.isabs(path)}
 
 
-def differences(old: Any, new: Any, key: str = "") -> list[str]:
-    """One line for each leaf that differs, such as `params.lr: 0.1 -> 0.2`."""
-    left = {} if old is _MISSING else old
-    right = {} if new is _MISSING else new
-    if isinstance(left, dict) and isinstance(right, dict) and (left or right):
-        return [
-            line
-            for name in {**left, **right}
-            for line in differences(left.get(name, _MISSING), right.get(name, _MISSING), f"{key}.{name}".lstrip("."))
-        ]
-    before, after = _show(old), _show(new)
-    if before == after:
-        return []
-    if key.startswith(("env.", "exports.")) and is_secret(key.partition(".")[2]):
-        before, after = (shown if shown == _show(None) else MASK for shown in (before, after))
-    return [f"{key}: {mask_line(_shorten(before))} -> {mask_line(_shorten(after))}"]
+def files_of_module(module: str, inside: str) -> list[str]:
+    """Where it may lie in the code. `inside` is the file that counts if it is a package."""
+    return [f"{top}{module.replace('.', '/')}{end}" for top in ("", "src/") for end in (".py", inside)]
 
 
-def other_differences(old: ArmSpec, new: ArmSpec) -> list[str]:
-    """What differs between two specs of the same science."""
-    sides = [
-        {
-            **spec.model_dump(mode="json", include=_NOT_SCIENCE | _POLICIES),
-            "trainer": spec.trainer.model_dump(include=set(FREE)) if spec.trainer else None,
-            "code": spec.code_digest or None,
-            "inputs": {name: source.path for name, source in spec.all_inputs().items()},
-        }
-        for spec in (old, new)
-    ]
-    return differences(sides[0], sides[1])
+def _science(
+    spec: ArmSpec,
+    command: Any,
+    env: Mapping[str, str],
+    params: Mapping[str, Any],
+    templates: Mapping[str, str],
+    inputs: Mapping[str, str],
+    files: Mapping[str, str],
+) -> dict[str, Any]:
+    science = {
+        "command": command,
+        "trainer": spec.trainer.science() if spec.trainer else None,
+        "params": params,
+        "env": env,
+        "inputs": dict(inputs),
+        "render": {name: hash_text(text) for name, text in templates.items()},
+        "files": dict(files),
+    }
+    return {"seed": spec.seed, **{key: value for key, value in science.items() if value}}
 
 
-def _show(value: Any) -> str:
-    return "(not set)" if value is _MISSING or value is None else json.dumps(value, ensure_ascii=False, sort_keys=True)
+def _inputs(spec: ArmSpec) -> dict[str, str]:
+    return {name: spec.input_digest(name) for name in spec.all_inputs()}
 
 
-def _shorten(shown: str) -> str:
-    return shown[1:13] if re.fullmatch(r'"[0-9a-f]{64}"', shown) else shown
+def _with_names(value: Any, name: str, spellings: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_names(item, f"{name}.{key}", spellings) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_names(item, f"{name}.{index}", spellings) for index, item in enumerate(value)]
+    return spellings[name] if _A_NAME.fullmatch(spellings.get(name, "")) else value

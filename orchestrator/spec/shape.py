@@ -10,7 +10,7 @@ from trainonce.shape import Shape
 
 
 def shape_of(spec: ArmSpec) -> Shape:
-    require = tuple(fill(glob, {**values_of(spec, spec.name), "output": "."}) for glob in spec.checkpoints.require)
+    require = tuple(fill(glob, {**values_of(spec), "output": "."}) for glob in spec.checkpoints.require)
     return Shape(Pattern(below_output(spec, spec.checkpoints.path or DEFAULT)), require)
 
 
@@ -19,4 +19,4 @@ def below_output(spec: ArmSpec, path: str) -> str:
     for name, target in spec.links.items():
         if path.startswith(f"{name}/") and OUTPUT_PREFIX.match(target):
             path = f"{target}/{path.removeprefix(f'{name}/')}"
-    return posixpath.normpath(fill(OUTPUT_PREFIX.sub("", path), {**values_of(spec, spec.name), "output": "."}))
+    return posixpath.normpath(fill(OUTPUT_PREFIX.sub("", path), {**values_of(spec), "output": "."}))

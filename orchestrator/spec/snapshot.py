@@ -7,14 +7,16 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-from orchestrator.errors import BadInputError
-from orchestrator.spec.documents import encoding_of
+from orchestrator.errors import BadInputError, SpecError
+from orchestrator.spec.documents import encoding_of, read_document
 from orchestrator.spec.layers import CLUSTERS_FILE, TEMPLATES
-from orchestrator.spec.models import Snapshot
+from orchestrator.spec.models import Settings, Snapshot
+from orchestrator.spec.nodes import Node
 from orchestrator.spec.units import format_size
 from trainonce.hashing import hash_file, hash_files, hash_json
 from trainonce.layout import shared_folder
@@ -23,6 +25,8 @@ MAX_BYTES = 10**9
 _IGNORE_ALL = "*\n"
 _NEVER = {".git", "__pycache__", ".trainonce"}
 _CAMPAIGN_KEY = re.compile(r'^(?:campaign|arms)\s*:|"arms"\s*:\s*\{', re.MULTILINE)
+_OUR_KEYS = {*Settings.model_fields, "include", "arms", "seeds"}
+_IGNORED_ON_RECORD = 20
 
 
 @dataclass(frozen=True)
@@ -36,34 +40,51 @@ class CodeTree:
     size: int
     inputs: dict[str, str]
     left_out: list[str]
+    ignored: list[str]
+    # Other campaigns' files are copied like any other, but they are not code: a copy of the campaign file with an
+    # arm renamed must not hide that arm's twin.
+    campaigns: frozenset[str]
+    lookalikes: frozenset[str]  # those, and others that have a key or a name of theirs
+    _changes: dict[Path, list[str]] = field(default_factory=dict)
 
     @cached_property
     def snapshot(self) -> Snapshot:
         return Snapshot(
-            digest=hash_json([self.files, self.symlinks, self.executable]),
+            digest=self._digest(without=self.campaigns),
             files=len(self.files),
             size=self.size,
             commit=(_git(self.folder, "rev-parse", "HEAD") or "").strip() or None,
+            stored_as=hash_json([self._digest(without=()), os.getuid()]),
             links=self.inputs,
             left_out=self.left_out,
+            ignored=self.ignored[:_IGNORED_ON_RECORD],
         )
+
+    @cached_property
+    def first_edition_digest(self) -> str:
+        return self._digest(without=self.lookalikes)
 
     def changes_since(self, stored: Path) -> list[str]:
         """The files that differ from those of a stored snapshot, such as `train.py (changed)`."""
-        names = (
-            [path.relative_to(stored).as_posix() for path in _walk(stored) if not path.is_symlink()]
-            if stored.is_dir()
-            else []
-        )
-        old = dict(zip(names, hash_files([stored / name for name in names]), strict=True))
+        if stored not in self._changes:
+            self._changes[stored] = self._compare(stored) if os.access(stored, os.R_OK) else []
+        return self._changes[stored]
+
+    def _compare(self, stored: Path) -> list[str]:
+        paths = [path for path in _walk(stored) if not (path.is_symlink() or _is_campaign_file(path))]
+        old = dict(zip((path.relative_to(stored).as_posix() for path in paths), hash_files(paths), strict=True))
         return [
             f"{name} ({'new' if name not in old else 'changed' if name in self.files else 'removed'})"
-            for name in sorted({*old, *self.files})
+            for name in sorted({*old, *self.files} - self.campaigns)
             if old.get(name) != self.files.get(name)
         ]
 
     def store(self, root: Path) -> None:
-        store_once(shared_folder(root, "code", self.snapshot.digest), self._copy)
+        store_once(shared_folder(root, "code", self.snapshot.stored_as or ""), self._copy, private=True)
+
+    def _digest(self, without: Collection[str]) -> str:
+        files = {name: digest for name, digest in self.files.items() if name not in without}
+        return hash_json([files, self.symlinks, [name for name in self.executable if name in files]])
 
     def _copy(self, target: Path) -> None:
         executable = set(self.executable)
@@ -82,10 +103,7 @@ class CodeTree:
 
 
 def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) -> CodeTree:
-    """List and hash a code folder. Raises ValueError if it is too large to be code.
-
-    Campaign files are left out: otherwise renaming an arm would change the code, and hide its twin.
-    """
+    """List and hash a code folder. Raises ValueError if it is too large to be code."""
     linked = [path for path in inputs if folder in path.parents]
     linked += filter(_is_environment, folder.iterdir())
     skipped = {*linked, *leave_out}
@@ -99,22 +117,25 @@ def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) ->
         )
 
     files, symlinks = {}, {}
-    for path in sorted(filter(wanted, _list(folder))):
+    listed = list(_list(folder))
+    for path in sorted(filter(wanted, listed)):
         name = path.relative_to(folder).as_posix()
         if path.is_symlink():
             real = Path(os.path.realpath(path))
             inside = folder in real.parents
             symlinks[name] = os.path.relpath(real, path.parent) if inside else str(real)
-        elif path.is_file() and not _is_campaign_file(path):
+        elif path.is_file():
             files[name] = path.stat()
     size = sum(stat.st_size for stat in files.values())
     if size > MAX_BYTES:
         largest = sorted(files, key=lambda name: -files[name].st_size)[:3]
-        listed = ", ".join(f"{name} ({format_size(files[name].st_size)})" for name in largest)
+        named = ", ".join(f"{name} ({format_size(files[name].st_size)})" for name in largest)
         raise ValueError(
             f"{folder} holds {format_size(size)}, and a snapshot may have {format_size(MAX_BYTES)}. The largest "
-            f"files are {listed}. Declare data under `inputs`, or add it to .gitignore"
+            f"files are {named}. Declare data under `inputs`, or add it to .gitignore"
         )
+    lookalikes = frozenset(name for name in files if _looks_like_a_campaign_file(folder / name))
+    ignored = (path for path in _beside(folder, listed, skipped) if not _is_empty(path) and wanted(path))
     return CodeTree(
         folder,
         files=dict(zip(files, hash_files([folder / name for name in files]), strict=True)),
@@ -123,7 +144,25 @@ def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) ->
         size=size,
         inputs={path.relative_to(folder).as_posix(): str(path) for path in sorted(linked)},
         left_out=sorted(path.relative_to(folder).as_posix() for path in leave_out if folder in path.parents),
+        ignored=sorted(path.relative_to(folder).as_posix() for path in ignored),
+        campaigns=frozenset(name for name in lookalikes if _is_campaign_file(folder / name)),
+        lookalikes=lookalikes,
     )
+
+
+def link_the_rest(folder: Path, stored: Path, work: Path, skipped: Collection[Path]) -> None:
+    """Give a copy of the `stored` snapshot what else a script would find in its code folder today.
+
+    That is what git ignores, and empty folders. What the script has made in their place stays.
+    """
+    copied = [folder / path.relative_to(stored) for path in _walk(stored)]
+    newer = _list(folder) if shutil.which("git") else ()  # code that was written since is not the arm's
+    for path in _beside(folder, [*copied, *newer], skipped):
+        place = work / path.relative_to(folder)
+        if not (os.path.lexists(place) or place.parent.resolve() != work.resolve() / place.parent.relative_to(work)):
+            with suppress(FileExistsError, NotADirectoryError):
+                place.parent.mkdir(parents=True, exist_ok=True)
+                place.mkdir() if _is_empty(path) else place.symlink_to(path)
 
 
 def hash_text(text: str) -> str:
@@ -137,7 +176,7 @@ def hide_from_git(folder: Path) -> None:
         (folder / ".gitignore").write_text(_IGNORE_ALL)
 
 
-def store_once(target: Path, fill: Callable[[Path], None]) -> None:
+def store_once(target: Path, fill: Callable[[Path], None], *, private: bool = False) -> None:
     """Make a folder appear whole or not at all, however many try at once."""
     if target.is_dir():
         return
@@ -146,6 +185,8 @@ def store_once(target: Path, fill: Callable[[Path], None]) -> None:
         draft = Path(scratch, "tree")
         draft.mkdir()
         fill(draft)
+        if private:  # code may hold a secret, and its own folder may lie where others cannot reach
+            draft.chmod(draft.stat().st_mode & ~0o077)
         try:
             draft.rename(target)
         except OSError:
@@ -162,7 +203,28 @@ def _is_bundle(path: Path) -> bool:
     return os.path.isdir(path / "arm") and any(os.path.exists(path / name) for name in marks)
 
 
-def _is_campaign_file(path: Path) -> bool:
+def _beside(folder: Path, code: Collection[Path], skipped: Collection[Path]) -> Iterator[Path]:
+    """The topmost files and folders that are neither code nor skipped, and hold nothing that is."""
+    known = {*code, *skipped}
+    mixed = {parent for path in known for parent in path.parents}
+
+    def below(parent: Path) -> Iterator[Path]:
+        for path in sorted(parent.iterdir()) if os.access(parent, os.R_OK) else ():
+            if path in known or path.name in _NEVER:
+                continue
+            yield from below(path) if path in mixed and path.is_dir() else [path]
+
+    return below(folder)
+
+
+def _is_empty(path: Path) -> bool:
+    if path.is_symlink() or not (path.is_dir() and os.access(path, os.R_OK)):
+        return False
+    with os.scandir(path) as entries:
+        return not any(entries)
+
+
+def _looks_like_a_campaign_file(path: Path) -> bool:
     if path.suffix not in (".yaml", ".yml", ".json") or path.stat().st_size > 2**24:
         return False
     return (
@@ -170,6 +232,21 @@ def _is_campaign_file(path: Path) -> bool:
         or path.parent.name == TEMPLATES
         or _CAMPAIGN_KEY.search(_as_text(path.read_bytes())) is not None
     )
+
+
+def _is_campaign_file(path: Path) -> bool:
+    """Or a template of a cluster. A script's own settings may well have a key `arms` or `campaign`."""
+    if not _looks_like_a_campaign_file(path):
+        return False
+    try:
+        document = read_document(path)
+        arms = (document.get("arms") or Node({}, document.origin)).mapping("arms").values()
+        keys = {key for layer in (document, *arms) for key in layer.mapping("An arm")}
+    except SpecError:
+        return False
+    whole = document.get("arms") and keys & {"campaign", "include"}
+    part = "campaign" in keys and keys & {"command", "trainer"}
+    return path.parent.name == TEMPLATES or (keys <= _OUR_KEYS and bool(whole or part))
 
 
 def _as_text(data: bytes) -> str:

@@ -10,7 +10,7 @@ from orchestrator.rules.history import History
 from orchestrator.rules.observation import Observation
 from orchestrator.rules.records import Outcome
 from orchestrator.spec.secrets import Masker
-from orchestrator.store.ingest import ingest, replace_checkpoints
+from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
 from orchestrator.store.models import Allocation, Arm, Attempt, Event, Update
 from trainonce.storage import Record
 
@@ -42,6 +42,7 @@ class AttemptIndexer:
         for allocation in self._history.allocations:
             self._apply_allocation(allocation)
             self._apply_adoptions(allocation.number)
+        self._apply_deletions()
         self._count()
         return self._events
 
@@ -52,6 +53,13 @@ class AttemptIndexer:
             for request in itertools.takewhile(lambda each: each.after <= after, adoptions[self._attempt.adoptions :]):
                 replace_checkpoints(self._session, self._attempt, request.checkpoints)
                 self._attempt.adoptions += 1
+
+    def _apply_deletions(self) -> None:
+        """Those by a command, unless a later job has saved the same update again."""
+        for request in self._history.own_requests:
+            later = (save[0] for row in self._attempt.allocations[request.after :] for save in row.saves)
+            if request.deleted and request.deleted not in later:
+                forget_deleted(self._session, self._attempt, request.deleted)
 
     def _apply_allocation(self, allocation: records.Allocation) -> None:
         def note(time: float, kind: str, message: str, alert: str | None = None) -> None:

@@ -1,7 +1,9 @@
 """Opening SQLite or PostgreSQL, and transactions on either."""
 
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, func, make_url, select
@@ -70,11 +72,22 @@ def _create_engine(text: str) -> Engine:
         raise BadInputError(
             "TRAINONCE_DATABASE_URL must look like sqlite:////path/file.db or postgresql://user@host/name."
         )
+    _keep_to_its_writers(Path(url.database or ""))
     # The journal mode stays SQLite's default: WAL is not safe in a home folder on a network file system.
     engine = create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT})
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin_sqlite)
     return engine
+
+
+def _keep_to_its_writers(file: Path) -> None:
+    """It holds the arms' secrets. Only a group that it has been opened to for writing may go on reading it."""
+    with suppress(OSError):  # SQLite will say what is wrong
+        if not file.exists():
+            file.touch(0o600)
+        mode = stat.S_IMODE(file.stat().st_mode)
+        if mode != (tighter := mode & (0o770 if mode & stat.S_IWGRP else 0o700)):
+            file.chmod(tighter)
 
 
 def _prepare_sqlite(connection: Any, _record: object) -> None:

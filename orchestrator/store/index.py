@@ -100,7 +100,7 @@ def _apply(session: Session, arm: Arm, news: list[News], jobs: Observation, now:
     events = [
         Event(
             time=each.time,
-            kind=each.kind,
+            kind="pruned" if each.deleted else each.kind,
             message=each.reason,
             by=each.by,
             alert="failed" if each.kind == "fail" else None,
@@ -108,8 +108,9 @@ def _apply(session: Session, arm: Arm, news: list[News], jobs: Observation, now:
         for each in requests
     ]
     if requests:
-        arm.requests_read, arm.spec, arm.digest = len(history.requests), history.spec.stored(), history.spec.digest
-        arm.params = shown_params(history.spec)
+        arm.requests_read = len(history.requests)
+    if requests and not history.spec.outline:
+        arm.spec, arm.digest, arm.params = history.spec.stored(), history.spec.digest, shown_params(history.spec)
     while len(arm.attempts) < len(news):
         arm.attempts[-1].live = False
         session.flush()  # only one may be live, at every moment

@@ -81,6 +81,10 @@ def replace_checkpoints(session: Session, attempt: Attempt, checkpoints: Sequenc
         _note_valid(attempt, each.model_dump())
 
 
+def forget_deleted(session: Session, attempt: Attempt, update: int) -> None:
+    _forget(session, attempt, [checkpoint for checkpoint in _valid(attempt) if checkpoint.number == update])
+
+
 def _valid(attempt: Attempt) -> list[Checkpoint]:
     return [checkpoint for checkpoint in attempt.checkpoints if checkpoint.status == "valid"]
 

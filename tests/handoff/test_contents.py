@@ -20,7 +20,7 @@ def handed_off(lab, bundle):
     (output / "odd \\ name\n.txt").write_text("kept")
     (output / "empty").mkdir()
     (output / "best").symlink_to(output / "checkpoint-5")
-    lab.cli("handoff", "a", "--out", bundle)
+    lab.cli("handoff", "a", "--to", "anyone", "--out", bundle)
     return bundle / "arm/attempt-1/output"
 
 
@@ -108,7 +108,7 @@ def test_no_secret_goes_in_and_the_other_side_gives_them_again(lab, there, bundl
     lab.submit()
     digest = lab.wait()["digest"]
 
-    made = lab.json("handoff", "a", "--out", bundle)
+    made = lab.json("handoff", "a", "--to", "anyone", "--out", bundle)
 
     everything = b"".join(path.read_bytes() for path in bundle.rglob("*") if path.is_file())
     for secret in (
@@ -131,7 +131,8 @@ def test_no_secret_goes_in_and_the_other_side_gives_them_again(lab, there, bundl
         assert "OTHER_API_KEY was withheld and is not set" in there.cli("adopt", bundle, *given, "--set", "until=4").out
         shown = there.wait()
         there.cli("submit", lab.file, "--hold", "--set", "campaign=fresh", "--set", "seed=1", "--set", "root=runs")
-        assert (there.project / "runs/.trainonce/code" / shown["code_digest"][:32] / ".env").exists()
+        assert there.show("fresh/a")["code_digest"] == shown["code_digest"]
+        assert len(list(there.project.glob("runs/.trainonce/code/*/.env"))) == 1
     log = max(Path(shown["directory"]).glob("attempt-1/allocations/*/output-0.log")).read_text()
     assert all(line in log for line in ("HF_TOKEN=hf_AnotherToken4There", "DB_PASSWORD=007", "EOS_TOKEN=<|endoftext|>"))
     assert Path(shown["output"], "settings.py").read_text() == "token = 'hf_AnotherToken4There'"
@@ -144,9 +145,12 @@ def test_a_secret_in_a_checkpoint_stops_the_bundle_until_it_is_allowed(lab, bund
     (Path(lab.wait()["output"]) / "checkpoint-2/arguments").write_text(TOKEN)
     lab.cli("reseal", "a", "--accept", "as if the script had saved it")
 
-    assert "--not-secret HF_TOKEN" in lab.cli("handoff", "a", "--out", bundle, expect=3).err
+    assert "--not-secret HF_TOKEN" in lab.cli("handoff", "a", "--to", "anyone", "--out", bundle, expect=3).err
     assert (list(bundle.rglob("arguments")), "run it again" in lab.show()["next_step"]) == ([], True)
-    assert lab.json("handoff", "a", "--out", bundle, "--not-secret", "HF_TOKEN")["arm"]["next_step"] is None
+    assert (
+        lab.json("handoff", "a", "--to", "anyone", "--out", bundle, "--not-secret", "HF_TOKEN")["arm"]["next_step"]
+        is None
+    )
 
 
 def test_inputs_come_along_or_are_found_by_digest_and_get_their_new_paths(lab, there, bundle):
@@ -167,7 +171,7 @@ def test_inputs_come_along_or_are_found_by_digest_and_get_their_new_paths(lab, t
     )
     lab.submit()
     digest = lab.wait()["digest"]
-    assert f"--map {old}=NEW" in lab.cli("handoff", "a", "--out", bundle, "--inputs-up-to", "1M").out
+    assert f"--map {old}=NEW" in lab.cli("handoff", "a", "--to", "anyone", "--out", bundle, "--inputs-up-to", "1M").out
     assert (list(bundle.rglob("tokens.bin")), len(list(bundle.rglob("inputs/*/train.jsonl")))) == ([], 1)
     old.rename(new)
     mapped = ("adopt", bundle, "--map", f"{old}/={new}", "--check-paths", "--set", "until=3")
@@ -201,14 +205,14 @@ def test_what_the_old_cluster_gave_stays_behind_and_the_world_size_cannot_change
     )
     lab.tally(cluster="old", resources={"memory": "9G", "account": "a"})
     lab.submit("--hold")
-    lab.cli("handoff", "a", "--out", bundle)
+    lab.cli("handoff", "a", "--to", "anyone", "--out", bundle)
 
     with there:
         assert "from 2 to 4" in there.cli("adopt", bundle, "--set", "resources.gpus=4", expect=3).err
         assert "amend --accept" in there.cli("adopt", bundle, "--set", "params.x=1", expect=3).err
         there.cli("adopt", bundle, "--hold", "--set", "cluster=new")
         shown = there.show()
-        there.cli("handoff", "a", "--out", lab.folder / "back")
+        there.cli("handoff", "a", "--to", "anyone", "--out", lab.folder / "back")
     given = {key: value for key, value in shown["resources"].items() if value}
     assert given == {"nodes": 1, "gpus": 2, "memory": "9G", "time": "2h", "account": "b", "shorten": True}
     assert shown["directory"] == str(there.project / "scratch/c/a")
@@ -221,7 +225,7 @@ def test_other_library_versions_are_a_warning(lab, there, bundle):
     lab.plain("--total {{until}} --every 2", until=2)
     lab.submit()
     lab.wait()
-    lab.cli("handoff", "a", "--out", bundle)
+    lab.cli("handoff", "a", "--to", "anyone", "--out", bundle)
     torch = json.loads((bundle / "bundle.json").read_text())["versions"].get("torch")
     there.write("site/torch-0.1.dist-info/METADATA", "Name: torch\nVersion: 0.1\n")
     there.variables["PYTHONPATH"] = str(there.project / "site")
@@ -238,8 +242,11 @@ def test_without_room_or_a_free_folder_the_arm_is_left_as_it_is(lab, bundle):
     lab.submit("--hold")
 
     with mock.patch("shutil.disk_usage", lambda _: mock.Mock(free=10)):
-        assert "are free. The arm was left as it is" in lab.cli("handoff", "a", "--out", bundle, expect=1).err
-    assert "not an empty folder" in lab.cli("handoff", "a", "--out", lab.project, expect=3).err
+        assert (
+            "are free. The arm was left as it is"
+            in lab.cli("handoff", "a", "--to", "anyone", "--out", bundle, expect=1).err
+        )
+    assert "not an empty folder" in lab.cli("handoff", "a", "--to", "anyone", "--out", lab.project, expect=3).err
     assert (lab.show()["state"], bundle.exists()) == ("held", False)
 
 
@@ -248,7 +255,7 @@ def test_a_failed_arm_is_adopted_on_hold_and_a_bundle_is_no_part_of_the_code(lab
     lab.plant("nan-2")
     lab.submit("a")
     code = lab.wait("failed")["code_digest"]
-    lab.cli("handoff", "a", "--out", lab.project / "bundle")
+    lab.cli("handoff", "a", "--to", "anyone", "--out", lab.project / "bundle")
     lab.submit("b", "--hold")
 
     with there:

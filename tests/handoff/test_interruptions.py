@@ -70,7 +70,7 @@ def test_a_kill_at_any_step_leaves_one_owner_at_most_and_running_it_again_finish
         if not (bundle / "SHA256SUMS").exists():
             with there:
                 assert there.cli("adopt", bundle, expect=None).status
-        assert lab.json("handoff", "a", "--out", bundle)["checkpoints"] == [2, 1]
+        assert lab.json("handoff", "a", "--to", "anyone", "--out", bundle)["checkpoints"] == [2, 1]
         assert os.system(f"cd {bundle} && sha256sum -c --quiet SHA256SUMS") == 0
         assert owners(lab) == 0
 
@@ -84,12 +84,12 @@ def test_a_kill_at_any_step_leaves_one_owner_at_most_and_running_it_again_finish
 
         return finish
 
-    assert each_kill(lab, lab, ("handoff", "a", "--out", bundle), finish_handoff) > 5
+    assert each_kill(lab, lab, ("handoff", "a", "--to", "anyone", "--out", bundle), finish_handoff) > 5
     with there:
         assert each_kill(lab, there, ("adopt", bundle), finish_adoption(there, bundle, 2)) > 5
         there.cli("amend", "a", "--set", "until=4")
         there.wait()
-        there.cli("handoff", "a", "--out", back)
+        there.cli("handoff", "a", "--to", "anyone", "--out", back)
     assert each_kill(lab, lab, ("adopt", back), finish_adoption(lab, back, 4)) > 5
     lab.cli("amend", "a", "--set", "until=6")
     lab.wait()

@@ -12,7 +12,7 @@ def test_a_running_arm_moves_there_and_back_and_every_update_is_trained_once(dat
     lab.await_training(12)
     first, back = lab.show(), lab.folder / "back"
 
-    made = lab.json("handoff", "a", "--out", bundle)
+    made = lab.json("handoff", "a", "--to", "anyone", "--out", bundle)
 
     assert (made["arm"]["state"], made["checkpoints"][0], len(made["checkpoints"])) == (
         "handed_off",
@@ -36,7 +36,7 @@ def test_a_running_arm_moves_there_and_back_and_every_update_is_trained_once(dat
             first[key] for key in ("id", "campaign_id", "digest")
         ]
         assert all(Path(each["path"]).is_relative_to(there.project) for each in shown["checkpoints"])
-        there.cli("handoff", "a", "--out", back)
+        there.cli("handoff", "a", "--to", "anyone", "--out", back)
         assert "stale" in there.cli("adopt", bundle, expect=3).err
 
     at = max(lab.trained())
@@ -57,12 +57,14 @@ def test_a_bundle_has_one_owner(lab, there, bundle):
     with there:
         name = there.cli("installation").out.strip()
     assert "`trainonce installation`" in lab.cli("handoff", "b", "--out", addressed, "--to", "newton", expect=2).err
-    lab.cli("handoff", "a", "--out", bundle)
+    assert "--to anyone" in lab.cli("handoff", "a", "--out", bundle, expect=2).err
+    assert (lab.show()["state"], bundle.exists()) == ("held", False)
+    lab.cli("handoff", "a", "--to", "anyone", "--out", bundle)
     lab.cli("handoff", "b", "--out", addressed, "--to", name)
 
     assert "reclaim" in lab.cli("adopt", bundle, expect=3).err
     assert lab.json("handoff", "a", "--out", bundle)["changed"] is False
-    assert "a second one" in lab.cli("handoff", "a", "--out", lab.folder / "again", expect=3).err
+    assert "a second one" in lab.cli("handoff", "a", "--to", "anyone", "--out", lab.folder / "again", expect=3).err
     with third:
         assert f"for the installation {name}" in third.cli("adopt", addressed, expect=3).err
     with there:
@@ -77,7 +79,7 @@ def test_a_bundle_has_one_owner(lab, there, bundle):
 def test_reclaim_is_on_record_and_voids_the_bundle_or_warns_of_its_adopter(lab, there, bundle):
     lab.tally(total=5)
     lab.submit("--hold")
-    lab.cli("handoff", "a", "--out", bundle)
+    lab.cli("handoff", "a", "--to", "anyone", "--out", bundle)
     assert "needs a reason" in lab.cli("reclaim", "a", "--force", " ", expect=2).err
 
     assert "can no longer be adopted" in lab.cli("reclaim", "a", "--force", "wrong cluster").out
@@ -85,12 +87,12 @@ def test_reclaim_is_on_record_and_voids_the_bundle_or_warns_of_its_adopter(lab, 
     with there:
         assert "receipt" in there.cli("adopt", bundle, expect=3).err
     shutil.rmtree(bundle)
-    lab.cli("handoff", "a", "--out", bundle)
+    lab.cli("handoff", "a", "--to", "anyone", "--out", bundle)
     with there:
         there.cli("adopt", bundle, "--hold")
     assert "has adopted it" in lab.cli("reclaim", "a", "--force", "they are down").out
     with there:
-        there.cli("handoff", "a", "--out", lab.folder / "back")
+        there.cli("handoff", "a", "--to", "anyone", "--out", lab.folder / "back")
     assert "cannot be joined" in lab.cli("adopt", lab.folder / "back", expect=3).err
     lab.cli("resume", "a")
     lab.wait()
@@ -103,7 +105,7 @@ def test_an_adopted_arm_keeps_its_attempts_and_is_a_twin_and_survives_a_lost_dat
     lab.wait()
     lab.cli("restart", "a", "--set", "until=2")
     lab.wait()
-    lab.cli("handoff", "a", "--out", bundle)
+    lab.cli("handoff", "a", "--to", "anyone", "--out", bundle)
 
     with there:
         there.cli("submit", lab.file, "--hold", "--set", "campaign=twin", "--set", "root=runs")
@@ -126,7 +128,7 @@ def test_the_same_through_a_service(lab, there, bundle, monkeypatch):
     lab.submit("--hold")
     with lab.service() as service:
         monkeypatch.setenv("TRAINONCE_URL", service.url)
-        made = lab.json("handoff", "a", "--out", bundle)
+        made = lab.json("handoff", "a", "--to", "anyone", "--out", bundle)
         with there:
             there.cli("adopt", bundle, "--hold")
             there.cli("handoff", "a", "--out", lab.folder / "back", "--to", "x-0123456789")

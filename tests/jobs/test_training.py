@@ -83,7 +83,7 @@ def test_crashes_without_progress_fail_the_arm_with_the_cause_and_resume_carries
     lab.submit()
 
     assert lab.wait("failed")["reason"].endswith("Its log says: RuntimeError: planted before update 4")
-    assert lab.outcomes() == ["crashed"] * 3  # the first one made progress
+    assert lab.outcomes() == ["crashed"] * 2  # the first made progress, and the second ended just like it
     lab.cli("wait", "a", expect=1)
 
     lab.lift("crash-4")

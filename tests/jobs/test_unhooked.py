@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.lab import SCRIPTS
 from support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -228,3 +229,19 @@ def test_submit_from_copies_the_newest_valid_checkpoint_and_leaves_the_source_al
     assert lab.trained()[10:] == list(range(6, 21))
     assert {path: path.read_bytes() for path in old.rglob("*") if path.is_file()} == before
     lab.assert_weights(20, arm="b")
+
+
+def test_an_arm_that_loads_another_arms_checkpoint_from_a_fixed_folder_fails(lab):
+    shutil.copy(SCRIPTS / "plain.py", lab.project)
+    command = f"python3 plain.py {lab.notes} {lab.folder}/fixed --total {{{{params.total}}}}"
+    arms = {"a": {"params": {"total": 20}}, "b": {"params": {"total": 40}}}
+    lab.campaign(command=command, watch={"update": r"step (?P<update>\d+)"}, arms=arms)
+
+    plan = lab.submit("--hold").out
+    assert "IT SHARES THE OUTPUT PATH" in plan
+    assert "Promised: one trainer at a time; no daemon needed." in plan
+    lab.cli("resume", "a")
+    lab.wait()
+    lab.cli("resume", "b")
+
+    assert "the first update that the script reported is 21" in lab.wait("failed", "b")["reason"]

@@ -79,7 +79,7 @@ def _live():
     _trainonce("restart", "restarted", "--set", "until=4")
     _trainonce("amend", "finished", "--set", "until=8")
     _trainonce("wait", "restarted", "finished")
-    _trainonce("handoff", "moved", "--out", "bundle")
+    _trainonce("handoff", "moved", "--to", "anyone", "--out", "bundle")
     while any(arm["active"] for arm in json.loads(_trainonce("status", "--json"))):
         _trainonce("tick")
 

@@ -12,7 +12,7 @@ from lasting.test_manual import PAGES
 # These need a terminal or never end. The tests of `join` and of the service run them.
 RUN_ELSEWHERE = ("trainonce serve", "trainonce join")
 TESTED = {"quickstart.md", "contributing.md", "README.md"}
-TESTED |= {"from-sbatch.md", "clusters.md", "checkpoints.md", "moving.md", "operating.md", "data.md"}
+TESTED |= {"from-sbatch.md", "clusters.md", "checkpoints.md", "moving.md", "operating.md", "data.md", "editing.md"}
 SCRIPT = """
 import json, struct, trainonce
 run = trainonce.attach()
@@ -74,7 +74,7 @@ def test_the_readme_and_the_contributors_page(lab, slurm, project):
 
 
 @pytest.mark.slow
-def test_continuing_amending_resealing_and_exporting(lab, project):
+def test_continuing_resealing_and_exporting(lab, project):
     old = lab.campaign(campaign="old", command="python3 train.py old", until=5)
     lab.cli("submit", old)
     (lab.folder / "seed-0").symlink_to(lab.wait()["output"])
@@ -83,19 +83,35 @@ def test_continuing_amending_resealing_and_exporting(lab, project):
 
     assert "continues from update 5" in run(lab, [continuing], {"/old/runs": lab.folder})
     lab.wait(arm="c/a")
-    assert "wrote update 10" in run(lab, others, {"ARM": "c/a", "DIR": "weights", "...": "python3 train.py"})
+    assert "wrote update 10" in run(lab, others, {"ARM": "c/a", "DIR": "weights"})
 
 
 @pytest.mark.slow
 def test_moving_an_arm(lab, project, monkeypatch):
     lab.campaign(command="python3 train.py", arms={"M1": {}})
     lab.write("clusters.yaml", "newton: {scheduler: local, root: there}")
-    *here, there = commands_of("moving.md")
-    run(lab, here, {"~/M1-bundle": "M1-bundle"})
+    submit, installation, handoff, adopt = commands_of("moving.md")
+    run(lab, [submit])
+    with monkeypatch.context() as there:
+        there.setenv("TRAINONCE_HOME", str(lab.folder / "other-home"))
+        name = run(lab, [installation]).strip()
+    run(lab, [handoff], {"~/M1-bundle": "M1-bundle", "NAME": name})
 
     monkeypatch.setenv("TRAINONCE_HOME", str(lab.folder / "other-home"))
-    run(lab, [there])
+    run(lab, [adopt])
     assert lab.wait(arm="M1")["update"] == 10
+
+
+@pytest.mark.slow
+def test_submitting_again(lab, project):
+    lab.campaign(command="python3 train.py", until=2)
+    lab.submit("--hold")
+    edits = [{"until": 3}, {"until": 3}, {"params": {"mended": True}}, {"seed": 1}]
+    said = []
+    for line, keys in zip(commands_of("editing.md"), edits, strict=True):
+        lab.campaign(command="python3 train.py", **keys)
+        said.append(re.search(r"c/a +(\w+)", run(lab, [line]))[1])
+    assert (said, lab.wait()["update"]) == (["none", "amended", "accepted", "restarted"], 10)
 
 
 def test_tokens_and_reindex(lab, project):

@@ -1,12 +1,15 @@
 import math
 
 import pytest
-from support.histories import ended, history, request
+from support.histories import SPEC, ended, history, request
 
 from orchestrator.rules import diagnosis, hang
+from orchestrator.rules.attention import next_step
 from orchestrator.rules.avoidance import AVOID_FOR, nodes_to_avoid
 from orchestrator.rules.exits import Exit, judge
+from orchestrator.rules.records import Start, State
 from orchestrator.rules.reliability import between_failures
+from orchestrator.rules.verdict import verdict
 from orchestrator.spec.models import Policy
 from trainonce.pacing import Timings
 
@@ -74,3 +77,47 @@ def test_failures_that_lose_work_shorten_the_expected_time_between_them():
     assert between_failures(history()) == 7 * 86400
     assert after_an_hour_each("preempted") == pytest.approx(3600, rel=0.05)
     assert after_an_hour_each("preempted", saved_at_stop=True) == after_an_hour_each("time_limit") > 7 * 86400
+
+
+def crash(error="KeyError: 'label'", line=9, **fields):
+    return ended("crashed", log=(f'  File "train.py", line {line}, in step', "    x = batch[key]", error), **fields)
+
+
+@pytest.mark.parametrize(
+    ("second", "fails"),
+    [
+        (crash(sealed=5), True),
+        (crash(sealed=10), False),
+        (crash(line=12, sealed=5), False),
+        (crash("KeyError: 'text'", sealed=5), False),
+    ],
+)
+def test_the_same_traceback_twice_with_no_progress_fails_the_arm(second, fails):
+    assert (verdict(history(crash(sealed=5), ended("unused"), second), {}, 1) is not None) == fails
+
+
+@pytest.mark.parametrize(
+    "job", [crash("RuntimeError: CUDA error: uncorrectable ECC error"), ended("crashed", log=("x",))]
+)
+def test_what_another_node_may_cure_gets_its_third_job(job):
+    assert verdict(history(job, job), {}, 1) is None
+
+
+def test_a_traceback_does_not_count_against_a_job_after_a_resume_or_an_amendment():
+    for between in (request("resume", after=1), request("amend", spec=SPEC)):
+        assert verdict(history(crash(), crash(), requests=[between]), {}, 1) is None
+
+
+@pytest.mark.parametrize(("lengths", "asks"), [((3, 3, 3), True), ((3, 3), False), ((3, 40, 3), False)])
+def test_a_chain_that_uses_almost_none_of_its_jobs_time_asks_for_attention(lengths, asks):
+    def job(seconds):
+        ending = ended("time_limit", limit=60, startup_seconds=2)["ending"]
+        return {"start": Start(time=1), "ending": ending.model_copy(update={"time": 1 + seconds})}
+
+    step = next_step(history(*map(job, lengths)), State.QUEUED, "Job 4 is waiting.", None)
+    assert (step is not None and "under 10% of their time" in step) == asks
+
+
+def test_a_script_that_was_to_log_its_updates_and_ends_without_any_is_not_complete():
+    assert judge(Exit(clean=True, watched=True)).fatal
+    assert judge(Exit(clean=True, watched=True, sealed=5, update=5)).outcome == "finished"

@@ -15,6 +15,7 @@ import pytest
 )
 def test_the_plan_warns_of_a_launch_line_that_will_not_do(lab, command, keys, words):
     resources = {"nodes": 2, "ranks": 2}
+    lab.write("train.py", "")
     lab.campaign(command=command, resources=resources, **keys)
     assert words in lab.submit("--dry-run").out
     lab.campaign(command="torchrun train.py --deepspeed zero.json", resources=resources)

@@ -16,7 +16,7 @@ def test_restart_takes_todays_code_and_keeps_the_old_attempt(lab, database_url):
     lab.submit()
     lab.wait("failed")
     lab.write("tally.py", fixed)
-    assert "trainonce restart" in lab.submit(expect=3).err
+    assert "`--restart` begins from zero" in lab.submit(expect=3).err
 
     assert "files.tally.py" in lab.cli("restart", "a").out
 

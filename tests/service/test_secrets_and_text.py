@@ -23,7 +23,7 @@ def test_a_secret_in_env_is_shown_nowhere(lab, api):
     said = [lab.submit("--dry-run").out, lab.submit(expect=None).out]
     lab.wait("failed")
     said += [
-        lab.submit("--set", f"env.HF_TOKEN={SECRET}-2", "--set", "env.DB=x", expect=3).err,
+        lab.submit("--set", f"env.HF_TOKEN={SECRET}-2", "--set", "env.DB=x", "--dry-run").out,
         lab.cli(
             "amend",
             "a",

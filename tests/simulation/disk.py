@@ -40,7 +40,7 @@ class Mount:
         self._process = process
         self._host = process.host
 
-    def create(self, path, record):
+    def create(self, path, record, outline=None):
         self._process.step()
         name = self._inside_a_folder(path)
         created = name not in self._disk.entries
@@ -51,7 +51,7 @@ class Mount:
         self._process.step()
         return created
 
-    def replace(self, path, record):
+    def replace(self, path, record, outline=None):
         self._process.step(_READ)
         self._disk.put(self._inside_a_folder(path), dict(record), self._host)
         self._process.step(_READ)

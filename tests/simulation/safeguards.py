@@ -18,7 +18,7 @@ _create, _next_move, _observe, _facts = Mount.create, takeover.next_move, Chain.
 
 
 def _not_exclusive(wanted):
-    def create(self, path, record):
+    def create(self, path, record, outline=None):
         if not wanted(path.name):
             return _create(self, path, record)
         self.replace(path, record)

@@ -48,6 +48,57 @@ def test_these_keys_are_not(digest, change):
     assert digest(change) == digest()
 
 
+@pytest.mark.parametrize(
+    ("form", "one", "other"),
+    [
+        ("params.x={}", "1e-4", "0.0001"),
+        ("params.x={}", "0.10", "0.1"),
+        ("params.x={}", "3.10", "'3.10'"),
+        ("command=run {}", "{{ params.config }}", "{{params.config}}"),
+        ("env.X={}", "a{{ seed }}", "a{{seed}}"),
+        ("env.HF_TOKEN={}", "old", "new"),
+        ("env.HF_TOKEN={}", "added", "null"),
+        ("env.WANDB_API_KEY={}", "0123abcd", "4567ef89"),
+        ("env.MY_TOKEN={}", "first-secret", "second-secret"),
+        ("env.DB=pg://me:{}@db/runs", "old", "new"),
+        ("params.hub_token={}", "old", "new"),
+        ("command=HF_TOKEN={} run", "old", "new"),
+        ("command=run --push --hub_token {} --lr 1", "old", "new"),
+        ("command=[run, --api-key, {}]", "old", "new"),
+        ("command=run --login {}", f"hf_{'a' * 34}", f"hf_{'b' * 34}"),
+    ],
+)
+def test_these_are_one_experiment(digest, form, one, other):
+    assert digest(form.format(one)) == digest(form.format(other))
+
+
+@pytest.mark.parametrize(
+    ("form", "one", "other"),
+    [
+        ("params.x={}", "3.10", "3.1"),
+        ("params.x={}", "0123456", "123456"),
+        ("env.EOS_TOKEN={}", "</s>", "<eos>"),
+        ("env.PAD_TOKEN={}", "padding", "nothing"),
+        ("env.MAX_TOKENS={}", "100000", "200000"),
+        ("env.TEXT_KEY={}", "chosen_response_v1", "chosen_response_v2"),
+        ("env.DB=pg://me:same@{}/runs", "one", "other"),
+        ("command=run --tokenizer {}", "gpt2-medium", "gpt2-large"),
+        ("command=run --pad_token_id {}", "502560", "502570"),
+        ("command=run --use_auth_token {}", "true", "false"),
+        ("command=run --num_pass {}", "1", "2"),
+    ],
+)
+def test_these_are_two_though_they_look_alike_or_like_secrets(digest, form, one, other):
+    assert digest(form.format(one)) != digest(form.format(other))
+
+
+def test_neither_spaces_in_a_placeholder_nor_a_token_in_a_render_file_are_science(lab, digest):
+    lab.write("cfg.txt", "seed: {{seed}}\nhf_token: old\n")
+    before = digest()
+    lab.write("cfg.txt", "seed: {{ seed }}\nhf_token: new\n")
+    assert digest() == before
+
+
 def test_nor_are_locations_and_unnamed_files(lab, digest):
     before = digest()
     lab.write("pkg/helper.py", "edited")

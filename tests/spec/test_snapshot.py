@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -27,8 +28,50 @@ def test_it_leaves_out_what_git_ignores_and_what_is_not_code(lab, repository):
 
     tree = snapshot.scan(lab.project, inputs=[lab.project / "data"], leave_out=[])
 
-    assert sorted(tree.files) == [".gitignore", "pkg/ü b.py", "train.py", "vendored/lib.py"]
-    assert sorted(tree.inputs) == ["data", "env"]
+    assert sorted(tree.files) == [".gitignore", "other-campaign.yaml", "pkg/ü b.py", "train.py", "vendored/lib.py"]
+    assert (sorted(tree.inputs), tree.ignored) == (["data", "env"], ["pkg/x.log", "wandb"])
+
+
+def test_only_the_files_that_the_campaign_was_read_from_are_left_out(lab, arms):
+    def resolved():
+        return arms("{include: common.yaml, cluster: mine, command: run --config bandit.yaml, arms: {a: }}")["a"]
+
+    settings = {"bandit.yaml": "arms: 10", "ads.json": '{"arms": {"left": {"p": 1}}}', "k/clusters.yaml": "k: 3"}
+    read = {"common.yaml": "campaign: c", "clusters.yaml": "mine: {template: own}", "slurm_templates/own.yaml": ""}
+    for name, text in {**settings, **read, "other.yaml": "campaign: d\ncommand: x\narms: {b: }"}.items():
+        lab.write(name, text)
+    before = resolved()
+    assert (before.snapshot.left_out, before.snapshot.files) == (sorted([*read, "campaign.yaml", "runs"]), 4)
+    assert list(before.science["files"]) == ["bandit.yaml"]
+
+    lab.write("other.yaml", "campaign: d\ncommand: x\narms: {renamed: }")
+    assert resolved().code_digest == before.code_digest
+    for name, text in settings.items():
+        before = resolved()
+        lab.write(name, text.replace("1", "2").replace("3", "4"))
+        assert resolved().code_digest != before.code_digest
+
+
+def test_what_git_ignores_is_there_for_the_script_and_later_code_is_not(lab):
+    for name in ("data/char/prepare.py", "data/char/train.bin", "cache/a/b", "out/old", "logs/kept"):
+        lab.write(name, name)
+    lab.write(".gitignore", "*.bin\ncache/\nout/\nlogs/\n")
+    (lab.project / "empty").mkdir()
+    look = "cat data/char/*.bin cache/a/b logs/kept; touch empty/new out/new logs/mine/new; ls"
+    lab.campaign(command=look, links={"out": "{{output}}", "logs/mine": "{{output}}/logs"})
+
+    assert (
+        "linked into the working folder, and not copied: cache, data/char/train.bin, logs." in lab.submit("--hold").out
+    )
+    lab.write("data/char/val.bin", "made while it waited")
+    lab.write("later.py", "")
+    lab.cli("resume", "a")
+
+    lab.wait()
+    *_, first, rest = lab.cli("logs", "a").out.partition("data/char/train.bin")
+    assert first + rest == "data/char/train.binmade while it waitedcache/a/blogs/keptcache\ndata\nempty\nlogs\nout\n"
+    untouched = {name: os.listdir(lab.project / name) for name in ("empty", "out", "logs")}
+    assert untouched == {"empty": [], "out": ["old"], "logs": ["kept"]}
 
 
 def test_arms_that_share_code_share_one_copy_which_later_edits_do_not_reach(lab):

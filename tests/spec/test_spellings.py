@@ -42,7 +42,8 @@ TYPED = [
 def test_it_is_the_same_however_it_is_saved_or_typed(arms, lab):
     def resolved(data):
         lab.file.write_bytes(data)
-        return {name: spec.stored() for name, spec in arms(None).items()}
+        # A command gets a param as it was typed, so that alone may differ.
+        return {name: {**spec.stored(), "spellings": None} for name, spec in arms(None).items()}
 
     expected = resolved(PLAIN.encode())
     forms = {

@@ -83,7 +83,7 @@ def test_what_changes_no_weight_is_no_science_and_a_factorys_code_is(lab):
     for name in ("same.txt", "same.json"):
         lab.write(name, '{"text": "so that there is enough of it for ten samples, as bytes too"}\n' * 10)
     assert digest(data="same.txt") != digest(data="same.json")
-    lab.write("task.py", "")
+    lab.write("task.py", "def build(): ...")
     before = digest(model={"factory": "task:build"})
-    lab.write("task.py", "# changed")
+    lab.write("task.py", "def build(): ...  # changed")
     assert digest(model={"factory": "task:build"}) != before

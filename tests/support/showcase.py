@@ -30,7 +30,7 @@ class Job:
 
 
 class _Unsynced(Storage):
-    def create(self, path, record):
+    def create(self, path, record, outline=None):
         path.write_text(json.dumps({"format": 1, **record}))
         return True
 

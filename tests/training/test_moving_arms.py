@@ -48,7 +48,7 @@ def test_an_arm_goes_from_a_shell_to_a_batch_job_to_another_cluster_and_ends_lik
         assert join.wait(120) == 0, join.said.read_text()
     joined = len(record(first["output"]))
     until(lambda: len(record(first["output"])) > joined, "a batch job", timeout=300)
-    made = lab.json("handoff", "M1", "--out", bundle)
+    made = lab.json("handoff", "M1", "--to", "anyone", "--out", bundle)
     until(lambda: slurm.queue().keys() == {shell}, "the arm's jobs to leave")
     subprocess.run(["sha256sum", "-c", "--quiet", "SHA256SUMS"], cwd=bundle, check=True)
     at = made["checkpoints"][0]

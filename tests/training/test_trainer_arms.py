@@ -127,3 +127,20 @@ def test_on_a_gpu_chunked_equals_unbroken(lab, optimizer, offload, precision):
 
     assert shown["attempts"][0]["contract"]["device"] == "cuda"
     zero.assert_same_run(lab, "chunked", "unbroken")
+
+
+def test_a_finished_schedule_is_lengthened_by_editing_the_file(lab):
+    def submit(updates, *options, expect=0):
+        lab.campaign(trainer={"data": "corpus.txt", "schedule": {"updates": updates}})
+        return lab.submit(*options, expect=expect)
+
+    lab.write("corpus.txt", "some text " * 500)
+    submit(12)
+    lab.wait()
+    assert "`--accept REASON`" in submit(24, expect=3).err
+
+    submit(24, "--accept", "it was still improving")
+
+    shown = lab.wait()
+    assert [each["update"] for each in lab.json("updates", "a")] == list(range(1, 25))
+    assert (len(shown["attempts"]), ["was lengthened" in each for each in shown["warnings"]]) == (1, [True])

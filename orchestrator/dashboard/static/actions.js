@@ -80,7 +80,8 @@ function confirm(title, content, label, act) {
     event.preventDefault();
     go.disabled = true;
     try {
-      say((await act()).message);
+      const change = await act();
+      say([change.message, ...change.notes].join(" "), change.notes.length ? 60000 : 8000);
       dialog.close();
       refresh();
     } catch (error) {
@@ -106,9 +107,9 @@ function confirm(title, content, label, act) {
 
 let fading = 0;
 
-function say(message) {
+function say(message, milliseconds) {
   const said = document.getElementById("said");
   patch(said, message);
   clearTimeout(fading);
-  fading = setTimeout(() => patch(said), 8000);
+  fading = setTimeout(() => patch(said), milliseconds);
 }

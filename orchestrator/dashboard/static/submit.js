@@ -5,6 +5,12 @@ import { plural, whole } from "./format.js";
 import { badge, card, empty, field, table } from "./widgets.js";
 
 const SHOWN = 200;
+const IF_CHANGED = {
+  list: "List what differs",
+  amend: "Apply the settings (--amend)",
+  accept: "Take all of it, and go on from the checkpoint (--accept)",
+  restart: "Take all of it, and begin from zero (--restart)",
+};
 
 export default function submit(main) {
   document.title = "Submit · trainonce";
@@ -23,6 +29,12 @@ export default function submit(main) {
     h("input"),
     h("input", { type: "checkbox" }),
   ];
+  const ifChanged = h(
+    "select",
+    {},
+    Object.entries(IF_CHANGED).map(([value, label]) => h("option", { value }, label)),
+  );
+  const why = h("input");
   const result = h("div", { "aria-live": "polite", tabindex: -1 });
   const idle = () => (
     (asked = null),
@@ -48,6 +60,9 @@ export default function submit(main) {
       arms: lines(only.value),
       hold: hold.checked,
       duplicate: duplicate.value.trim() || null,
+      amend: ifChanged.value === "amend",
+      accept: ifChanged.value === "accept" ? why.value.trim() : null,
+      restart: ifChanged.value === "restart",
     };
   };
   const send = async (body, then) => {
@@ -86,6 +101,8 @@ export default function submit(main) {
     field("Or its text", text),
     field("Overrides", changes, "One KEY=VALUE on each line."),
     field("Only these arms", only, "One on each line. By default, all."),
+    field("If a recorded arm differs", ifChanged),
+    field("Reason to accept", why, "Only to go on from a checkpoint with other code or science. It goes on record."),
     field("Reason for a duplicate", duplicate, "Only if a twin of an existing arm is wanted. It goes on record."),
     h("label.check", {}, hold, "Hold: record the arms, and queue them at resume"),
     h("div.row.end", {}, h("button", {}, "Show the plan")),
@@ -98,13 +115,13 @@ export default function submit(main) {
 }
 
 function planCard(plan, hold, confirm) {
-  const fresh = plan.arms.filter((arm) => arm.new);
+  const fresh = plan.arms.filter((arm) => arm.new || arm.action);
   const columns = [
     { title: "Arm", class: "wraps", bare: true, cell: (arm) => h("span.name", {}, arm.name) },
     {
       title: "Action",
       bare: true,
-      cell: (arm) => (arm.new ? (hold ? "hold" : "queue") : badge(arm.state, `already ${arm.state}`)),
+      cell: (arm) => (arm.new ? (hold ? "hold" : "queue") : (arm.action ?? badge(arm.state, `already ${arm.state}`))),
     },
     { title: "Until", class: "number", cell: (arm) => whole(arm.until) },
     { title: "Resources", class: "wraps", bare: true, cell: (arm) => `${arm.cluster}: ${arm.resources}` },
@@ -134,7 +151,7 @@ function planCard(plan, hold, confirm) {
   const go = h(
     "button.primary",
     { type: "button", onclick: confirm },
-    `${hold ? "Record" : "Queue"} ${plural(fresh.length, "arm")}`,
+    `${fresh.some((arm) => arm.action) ? "Apply to" : hold ? "Record" : "Queue"} ${plural(fresh.length, "arm")}`,
   );
   return card(
     "The plan",

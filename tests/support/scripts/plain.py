@@ -29,9 +29,11 @@ parser.add_argument("--every", type=int, default=5)
 parser.add_argument("--pace", type=float, default=0.0)
 parser.add_argument("--signal")
 arguments = parser.parse_args()
-notes, out, told = arguments.notes, arguments.out, []
+notes, out, told, update = arguments.notes, arguments.out, [], 0
 if arguments.signal:
-    signal.signal(signal.Signals[arguments.signal], lambda *_: told.append(True))
+    signal.signal(
+        signal.Signals[arguments.signal], lambda *_: told.append((notes / f"reached-signal-{update}").touch())
+    )
 
 
 def wait_while(name):

@@ -1,0 +1,122 @@
+"""Whether a command's script, or a trainer's factory, is there. A typo must not cost a wait in the queue."""
+
+import ast
+import importlib.util
+import itertools
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from orchestrator.errors import BadInputError
+from orchestrator.spec.models import ArmSpec
+from orchestrator.spec.nodes import suggest
+from orchestrator.spec.placeholders import PLACEHOLDER, fill_command, values_of
+from orchestrator.spec.resolve import ResolvedArm
+from orchestrator.spec.science import files_of_module
+
+UNKNOWN = "$"  # in place of what only a job can tell
+_RUNNER = re.compile(r"(.*/)?(python[0-9.]*|torchrun|accelerate|deepspeed|bash|sh|uv|srun|mpirun)")
+_PREFIX = re.compile(r"\w+=.*|env|exec|time", re.DOTALL)
+_MAKES_FILES = re.compile(r"\b(tar|unzip|git|cp|rsync|ln|mv|wget|curl|make|nbconvert|jupytext)\b")
+_ELSEWHERE = re.compile(r"--(pwd|cwd|chdir|workdir|container-workdir|directory)\b|(^| )-w ")
+
+
+def require_programs(arms: Sequence[ResolvedArm]) -> None:
+    problems: dict[str, str] = {}
+    for arm in arms:
+        for problem in (*_missing_script(arm.spec), *_missing_factory(arm.spec)):
+            problems.setdefault(problem, arm.spec.full_name)
+    if problems:
+        lines = (f"{name}: {problem}" for problem, name in problems.items())
+        raise BadInputError("\n".join([*lines, "Nothing was recorded or queued."]))
+
+
+def words_of(spec: ArmSpec) -> list[str]:
+    """The command's words and operators, as far as they are known before it runs."""
+    values = values_of(spec)
+    names = PLACEHOLDER.findall(str(spec.command))
+    line = fill_command(spec.command or "", {**dict.fromkeys(names, UNKNOWN), **values})
+    words = shlex.shlex(line.replace("\\\n", "").replace("\n", " ; "), posix=True, punctuation_chars=True)
+    words.whitespace_split, words.commenters = True, ""
+    try:
+        return list(words)
+    except ValueError:  # bash knows quoting that shlex does not
+        return []
+
+
+def doubtful_factory(spec: ArmSpec) -> list[str]:
+    """For the plan, where only the job's own environment can tell."""
+    module = (spec.trainer.model.factory or "").partition(":")[0] if spec.trainer else ""
+    if not module or _file_of(spec, module, "/__init__.py"):
+        return []
+    return [f"The factory's module, {module}, is not in the code, so the job's Python must have it installed."]
+
+
+def _missing_script(spec: ArmSpec) -> Iterator[str]:
+    """Only of the first command: after that, files may have been made, and the folder changed."""
+    words = words_of(spec)
+    while words and _PREFIX.fullmatch(words[0]):
+        words = words[1:]
+    words = words[: next((n for n, word in enumerate(words) if re.fullmatch(r"[;&|()<>]+", word)), len(words))]
+    if not words or _ELSEWHERE.search(" ".join([spec.wrap or "", *words])):
+        return
+    named = words[:1] if words[0].startswith("./") else []
+    for flag, word in itertools.pairwise(words) if _RUNNER.fullmatch(words[0]) else ():
+        if flag in ("-m", "--module") and not word.startswith(("torch.distributed", "accelerate", "deepspeed")):
+            top = word.partition(".")[0]
+            ours = top != word and spec.code and os.path.isfile(f"{spec.code}/{top}/__init__.py")
+            if ours and UNKNOWN not in word and not _file_of(spec, word, ""):
+                yield f"The command runs the module {word}, and {spec.code}/{top} has none of that name. Mend it."
+            return
+        if flag == "-c" or word.endswith((".py", ".sh")):
+            named = [] if flag == "-c" or word.startswith("-") else [word]
+            break
+    for name in named:
+        if not _may_be_there(spec, name):
+            folder = Path(spec.code or "", name).parent
+            beside = [each for each in os.listdir(folder) if each.endswith(name[-3:])] if folder.is_dir() else []
+            hint = suggest(Path(name).name, beside, "scripts there") if spec.code else "Set `code`."
+            yield f"The command runs {name}, which does not exist in {spec.code or 'its working folder'}. {hint}"
+
+
+def _may_be_there(spec: ArmSpec, name: str) -> bool:
+    if re.search(r"[$*?`{]|^[~/]", name):  # an absolute path may be there on the nodes alone, or in a container
+        return True
+    path, setup = PurePosixPath(name), "\n".join(spec.setup)
+    linked = any(path.is_relative_to(link) for link in spec.links)
+    made = _MAKES_FILES.search(setup) is not None or path.name in setup
+    return linked or made or (spec.code is not None and os.path.exists(Path(spec.code, name)))
+
+
+def _missing_factory(spec: ArmSpec) -> Iterator[str]:
+    if spec.trainer is None or spec.trainer.model.factory is None:
+        return
+    module, _, name = spec.trainer.model.factory.partition(":")
+    if file := _file_of(spec, module, "/__init__.py"):
+        if file.suffix == ".py" and (defined := _names_in(file)) is not None and name not in defined:
+            yield f"trainer.model.factory: {file} defines no {name}. {suggest(name, defined, 'names there')}"
+        return
+    top = module.partition(".")[0]
+    other_python = spec.setup or spec.wrap or "PYTHONPATH" in {*spec.env, *spec.exports}
+    ours = top != module and _file_of(spec, top, "/__init__.py")
+    if ours or not (other_python or importlib.util.find_spec("deepspeed") is None or importlib.util.find_spec(top)):
+        yield f"trainer.model.factory: there is no module {module} in {spec.code}, and none is installed. Mend it."
+
+
+def _file_of(spec: ArmSpec, module: str, inside: str) -> Path | None:
+    paths = (Path(spec.code, name) for name in files_of_module(module, inside) if spec.code)
+    return next((path for path in paths if path.exists()), None)
+
+
+def _names_in(file: Path) -> set[str] | None:
+    """Every name that is bound anywhere in it. None if it may have others, or is for a newer Python."""
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (SyntaxError, ValueError):
+        return None
+    names = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    names |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    names |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+    return None if names & {"*", "__getattr__"} else names

@@ -1,0 +1,198 @@
+"""What becomes of a recorded arm whose campaign file or code has changed. The file is the truth."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.errors import ConflictError, SpecError
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.rules.history import History
+from orchestrator.service.bodies import SubmitBody
+from orchestrator.spec.amend import in_place_of, with_settings_of
+from orchestrator.spec.differences import Differences, compare
+from orchestrator.spec.documents import parse_overrides
+from orchestrator.spec.models import ArmSpec
+from orchestrator.spec.resolve import ResolvedArm
+from orchestrator.spec.restart import as_its_file_has_it, carry_over, known_digests, resolve_again
+from orchestrator.spec.science import by_value, first_edition_digest
+from orchestrator.spec.secrets import shown_submit
+from orchestrator.spec.shape import shape_of
+from trainonce.errors import TrainonceError
+
+Action = Literal["amend", "accept", "restart"]
+_ACCEPT = "`--accept REASON` takes it and goes on from the checkpoint"
+_RESTART = "`--restart` begins from zero"
+
+
+@dataclass(frozen=True)
+class Revision:
+    action: Action
+    arm: ResolvedArm  # as it will be
+    changes: Differences
+    resumes: bool = False
+
+
+@dataclass(frozen=True)
+class Review:
+    revision: Revision | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
+    """Raises ConflictError if the file is another experiment, and no option says what to do about that."""
+    if old.outline:
+        return Review(notes=["It is another user's, so it was not compared with the file."])
+    new = today.spec.model_copy(update={"root": old.root})
+    notes = [] if today.spec.root == old.root else [_stays("root", old.root)]
+    if new.start_from and new.start_from != old.start_from:
+        notes.append("It is on record already, so --from was not applied.")
+    changes = _changes(old, ResolvedArm(new, today.code))
+    if not changes:
+        again = [f"Nothing differs. To train it again all the same: `trainonce restart {_name(old)}`."] * body.restart
+        return Review(notes=[*notes, *again])
+    # Then the file still says what it did, and it is the arm that has been changed.
+    earlier = bool(changes.science) and not {old.digest, *old.accepted}.isdisjoint(
+        (today.spec.digest, first_edition_digest(today.spec))
+    )
+    history, asked = _history(old), body.accept is not None or body.restart
+    obstacle = _obstacle(old, new, changes, history)
+    action: Action | None = None
+    failed = history is not None and history.halt is not None and history.halt.kind == "fail"
+    retry = failed and not earlier and history is not None and not _has_a_checkpoint(history, new)
+    if retry and not asked:
+        action = "restart" if changes.science or changes.code or obstacle else "amend"
+    elif body.restart and (changes.science or changes.code or obstacle):
+        action = "restart"
+    elif body.accept is not None:
+        action = "accept"
+    elif body.amend and changes.settings and not changes.science:
+        action = "amend"
+    if "cluster" in changes.settings and action and not (retry and history and not history.open_numbers):
+        raise ConflictError(f"{old.full_name}: {_stays('cluster', old.cluster)}")
+    if obstacle and action in ("amend", "accept"):
+        raise ConflictError(f"{old.full_name} cannot go on from its checkpoints, as {obstacle}. {_RESTART}.")
+    if action is None:
+        if changes.science and not earlier:
+            listed = "".join(f"\n  {line}" for line in changes.lines())
+            raise ConflictError(
+                f"{old.full_name} is on record as another experiment:{listed}\n"
+                f"{_options(changes, obstacle)} Or give the new one another name."
+            )
+        notes += ["It has been moved or amended with --accept since, and stays as amended."] * earlier
+        return Review(notes=[*notes, *_not_applied(old, changes, obstacle)])
+    revised = _revised(action, old, ResolvedArm(new, today.code), keep_origin=not body.restart)
+    applied = compare(old, revised.spec, revised.code)
+    notes = [note for note in notes if not (action == "restart" and "--from" in note)]
+    notes += ["It had failed with no checkpoint, so it takes today's file and code."] * (retry and not asked)
+    notes += [f"Changed: {line}" for line in applied.lines()]
+    if action == "amend" and changes.code:
+        notes += _not_applied(old, Differences({}, {}, changes.code), None)
+    if action != "restart" and history and history.running and (applied.science or applied.code):
+        notes.append("The running job keeps what it has. To have the change at once, cancel the arm and resume it.")
+    return Review(Revision(action, revised, applied, resumes=failed and (retry or action == "accept")), notes)
+
+
+def drift(spec: ArmSpec, home: Path, option: str | None = None) -> list[str]:
+    """For a verb that works from the record: how today's file and code differ from what it is about to run."""
+    if spec.outline:
+        return []
+    source = spec.source if spec.source and Path(spec.source.file).is_file() else None
+    try:
+        today = as_its_file_has_it(spec, source, home) if source else None
+    except SpecError as error:
+        return [f"Its campaign file cannot be compared with it: {error.problems[0]}"]
+    if source is None or today is None:
+        return _drift_of_code(spec, home)
+    changes = _changes(spec, ResolvedArm(today.spec.model_copy(update={"root": spec.root}), today.code))
+    if not changes:
+        return []
+    obstacle = _obstacle(spec, today.spec, changes, _history(spec))
+    option = (
+        "--restart" if obstacle else (option or "--accept REASON") if changes.science or changes.code else "--amend"
+    )
+    return [
+        f"It runs what is on record, and today's {'file' if changes.science or changes.settings else 'code'} "
+        f"differs from that: {changes}.",
+        f"To take today's instead: `{shown_submit(spec)} {option}`.",
+    ]
+
+
+def _drift_of_code(spec: ArmSpec, home: Path) -> list[str]:
+    try:
+        today = resolve_again(spec, parse_overrides([], Path()), home, known_digests(spec))
+    except SpecError:  # its code folder is gone, which is no reason not to run the copy
+        return []
+    changes = compare(spec, today.spec, today.code)
+    advice = f"To take today's instead: `trainonce amend {_name(spec)} --accept REASON`."
+    return [f"It runs what is on record, and today's code differs from that: {changes}.", advice] * bool(changes)
+
+
+def _changes(old: ArmSpec, today: ResolvedArm) -> Differences:
+    return compare(old, today.spec if old.edition > 1 else by_value(today.spec), today.code)
+
+
+def _revised(action: Action, old: ArmSpec, today: ResolvedArm, *, keep_origin: bool) -> ResolvedArm:
+    if action == "amend":
+        return ResolvedArm(with_settings_of(old, today.spec), None)
+    new = carry_over(old, today.spec)
+    if action == "accept":
+        return ResolvedArm(in_place_of(old, new), today.code)
+    origin = new.start_from or (old.start_from if keep_origin else None)
+    return ResolvedArm(new.model_copy(update={"start_from": origin}), today.code)
+
+
+def _history(spec: ArmSpec) -> History | None:
+    try:
+        return ArmDirectory(spec.directory).attempts()[-1].history()
+    except (TrainonceError, OSError):  # the reconciler reports it
+        return None
+
+
+def _has_a_checkpoint(history: History, new: ArmSpec) -> bool:
+    """Also by today's `checkpoints.path`, which may be the very thing that has been mended."""
+    output = ArmDirectory(history.spec.directory).paths.attempt(history.attempt).output
+    return bool(history.sealed) or any(shape_of(spec).pattern.find(output) for spec in (history.spec, new))
+
+
+def _obstacle(old: ArmSpec, new: ArmSpec, changes: Differences, history: History | None) -> str | None:
+    """Why it could not go on from its checkpoints."""
+    before, after = old.resources.world_size, new.resources.world_size
+    done = history.completion if history else None
+    of_the_trainer = {key for key in changes.science if key.startswith("trainer")}
+    if old.trainer and done and done.sealed == old.trainer.schedule.updates:
+        of_the_trainer -= {"trainer.schedule.updates"}
+    if before != after:
+        return f"they fit a world size of {before}, and it would be {after}"
+    if "seed" in changes.science or of_the_trainer:
+        return f"its {'trainer' if of_the_trainer else 'seed'} would change"
+    if "cluster" in changes.settings:
+        return "it would be on another cluster"
+    return "it is complete and has none" if done and not done.sealed and (changes.science or changes.code) else None
+
+
+def _options(changes: Differences, obstacle: str | None) -> str:
+    if obstacle:
+        return f"It cannot go on from its checkpoints, as {obstacle}. Submit again: {_RESTART}."
+    if changes.science or changes.code:
+        return f"Submit again: {_ACCEPT}, and {_RESTART}."
+    return "Submit again with `--amend` to apply that."
+
+
+def _not_applied(old: ArmSpec, changes: Differences, obstacle: str | None) -> list[str]:
+    lines = [f"Differs from what is on record, and was not applied: {line}" for line in changes.lines()]
+    if "cluster" in changes.settings:
+        return [*lines, _stays("cluster", old.cluster)]
+    alone = ["`--amend` applies the settings alone."] if changes.settings and changes.code and not obstacle else []
+    return [*lines, _options(changes, obstacle), *(() if changes.science else alone)]
+
+
+def _stays(key: str, value: str) -> str:
+    return (
+        f"Its {key} stays {value}. To carry it on elsewhere, use `trainonce handoff`; to train it anew there, "
+        "give it another name and submit with `--duplicate REASON`."
+    )
+
+
+def _name(spec: ArmSpec) -> str:
+    return shlex.quote(spec.full_name)

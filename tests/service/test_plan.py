@@ -1,0 +1,100 @@
+"""What the plan catches before anything is queued."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _code(lab):
+    for name in ("train.py", "run.sh", "pkg/__init__.py", "pkg/fit.py", "corpus.txt"):
+        lab.write(name, "def build(): ...\n" * 1000)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("python trian.py --lr 1", "runs trian.py, which does not exist in"),
+        ("A=1 torchrun --nproc_per_node 2 src/train.py | tee log", "runs src/train.py"),
+        ("python -m torch.distributed.run --master_port {{master_port}} trian.py", "Did you mean train.py?"),
+        (["accelerate", "launch", "--config_file", "a.yaml", "fit.py"], "runs fit.py"),
+        ("bash ran.sh", "Did you mean run.sh?"),
+        ("./ran.sh", "runs ./ran.sh"),
+        ("python -m pkg.fat", "the module pkg.fat"),
+    ],
+)
+def test_a_script_that_does_not_exist_is_refused(lab, command, words):
+    lab.campaign(command=command)
+    assert words in lab.submit(expect=2).err
+    assert lab.json("status") == []
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"command": "python train.py --config later.py"},
+        {"command": "cd pkg && python fit.py"},
+        {"command": "python -m pkg.fit other.py"},
+        {"command": "python -m installed.module"},
+        {"command": "python -c 'import x' other.py"},
+        {"command": "python $REPO/train.py"},
+        {"command": "python /in/the/container.py"},
+        {"command": "python made.py", "setup": "jupyter nbconvert --to script made.ipynb"},
+        {"command": "python fit.py", "wrap": "apptainer exec --pwd /app image.sif"},
+        {"command": "python repo/fit.py", "links": {"repo": "/somewhere"}},
+    ],
+    ids=lambda keys: keys["command"],
+)
+def test_one_that_may_be_there_by_then_is_not(lab, keys):
+    lab.campaign(**keys)
+    assert "would be queued" in lab.submit("--dry-run").out
+
+
+@pytest.mark.parametrize(
+    ("factory", "words"),
+    [("train:biuld", "Did you mean build?"), ("trian:build", "no module trian"), ("pkg.fat:f", "pkg.fat")],
+)
+def test_a_factory_that_does_not_exist_is_refused(lab, factory, words):
+    lab.campaign(trainer={"model": {"factory": factory}, "schedule": {"updates": 1}})
+    assert words in lab.submit(expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("keys", "shared"),
+    [
+        ({"command": "python train.py --output_dir /scratch/out"}, "/scratch/out"),
+        ({"command": "python train.py trainer.ckpt_dir=$SCRATCH/out/"}, "$SCRATCH/out"),
+        ({"command": "python train.py", "env": {"SAVE_DIR": "/scratch/out"}}, "/scratch/out"),
+        ({"command": "python train.py {{render.c}}", "render": {"c": "c.yaml"}}, "/scratch/out"),
+        ({"command": "python train.py --out runs/x", "links": {"runs": "/scratch"}}, "/scratch/x"),
+        ({"command": "python train.py --out_dir ignored"}, "/ignored"),
+        ({"command": "python train.py --output_dir /scratch/{{seed}} --data /scratch/data"}, None),
+        ({"command": "python train.py --output_dir {{output}} --checkpoint /models/base"}, None),
+        ({"command": "python train.py --out_dir out"}, None),
+    ],
+    ids=lambda each: each["command"] if isinstance(each, dict) else "",
+)
+def test_it_sees_arms_that_share_an_output_path_also_across_submits(lab, keys, shared):
+    lab.write("c.yaml", "seed: {{seed}}\noutput_dir: /scratch/out\n")
+    lab.write(".gitignore", "ignored/")
+    lab.write("ignored/earlier.pt", "")
+    lab.campaign(**keys, seeds=[1, 2])
+
+    assert "SHARES" not in lab.submit("--hold", "a-s1").out
+    said = lab.submit("--hold", "a-s2").out
+
+    assert f"{shared} with a-s1, so each may overwrite" in said if shared else "SHARES" not in said
+
+
+def test_a_lightning_script_that_imports_transformers_is_not_taken_for_a_hooked_one(lab):
+    lab.write("train.py", "from transformers import AutoModel\nfrom lightning import Trainer\n")
+    lab.write("hooked.py", "from transformers import (\n    AutoModel,\n    Seq2SeqTrainer,\n)\n")
+    lab.campaign(arms={name: {"command": f"python {name}.py"} for name in ("train", "hooked")})
+    holds = [[each["holds"] for each in arm["promises"]] for arm in lab.json("submit", lab.file, "--dry-run")["arms"]]
+    assert [sum(each) for each in holds] == [2, 5]
+
+
+def test_a_new_arm_whose_code_differs_from_its_siblings_says_so(lab):
+    lab.campaign(command="python train.py", seeds=[1, 2])
+    lab.submit("--hold", "a-s1")
+    assert "code differs" not in lab.submit("--dry-run", "a-s2").out
+    lab.write("pkg/fit.py", "edited")
+    assert "a-s2: Its code differs from that of c/a-s1 (pkg/fit.py (changed))." in lab.submit("--hold").out
