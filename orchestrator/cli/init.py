@@ -17,6 +17,9 @@ def init(
     script: Annotated[
         Path | None, typer.Option("--from-sbatch", metavar="SCRIPT", help="Convert this job script.")
     ] = None,
+    launch_line: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The line of SCRIPT on which the training command starts.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the file's name and the findings.")] = False,
 ) -> None:
     """Write a campaign file to start from. It never overwrites one.
@@ -27,6 +30,8 @@ def init(
     from orchestrator.importer.starter import start
     from orchestrator.importer.writing import comment
 
+    if launch_line and not script:
+        raise BadInputError("--launch-line names a line of a job script. Give the script with --from-sbatch.")
     if file.exists() or file.is_symlink():
         raise ConflictError(f"{file} exists already. Name another file, as in `trainonce init other.yaml`.")
     folder = file.resolve().parent
@@ -34,7 +39,7 @@ def init(
         raise BadInputError(f"There is no folder {file.parent} to write {file.name} in. Make it first.")
     others: dict[str, str] = {}
     if script:
-        text, findings = convert(script, folder)
+        text, findings = convert(script, folder, launch_line)
     else:
         text, others, findings = start(folder)
         text = "".join(f"{line}\n" for finding in findings for line in comment(str(finding), "    ")) + text

@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,24 @@ from pydantic import ValidationError
 
 from orchestrator.importer import flags, prologue, surroundings
 from orchestrator.importer.choosing import choose_launch
+from orchestrator.importer.container import carry_inside
+from orchestrator.importer.evaluation import INDEX
 from orchestrator.importer.findings import Finding, Findings
+from orchestrator.importer.folders import Route, follow
 from orchestrator.importer.header import Header, read_header
-from orchestrator.importer.launch import take_apart
+from orchestrator.importer.launch import Launch, take_apart
+from orchestrator.importer.pinning import pin
 from orchestrator.importer.resources import Shape, check_values, map_resources, read_shape
+from orchestrator.importer.script import Script
 from orchestrator.importer.shell import scan
-from orchestrator.importer.starter import is_hooked
-from orchestrator.importer.variables import Variables, names_in
+from orchestrator.importer.starter import shows_a_hook
+from orchestrator.importer.sweep import read_sweep
+from orchestrator.importer.variables import Variables
 from orchestrator.importer.writing import campaign_name, comment, write_yaml
 from orchestrator.spec.documents import read_text
 from orchestrator.spec.resources import Resources
 
+_SHOWN = 8  # of a sweep's values, which are alike
 _REMARKS = {
     "resources": "For each node, and `time` for each job. The jobs follow one another until the training ends.",
     "exports": "Set before `setup`, as the original job had them.",
@@ -32,7 +38,7 @@ _REMARKS = {
 }
 
 
-def convert(script: Path, folder: Path) -> tuple[str, list[Finding]]:
+def convert(script: Path, folder: Path, launch_line: int | None = None) -> tuple[str, list[Finding]]:
     """The text of a campaign file in `folder`. The script is taken to be submitted from the current folder."""
     findings = Findings(str(script))
     text = _read(script, findings)
@@ -42,10 +48,12 @@ def convert(script: Path, folder: Path) -> tuple[str, list[Finding]]:
     document: dict[str, Any] = {
         "campaign": campaign_name(header.value("job-name") or script.stem),
         "cluster": "slurm",
+        "root": None,
         "code": None,
         "resources": map_resources(header, shape, findings),
     }
-    _convert_body(document, text, header, shape, folder, findings)
+    start = prologue.shell_start(text.partition("\n")[0], findings)
+    _convert_body(document, _read_body(text, header, shape, launch_line, findings), start, header, shape, folder)
     try:
         Resources.model_validate(document["resources"])
     except ValidationError as error:
@@ -69,73 +77,118 @@ def _read(script: Path, findings: Findings) -> str:
     return text
 
 
-def _convert_body(
-    document: dict[str, Any], text: str, header: Header, shape: Shape, folder: Path, findings: Findings
-) -> None:
-    lines = text.split("\n")
-    start = prologue.shell_start(lines[0], findings)
-    body = "\n".join(lines[header.length :])
+def _read_body(text: str, header: Header, shape: Shape, launch_line: int | None, findings: Findings) -> Script:
+    body = "\n".join([*text.split("\n")[header.length :], ""])  # so that a backslash at the very end is no word
     commands = scan(body, findings, header.length + 1)
-    slurm = {"SLURM_JOB_NAME": Path(findings.file).name, **surroundings.slurm_variables(header, shape)}
     given = {
         **dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), str(shape.nodes)),
         **{name: os.environ[name] for name in ("HOME", "USER") if name in os.environ},
         "SLURM_NTASKS": str(shape.nodes * shape.tasks),
         "SLURM_GPUS_ON_NODE": str(shape.gpus),
-        **slurm,
+        "SLURM_SUBMIT_DIR": str(Path.cwd()),
+        **_job_variables(header, shape, findings),
     }
-    chosen = choose_launch(commands, Variables(commands, given, findings), findings)
-    earlier = [command for command in commands if command.start < chosen.start]
-    variables = Variables(earlier, given, findings)
-    launch = take_apart(chosen, shape, variables, findings)
-    rewritten = flags.rewrite(launch, shape.nodes, variables, findings)
-    setup = [*start, prologue.keep_setup(body, commands, chosen, shape.nodes, findings)]
-    prologue.report_ending(commands, chosen, findings)
-    surroundings.report_variables(rewritten.command, launch.line, earlier, variables, findings)
+    chosen = choose_launch(commands, Variables(commands, given, findings), launch_line, findings)
+    return Script(body, header.length + 1, commands, chosen, given, findings)
 
-    moves = [(shlex.quote(option.value or "."), option.line) for option in filter(None, [header.last("chdir")])]
-    setup[:0] = [f"cd {word}" for word, _ in moves]
-    moves += surroundings.moves_in(earlier, findings) + ([(launch.folder, launch.line)] if launch.folder else [])
-    code, cds = surroundings.follow_folders(moves, Path.cwd(), variables, findings)
-    command = " ".join([*cds, rewritten.command])
-    if launch.wrap and (needed := [name for name in names_in(command) if variables.last(name)]):
-        setup.append(f"export {' '.join(needed)}  # the command is now expanded inside the container")
-    if launch.wrap and cds:
-        findings.check(launch.line, "`wrap` runs before the command's `cd`. Make the paths in it absolute.")
 
-    ranks = launch.tasks if launch.tasks > 1 else rewritten.ranks
-    document["resources"] |= {"ranks": ranks} if ranks and ranks != (shape.gpus or 1) else {}
-    document["resources"] |= {"srun": launch.srun} if launch.srun else {}
-    if launch.tasks > 1 and (bound := header.last("gpus-per-task") or header.last("gpu-bind")):
-        findings.check(bound.line, "Each rank now sees all GPUs of its node, and must pick its own by LOCAL_RANK.")
+def _job_variables(header: Header, shape: Shape, findings: Findings) -> dict[str, str]:
+    return {"SLURM_JOB_NAME": Path(findings.file).name, **surroundings.slurm_variables(header, shape)}
 
-    # Ours say one task for each node, which would spoil a sum such as a batch size for each rank.
-    exports = {name: value for name, value in slurm.items() if re.search(rf"\b{name}\b", body)}
-    exports |= {"SLURM_SUBMIT_DIR": "$PWD"} if "SLURM_SUBMIT_DIR" in body else {}
+
+def _route(script: Script, header: Header, shape: Shape) -> Route:
+    # Its findings are dropped: the line is taken apart again when its paths have been mended.
+    launch = take_apart(script.launch, shape, script.variables, Findings(script.findings.file))
+    program = next((word for word in launch.words if re.search(r"\.(py|sh)\b", script.variables.in_full(word))), None)
+    return follow(script, header.last("chdir"), launch.folder, program)
+
+
+def _convert_body(
+    document: dict[str, Any], original: Script, start: list[str], header: Header, shape: Shape, folder: Path
+) -> None:
+    findings, route = original.findings, _route(original, header, shape)
+    script, code = route.script, route.code
+    files = surroundings.named_files(script, route.folder)
+    sweep = read_sweep(header, "\n".join([script.body, *files.values()]), findings)
+    launch = take_apart(script.launch, shape, script.variables, findings)
+    text = sweep.lift(flags.literally(" ".join(launch.words)), script)
+    rewritten = flags.rewrite(text, launch, shape.nodes, script.variables, findings)
+    for value in sweep.values[:_SHOWN]:
+        flags.report_hidden(value, "`params`", launch.line, findings)
     passed = surroundings.exported(list(filter(None, [header.last("export")])), findings)
-    env = {name: value for name, value in passed.items() if not variables.last(name)}
-    env = {
-        name: flags.literally(value) for name, value in (env | surroundings.exported(launch.exported, findings)).items()
-    }
-    for name in ("MASTER_ADDR", "MASTER_PORT"):
-        if assigned := variables.last(name):
-            env[name] = f"{{{{{name.lower()}}}}}"
-            findings.changed(assigned.line, f"`env` sets {name} again, to the first node and a port that is free.")
+    stepped = surroundings.exported(launch.exported, findings)
 
-    if not is_hooked(command, code):
+    # The container is started in the command's folder, as it was: it binds that, and may name its image from there.
+    wrap = launch.wrap and route.cds + launch.wrap
+    command = rewritten.command if wrap else flags.literally(route.cds) + rewritten.command
+    sweep_env, arms = sweep.keys(command)
+    provided = {*passed, *stepped, *sweep_env, *sweep.variables, *([INDEX] if sweep.indices else []), "LAUNCH_FOLDER"}
+    surroundings.report_unset(f"{wrap or ''} {command}", script, header, {*provided, "CODE_COPY"})
+    surroundings.report_variables(command, script)
+    surroundings.report_files(files, code, route.folder, launch.line, findings)
+    prologue.report_ending(script.commands, script.launch, findings)
+
+    pinned = pin(script, [command, wrap or ""], launch.spelled, shape.nodes, launch.tasks)
+    (command, wrap), carried = pinned.texts, list[str]()
+    if wrap:
+        command, carried = carry_inside(command, wrap, launch.line, script.variables, findings)
+    kept = prologue.keep_setup(pinned.script, shape.nodes)
+    before, after = [*pinned.before_setup, *route.before_setup], [*route.after_setup, *pinned.after_setup, *carried]
+
+    _add_step(document["resources"], launch, rewritten.ranks, header, shape, findings)
+    # Ours say one task for each node, which would spoil a sum such as a batch size for each rank.
+    slurm = _job_variables(header, shape, findings) | sweep.variables | {"SLURM_SUBMIT_DIR": route.submit_folder}
+    readers = "\n".join([script.body, *files.values()])
+    exports = {name: value for name, value in slurm.items() if re.search(rf"\b{name}\b", readers)}
+    if not any(map(shows_a_hook, files.values())):
         findings.check(
             launch.line,
             "Unless the program uses a Hugging Face Trainer or trainonce.attach(), say where it saves and how it "
             "resumes, with `checkpoints.path` and `resume_args`. Otherwise each job starts from the beginning.",
         )
+    nearby = Path.cwd().is_relative_to(code)
     document |= {
-        "code": None if code == folder else os.path.relpath(code, folder) if code == Path.cwd() else str(code),
+        "root": _other_root(folder, code, f"{kept} {command}", findings),
+        "code": None if code == folder else os.path.relpath(code, folder) if nearby else str(code),
         "exports": exports | passed,
-        "setup": "\n".join(filter(None, setup)),
-        "wrap": launch.wrap,
+        "setup": "\n".join(filter(None, [*before, *start, kept, *after])),
+        "wrap": wrap,
         "command": command,
         "resume_args": rewritten.resume_args,
         "launch": "rank" if launch.tasks > 1 else None,
-        "env": env,
-        **surroundings.arms_of(header, body, findings),
+        "env": _env(passed, stepped, script) | sweep_env,
+        **arms,
     }
+
+
+def _add_step(
+    resources: dict[str, Any], launch: Launch, launched: int | None, header: Header, shape: Shape, findings: Findings
+) -> None:
+    ranks = launch.tasks if launch.tasks > 1 else launched
+    resources |= {"ranks": ranks} if ranks and ranks != (shape.gpus or 1) else {}
+    resources |= {"srun": launch.srun} if launch.srun else {}
+    if launch.tasks > 1 and (bound := header.last("gpus-per-task") or header.last("gpu-bind")):
+        findings.check(bound.line, "Each rank now sees all GPUs of its node, and must pick its own by LOCAL_RANK.")
+
+
+def _env(passed: dict[str, str], stepped: dict[str, str], script: Script) -> dict[str, str]:
+    """From the --export of sbatch, which the script may override, and that of srun."""
+    env = {name: value for name, value in passed.items() if not script.variables.last(name)}
+    env = {name: flags.literally(value) for name, value in (env | stepped).items()}
+    for name in ("MASTER_ADDR", "MASTER_PORT"):
+        if assigned := script.variables.last(name):
+            env[name] = f"{{{{{name.lower()}}}}}"
+            script.findings.changed(
+                assigned.line, f"`env` sets {name} again, to the first node and a port that is free."
+            )
+    return env
+
+
+def _other_root(folder: Path, code: Path, lines: str, findings: Findings) -> str | None:
+    """The default root is left out of the snapshot, and so is what the script reads from a folder of that name."""
+    runs = folder / "runs"
+    theirs = runs.is_dir() and runs.is_relative_to(code) and not (runs / ".trainonce").exists()
+    if not (theirs and re.search(r"(?<![\w.-])runs/", lines)):
+        return None
+    findings.changed(None, "`root` is trainonce-runs, since the script has a folder `runs` of its own.")
+    return "trainonce-runs"

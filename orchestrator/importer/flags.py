@@ -10,8 +10,9 @@ from orchestrator.importer.variables import Variables
 from orchestrator.spec.placeholders import PLACEHOLDER
 
 # A value may stand in the quotes of `bash -c`, whose closing quote is no part of it.
-_PART = r"""\\?\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|\\"[^"]*\\"|"[^"\s]*"|'[^'\s]*'|\\\$|[^\s"';|&\\]"""
-_VALUE = rf"""(?!-)(?:"[^"]*"|'[^']*'|{_PART})(?:{_PART})*"""
+_EXPANSION = r"\\?\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|\$\{(?:[^{}]|\{[^{}]*\})*\}|`[^`]*`"
+_PART = rf"""{_EXPANSION}|\\"[^"]*\\"|"[^"\s]*"|'[^'\s]*'|\\\$|[^\s"';|&\\]"""
+_VALUE = rf"""(?!-)(?:"(?:\$\([^()]*\)|[^"])*"|'[^']*'|{_PART})(?:{_PART})*"""
 _MEETING = {
     "master_addr|main_process_ip": "{{master_addr}}",
     "master_port|main_process_port": "{{master_port}}",
@@ -35,8 +36,8 @@ def literally(text: str) -> str:
     return PLACEHOLDER.sub(lambda match: '{{"{{"}}' + match[0][2:], text)
 
 
-def rewrite(launch: Launch, nodes: int, variables: Variables, findings: Findings) -> Rewritten:
-    line, text = launch.line, literally(" ".join(launch.words))
+def rewrite(text: str, launch: Launch, nodes: int, variables: Variables, findings: Findings) -> Rewritten:
+    line = launch.line
 
     def replace(match: re.Match[str], value: str) -> str:
         findings.changed(line, f"`{match[0]}` became `{match['flag']}{value}`.")
@@ -79,13 +80,17 @@ def rewrite(launch: Launch, nodes: int, variables: Variables, findings: Findings
         text = text[: match.start()] + new + text[match.end() :]
 
     for each in variables.behind(text):
-        if hidden := _flag("|".join([*_MEETING, _OUTPUT, _RESUME, "load"])).search(each.value):
-            findings.check(
-                each.line,
-                f"`{hidden[0]}` reaches the command through ${each.name}, where it cannot be replaced. "
-                "Move it into `command` or `resume_args`, with a placeholder.",
-            )
+        report_hidden(each.value, f"${each.name}", each.line, findings)
     return Rewritten(text, resume_args, _ranks(text, nodes, variables) if launch.launcher else None)
+
+
+def report_hidden(value: str, carrier: str, line: int, findings: Findings) -> None:
+    for hidden in _flag("|".join([*_MEETING, _OUTPUT, _RESUME, "load"])).finditer(value):
+        findings.check(
+            line,
+            f"`{hidden[0]}` reaches the command through {carrier}, where it cannot be replaced. "
+            "Move it into `command` or `resume_args`, with a placeholder.",
+        )
 
 
 def _flag(names: str) -> re.Pattern[str]:

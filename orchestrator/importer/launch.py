@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from orchestrator.importer.choosing import LAUNCHER
+from orchestrator.importer.container import take_container
 from orchestrator.importer.findings import Findings
 from orchestrator.importer.header import HETEROGENEOUS
 from orchestrator.importer.options import SRUN, Option
@@ -16,7 +17,6 @@ _NOT_FOR_OUR_STEP = re.compile(
     r"nodes|ntasks.*|cpus-per.*|gpus.*|gres|mem(-per.*)?|.*-bind|label|output|error|unbuffered|kill-on-bad-exit|wait"
     r"|jobid|job-name|overlap|exclusive|exact|distribution|time.*|signal|quiet|dependency|open-mode|pty"
 )
-_CONTAINER_VALUES = re.compile(r"-[BHWoS]|--(bind|env|env-file|home|pwd|cwd|overlay|workdir|mount|scratch|no-mount)")
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Launch:
     srun: list[str] = field(default_factory=list)
     exported: list[Option] = field(default_factory=list)
     folder: str | None = None
+    spelled: set[str] = field(default_factory=set)  # the variables that were written out
 
 
 def take_apart(command: Command, shape: Shape, variables: Variables, findings: Findings) -> Launch:
@@ -41,7 +42,7 @@ def take_apart(command: Command, shape: Shape, variables: Variables, findings: F
     assigned = []
     while words and (ASSIGNMENT.match(words[0]) or words[0] in ("exec", "time", "nohup", "env")):
         assigned += [word] if ASSIGNMENT.match(word := words.pop(0)) else []
-    launch = Launch(line, words)
+    launch = Launch(line, words, spelled={each.name for each in spelled})
     stepped = "".join(words[:1]).rpartition("/")[2] == "srun"
     if stepped:
         _take_srun(launch, shape, variables, findings)
@@ -72,8 +73,7 @@ def take_apart(command: Command, shape: Shape, variables: Variables, findings: F
         findings.check(
             line, "MPI sees one task on the node, and may refuse to start more. Try `launch: rank` without it."
         )
-    _take_container(launch, findings)
-    launch.words[:0] = assigned
+    launch.wrap, launch.words = take_container(assigned, launch.words, line, variables, findings)
     return launch
 
 
@@ -119,24 +119,3 @@ def _take_srun(launch: Launch, shape: Shape, variables: Variables, findings: Fin
     launch.tasks = total // shape.nodes
     without = f", without {' '.join(dropped)}" if dropped else ""
     findings.changed(line, f"srun is gone: trainonce starts the command on each node itself{without}.")
-
-
-def _take_container(launch: Launch, findings: Findings) -> None:
-    words, name = launch.words, launch.words[0].rpartition("/")[2]
-    if name not in ("apptainer", "singularity", "shifter") or (name != "shifter" and words[1:2] != ["exec"]):
-        if name in ("apptainer", "singularity", "docker", "podman", "podman-hpc", "enroot"):
-            findings.check(
-                launch.line, "The container stays in `command`. It must see $TRAINONCE_PATHS and our variables."
-            )
-        return
-    end = 1 if name == "shifter" else 2
-    while end < len(words) and words[end].startswith("-"):
-        end += 2 if _CONTAINER_VALUES.fullmatch(words[end]) else 1
-    end += name != "shifter"  # the image
-    if end >= len(words):
-        raise findings.refusal(launch.line, "The launch line names no program to run in the container.")
-    prefix = words[:end] if name == "shifter" else [*words[:2], '--bind "$TRAINONCE_PATHS"', *words[2:end]]
-    launch.wrap, launch.words = " ".join(" ".join(prefix).split("\n")), words[end:]
-    findings.changed(launch.line, f"The {name} prefix became `wrap`.")
-    if clean := {"-e", "--cleanenv", "-C", "--containall", "--clearenv"}.intersection(prefix):
-        findings.check(launch.line, f"{min(clean)} hides the ranks' and trainonce's variables. Take it out of `wrap`.")

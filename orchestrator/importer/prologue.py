@@ -3,26 +3,29 @@
 import re
 import shlex
 
+from orchestrator.importer.choosing import runs_a_program
 from orchestrator.importer.findings import Findings
-from orchestrator.importer.shell import Command
+from orchestrator.importer.script import Script
+from orchestrator.importer.shell import Command, spliced
 
 _WRITES = ("cp", "mv", "rsync", "tar", "unzip", "ln", "git", "pip", "make", "wget", "curl", "mkdir")
 _SUBSTITUTED_SBATCH = re.compile(r"(?:\$\(|`)\s*(?=sbatch\s)")
-_HARMLESS = ("echo", "printf", "date", "wait", "exit", "set", "deactivate", "true", "sleep", "")
+_HARMLESS = {"echo", "printf", "date", "wait", "exit", "set", "deactivate", "true", "sleep", ""}
+_HARMLESS |= {"[", "[[", "test", "for", "case", "let"}
 _LOGIN = "source /etc/profile; for f in ~/.bash_profile ~/.profile; do if [ -f $f ]; then source $f; break; fi; done"
 
 
-def keep_setup(body: str, commands: list[Command], launch: Command, nodes: int, findings: Findings) -> str:
+def keep_setup(script: Script, nodes: int) -> str:
+    body, launch, findings = script.body, script.launch, script.findings
     edits: list[tuple[int, int, str]] = []
-    earlier = [command for command in commands if command.start < launch.start]
-    for command in earlier:
+    for command in script.earlier:
         if rival := _rival(command):
             edits.append((command.start, command.start, ": "))
-            findings.changed(command.line, f"`{_shown(command)}` is switched off with a colon: {rival}.")
+            findings.changed(command.line, f"`{command.shown}` is switched off with a colon: {rival}.")
         elif inner := list(_SUBSTITUTED_SBATCH.finditer(body, command.start, command.end)):
             edits += [(match.end(), match.end(), ": ") for match in inner]
             findings.changed(command.line, "sbatch is switched off with a colon: trainonce queues the next job itself.")
-        elif command.name == "srun":
+        elif command.name == "srun" or (nodes > 1 and _may_run_once(command, script)):
             if nodes > 1:
                 edits.append(
                     (command.start, command.end, f"trainonce_once {shlex.quote(body[command.start : command.end])}")
@@ -37,7 +40,7 @@ def keep_setup(body: str, commands: list[Command], launch: Command, nodes: int, 
         ):
             findings.check(
                 command.line,
-                f"`{_shown(command)}` now runs on all nodes at once. If it writes to shared storage, "
+                f"`{command.shown}` now runs on all nodes at once. If it writes to shared storage, "
                 "write it as trainonce_once '...'.",
             )
         elif command.name == "trap":
@@ -45,17 +48,20 @@ def keep_setup(body: str, commands: list[Command], launch: Command, nodes: int, 
         elif command.name == "exit":
             findings.check(command.line, "If `setup` exits here, the job fails without training.")
         elif command.name == "rm" and re.search(r"(?i)out|ckpt|checkpoint|save", command.text):
-            findings.check(command.line, f"`{_shown(command)}` now runs before every job, not only the first.")
+            findings.check(command.line, f"`{command.shown}` now runs before every job, not only the first.")
         elif command.after == "&":
             findings.note(command.line, "This now runs in the background on each node.")
     end = launch.start
     if launch.before in ("&&", "||"):
         findings.check(launch.line, f"The command now runs whether or not what stands before `{launch.before}` fails.")
         end = body.rindex(launch.before, 0, end)
-    text = body[:end]
-    for at, until, insertion in sorted(edits, reverse=True):
-        text = text[:at] + insertion + text[until:]
-    return text.rstrip()
+    return spliced(body[:end], edits).rstrip()
+
+
+def _may_run_once(command: Command, script: Script) -> bool:
+    """A program that the first node ran alone. On all at once, its copies would write the same files."""
+    alone = not {"|", "&"} & {command.before, command.after} and not any("<<" in each for each in command.redirects)
+    return alone and not command.inside and runs_a_program(command, script.variables)
 
 
 def shell_start(first_line: str, findings: Findings) -> list[str]:
@@ -82,13 +88,13 @@ def report_ending(commands: list[Command], launch: Command, findings: Findings) 
         if command.start <= launch.start:
             continue
         if rival := _rival(command):
-            findings.changed(command.line, f"`{_shown(command)}` is left out: {rival}.")
+            findings.changed(command.line, f"`{command.shown}` is left out: {rival}.")
         elif command.name == "tee":
-            findings.changed(command.line, f"`| {_shown(command)}` is left out: use `trainonce logs`.")
-        elif command.name not in (*_HARMLESS, "[", "[[", "test"):
+            findings.changed(command.line, f"`| {command.shown}` is left out: use `trainonce logs`.")
+        elif command.name not in _HARMLESS and command.program[1:] != ["deactivate"]:
             findings.check(
                 command.line,
-                f"`{_shown(command)}` came after the training, and is left out. To run it at the end, use `after`.",
+                f"`{command.shown}` came after the training, and is left out. To run it at the end, use `after`.",
             )
 
 
@@ -101,8 +107,3 @@ def _rival(command: Command) -> str | None:
     if command.name == "trap" and (on_signal or re.search(r"sbatch|requeue|scancel", command.text)):
         return "trainonce handles the signals and the deadline"
     return None
-
-
-def _shown(command: Command) -> str:
-    text = " ".join(command.text.split())
-    return text if len(text) <= 70 else f"{text[:67]}..."

@@ -94,8 +94,6 @@ def map_resources(header: Header, shape: Shape, findings: Findings) -> dict[str,
             _remark(option, findings)
     if not header.last("time"):
         findings.note(None, "The script sets no time limit, so each job gets the partition's default.")
-    if "cpus" not in resources and not header.last("cpus-per-gpu"):
-        resources["omit"] = ["--cpus-per-task"]  # so that the site's default applies, as it did
     return {key: value for key, value in {**resources, "sbatch": kept}.items() if value}
 
 

@@ -61,11 +61,11 @@ def start(folder: Path) -> tuple[str, dict[str, str], list[Finding]]:
         command, arm = "python3 train.py --lr {{params.lr}}", "{params: {lr: 0.02}}"
         return _CAMPAIGN.format(name=name, command=command, time="10m", arm=arm), {"train.py": _SCRIPT}, []
     script, findings = found.relative_to(folder), Findings(str(found))
-    command = f"python3 {script}"
-    if flag := re.search(r"--(output|out|save)[-_]dir\b", found.read_text(errors="replace")):
+    command, source = f"python3 {script}", found.read_text(errors="replace")
+    if flag := re.search(r"--(output|out|save)[-_]dir\b", source):
         command += f" {flag[0]} {{{{output}}}}"
     findings.check(None, f"`command` runs your {script}. Add the arguments that it needs.")
-    if not is_hooked(command, folder):
+    if not shows_a_hook(source):
         findings.check(
             None,
             f"{script} seems to use neither a Hugging Face Trainer nor trainonce.attach(). Say where it saves and how "
@@ -74,7 +74,6 @@ def start(folder: Path) -> tuple[str, dict[str, str], list[Finding]]:
     return _CAMPAIGN.format(name=name, command=command, time="1h", arm="{}"), {}, findings.in_order()
 
 
-def is_hooked(command: str, code: Path) -> bool:
-    """Whether a script that the command names is seen to save and resume through us."""
-    scripts = (code / name for name in re.findall(r"[\w./-]{1,200}\.py\b", command))
-    return any(path.is_file() and _HOOKED.search(path.read_text(errors="replace")) for path in scripts)
+def shows_a_hook(source: str) -> bool:
+    """Whether a script is seen to save and resume through us."""
+    return _HOOKED.search(source) is not None

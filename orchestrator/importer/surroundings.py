@@ -1,23 +1,33 @@
-"""What the script took from its job and its folder, and must now be given in another way."""
+"""What the script took from its job, its environment and the files around it."""
 
 import os
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from orchestrator.importer.findings import Findings
-from orchestrator.importer.flags import literally
 from orchestrator.importer.header import Header
 from orchestrator.importer.options import Option
 from orchestrator.importer.resources import Shape
-from orchestrator.importer.shell import Command
-from orchestrator.importer.variables import Variables
+from orchestrator.importer.script import Script
+from orchestrator.importer.shell import expansions
+from orchestrator.importer.variables import assignments_of, names_in
 
-MAX_ARMS = 1000
-_INDEX = "SLURM_ARRAY_TASK_ID"
-_FLEETING = re.compile(r"SLURM_(ARRAY_)?JOB_?ID|\bRANDOM\b|(\$\(|`)\s*(date|hostname|mktemp|shuf)\b")
 _OWN_CLOCK = re.compile(r"(^|\s)timeout\s|--(exit[-_]duration|max[-_](run)?time|time[-_]limit)[\w-]*")
-_ARGUMENTS = re.compile(r"\$\{?[0-9@*]|\bgetopts\b|BASH_SOURCE")
+_ARGUMENTS = re.compile(r"\$\{?[0-9@*#](?![A-Za-z_])|\bgetopts\b|BASH_SOURCE")
+_ALWAYS_SET = re.compile(  # by the login, bash, Slurm, a Python environment or us
+    r"HOME|USER|LOGNAME|SHELL|(\w+_|PYTHON|C|MAN)?PATH|(OLD)?PWD|HOSTNAME|E?UID|PPID|S?RANDOM|SECONDS|EPOCH\w+|LINENO|IFS"
+    r"|BASH\w*|OPTARG|OPTIND|REPLY|PIPESTATUS|FUNCNAME|_|SLURM(?!_ARRAY_TASK)\w+|(CUDA|ROCR)_VISIBLE_DEVICES|TMPDIR"
+    r"|CONDA_\w+|VIRTUAL_ENV|MASTER_ADDR|MASTER_PORT|TRAINONCE_\w+"
+)
+# Slurm sets these only when the option is given, and the header may have left that to sbatch's command line.
+_BY_OPTION = {
+    "SLURM_CPUS_PER_TASK": "cpus-per-task",
+    "SLURM_GPUS": "gpus",
+    "SLURM_GPUS_PER_NODE": "gpus-per-node",
+    "SLURM_GPUS_PER_TASK": "gpus-per-task",
+}
+_LARGEST = 1 << 20
 
 
 def slurm_variables(header: Header, shape: Shape) -> dict[str, str]:
@@ -26,6 +36,7 @@ def slurm_variables(header: Header, shape: Shape) -> dict[str, str]:
         "SLURM_NTASKS": str(shape.nodes * shape.tasks),
         "SLURM_NPROCS": str(shape.nodes * shape.tasks),
         "SLURM_NTASKS_PER_NODE": str(shape.tasks),
+        "SLURM_TASKS_PER_NODE": f"{shape.tasks}(x{shape.nodes})" if shape.nodes > 1 else str(shape.tasks),
         "SLURM_CPUS_PER_TASK": str(shape.cpus_per_task or ""),
     }
     named = ("job-name", "gpus", "gpus-per-node", "gpus-per-task")
@@ -43,84 +54,50 @@ def exported(options: list[Option], findings: Findings) -> dict[str, str]:
     return values
 
 
-def arms_of(header: Header, script: str, findings: Findings) -> dict[str, Any]:
-    """An array is either a sweep, which becomes arms, or a chain, which we replace."""
-    array = header.last("array")
-    if array is None:
-        return {"arms": {"main": {}}}
-    ranges, _, at_once = (array.value or "").partition("%")
-    if _INDEX not in script:
-        findings.check(
-            array.line,
-            f"{array} is left out: it looks like a chain of jobs, which trainonce makes itself. If the program "
-            f"reads {_INDEX}, add an arm for each index, with that variable under `env`.",
-        )
-        return {"arms": {"main": {}}}
-    indices: list[int] = []
-    for part in ranges.split(","):
-        match = re.fullmatch(r"([0-9]+)(?:-([0-9]+)(?::([1-9][0-9]*))?)?", part)
-        indices += (
-            range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))[: MAX_ARMS + 1] if match else []
-        )
-        if match is None or not 0 < len(indices) <= MAX_ARMS:
-            raise findings.refusal(array.line, f"{array} must name 1 to {MAX_ARMS} indices, such as 0-7.")
-    findings.check(array.line, f"{array} became an arm for each index. If it was a chain of one run, keep one arm.")
-    # `setup` sees only exports, and only env tells the arms apart.
-    arms = {f"task-{n}": {"exports": {_INDEX: str(n)}, "env": {_INDEX: str(n)}} for n in indices}
-    return {**({"policy": {"max_running": int(at_once)}} if at_once.isdecimal() and int(at_once) else {}), "arms": arms}
+def named_files(script: Script, folder: Path | None) -> dict[Path, str]:
+    """The text of the scripts and configs that the launch line names."""
+    text, found = script.variables.in_full(script.launch.text), {}
+    for word in re.findall(r"""(?<![^\s="'(])[^\s="'(]{1,200}\.(?:py|sh|ya?ml|json|toml|gin|cfg)\b""", text):
+        value = script.variables.literal(word)
+        if value and (folder or os.path.isabs(value)):
+            path = Path(os.path.normpath(Path(folder or "/", value)))
+            if os.path.isfile(path) and os.access(path, os.R_OK) and path.stat().st_size < _LARGEST:
+                found[path] = path.read_text(errors="replace")
+    return found
 
 
-def follow_folders(
-    moves: list[tuple[str, int]], start: Path, variables: Variables, findings: Findings
-) -> tuple[Path, list[str]]:
-    """The folder to snapshot, and the `cd`s that the command must repeat."""
-    code, repeated = start, list[tuple[str, int]]()
-    for word, line in moves:
-        target = variables.literal(word)
-        if re.fullmatch(r'"?\$\{?(SLURM_SUBMIT_DIR|PWD)\}?/?"?', word):
-            code, repeated = (code, repeated) if "PWD" in word else (start, [])
-        elif target and os.path.isabs(target) and os.path.isdir(target) and not Path.home().is_relative_to(target):
-            code, repeated = Path(target), []
-            findings.changed(line, f"{target} became `code`. The command runs in a snapshot of it, made at submit.")
-        else:
-            repeated.append((word, line))
-    for word, line in repeated:
-        target = variables.literal(word)
-        if target and not target.startswith(("/", "..", "-")):
-            findings.changed(line, f"`command` repeats `cd {word}`, since it starts at the top of the code.")
-        else:
+def report_files(files: Mapping[Path, str], code: Path, folder: Path | None, line: int, findings: Findings) -> None:
+    """These are the user's code, which an import does not edit."""
+    for path, whole in files.items():
+        text = re.sub(r"(?m)(^|\s)#.*", "", whole)
+        paths = (
+            re.findall(r"""(?<![^\s"'=\[])\.\./[^\s"',\])]*""", text) if folder and folder.is_relative_to(code) else []
+        )
+        if out := [each for each in paths if not Path(os.path.normpath(f"{folder}/{each}")).is_relative_to(code)]:
+            findings.check(
+                line, f"{path.name} has `{out[0]}`, which leads out of the code's copy. Make it absolute there."
+            )
+        if found := re.search(r"SLURM_(ARRAY_)?JOB_?ID|\$\{now:|\$\(date\b", text):
             findings.check(
                 line,
-                f"`command` repeats `cd {word}`, and so runs that folder's code as it is at each job. To run a "
-                "snapshot, name the folder as `code` and take the `cd` out of `command`.",
+                f"{path.name} uses `{found[0]}`, which differs between jobs. If that names the folder for saves, or "
+                "seeds the run, use $TRAINONCE_OUTPUT or $TRAINONCE_RUN_ID there.",
             )
-    return code, [f"cd {literally(word)} &&" for word, _ in repeated]
 
 
-def moves_in(commands: list[Command], findings: Findings) -> list[tuple[str, int]]:
-    moves: list[tuple[str, int]] = []
-    for command in commands:
-        target = command.program[-1] if len(command.program) > 1 else "~"
-        if command.name not in ("cd", "pushd", "popd") or command.inside == "(":
-            continue
-        if command.inside:
-            findings.check(command.line, "The command does not follow this change of folder. Set `code` if it should.")
-        elif command.name == "popd" or target == "-":
-            del moves[-1:]
-        else:
-            moves.append((target, command.line))
-    return moves
-
-
-def report_variables(command: str, line: int, earlier: list[Command], variables: Variables, findings: Findings) -> None:
+def report_variables(command: str, script: Script) -> None:
+    line, variables, findings = script.launch.line, script.variables, script.findings
     if clock := _OWN_CLOCK.search(variables.in_full(command)):
         findings.check(
             line, f"`{clock[0].strip()}` is a time limit of its own. Take it out: trainonce stops each job in time."
         )
-    if live := re.search(r"(?<!\S)/\S+\.py\b", command):
-        findings.check(
-            line, f"{live[0]} is run as it is at each job. Name it relative to `code` to run the snapshot's."
-        )
+    for word in re.findall(r"(?<!\S)\S+\.py\b\"?|(?<!\S)\"?\$\{?\w+\}?\"?(?!\S)", command):
+        if re.fullmatch(r"/.*\.py", live := variables.literal(word) or "") and "SUBMIT_DIR" not in variables.in_full(
+            word
+        ):
+            findings.check(
+                line, f"{live} is run as it is at each job. Name it relative to `code` to run the snapshot's."
+            )
     behind = variables.behind(command)
     if names := list(dict.fromkeys(each.name for each in behind)):
         findings.check(
@@ -128,13 +105,78 @@ def report_variables(command: str, line: int, earlier: list[Command], variables:
             f"The command takes {', '.join(names)} from `setup`, which is no part of an arm's identity, so a change "
             "there goes unnoticed. Move those that shape the experiment to `params`.",
         )
-    for text, where in [(command, line), *((each.value, each.line) for each in behind)]:
-        if _FLEETING.search(text):
-            findings.check(
-                where, "The command gets a value from here that differs between jobs or nodes. Use $TRAINONCE_RUN_ID."
-            )
-    for text, where in [(command, line), *((each.text, each.line) for each in earlier if each.inside != "{")]:
+    for text, where in [(command, line), *((each.text, each.line) for each in script.earlier if each.inside != "{")]:
         if _ARGUMENTS.search(re.sub(r"'[^']*'", "", text)) and not re.search(r"\bsbatch\s", text):
             findings.check(
                 where, "This reads the script's own path or arguments, and there are none now. Write them in."
             )
+
+
+def report_unset(launch_line: str, script: Script, header: Header, provided: set[str]) -> None:
+    """Variables that came from outside the script: from sbatch's command line, the shell, or a file that it reads."""
+    findings, known, sourced = script.findings, set(provided), list[int]()
+    known.update(each.name for one in script.earlier if one.repeated for each in assignments_of(one))
+    for command in (*script.earlier, script.launch):
+        if command is script.launch:
+            text = launch_line
+            inner = re.findall(r"""\s-\w*c\s+(?:'([^']*)'|"((?:[^"\\]|\\.)*)")""", text, re.DOTALL)
+            for body in (single or double.replace("\\$", "$") for single, double in inner):
+                known.update(re.findall(r"(?:^|[\s;])(?:for\s+(?=\w+\s+in)|(?=\w+=))(\w+)", body))
+                text += f" {body}"
+            reads = list(_reads(text))
+        elif command.only_prints:
+            continue
+        else:
+            reads = [each for span, text in script.parts(command) for each in _reads(text, span is command.document)]
+        sets = [each.name for each in assignments_of(command)]
+        for name, has_default in reads:
+            option = _BY_OPTION.get(name)
+            if name in known or (header.last(option) if option else _ALWAYS_SET.fullmatch(name)):
+                continue
+            if name in sets[:-1]:  # A=1 B=$A
+                continue
+            known.add(name)
+            _report_one(name, has_default or name in sets, command.line, sourced, findings)
+        known.update(sets)
+        sourced += [command.line] if command.name in ("source", ".", "module", "ml", "eval") else []
+
+
+def _report_one(name: str, has_default: bool, line: int, sourced: list[int], findings: Findings) -> None:
+    if re.fullmatch("SLURM_ARRAY_TASK_(ID|COUNT|MIN|MAX|STEP)", name) and not has_default:
+        findings.check(
+            line, f"${name} is empty: the header has no --array. Add the one that you gave sbatch, and import again."
+        )
+    elif name in _BY_OPTION and not has_default:
+        findings.check(line, f"${name} may be empty: the header has no --{_BY_OPTION[name]}. Set it under `exports`.")
+    elif name in os.environ:
+        findings.note(
+            line,
+            f"The script never sets ${name}, so it comes from the shell that submits. If it shapes the experiment, "
+            "set it under `exports` and `env`.",
+        )
+    elif has_default:
+        findings.note(line, f"${name} is not set here, so its default holds. To give another, use `exports`.")
+    else:
+        unless = f", unless line {', '.join(map(str, sourced[-3:]))} or the site sets it" if sourced else ""
+        findings.check(
+            line,
+            f"The script never sets ${name}, nor does this shell, so it is empty{unless}. If you gave it to sbatch, "
+            "set it under `exports`, and under `env` too if it shapes the experiment.",
+        )
+
+
+def _reads(text: str, document: bool = False) -> Iterator[tuple[str, bool]]:
+    """The names that this shell expands, and whether each has a default. awk's '$NF' is none of them."""
+    for piece in expansions(text, document=document):
+        if match := re.match(r"\$\{[#!]?([A-Za-z_]\w*)(\[.*\])?(:?[-=+])?", piece.text):
+            yield match[1], bool(match[3])
+            yield from _reads(piece.text[2:-1])
+        elif piece.text.startswith("$(("):
+            plain = re.sub(r"\$\([^(].*\)|\$\{.*?\}|`.*`", "", piece.text[3:-2])
+            yield from ((name, False) for name in names_in(f"(({plain}))"))
+            yield from _reads(piece.text[3:-2])
+        elif piece.text.startswith(("$(", "`")):
+            own = re.findall(r"\bfor\s+(\w+)|\b(\w+)=", piece.text)
+            yield from (each for each in _reads(piece.text[1:-1]) if not any(each[0] in pair for pair in own))
+        else:
+            yield from ((name, False) for name in names_in(piece.text))

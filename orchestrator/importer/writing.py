@@ -10,6 +10,14 @@ WIDTH = 110
 _NOT_TEXT = ("true", "false", "null", "yes", "no", "on", "off")
 
 
+class Number(str):
+    """Written with no quotes, and spelled as the script had it."""
+
+    @classmethod
+    def or_text(cls, text: str) -> str:
+        return cls(text) if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?(e-?[0-9]{1,2})?", text) else text
+
+
 def comment(text: str, hanging: str = "") -> list[str]:
     shown = "".join(character if character.isprintable() else " " for character in text)
     return textwrap.wrap(
@@ -55,6 +63,8 @@ def _flow(value: Any) -> str:
         return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_flow, value))}]"
+    if isinstance(value, Number):
+        return value
     plain = r"(--)?[A-Za-z_/][\w./=@-]*|[0-9]+[GM]|([0-9]+[hms])+"
     if isinstance(value, str) and re.fullmatch(plain, value) and value.lower() not in _NOT_TEXT:
         return value

@@ -85,6 +85,9 @@ def test_setup_is_kept_to_the_letter_and_variables_with_flags_are_written_out(im
     ],
 )
 def test_the_launch_line(imported, lab, body, command):
+    for name in ("train.py", "fit.py", "a.py"):
+        lab.write(name, "")
+
     assert imported(f"{START}{body}\n")[0]["command"] == command
     lab.submit("--dry-run")
 
@@ -161,3 +164,86 @@ def test_a_slip_in_an_option_is_named(lab, option, status, words):
     script = lab.write("job.sh", f"{START}#SBATCH {option}\npython train.py\n")
     said = lab.cli("init", lab.file, "--from-sbatch", script, expect=status)
     assert words in said.out + said.err
+
+
+@pytest.mark.parametrize(
+    ("body", "command", "guessed"),
+    [
+        ("python train_tokenizer.py\npython lm.py", "python lm.py", False),
+        ("srun python preprocess_train_set.py\npython fit.py\nsrun python test.py", "python fit.py", False),
+        ("python main.py --mode train\npython main.py --mode test", "python main.py --mode train", False),
+        ("python run.py --do_train --do_eval\npython run.py --do_predict", "python run.py --do_train --do_eval", False),
+        ("python -m pip install .\ntorchrun -m lm.train\npython -m lm.evaluate", "torchrun -m lm.train", False),
+        ("D=$(python prepare.py)\nC=pretrain.py\npython $C $D", "python $C $D", False),
+        ("python pretrain.py\npython finetune.py", "python finetune.py", True),
+        ("python a.py\npython b.py", "python b.py", True),
+        ("torchrun lm.py\npython train_probe.py", "torchrun lm.py", True),
+        ("python prepare.py\n./a.out", "python prepare.py", True),
+    ],
+)
+def test_the_training_is_chosen_among_several_lines_and_a_guess_is_admitted(imported, body, command, guessed):
+    document, findings = imported(f"{START}{body}\n")
+
+    assert document["command"] == command
+    assert ("It is a guess" in "".join(findings.values())) == guessed
+
+
+def test_the_user_may_name_the_launch_line(lab, monkeypatch):
+    monkeypatch.chdir(lab.project)
+    lab.write("job.sh", f"{START}python train.py\n\n./a.out --fast\n")
+
+    refused = lab.cli("init", "--from-sbatch", "job.sh", "--launch-line", 4, expect=2)
+    lab.cli("init", "--launch-line", 5, expect=2)
+    said = lab.cli("init", "--from-sbatch", "job.sh", "--launch-line", 5)
+
+    assert refused.err.startswith("job.sh:4: No command starts on this line")
+    assert "command: >-\n  ./a.out --fast\n" in lab.file.read_text()
+    assert "guess" not in said.out
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "words"),
+    [
+        ("python a.py --lr $RATE", 3, "check: The script never sets $RATE, nor does this shell"),
+        ("A=$B\nB=1\npython a.py $A", 3, "check: The script never sets $B"),
+        ("source env.sh\nN=$((STEPS * 2))\npython a.py $N", 4, "unless line 3 or the site sets it"),
+        ("srun bash -c 'X=1; python a.py $X $Y'", 3, "check: The script never sets $Y"),
+        ("cat > c.yaml <<END\nlr: $RATE\nEND\npython a.py c.yaml", 3, "check: The script never sets $RATE"),
+        ("python a.py $IN_THIS_SHELL", 3, "note: The script never sets $IN_THIS_SHELL, so it comes from the shell"),
+        ("python a.py ${RATE:-1}", 3, "note: $RATE is not set here, so its default holds"),
+        ("python a.py $SLURM_ARRAY_TASK_ID", 3, "check: $SLURM_ARRAY_TASK_ID is empty: the header has no --array"),
+        ("python a.py $SLURM_CPUS_PER_TASK", 3, "the header has no --cpus-per-task"),
+        ("LAST=$(ls -t saves | head -1)\npython a.py --init $LAST", 3, "check: `ls` may say something else"),
+        ("python a.py --again $SLURM_RESTART_COUNT", 3, "check: `SLURM_RESTART_COUNT` may say something else"),
+        ("python a.py 'hydra.run.dir=${now:%F}'", 3, "check: `now:` differs between jobs"),
+        ('UP=$(dirname "$PWD")\npython a.py $UP', 3, "may lead out of the code"),
+        ("D=../x\nls $D\ncd src\npython a.py ../$D", 3, "check: `../x` may lead out of the code"),
+        ("bash -c 'cd src && python a.py ../../x'", 3, "check: `../../x` may lead out of the code"),
+        ("python a.py paths.yaml", 3, "check: paths.yaml has `../corpus`, which leads out"),
+        ("python a.py paths.yaml", 3, "check: paths.yaml uses `SLURM_JOB_ID`, which differs between jobs"),
+        ("TOP=/home/x\npython $TOP/a.py", 4, "check: /home/x/a.py is run as it is at each job"),
+    ],
+)
+def test_what_cannot_be_carried_over_is_named(imported, lab, monkeypatch, body, line, words):
+    monkeypatch.setenv("IN_THIS_SHELL", "1")
+    lab.write("paths.yaml", "data: ../corpus\nsaves: runs/${oc.env:SLURM_JOB_ID}\n")
+
+    assert words in imported(f"{START}{body}\n")[1][line]
+
+
+def test_a_variable_that_is_set_in_any_way_is_not_called_unset(imported):
+    body = (
+        "read -r A B <<< '1 2'\nfor C in 1; do D[$C]=$A; done\n((E = 2))\n: ${F:=3}\nprintf -v G %s 1\n"
+        "H=$(hostname | awk '{print $NF}')\necho $NOT_USED\npython a.py $B ${D[1]} $E $F $G $H $HOME '${oc.env:X}'"
+    )
+
+    assert "never sets" not in "".join(imported(f"{START}{body}\n")[1].values())
+
+
+def test_a_sweep_with_other_values_is_another_experiment(imported, lab):
+    lab.write("a.py", "")
+    for name, rates in (("first", "1 2"), ("second", "3 4")):
+        imported(f"{START}#SBATCH -J {name} -a 0-1\nRATES=({rates})\npython a.py ${{RATES[$SLURM_ARRAY_TASK_ID]}}\n")
+        lab.submit("--hold")
+
+    assert len(lab.json("status")) == 4

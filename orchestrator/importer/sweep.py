@@ -1,0 +1,149 @@
+"""An array is either a sweep, which becomes arms, or a chain, which we replace."""
+
+import itertools
+import re
+import shlex
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.importer.evaluation import INDEX, Evaluator
+from orchestrator.importer.findings import Findings
+from orchestrator.importer.header import Header
+from orchestrator.importer.script import Script
+from orchestrator.importer.shell import Expansion, expansions, spliced
+from orchestrator.importer.variables import NAME
+from orchestrator.importer.writing import Number
+from orchestrator.spec import placeholders
+
+MAX_ARMS = 1000
+_PATTERN = re.compile(r"[*?\[]")
+
+
+@dataclass
+class Sweep:
+    indices: list[int] = field(default_factory=list)  # none, for one arm
+    at_once: int = 0
+    _values: dict[str, list[str]] = field(default_factory=dict)  # by placeholder, for each index
+    _split: dict[str, str] = field(default_factory=dict)  # variables of `env`, with their placeholders
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that all tasks of the array shared."""
+        if not self.indices:
+            return {}
+        ordered = sorted(self.indices)
+        steps = {b - a for a, b in itertools.pairwise(ordered)}
+        step = steps.pop() if len(steps) == 1 else 1
+        values = {"COUNT": len(ordered), "MIN": ordered[0], "MAX": ordered[-1], "STEP": step}
+        return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in values.items()}
+
+    @property
+    def values(self) -> list[str]:
+        return [value for values in self._values.values() for value in values]
+
+    def lift(self, text: str, script: Script) -> str:
+        """Makes params of what the index decides, so that each arm shows its values and is known by them."""
+        if not self.indices:
+            return text
+        evaluator, findings, line = Evaluator(script, self.variables), script.findings, script.launch.line
+        pieces = [each for each in expansions(text) if evaluator.varies(each.text)]
+        words = [f'"{each.text}"' if each.quoted else each.text for each in pieces]
+        columns = evaluator.values([*words, *(f'"{each.text}"' for each in pieces)], self.indices) if pieces else None
+        edits = []
+        for piece, split, whole in zip(pieces, columns or [], (columns or [])[len(pieces) :], strict=False):
+            empty = [str(n) for n, values in zip(self.indices, split, strict=True) if not any(values)]
+            if empty:
+                findings.check(line, f"`{piece.text}` is empty for index {', '.join(empty[:8])}. Is that meant?")
+            if edit := self._replace(text, piece, split, whole, script):
+                edits.append(edit)
+                findings.changed(line, f"`{piece.text}` became `{edit[2]}`. Edit the values under `arms`, not `setup`.")
+        return spliced(text, edits)
+
+    def keys(self, command: str) -> tuple[dict[str, str], dict[str, Any]]:
+        """What to add to `env`, and the campaign's last keys."""
+        if not self.indices:
+            return {}, {"arms": {"main": {}}}
+        env = {name: f"{{{{{placeholder}}}}}" for name, placeholder in self._split.items() if name in command}
+        used = placeholders.names_in(" ".join([command, *env.values()]))
+        arms = {}
+        for place, index in enumerate(self.indices):
+            own = {name: Number.or_text(values[place]) for name, values in self._values.items() if name in used}
+            seed: dict[str, Any] = {"seed": own.pop("seed")} if "seed" in own else {}
+            params = {"params": {name.removeprefix("params."): value for name, value in own.items()}} if own else {}
+            # `setup` sees only exports, and only env tells arms apart whose values could not be worked out.
+            arms[f"task-{index}"] = {**seed, **params, "exports": {INDEX: str(index)}, "env": {INDEX: str(index)}}
+        return env, {**({"policy": {"max_running": self.at_once}} if self.at_once else {}), "arms": arms}
+
+    def _replace(
+        self, text: str, piece: Expansion, split: list[list[str]], whole: list[list[str]], script: Script
+    ) -> tuple[int, int, str] | None:
+        """A placeholder is always one word, so several words need several, or a variable that the shell splits."""
+        variable, before = "".join(NAME.findall(piece.text)[:1]), text[: piece.start]
+        counts, margin = {len(words) for words in split}, int(piece.quoted)
+        start, end = piece.start - margin, piece.end + margin
+        alone = not text[start - 1 : start].strip() and not text[end : end + 1].strip()
+        alone &= not piece.quoted or text[start] == text[end - 1] == '"'
+        plain = piece.quoted or not any(_PATTERN.search(word) for words in split for word in words)
+        if plain and counts == {1} and split == whole:
+            return piece.start, piece.end, self._placeholder([words[0] for words in split], before, variable)
+        if plain and alone and len(counts) == 1 and counts != {0}:
+            columns = [list(column) for column in zip(*split, strict=True)]
+            if not any(len({word.partition("=")[0] for word in each}) > 1 and each[0][:2] == "--" for each in columns):
+                words: list[str] = []
+                for column in columns:
+                    words.append(self._word(column, " ".join([text[:start], *words, ""]), variable))
+                return start, end, " ".join(words)
+        if piece.quoted or any(len(words) != 1 for words in whole) or script.variables.last("IFS"):
+            return None
+        placeholder = self._placeholder([words[0] for words in whole], "", variable).strip("{}")
+        name = f"ARM_{placeholder.removeprefix('params.').upper()}"
+        self._split[name] = placeholder
+        return piece.start, piece.end, f"${{{name}}}"
+
+    def _word(self, column: list[str], before: str, variable: str) -> str:
+        if len(set(column)) == 1 and "{{" not in column[0]:
+            return shlex.quote(column[0])
+        match = re.match(r"[\w.+-]+=", column[0])
+        key = match[0] if match and all(word.startswith(match[0]) for word in column) else ""
+        return key + self._placeholder([word.removeprefix(key) for word in column], before + key, variable)
+
+    def _placeholder(self, values: list[str], before: str, variable: str) -> str:
+        """Named for its flag, or else for its variable."""
+        flag = re.search(r"""(?:--(?:[\w-]+\.)*([A-Za-z][\w-]+)\s+|([A-Za-z][\w-]+)=)"?$""", before[-200:], re.ASCII)
+        name = (flag[1] or flag[2] if flag else "index" if variable == INDEX else variable).lower().replace("-", "_")
+        same = next((known for known, others in self._values.items() if others == values), None)
+        if name == "seed" and name not in self._values and all(re.fullmatch("0|[1-9][0-9]{0,8}", v) for v in values):
+            placeholder = name
+        elif same and (not flag or same.removeprefix("params.") == name):
+            placeholder = same
+        else:
+            taken = {"params.seed", *self._values}  # an arm's own seed is shown under that name
+            names = (f"params.{name}{f'_{n}' if n > 1 else ''}" for n in range(1, len(taken) + 2))
+            placeholder = next(each for each in names if each not in taken)
+        self._values[placeholder] = values
+        return f"{{{{{placeholder}}}}}"
+
+
+def read_sweep(header: Header, readers: str, findings: Findings) -> Sweep:
+    """`readers` is the text that may use the index: the script's, and that of the files which its command names."""
+    array = header.last("array")
+    if array is None:
+        return Sweep()
+    ranges, _, at_once = (array.value or "").partition("%")
+    if INDEX not in readers:
+        findings.check(
+            array.line,
+            f"{array} is left out: it looks like a chain of jobs, which trainonce makes itself. If the program "
+            f"reads {INDEX}, add an arm for each index, with that variable under `env`.",
+        )
+        return Sweep()
+    indices: list[int] = []
+    for part in ranges.split(","):
+        match = re.fullmatch(r"([0-9]+)(?:-([0-9]+)(?::([1-9][0-9]*))?)?", part)
+        indices += (
+            range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))[: MAX_ARMS + 1] if match else []
+        )
+        if match is None or not 0 < len(indices) <= MAX_ARMS:
+            raise findings.refusal(array.line, f"{array} must name 1 to {MAX_ARMS} indices, such as 0-7.")
+    findings.check(array.line, f"{array} became an arm for each index. If it was a chain of one run, keep one arm.")
+    return Sweep(list(dict.fromkeys(indices)), int(at_once) if at_once.isdecimal() else 0)
