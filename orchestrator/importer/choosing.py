@@ -15,7 +15,7 @@ LAUNCHER = re.compile(
 _RUNNERS = re.compile(
     r"\$.*|.*\.(py|sh)|python[\d.]*|srun|mpirun|mpiexec|torchrun|accelerate|deepspeed|bash|sh|eval|uv|poetry|pixi"
     r"|conda|mamba|micromamba|singularity|apptainer|shifter|timeout|stdbuf|numactl|.*train.*|swift|litgpt|tune"
-    r"|llamafactory-cli|axolotl|composer|julia|Rscript"
+    r"|llamafactory-cli|axolotl|composer|julia|Rscript|env|time|nice|taskset|xvfb-run"
 )
 _PROGRAM = re.compile(
     r"""(?<![^\s"'=])[^\s"'=]+\.py\b"""

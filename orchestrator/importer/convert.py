@@ -121,7 +121,7 @@ def _convert_body(
     # The container is started in the command's folder, as it was: it binds that, and may name its image from there.
     wrap = launch.wrap and route.cds + launch.wrap
     command = rewritten.command if wrap else flags.literally(route.cds) + rewritten.command
-    sweep_env, arms = sweep.keys(command)
+    sweep_env, arms = sweep.keys(command, script)
     provided = {*passed, *stepped, *sweep_env, *sweep.variables, *([INDEX] if sweep.indices else []), "LAUNCH_FOLDER"}
     surroundings.report_unset(f"{wrap or ''} {command}", script, header, {*provided, "CODE_COPY"})
     surroundings.report_variables(command, script)

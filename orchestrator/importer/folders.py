@@ -18,6 +18,8 @@ _SEGMENT = r"(?:[\w.+-]+|\$\w+|\$\{\w+\}|\$\(pwd\)|`pwd`)"
 # A path as far as its last `..`, after a space, a quote, `=` or the like.
 _UPWARD = re.compile(rf"""(?<![^\s=:,"'(<>\[])(?:{_SEGMENT}"?/)*\.\.(?![^/\s"':,;)\]])""")
 _PARENT = re.compile(r"dirname\s+\S+|\$\{\w+%+/")
+_HERE = r'"?(?:\$\{?(?:PWD|SLURM_SUBMIT_DIR)\}?|\$\(pwd\)|`pwd`)"?'
+_OWN_NAME = re.compile(rf"\$\(basename +{_HERE} *\)|`basename +{_HERE} *`|\$\{{(PWD|SLURM_SUBMIT_DIR)##\*/\}}")
 _OWN_MOVE = re.compile(r"""(?<![^\s"'(;])(cd|pushd|--pwd|--cwd)[ =]+[^\s;&]+[\s;&]""")
 _NEEDS_NO_QUOTES = re.compile(r"[\w./@%+-]+")
 
@@ -201,10 +203,24 @@ class _Walk:
                 for match in _UPWARD.finditer(text):
                     if new := self._anchored(command, match):
                         edits.append((span.start + match.start(), span.start + match.end(), new))
+                for match in _OWN_NAME.finditer(text):
+                    if new := self._own_name(command, match[0]):
+                        edits.append((span.start + match.start(), span.start + match.end(), new))
                 parent = _PARENT.search(text)
                 if parent and _FROM_HERE.search(self._variables.in_full(parent[0])):
                     self._doubt(command, parent[0].rstrip('")'))
         return edits
+
+    def _own_name(self, command: Command, written: str) -> str | None:
+        """A project is often named for its folder, and the copy has another name."""
+        folder = self._submit if "SLURM_SUBMIT_DIR" in written else self._folder_at(command.start)
+        if folder != self._code:
+            return None
+        if not _NEEDS_NO_QUOTES.fullmatch(self._code.name):
+            self._findings.check(command.line, f"`{written}` is now the name of the code's copy. Write the name in.")
+            return None
+        self._findings.changed(command.line, f"`{written}` became {self._code.name}: the code's copy has another name.")
+        return self._code.name
 
     def _anchored(self, command: Command, match: re.Match[str]) -> str | None:
         written, at = match[0].replace('"', ""), command.start
@@ -221,6 +237,8 @@ class _Walk:
             folders = self._folders_that_use(command, text)
         leading_out = [each for each in folders if each and self._leaves(each, value)]
         if not leading_out:
+            if None in folders:
+                self._doubt(command, shown)
             return None
         target = os.path.normpath(leading_out[0] / value)
         unsure = len(folders) > 1 or command.name == "ln" or _OWN_MOVE.search(text, 0, match.start())

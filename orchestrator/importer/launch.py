@@ -9,7 +9,7 @@ from orchestrator.importer.findings import Findings
 from orchestrator.importer.header import HETEROGENEOUS
 from orchestrator.importer.options import SRUN, Option
 from orchestrator.importer.resources import Shape
-from orchestrator.importer.shell import ASSIGNMENT, Command
+from orchestrator.importer.shell import ASSIGNMENT, Command, count_prefixes
 from orchestrator.importer.variables import Variables
 
 # These describe tasks or their output. Our step has one task on each node, with all that the node was granted.
@@ -39,9 +39,8 @@ def take_apart(command: Command, shape: Shape, variables: Variables, findings: F
     words, spelled = variables.spell_out(command.words)
     for each in spelled:
         findings.changed(each.line, f"${each.name} is written out in `command`. Edit it there: `setup`'s copy is idle.")
-    assigned = []
-    while words and (ASSIGNMENT.match(words[0]) or words[0] in ("exec", "time", "nohup", "env")):
-        assigned += [word] if ASSIGNMENT.match(word := words.pop(0)) else []
+    count = count_prefixes(words)
+    assigned, words = list(filter(ASSIGNMENT.match, words[:count])), words[count:]
     launch = Launch(line, words, spelled={each.name for each in spelled})
     stepped = "".join(words[:1]).rpartition("/")[2] == "srun"
     if stepped:

@@ -73,12 +73,15 @@ class _Pinner:
         in_launch = {name for text in texts for name in names_in(text)}.difference(_OURS)
         seen = {each.name for each in variables.behind_names(in_launch | (variables.exported - idle - set(_OURS)))}
         live = seen | {each.name for each in variables.behind(" ".join(map(script.text, acting)))}
+        values = " ".join([*texts, *(each.value for each in variables.behind_names(live))])
+        added_to = set(names_in(" ".join(re.findall(r"\(\([^()]*[-+][^()]*\)\)", values))))
         edits = []
         for command in script.earlier:
             names = {each.name for each in assignments_of(command)}
             if not (names & live or _acts(command)):
                 continue
-            may_change = not (command.repeated or names & for_slurm or _SLURM.search(command.text))
+            reckoned_with = names & added_to and re.search("%s|EPOCH", command.text)  # a deadline, in two steps
+            may_change = not (command.repeated or reckoned_with or names & for_slurm or _SLURM.search(command.text))
             for span, text in script.parts(command):
                 reaches = bool(names & seen) or span is command.document
                 new = self._steadied(text, command.line, may_change, reaches, document=span is command.document)

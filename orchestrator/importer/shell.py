@@ -1,5 +1,6 @@
 """Finds the simple commands of a shell script, and where each stands. It runs and expands nothing."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ _GAP = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
 _REDIRECT = re.compile(r"(?:&>>?|[0-9]*(?:<<<|<<-?|>>|>&|<&|>\||[<>](?!\()))[ \t]*")
 _OPERATOR = re.compile(r"&&|\|\||\|&|;;&?|[;&|\n)]|\((?!\()")
 _OPENERS = ("if", "for", "while", "until", "select", "case", "{")
+_PREFIXES = ("exec", "time", "nohup", "env", "command")
 _CLOSERS = ("fi", "done", "esac", "}")
 _PAIRS = {"(": ")", "{": "}", '"': '"', "`": "`", "'": "'"}
 _PARAMETER = re.compile(r"\$(?:[A-Za-z_]\w*|[0-9$@*#?!])")
@@ -57,10 +59,7 @@ class Command:
     @property
     def program(self) -> list[str]:
         """The words from the program's name on."""
-        words = list(self.words)
-        while words and (ASSIGNMENT.match(words[0]) or words[0] in ("exec", "time", "nohup", "env", "command")):
-            del words[0]
-        return words
+        return self.words[count_prefixes(self.words) :]
 
     @property
     def name(self) -> str:
@@ -78,6 +77,14 @@ class Command:
     @property
     def certain(self) -> bool:
         return not self.inside and self.before not in ("&&", "||", "|")
+
+
+def count_prefixes(words: list[str]) -> int:
+    """The assignments and the words such as `exec` in front. One that has options counts as the program."""
+    for count, (word, following) in enumerate(itertools.pairwise([*words, ""])):
+        if not (ASSIGNMENT.match(word) or (word in _PREFIXES and not following.startswith("-"))):
+            return count
+    return len(words)
 
 
 def scan(text: str, findings: Findings, first_line: int = 1) -> list[Command]:

@@ -59,19 +59,19 @@ class Sweep:
                 findings.changed(line, f"`{piece.text}` became `{edit[2]}`. Edit the values under `arms`, not `setup`.")
         return spliced(text, edits)
 
-    def keys(self, command: str) -> tuple[dict[str, str], dict[str, Any]]:
+    def keys(self, command: str, script: Script) -> tuple[dict[str, str], dict[str, Any]]:
         """What to add to `env`, and the campaign's last keys."""
         if not self.indices:
             return {}, {"arms": {"main": {}}}
         env = {name: f"{{{{{placeholder}}}}}" for name, placeholder in self._split.items() if name in command}
         used = placeholders.names_in(" ".join([command, *env.values()]))
-        arms = {}
+        arms, mark = {}, "ARRAY_INDEX" if script.variables.last(INDEX) else INDEX  # `env` would undo the script's own
         for place, index in enumerate(self.indices):
             own = {name: Number.or_text(values[place]) for name, values in self._values.items() if name in used}
             seed: dict[str, Any] = {"seed": own.pop("seed")} if "seed" in own else {}
             params = {"params": {name.removeprefix("params."): value for name, value in own.items()}} if own else {}
             # `setup` sees only exports, and only env tells arms apart whose values could not be worked out.
-            arms[f"task-{index}"] = {**seed, **params, "exports": {INDEX: str(index)}, "env": {INDEX: str(index)}}
+            arms[f"task-{index}"] = {**seed, **params, "exports": {INDEX: str(index)}, "env": {mark: str(index)}}
         return env, {**({"policy": {"max_running": self.at_once}} if self.at_once else {}), "arms": arms}
 
     def _replace(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 # What a job of ours has besides, as the manual lists it, and what the importer adds to carry values along.
 _ADDED = re.compile(
     r"TRAINONCE_.*|PET_.*|PYTHONUNBUFFERED|(LOCAL_|GROUP_)?RANK|(LOCAL_)?WORLD_SIZE|OMP_NUM_THREADS|MASTER_(ADDR|PORT)"
-    r"|SETUP_VARIABLES|LAUNCH_FOLDER|FIRST_.*|ARM_.*"
+    r"|SETUP_VARIABLES|LAUNCH_FOLDER|ARRAY_INDEX|FIRST_.*|ARM_.*"
 )
 _NOT_COMPARED = re.compile(r"BENCH_.*|SHLVL|_|(OLD)?PWD|TMPDIR|LOCAL_SCRATCH|SLURM_(?!PROCID|ARRAY_TASK_ID).*")
 # What the bench's stand-ins put in a value, by the words that a finding must use for it.

@@ -218,6 +218,7 @@ def test_the_user_may_name_the_launch_line(lab, monkeypatch):
         ("python a.py 'hydra.run.dir=${now:%F}'", 3, "check: `now:` differs between jobs"),
         ('UP=$(dirname "$PWD")\npython a.py $UP', 3, "may lead out of the code"),
         ("D=../x\nls $D\ncd src\npython a.py ../$D", 3, "check: `../x` may lead out of the code"),
+        ("cd $PART\npython a.py ../../x", 4, "check: `../../x` may lead out of the code"),
         ("bash -c 'cd src && python a.py ../../x'", 3, "check: `../../x` may lead out of the code"),
         ("python a.py paths.yaml", 3, "check: paths.yaml has `../corpus`, which leads out"),
         ("python a.py paths.yaml", 3, "check: paths.yaml uses `SLURM_JOB_ID`, which differs between jobs"),

@@ -151,6 +151,9 @@ def test_a_program_that_reads_the_index_itself_gets_an_arm_for_each(trial, lab):
         "RUN='singularity exec img.sif'\nA=(1 2)\n$RUN python train.py ${A[1]}",
         'A=(--layers 2 "--width 8" "--name $USER")\npython train.py ${A[@]}',
         'A="--from $PWD/data"\ncd src\npython train.py $A',
+        f"{ARRAY}{INDEX[1:]}=$(({INDEX} + 1000))\npython train.py {INDEX}",
+        'NAME=$(basename "$PWD")\npython train.py --project $NAME --group ${PWD##*/}',
+        "export A=1\nenv -u A python train.py",
         'A="--lr 1"\nread A <<< "--lr 2"\npython train.py $A',
     ],
 )
@@ -214,6 +217,7 @@ def test_a_backslash_that_ends_the_file_is_no_argument(trial):
         ("D=$(mktemp -d)\npython train.py --state $D", "--state", "`mktemp` is another place"),
         ("python train.py --stage /lscratch/$SLURM_JOB_ID/x", "--stage", "meant for one job"),
         ("END=$(($(date +%s) + 3600))\npython train.py --until $END", "--until", "cannot be kept at its first value"),
+        ("T=$(date +%s)\npython train.py --until $((T + 3600))", "--until", "cannot be kept at its first value"),
         ("bash -c 'python train.py --seed $RANDOM'", "--seed", "cannot be kept at its first value"),
         ("#SBATCH -N2\nR=$SLURM_NODEID\nsrun python train.py --place $R", "--place", "worked out once"),
     ],
