@@ -8,8 +8,9 @@ from orchestrator.importer.findings import Findings
 from orchestrator.importer.script import Script
 from orchestrator.importer.shell import Command, spliced
 
-_WRITES = ("cp", "mv", "rsync", "tar", "unzip", "ln", "git", "pip", "make", "wget", "curl", "mkdir")
+_WRITES = ("cp", "mv", "rsync", "tar", "unzip", "ln", "git", "pip", "make", "wget", "curl")
 _SUBSTITUTED_SBATCH = re.compile(r"(?:\$\(|`)\s*(?=sbatch\s)")
+_SUBSTITUTED_PROGRAM = re.compile(r"(?:\$\(|`)\s*python\S*\s[^`)]*?([\w.-]+\.py)\b")
 _HARMLESS = {"echo", "printf", "date", "wait", "exit", "set", "deactivate", "true", "sleep", ""}
 _HARMLESS |= {"[", "[[", "test", "for", "case", "let"}
 _LOGIN = "source /etc/profile; for f in ~/.bash_profile ~/.profile; do if [ -f $f ]; then source $f; break; fi; done"
@@ -33,11 +34,11 @@ def keep_setup(script: Script, nodes: int) -> str:
             findings.changed(command.line, "This step starts from the first node, in every job, while the others wait.")
         elif nodes > 1 and re.search(r"(\$\(|`)\s*srun\s", command.text):
             findings.note(command.line, "Every node now starts this step.")
-        elif (
-            nodes > 1
-            and command.name in _WRITES
-            and not (command.name == "mkdir" and re.search(r"\s-\w*p", command.text))
-        ):
+        elif nodes > 1 and (program := _SUBSTITUTED_PROGRAM.search(command.text)):
+            findings.check(
+                command.line, f"`{program[1]}` is in `setup`, so every node now runs it. All must get the same answer."
+            )
+        elif nodes > 1 and _writes(command):
             findings.check(
                 command.line,
                 f"`{command.shown}` now runs on all nodes at once. If it writes to shared storage, "
@@ -56,6 +57,14 @@ def keep_setup(script: Script, nodes: int) -> str:
         findings.check(launch.line, f"The command now runs whether or not what stands before `{launch.before}` fails.")
         end = body.rindex(launch.before, 0, end)
     return spliced(body[:end], edits).rstrip()
+
+
+def _writes(command: Command) -> bool:
+    """In a way that goes wrong when several nodes do it to one file."""
+    if command.name == "mkdir":
+        return not re.search(r"\s-\w*p", command.text)
+    appends = any(re.match(r"[0-9&]*>>(?!\s*/dev/)", each) for each in command.redirects)
+    return command.name in _WRITES or appends or (command.name == "sed" and " -i" in command.text)
 
 
 def _may_run_once(command: Command, script: Script) -> bool:
@@ -91,6 +100,11 @@ def report_ending(commands: list[Command], launch: Command, findings: Findings) 
             findings.changed(command.line, f"`{command.shown}` is left out: {rival}.")
         elif command.name == "tee":
             findings.changed(command.line, f"`| {command.shown}` is left out: use `trainonce logs`.")
+        elif program := _SUBSTITUTED_PROGRAM.search(command.text):
+            findings.check(
+                command.line,
+                f"`{program[1]}` came after the training, and is left out. To run it at the end, use `after`.",
+            )
         elif command.name not in _HARMLESS and command.program[1:] != ["deactivate"]:
             findings.check(
                 command.line,

@@ -5,8 +5,10 @@ The import goes through `init`, `submit` and the very scripts that the nodes are
 
 import os
 import re
+import select
 import shutil
 import subprocess
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -145,7 +147,7 @@ class Bench:
         script.write_text(text)
         header = read_header(text, Findings("job.sh"))
         options = ["-e"] if re.match(r"#!.* -e", text) else []
-        return self._record([(["bash", *options, script], variables)], header.value("chdir"))
+        return self._record([([*options, script], variables)], header.value("chdir"))
 
     def _job(self, history, number):
         resources = history.spec.resources
@@ -159,9 +161,7 @@ class Bench:
             step |= {"SLURM_NTASKS_PER_NODE": "1", "SLURM_SUBMIT_DIR": str(folder)}
             step |= {"SLURM_CPUS_PER_TASK": str(resources.cpus)} if resources.cpus else {}
             step |= {"SLURM_GPUS_ON_NODE": str(resources.gpus), "SLURM_JOB_NAME": "ours"}
-            # The agent's part: it lets the command start, and hears how it ends.
-            shell = ["bash", "-c", 'exec bash "$0" 8>/dev/null 9<<<go', plan.script_path]
-            shells.append((shell, self._job_variables(number, resources.nodes) | place | step))
+            shells.append(([plan.script_path], self._job_variables(number, resources.nodes) | place | step))
         return self._record(shells, folder)
 
     def _job_variables(self, number, nodes):
@@ -187,18 +187,19 @@ class Bench:
         self.runs += 1
         records = self.lab.folder / f"records-{self.runs}"
         records.mkdir()
-        with (records / "log").open("w") as log:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            running = [
-                subprocess.Popen(command, env={**variables, "BENCH_RECORDS": str(records)}, cwd=folder, **streams)
-                for command, variables in shells
-            ]
-            try:
-                for process in running:
-                    process.wait(60)
-            finally:
-                for process in running:
-                    process.kill()
+        with (records / "log").open("w") as log, ExitStack() as stack:
+            streams, running = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "bufsize": 0}, []
+            for command, variables in shells:
+                # As a node's agent does: it hears the script on descriptor 8, and lets the command start on 9.
+                shell = ["bash", "-c", 'exec bash "$@" 8>&1 9<&0 >&2 </dev/null', "-", *command]
+                environment = {**variables, "BENCH_RECORDS": str(records)}
+                running.append(stack.enter_context(subprocess.Popen(shell, env=environment, cwd=folder, **streams)))
+                stack.callback(running[-1].kill)
+            ready = [each for each in running if select.select([each.stdout], [], [], 60)[0] and each.stdout.readline()]
+            for process in ready:  # none starts before the set-up has ended on all
+                process.stdin.write(b"go\n")
+            for process in running:
+                process.wait(60)
         return [_read(path) for path in sorted(records.glob("*-*"))]
 
 

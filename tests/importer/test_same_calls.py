@@ -185,6 +185,7 @@ def test_a_program_before_the_training_runs_on_the_first_node_alone(trial):
         f'{ARRAY}set -eu\n{CONTAINER}python train.py --name "${{SLURM_ARRAY_JOB_ID}}_{INDEX}-$(date +%s)"',
         'cat > c.json <<END\n{"name": "$SLURM_JOB_ID", "seed": $RANDOM}\nEND\npython train.py c.json',
         "#SBATCH -N2\nHEAD=$(hostname)\nID=$(shuf -i 1-99999 -n 1)\nsrun python train.py --url tcp://$HEAD:5 --id $ID",
+        "#SBATCH -N4\nC=ds.$SLURM_JOB_ID.json\necho {} > $C\nsrun python train.py --deepspeed $C",
         "srun bash -c 'python train.py --name $SLURM_JOB_ID'",
     ],
 )
