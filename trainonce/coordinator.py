@@ -136,11 +136,11 @@ class Coordinator:
                 raise TrainonceError("The allocation is stopping.")
             self._in_loop.add(rank)
             if not self._begun:
-                self._begun = ledger.begun = True
+                self._begun = True
                 self._pacer.begin(total, awake(), block)
-                ledger.finished = ledger.nothing_is_left()
+                ledger.begin()
                 ledger.record("training", total=total, contract=ledger.contract.terms, hooked=True)
-            return {"last": ledger.finished and ledger.update == ledger.choice.update}
+            return {"last": ledger.over and ledger.update == ledger.choice.update}
 
     def _decide(self, rank: int, update: int, metrics: Message) -> Message:
         """The first rank to finish an update fixes the verdict on it, and the others get the same."""

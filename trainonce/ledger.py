@@ -57,6 +57,7 @@ class Ledger:
         self.sealed_here: set[Found] = set()
         self.finished = False  # the last update has been reached
         self.concluded = False  # the script has ended its training by its own decision
+        self.overruled = False  # someone who knew that it had is having it train on to `until`
         self.later_updates = 0  # of loops after the one that is followed: signs of life, and no more
         self.stopped = False  # a save has ended the chunk
         self.refusal: str | None = None
@@ -159,12 +160,15 @@ class Ledger:
             if self.finished:
                 self.finish()
 
-    def nothing_is_left(self) -> bool:
-        """To train, after the checkpoint that this chunk resumed from."""
+    def begin(self) -> None:
+        """Nothing may be left to train, after the checkpoint that this chunk resumed from."""
         pacer, seal = self.pacer, self.choice.seal
         # A copy that another arm was started from is not pinned, and the conclusion was not that arm's.
         stands = seal is not None and seal.concluded and seal.pinned and seal.total == pacer.total
-        return (stands and pacer.cadence.until is None) or (pacer.last is not None and self.update >= pacer.last)
+        self.begun = True
+        self.concluded = stands and not (self.overruled and pacer.cadence.until is not None)
+        reached = pacer.last is not None and self.update >= pacer.last
+        self.finished = reached or (self.concluded and pacer.cadence.until is None)
 
     def conclude(self) -> None:
         """The script is stopping by its own decision. That completes the arm, unless `until` asks for more."""

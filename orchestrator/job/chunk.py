@@ -60,6 +60,11 @@ class Chunk:
             end = Exit(clean=False, failure=f"The job could not start: {error}.", disk_full=context.diary.disk_full)
             return self._result(end, Findings(node=context.placement.host))
         ledger = Ledger(self._checkpoints, choice, contract, self._pacer, audit, self._record, self._wait_for_lease)
+        # Such an ending completes or fails the arm, so a job that follows it is a person's doing.
+        ledger.overruled = any(
+            each.ending and each.ending.concluded and each.ending.sealed == choice.update
+            for each in history.allocations
+        )
         verification = Verification(checks, len(history.spec.all_inputs()))
         command = RunningCommand(
             context, history, self._lease, ledger, launch, verification, _measured(history, "between_saves")
@@ -81,7 +86,9 @@ class Chunk:
         peaks = {"peak_memory": command.peak_memory or None, "peak_gpu_memory": ledger.peak_gpu_memory or None}
         return replace(
             result,
-            ending=result.ending.model_copy(update={**peaks, **self._pace(ledger)}),
+            ending=result.ending.model_copy(
+                update={**peaks, **self._pace(ledger), "concluded": end.clean and ledger.concluded}
+            ),
             ranks_dead=command.ranks_dead,
         )
 

@@ -113,7 +113,9 @@ class Watch:
 
     def _has_hung(self, now: float) -> bool:
         ledger, spec = self._ledger, self._history.spec
-        idle = self._stopwatch.read((ledger.update, ledger.sealed), now, suspended=not self._lease.valid_for())
+        idle = self._stopwatch.read(
+            (ledger.update, ledger.sealed, ledger.later_updates), now, suspended=not self._lease.valid_for()
+        )
         starting = ledger.update == ledger.choice.update
         training = not starting and not (ledger.finished and ledger.sealed == ledger.update)
         hooked = bool(self._hooked_before or self._coordinator.roster.size or spec.watch.update)

@@ -167,6 +167,7 @@ class Ending(Stored):
     save_seconds: float | None = None
     stall_seconds: float | None = None  # that training waited for its last save
     saved_at_stop: bool = False
+    concluded: bool = False  # the script stopped early by its own decision, and ran to its end
     limit: float | None = None  # seconds that it was granted
     between_saves: float | None = None  # seconds, for a script that keeps its own cadence
     startup_seconds: float | None = None  # from the job's start to its training loop

@@ -20,7 +20,7 @@ UNKNOWN = "$"  # in place of what only a job can tell
 _RUNNER = re.compile(r"(.*/)?(python[0-9.]*|torchrun|accelerate|deepspeed|bash|sh|uv|srun|mpirun)")
 _PREFIX = re.compile(r"\w+=.*|env|exec|time", re.DOTALL)
 _MAKES_FILES = re.compile(r"\b(tar|unzip|git|cp|rsync|ln|mv|wget|curl|make|nbconvert|jupytext)\b")
-_ELSEWHERE = re.compile(r"--(pwd|cwd|chdir|workdir|container-workdir|directory)\b|(^| )-w ")
+_ELSEWHERE = re.compile(r"--(pwd|cwd|chdir|workdir|container-workdir|directory)\b|(^| )-w |^cd ")
 
 
 def require_programs(arms: Sequence[ResolvedArm]) -> None:

@@ -147,3 +147,28 @@ def test_amend_refuses_what_would_change_the_experiment_or_makes_no_sense(lab, c
     lab.submit("--hold")
     assert cause in lab.cli("amend", "a", "--set", change, expect=status).err
     assert lab.events("amend") == []
+
+
+def test_a_job_that_dies_after_an_early_stop_short_of_until_leads_to_no_more_training_until_a_resume(lab):
+    script = f"""
+import pathlib, trainonce
+run = trainonce.attach()
+for update in run.updates(10):
+    print(update)
+    if update == 2:
+        run.conclude()
+    if run.should_save():
+        with run.saving() as folder:
+            (folder / "weights").write_text("w")
+if not (died := pathlib.Path("{lab.notes}/died")).exists():
+    raise SystemExit(died.touch() or 1)
+"""
+    lab.write("train.py", script)
+    lab.campaign(command="python3 train.py", until=4)
+    lab.submit()
+
+    assert "after update 2, short of update 4" in lab.wait("failed")["reason"]
+    assert (lab.outcomes(), lab.cli("logs", "a").out.count("3\n")) == (["crashed"] * 2, 0)
+
+    lab.cli("resume", "a")
+    assert lab.wait()["update"] == 4

@@ -39,6 +39,7 @@ def test_a_script_that_does_not_exist_is_refused(lab, command, words):
         {"command": "python /in/the/container.py"},
         {"command": "python made.py", "setup": "jupyter nbconvert --to script made.ipynb"},
         {"command": "python fit.py", "wrap": "apptainer exec --pwd /app image.sif"},
+        {"command": "python3 fit.py", "wrap": "cd pkg && apptainer exec image.sif"},
         {"command": "python repo/fit.py", "links": {"repo": "/somewhere"}},
     ],
     ids=lambda keys: keys["command"],

@@ -23,7 +23,7 @@ class Bench:
         self.curve = {}
         self.warnings = []
 
-    def job(self, script, *, lengthened=False, **cadence):
+    def job(self, script, *, lengthened=False, overruled=False, **cadence):
         """Return what `script(output)` does, or None if the job was stopped."""
         from transformers import Trainer
 
@@ -33,6 +33,7 @@ class Bench:
         audit = Audit(choice.update, dict(self.curve), lengthened=lengthened)
         pacer = Pacer(Cadence(**cadence))
         self.ledger = Ledger(self.checkpoints, choice, contract, pacer, audit, self._record, lambda: None)
+        self.ledger.overruled = overruled
         self.coordinator = Coordinator(self.ledger)
         with (
             closing(self.ledger),

@@ -215,7 +215,8 @@ def test_a_concluded_run_goes_on_only_for_a_later_until_or_another_total(bench):
 
     assert bench.job(script(1), until=4) == 4
     assert bench.job(script(9)) == 4  # it had stopped itself at that very update
-    assert bench.job(script(2), until=9) == 6
+    assert bench.job(script(2), until=9) == 4  # as after a job that died
+    assert bench.job(script(2), until=9, overruled=True) == 6
     assert bench.job(script(9, max_steps=14), lengthened=True) == 14
 
 
