@@ -3,14 +3,16 @@
 import os
 import shutil
 import stat
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import trainonce
 from orchestrator.job.pythonpath import keep_site_in_scripts
+from orchestrator.spec.code_folder import beside, is_empty, not_ignored, walk
 from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.snapshot import link_the_rest, store_once
+from orchestrator.spec.snapshot import store_once
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
 from trainonce.layout import AttemptPaths, shared_folder
@@ -57,7 +59,7 @@ def provide_work_folder(spec: ArmSpec, attempt: AttemptPaths, links: Mapping[str
     links = {**(spec.snapshot.links if spec.snapshot else {}), **links}
     if spec.snapshot and spec.code and spec.edition > 1:
         skipped = [*(Path(spec.code, name) for name in (*links, *spec.snapshot.left_out)), spec.directory.parent]
-        link_the_rest(Path(spec.code), spec.code_folder, work, skipped)
+        _link_the_rest(Path(spec.code), spec.code_folder, work, skipped)
     for name, destination in links.items():
         link = work / name
         for parent in reversed(Path(name).parents[:-1]):  # or the link would be made in the user's own folder
@@ -76,6 +78,21 @@ def provide_work_folder(spec: ArmSpec, attempt: AttemptPaths, links: Mapping[str
         if attempt.output in Path(destination).parents and not Path(destination).suffix and not link.exists():
             Path(destination).mkdir(parents=True, exist_ok=True)  # a script cannot make a folder through a dead link
     return work
+
+
+def _link_the_rest(folder: Path, stored: Path, work: Path, skipped: Collection[Path]) -> None:
+    """Give a copy of the `stored` snapshot what else a script would find in its code folder today.
+
+    That is what git ignores, and empty folders. What the script has made in their place stays.
+    """
+    copied = [folder / path.relative_to(stored) for path in walk(stored)]
+    newer = not_ignored(folder) if shutil.which("git") else ()  # code that was written since is not the arm's
+    for path in beside(folder, [*copied, *newer], skipped):
+        place = work / path.relative_to(folder)
+        if not (os.path.lexists(place) or place.parent.resolve() != work.resolve() / place.parent.relative_to(work)):
+            with suppress(FileExistsError, NotADirectoryError):
+                place.parent.mkdir(parents=True, exist_ok=True)
+                place.mkdir() if is_empty(path) else place.symlink_to(path)
 
 
 def _copy_writable(source: str, target: str) -> None:

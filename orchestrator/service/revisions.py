@@ -51,27 +51,19 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
     if not changes:
         again = [f"Nothing differs. To train it again all the same: `trainonce restart {_name(old)}`."] * body.restart
         return Review(notes=[*notes, *again])
-    # Then the file still says what it did, and it is the arm that has been changed.
-    earlier = bool(changes.science) and not {old.digest, *old.accepted}.isdisjoint(
-        (today.spec.digest, first_edition_digest(today.spec))
-    )
+    earlier = bool(changes.science) and _has_been(old, today.spec)
     history, asked = _history(old), body.accept is not None or body.restart
     obstacle = _obstacle(old, new, changes, history)
-    action: Action | None = None
     failed = history is not None and history.halt is not None and history.halt.kind == "fail"
     retry = failed and not earlier and history is not None and not _has_a_checkpoint(history, new)
-    if retry and not asked:
-        action = "restart" if changes.science or changes.code or obstacle else "amend"
-    elif body.restart and (changes.science or changes.code or obstacle):
-        action = "restart"
-    elif body.accept is not None:
-        action = "accept"
-    elif body.amend and changes.settings and not changes.science:
-        action = "amend"
+    action = _action(changes, body, unasked=retry and not asked, must_restart=obstacle is not None)
     if "cluster" in changes.settings and action and not (retry and history and not history.open_numbers):
         raise ConflictError(f"{old.full_name}: {_stays('cluster', old.cluster)}")
     if obstacle and action in ("amend", "accept"):
-        raise ConflictError(f"{old.full_name} cannot go on from its checkpoints, as {obstacle}. {_RESTART}.")
+        raise ConflictError(
+            f"{old.full_name} cannot go on from its checkpoints, as {obstacle}. {_RESTART}. "
+            "To leave it as it is, name only the other arms."
+        )
     if action is None:
         if changes.science and not earlier:
             listed = "".join(f"\n  {line}" for line in changes.lines())
@@ -116,6 +108,21 @@ def drift(spec: ArmSpec, home: Path, option: str | None = None) -> list[str]:
         f"differs from that: {changes}.",
         f"To take today's instead: `{shown_submit(spec)} {option}`.",
     ]
+
+
+def _action(changes: Differences, body: SubmitBody, *, unasked: bool, must_restart: bool) -> Action | None:
+    """An arm takes the changes `unasked` if nothing is at stake."""
+    if (unasked or body.restart) and (changes.science or changes.code or must_restart):
+        return "restart"
+    if body.accept is not None:
+        return "accept"
+    return "amend" if unasked or (body.amend and changes.settings and not changes.science) else None
+
+
+def _has_been(old: ArmSpec, today: ArmSpec) -> bool:
+    """Whether the file still says what it did, and it is the arm that has been moved or changed."""
+    of_then = [*old.accepted, *([old.digest] if old.edition == 1 else [])]
+    return today.digest in (old.digest, *old.accepted) or first_edition_digest(today) in of_then
 
 
 def _drift_of_code(spec: ArmSpec, home: Path) -> list[str]:

@@ -2,30 +2,33 @@
 
 import hashlib
 import os
-import re
 import shutil
-import subprocess
 import tempfile
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-from orchestrator.errors import BadInputError, SpecError
-from orchestrator.spec.documents import encoding_of, read_document
-from orchestrator.spec.layers import CLUSTERS_FILE, TEMPLATES
-from orchestrator.spec.models import Settings, Snapshot
-from orchestrator.spec.nodes import Node
+from orchestrator.errors import BadInputError
+from orchestrator.spec.code_folder import (
+    IGNORE_ALL,
+    NEVER,
+    beside,
+    git,
+    is_bundle,
+    is_campaign_file,
+    is_empty,
+    is_environment,
+    looks_like_a_campaign_file,
+    not_ignored,
+    walk,
+)
+from orchestrator.spec.models import Snapshot
 from orchestrator.spec.units import format_size
 from trainonce.hashing import hash_file, hash_files, hash_json
 from trainonce.layout import shared_folder
 
 MAX_BYTES = 10**9
-_IGNORE_ALL = "*\n"
-_NEVER = {".git", "__pycache__", ".trainonce"}
-_CAMPAIGN_KEY = re.compile(r'^(?:campaign|arms)\s*:|"arms"\s*:\s*\{', re.MULTILINE)
-_OUR_KEYS = {*Settings.model_fields, "include", "arms", "seeds"}
 _IGNORED_ON_RECORD = 20
 
 
@@ -53,7 +56,7 @@ class CodeTree:
             digest=self._digest(without=self.campaigns),
             files=len(self.files),
             size=self.size,
-            commit=(_git(self.folder, "rev-parse", "HEAD") or "").strip() or None,
+            commit=(git(self.folder, "rev-parse", "HEAD") or "").strip() or None,
             stored_as=hash_json([self._digest(without=()), os.getuid()]),
             links=self.inputs,
             left_out=self.left_out,
@@ -71,7 +74,7 @@ class CodeTree:
         return self._changes[stored]
 
     def _compare(self, stored: Path) -> list[str]:
-        paths = [path for path in _walk(stored) if not (path.is_symlink() or _is_campaign_file(path))]
+        paths = [path for path in walk(stored) if not (path.is_symlink() or is_campaign_file(path))]
         old = dict(zip((path.relative_to(stored).as_posix() for path in paths), hash_files(paths), strict=True))
         return [
             f"{name} ({'new' if name not in old else 'changed' if name in self.files else 'removed'})"
@@ -105,19 +108,19 @@ class CodeTree:
 def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) -> CodeTree:
     """List and hash a code folder. Raises ValueError if it is too large to be code."""
     linked = [path for path in inputs if folder in path.parents]
-    linked += filter(_is_environment, folder.iterdir())
+    linked += filter(is_environment, folder.iterdir())
     skipped = {*linked, *leave_out}
 
     @cache
     def wanted(path: Path) -> bool:
         if path == folder:
             return True
-        return not (path in skipped or path.name in _NEVER or _is_environment(path) or _is_bundle(path)) and wanted(
+        return not (path in skipped or path.name in NEVER or is_environment(path) or is_bundle(path)) and wanted(
             path.parent
         )
 
     files, symlinks = {}, {}
-    listed = list(_list(folder))
+    listed = list(not_ignored(folder))
     for path in sorted(filter(wanted, listed)):
         name = path.relative_to(folder).as_posix()
         if path.is_symlink():
@@ -134,8 +137,8 @@ def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) ->
             f"{folder} holds {format_size(size)}, and a snapshot may have {format_size(MAX_BYTES)}. The largest "
             f"files are {named}. Declare data under `inputs`, or add it to .gitignore"
         )
-    lookalikes = frozenset(name for name in files if _looks_like_a_campaign_file(folder / name))
-    ignored = (path for path in _beside(folder, listed, skipped) if not _is_empty(path) and wanted(path))
+    lookalikes = frozenset(name for name in files if looks_like_a_campaign_file(folder / name))
+    ignored = (path for path in beside(folder, listed, skipped) if not is_empty(path) and wanted(path))
     return CodeTree(
         folder,
         files=dict(zip(files, hash_files([folder / name for name in files]), strict=True)),
@@ -145,24 +148,9 @@ def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) ->
         inputs={path.relative_to(folder).as_posix(): str(path) for path in sorted(linked)},
         left_out=sorted(path.relative_to(folder).as_posix() for path in leave_out if folder in path.parents),
         ignored=sorted(path.relative_to(folder).as_posix() for path in ignored),
-        campaigns=frozenset(name for name in lookalikes if _is_campaign_file(folder / name)),
+        campaigns=frozenset(name for name in lookalikes if is_campaign_file(folder / name)),
         lookalikes=lookalikes,
     )
-
-
-def link_the_rest(folder: Path, stored: Path, work: Path, skipped: Collection[Path]) -> None:
-    """Give a copy of the `stored` snapshot what else a script would find in its code folder today.
-
-    That is what git ignores, and empty folders. What the script has made in their place stays.
-    """
-    copied = [folder / path.relative_to(stored) for path in _walk(stored)]
-    newer = _list(folder) if shutil.which("git") else ()  # code that was written since is not the arm's
-    for path in _beside(folder, [*copied, *newer], skipped):
-        place = work / path.relative_to(folder)
-        if not (os.path.lexists(place) or place.parent.resolve() != work.resolve() / place.parent.relative_to(work)):
-            with suppress(FileExistsError, NotADirectoryError):
-                place.parent.mkdir(parents=True, exist_ok=True)
-                place.mkdir() if _is_empty(path) else place.symlink_to(path)
 
 
 def hash_text(text: str) -> str:
@@ -173,7 +161,7 @@ def hide_from_git(folder: Path) -> None:
     """Keep what we store out of the user's repository, and so out of later snapshots."""
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / ".gitignore").exists() and not os.listdir(folder):
-        (folder / ".gitignore").write_text(_IGNORE_ALL)
+        (folder / ".gitignore").write_text(IGNORE_ALL)
 
 
 def store_once(target: Path, fill: Callable[[Path], None], *, private: bool = False) -> None:
@@ -192,98 +180,3 @@ def store_once(target: Path, fill: Callable[[Path], None], *, private: bool = Fa
         except OSError:
             if not target.is_dir():
                 raise
-
-
-def _is_environment(path: Path) -> bool:
-    return os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta")
-
-
-def _is_bundle(path: Path) -> bool:
-    marks = ("bundle.json", "UNFINISHED.json")
-    return os.path.isdir(path / "arm") and any(os.path.exists(path / name) for name in marks)
-
-
-def _beside(folder: Path, code: Collection[Path], skipped: Collection[Path]) -> Iterator[Path]:
-    """The topmost files and folders that are neither code nor skipped, and hold nothing that is."""
-    known = {*code, *skipped}
-    mixed = {parent for path in known for parent in path.parents}
-
-    def below(parent: Path) -> Iterator[Path]:
-        for path in sorted(parent.iterdir()) if os.access(parent, os.R_OK) else ():
-            if path in known or path.name in _NEVER:
-                continue
-            yield from below(path) if path in mixed and path.is_dir() else [path]
-
-    return below(folder)
-
-
-def _is_empty(path: Path) -> bool:
-    if path.is_symlink() or not (path.is_dir() and os.access(path, os.R_OK)):
-        return False
-    with os.scandir(path) as entries:
-        return not any(entries)
-
-
-def _looks_like_a_campaign_file(path: Path) -> bool:
-    if path.suffix not in (".yaml", ".yml", ".json") or path.stat().st_size > 2**24:
-        return False
-    return (
-        path.name == CLUSTERS_FILE
-        or path.parent.name == TEMPLATES
-        or _CAMPAIGN_KEY.search(_as_text(path.read_bytes())) is not None
-    )
-
-
-def _is_campaign_file(path: Path) -> bool:
-    """Or a template of a cluster. A script's own settings may well have a key `arms` or `campaign`."""
-    if not _looks_like_a_campaign_file(path):
-        return False
-    try:
-        document = read_document(path)
-        arms = (document.get("arms") or Node({}, document.origin)).mapping("arms").values()
-        keys = {key for layer in (document, *arms) for key in layer.mapping("An arm")}
-    except SpecError:
-        return False
-    whole = document.get("arms") and keys & {"campaign", "include"}
-    part = "campaign" in keys and keys & {"command", "trainer"}
-    return path.parent.name == TEMPLATES or (keys <= _OUR_KEYS and bool(whole or part))
-
-
-def _as_text(data: bytes) -> str:
-    return data.decode(encoding_of(data), errors="replace").replace("\r", "\n")
-
-
-def _list(folder: Path) -> Iterator[Path]:
-    """What git would not ignore, whether or not the folder is a repository."""
-    listing = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    if not listing:  # no repository, or one that ignores this whole folder
-        with tempfile.TemporaryDirectory() as empty:
-            _git(Path(empty), "init", "--bare", "--quiet")
-            place = (f"--git-dir={empty}", "--work-tree=.")
-            listing = _git(folder, *place, "ls-files", "-z", "--others", "--exclude-standard")
-    if listing is None:
-        yield from _walk(folder)
-        return
-    for path in {folder / name for name in listing.split("\0") if name} - {folder}:
-        if path.is_dir() and not path.is_symlink():  # a submodule, or another nested repository
-            yield from _list(path)
-        else:
-            yield path
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    """Where there is no git. The only ignore rule that is honoured is our own."""
-    rules = folder / ".gitignore"
-    if rules.is_file() and rules.read_bytes() == _IGNORE_ALL.encode():
-        return
-    for path in folder.iterdir():
-        yield from _walk(path) if path.is_dir() and not path.is_symlink() else [path]
-
-
-def _git(folder: Path, *arguments: str) -> str | None:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    try:
-        done = subprocess.run(["git", *arguments], cwd=folder, env=environment, capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return os.fsdecode(done.stdout)

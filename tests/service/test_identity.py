@@ -136,3 +136,9 @@ def test_a_clean_stop_is_promised_only_to_a_command_that_can_attach(lab):
     said = held(lab, arms={"hooked": {}, "plain": {"command": "sleep 100"}}).out
     assert "plain: Not promised: nothing lost at a planned stop" in said
     assert "hooked: Promised: one trainer at a time; no daemon needed; nothing lost" in said
+
+
+def test_a_version_with_a_zero_at_its_end_is_another_experiment(lab):
+    lab.campaign(command="true {{params.python}}")
+    lab.submit("--hold", "--set", "params.python=3.1")
+    assert 'params.python: 3.1 -> "3.10"' in lab.submit("--set", "params.python=3.10", expect=3).err
