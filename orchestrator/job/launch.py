@@ -42,6 +42,7 @@ _ONCE = """trainonce_once() {
     return "$(<"$folder/$mark")"
 }
 trainonce_steps=0"""
+_COUNTS_OF_TASKS = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE")
 _IN_QUOTES = re.compile(r'(\$\(.*\)|\$\{.*\})|["\\`]')  # what is expanded keeps its own quotes
 
 
@@ -84,7 +85,8 @@ def plan_after(history: History, number: int, checkpoint: Path | None, master_ad
     assert history.spec.after is not None
     ground = prepare(history, history.spec, number, checkpoint, master_address)
     command = fill_command(history.spec.after.command, ground.values[0])
-    return "\n".join([*_prologue(ground, ground.values[0]), _subshell(_wrapped(history.spec, command)), ""])
+    alone = exports(dict.fromkeys(_COUNTS_OF_TASKS, 1)) if history.spec.scheduler == "slurm" else []
+    return "\n".join([*_prologue(ground, ground.values[0]), *alone, _subshell(_wrapped(history.spec, command)), ""])
 
 
 def _prologue(ground: Ground, values: dict[str, Any]) -> list[str]:

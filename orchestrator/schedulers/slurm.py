@@ -19,6 +19,7 @@ from orchestrator.spec.resources import Resources
 QUERY_TIMEOUT = 30.0
 LOOPBACK = "127.0.0.1"
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
+_CPUS_PER_TASK = ("SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SRUN_CPUS_PER_TASK")
 _PART_OF_THE_JOB = re.compile(r"--exact|--exclusive|--cpus-per-task|-c")
 
 
@@ -94,9 +95,12 @@ class SlurmScheduler:
             for each in gpus.for_one_task(resources.srun, resources, of_the_job=False)
             for word in shlex.split(each)
         ]
-        if not any(_PART_OF_THE_JOB.match(word) for word in own):
-            options += ["--whole", "--cpu-bind=none"]  # all that a batch script would have
-        return [["srun", *options, *own, *command]]
+        if any(_PART_OF_THE_JOB.match(word) for word in own):
+            return [["srun", *options, *own, *command]]
+        # All that a batch script would have. From 23.11 on, srun takes these variables for a wish to have less.
+        counts = {name: os.environ[name] for name in _CPUS_PER_TASK if name in os.environ}
+        without, again = [f"--unset={name}" for name in counts], [f"{name}={value}" for name, value in counts.items()]
+        return [["env", *without, "srun", *options, "--whole", "--cpu-bind=none", *own, "env", *again, *command]]
 
     def _observe(self, cluster: str | None, jobs: list[JobRef]) -> dict[str, JobStatus]:
         # All the user's jobs, filtered here: asking for an id that Slurm has forgotten is an error.

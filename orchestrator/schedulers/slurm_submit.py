@@ -25,7 +25,6 @@ _TIMED_OUT, _NOT_FOUND = 124, 127
 # Slurm refuses each of ours beside these, or adds them up.
 _RIVALS = {
     "--cpus-per-task": {"--cpus-per-gpu"},
-    "--mincpus": {"--cpus-per-gpu", "--cpus-per-task", "-c"},
     "--mem": {"--mem-per-cpu", "--mem-per-gpu"},
     "--gres": {"--gpus", "-G", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket"},
 }
@@ -116,8 +115,8 @@ def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Execut
         directives["time-min"] = math.ceil(resources.time_min / 60)
     if resources.gpus:
         directives["gres"] = gpus.gres(resources)
-    if resources.cpus is None and resources.ranks_per_node > 1:
-        directives["mincpus"] = resources.ranks_per_node  # only a floor: a count would replace the site's default
+    # With no count of CPUs, a task for each rank gets the site's default, and at least a CPU each.
+    counted = resources.cpus or _flags(resources.sbatch) & {"--cpus-per-task", "-c", "--cpus-per-gpu"}
     with tempfile.TemporaryDirectory(prefix="trainonce-") as scratch:
         executor = _Executor(scratch)
         executor.omitted = {*resources.omit, *_displaced_by(resources.sbatch)}
@@ -128,7 +127,7 @@ def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Execut
         executor.update_parameters(
             job_name=job.name,
             nodes=resources.nodes,
-            ntasks_per_node=1,
+            ntasks_per_node=1 if counted else resources.ranks_per_node,
             cpus_per_task=resources.cpus,
             mem=None if resources.memory is None else format_memory(resources.memory),
             partition=resources.partition,
@@ -154,9 +153,13 @@ def _options(job: JobRequest) -> list[str]:
     return [*options, f"--exclude={shlex.quote(','.join([*excluded, *job.avoid]))}"]
 
 
-def _displaced_by(options: list[str]) -> set[str]:
-    flags = {
+def _flags(options: list[str]) -> set[str]:
+    return {
         word.partition("=")[0] if word[1:2] == "-" else word[:2] for option in options for word in shlex.split(option)
     }
+
+
+def _displaced_by(options: list[str]) -> set[str]:
+    flags = _flags(options)
     gres = any(option.startswith("--gres") for option in options)  # the user's own, perhaps for a local disk
     return {ours for ours, rivals in _RIVALS.items() if flags & rivals and not (ours == "--gres" and gres)}

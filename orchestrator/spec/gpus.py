@@ -1,4 +1,4 @@
-"""Slurm's options for GPUs, as they must read for a job that has one task on each node, whatever its ranks."""
+"""Slurm's options for GPUs, as they must read where one task on each node starts all its ranks."""
 
 import re
 import shlex
@@ -26,10 +26,7 @@ def for_one_task(options: list[str], resources: Resources, *, of_the_job: bool) 
         if (given := _COUNT.fullmatch(value)) is None:
             return match[0]
         count = resources.gpus or _per_node(flag, int(given["count"]), resources)[0]
-        flag = (
-            "--gpus-per-node" if flag == "--gpus" and resources.nodes > 1 else flag
-        )  # or nodes may get unequal shares
-        return f"{flag}={':'.join(filter(None, (given['type'] or resources.gpu_type, str(count))))}"
+        return f"--gpus-per-node={':'.join(filter(None, (given['type'] or resources.gpu_type, str(count))))}"
 
     return [rewritten for option in options if (rewritten := _OPTION.sub(rewrite, option).strip())]
 

@@ -9,7 +9,7 @@ import pytest
 from support.waiting import until
 
 pytestmark = pytest.mark.slurm
-LOOK = 'echo "has $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES"'
+LOOK = 'echo "has $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES"; echo "tasks $SLURM_NTASKS_PER_NODE $SLURM_CPUS_PER_TASK."'
 
 
 def test_the_command_has_the_cpus_and_gpus_that_a_job_script_would(lab, own_slurm):
@@ -17,7 +17,7 @@ def test_the_command_has_the_cpus_and_gpus_that_a_job_script_would(lab, own_slur
     cases = {
         "default": ({"gpus": 2}, "--gres=gpu:2"),
         "exclusive": ({"gpus": 4, "cpus": 4, "sbatch": ["--exclusive"]}, "--gres=gpu:4 -c 4 --exclusive"),
-        "by-task": ({"gpus": 4, "sbatch": ["--gpus-per-task=1"]}, "--ntasks-per-node=4 --gpus-per-task=1"),
+        "by-task": ({"gpus": 4, "sbatch": ["--gpus-per-task=1"]}, "-N 1 -n 4 --gpus-per-task=1"),
         "by-job": ({"nodes": 2, "gpus": 2, "sbatch": ["--gpus=2"]}, "-N 2 --gpus-per-node=2"),
         "ranks": ({"ranks": 3}, "--ntasks-per-node=3"),
         "cpus": ({"gpus": 1, "cpus": 6}, "--gres=gpu:1 -c 6"),
@@ -36,7 +36,8 @@ def test_the_command_has_the_cpus_and_gpus_that_a_job_script_would(lab, own_slur
         plain = until(lambda out=out: out.exists() and out.read_text(), "the plain job")
         lab.wait(arm=name)
         assert has(lab.cli("logs", name).out) == has(plain), name
-    assert has(lab.cli("logs", "default").out) == (8, 2)
+    assert lab.cli("logs", "default").out == "has 8 0,1\ntasks 1 .\n"
+    assert lab.cli("logs", "exclusive").out == "has 16 0,1,2,3\ntasks 1 4.\n"
 
 
 def test_a_suspension_shortens_neither_its_job_nor_the_next(lab, slurm):

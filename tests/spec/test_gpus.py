@@ -8,10 +8,10 @@ from orchestrator.spec.resources import Resources
 @pytest.mark.parametrize(
     ("resources", "option", "sent"),
     [
-        ({"gpus": 4}, "--gpus-per-task=1", ["--gpus-per-task=4"]),
-        ({"gpus": 4}, "--gpus-per-task 4 --exclusive", ["--gpus-per-task=4 --exclusive"]),
-        ({"ranks": 4}, "--gpus-per-task=h100:1", ["--gpus-per-task=h100:4"]),
-        ({"gpus": 4, "gpu_type": "a100"}, "-G4", ["--gpus=a100:4"]),
+        ({"gpus": 4}, "--gpus-per-task=1", ["--gpus-per-node=4"]),
+        ({"gpus": 4}, "--gpus-per-task 4 --exclusive", ["--gpus-per-node=4 --exclusive"]),
+        ({"ranks": 4}, "--gpus-per-task=h100:1", ["--gpus-per-node=h100:4"]),
+        ({"gpus": 4, "gpu_type": "a100"}, "-G4", ["--gpus-per-node=a100:4"]),
         ({"gpus": 4, "nodes": 2}, "--gpus=8", ["--gpus-per-node=4"]),
         ({"gpus": 4, "nodes": 2}, "--gpus=4", ["--gpus-per-node=4"]),
         ({"nodes": 2}, "--gpus=8", ["--gpus-per-node=4"]),
