@@ -49,6 +49,13 @@ class Audit:
         self._jumped = False
         self._mismatched = False
 
+    @classmethod
+    def none(cls) -> Audit:
+        """One that checks nothing."""
+        audit = cls(0, {})
+        audit._mismatched = True
+        return audit
+
     @property
     def over(self) -> bool:
         return self._mismatched or len(self._seen) >= REPORTS

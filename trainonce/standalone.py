@@ -50,7 +50,7 @@ def _lead(output: Path, address_file: Path, world_size: int, every: int | None) 
     _say("start", f"Not in a managed job. Starting after update {choice.update}, and saving in {output}.")
 
     contract = Contract(choice.seal.contract if choice.seal else {})
-    no_audit = Audit(0, {})  # no journal holds an earlier curve
+    no_audit = Audit.none()  # no journal holds an earlier curve
     ledger = Ledger(checkpoints, choice, contract, Pacer(Cadence(every=every)), no_audit, _say, lambda: None)
     ledger.clear_leftovers()
     coordinator = Coordinator(ledger)

@@ -23,8 +23,8 @@ def print_plan(plan: Plan) -> None:
         print("\nThis was a dry run: nothing was recorded or queued.")
     elif not new:
         print("\nNothing is new, so nothing was queued.")
-    else:
-        print("\nNext:", *_next_steps(plan, new), sep="\n  trainonce ")
+    elif steps := list(_next_steps(plan, new)):
+        print("\nNext:", *steps, sep="\n  trainonce ")
 
 
 def print_actions(plan: Plan) -> None:
@@ -78,7 +78,7 @@ def _next_steps(plan: Plan, new: list[PlannedArm]) -> Iterable[str]:
         yield f"amend {names(failed)} --set KEY=VALUE"
     if stopped := [arm for arm in new if arm.state in (State.FAILED, State.HELD, State.CANCELLED)]:
         yield f"resume {names(stopped)}"
-    if queued := [arm for arm in new if arm not in stopped]:
+    if queued := [arm for arm in new if arm.state and arm.state.moving]:
         yield f"wait {names(queued)}"
         yield f"logs -f {names(queued[:1])}"
 

@@ -235,8 +235,13 @@ class Adoption:
         named = spec.code != self._brought.spec.code and os.path.isdir(spec.code or "")
         inside = f"{spec.directory}/"
         links = {name: to for name, to in spec.snapshot.links.items() if to.startswith(inside) or os.path.exists(to)}
-        ignored = [name for name in spec.snapshot.ignored if not (named and os.path.lexists(f"{spec.code}/{name}"))]
-        if gone := sorted({*spec.snapshot.links, *ignored} - links.keys()):
+        ignored = (*spec.snapshot.unversioned, *spec.snapshot.ignored)
+        if absent := [name for name in ignored if not (named and os.path.lexists(f"{spec.code}/{name}"))]:
+            self.notes.append(
+                f"What git ignores did not come along: {', '.join(absent)}. If the script reads any of it, put that "
+                f"in {spec.code if named else copy}, where each job looks."
+            )
+        if gone := sorted(spec.snapshot.links.keys() - links.keys()):
             self.notes.append(
                 f"The code folder had {', '.join(gone)}, which the snapshot only linked to. If the arm needs that, "
                 "use `links`."

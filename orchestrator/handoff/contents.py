@@ -13,9 +13,11 @@ from orchestrator.handoff.bundle import BundledInput
 from orchestrator.handoff.copying import size_of
 from orchestrator.handoff.spotting import Secret, is_a_key_file, tokens_in
 from orchestrator.job.directory import ArmDirectory
+from orchestrator.job.ignored import untouched_copies
 from orchestrator.job.pythonpath import SITE_VARIABLE
 from orchestrator.rules.history import History
 from orchestrator.spec.inputs import digest_input
+from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.shape import shape_of
 from trainonce.checkpoints import Choice
 from trainonce.hashing import files_under
@@ -76,7 +78,8 @@ def gather(directory: ArmDirectory, small: int) -> Contents:
         raise ImpossibleError(
             f"The code snapshot {code} is gone. Take today's code with `amend --accept REASON` first."
         )
-    contents.add_tree(code, "code", "code", set())
+    ignored = spec.snapshot.unversioned if spec.snapshot else []
+    contents.add_tree(code, "code", "code", {code / name for name in ignored})
     contents.files.update({name_in_bundle(directory, path): (path, "code") for path in _left_by_the_script(work, code)})
     for number, (name, source) in enumerate(spec.all_inputs().items(), 1):
         path, digest, place = Path(source.path), spec.input_digest(name), None
@@ -115,6 +118,14 @@ def choose_checkpoints(directory: ArmDirectory, history: History) -> list[Choice
     return [each for each in (newest, fallback) if each.found]
 
 
+def describe_ignored(spec: ArmSpec) -> list[str]:
+    names = [*spec.snapshot.unversioned, *spec.snapshot.ignored] if spec.snapshot else []
+    return [
+        f"What git ignores stays behind: {', '.join(names)}. If the script reads any of it, bring the code folder "
+        "too, and adopt with --set code=DIR."
+    ] * bool(names)
+
+
 def describe_choice(directory: ArmDirectory, choices: list[Choice]) -> list[str]:
     notes = (
         [f"Fell back to update {choices[0].update} ({choices[0].describe_rejected()})."]
@@ -134,10 +145,11 @@ def _is_small(path: Path, limit: int) -> bool:
 
 
 def _left_by_the_script(work: Path, code: Path) -> Iterator[Path]:
+    provided = untouched_copies(work)
     for parent, folders, names in os.walk(work):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for path in (Path(parent, name) for name in sorted(names)):
-            if path.is_symlink() or not path.is_file():
+            if path.is_symlink() or not path.is_file() or path in provided:
                 continue
             original = code / path.relative_to(work)
             ours = path.stat().st_size < 1 << 21 and SITE_VARIABLE.encode() in path.read_bytes()

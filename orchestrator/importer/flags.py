@@ -57,7 +57,14 @@ def rewrite(text: str, launch: Launch, nodes: int, variables: Variables, finding
             findings.check(line, f"`{output[0]}` does not name a folder, so it stays. Saves belong in {{{{output}}}}.")
         else:
             text = text[: output.start()] + replace(output, "{{output}}") + text[output.end() :]
-            findings.note(line, f"The arm starts afresh. `submit --from DIR` continues what was saved in {saved}.")
+            where = "the old folder" if "params." in saved else saved
+            findings.note(line, f"The arm starts afresh. `submit --from DIR` continues what was saved in {where}.")
+            if len(saved) > 2 and re.search(rf"(?<![\w/.-]){re.escape(saved)}/", re.sub(r"""["'{}\\]""", "", text)):
+                findings.check(
+                    line,
+                    f"The command also names paths below {saved}, which is no longer where it saves. "
+                    "Write {{output}} there too, and in any line of `setup` that fills that folder.",
+                )
         for other in outputs:
             if other is not output:
                 findings.check(line, f"`{other[0]}` stays, and all arms share it. Consider {{{{output}}}}.")

@@ -1,5 +1,6 @@
 """The user's command while it runs: its nodes, whoever follows its progress, and the facts of how it ended."""
 
+import itertools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -238,6 +239,17 @@ class RunningCommand:
             last=last,
             advanced=sealer.count > 0,
             torn=sealer.torn,
+            unseen=self._unrecognised(end),
             awaited=described and pattern,
             watched=self._history.spec.watch.update is not None,
         )
+
+    def _unrecognised(self, end: Exit) -> tuple[str, ...]:
+        """Of a script that relies on us to resume it. Its first real checkpoint may just not have been due yet."""
+        ledger, spec = self._ledger, self._history.spec
+        cut = end.cause is Outcome.TIME_LIMIT or (end.cause is Outcome.PREEMPTED and not spec.checkpoints.path)
+        if not cut or ledger.checkpoints.find() or not (spec.resume_args or spec.watch.update):
+            return ()
+        output = ledger.checkpoints.output
+        saves = (path for path in output.rglob("*") if path.suffix in (".pt", ".pth", ".ckpt", ".safetensors"))
+        return tuple(path.relative_to(output).as_posix() for path in itertools.islice(saves, 3))

@@ -92,7 +92,7 @@ def plan_after(history: History, number: int, checkpoint: Path | None, master_ad
 def _prologue(ground: Ground, values: dict[str, Any]) -> list[str]:
     spec, work = ground.spec, ground.work
     linked = [path for path in spec.links.values() if "{{" not in path and os.path.exists(path)]
-    if spec.code and spec.snapshot and (spec.snapshot.links or spec.snapshot.ignored) and os.path.exists(spec.code):
+    if spec.code and spec.snapshot and spec.snapshot.ignored and os.path.exists(spec.code):
         linked.append(spec.code)  # the working folder has links into it
     ours = {
         "TRAINONCE_RUN_ID": ground.run_id,

@@ -3,14 +3,13 @@
 import os
 import shutil
 import stat
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import trainonce
+from orchestrator.job.ignored import Ignored, untouched_copies
 from orchestrator.job.pythonpath import keep_site_in_scripts
-from orchestrator.spec.code_folder import beside, is_empty, not_ignored, walk
 from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.snapshot import store_once
 from trainonce.errors import TrainonceError
@@ -59,7 +58,7 @@ def provide_work_folder(spec: ArmSpec, attempt: AttemptPaths, links: Mapping[str
     links = {**(spec.snapshot.links if spec.snapshot else {}), **links}
     if spec.snapshot and spec.code and spec.edition > 1:
         skipped = [*(Path(spec.code, name) for name in (*links, *spec.snapshot.left_out)), spec.directory.parent]
-        _link_the_rest(Path(spec.code), spec.code_folder, work, skipped)
+        Ignored(Path(spec.code), work).provide(spec.code_folder, skipped)
     for name, destination in links.items():
         link = work / name
         for parent in reversed(Path(name).parents[:-1]):  # or the link would be made in the user's own folder
@@ -67,6 +66,8 @@ def provide_work_folder(spec: ArmSpec, attempt: AttemptPaths, links: Mapping[str
                 (work / parent).unlink()
         if link.is_symlink():
             link.unlink()
+        elif _holds_only_what_we_provided(link, work, spec):
+            shutil.rmtree(link)
         elif link.exists():
             raise TrainonceError(
                 f"links.{name} cannot be made: the code has a file or folder of that name. Rename one of them."
@@ -80,19 +81,12 @@ def provide_work_folder(spec: ArmSpec, attempt: AttemptPaths, links: Mapping[str
     return work
 
 
-def _link_the_rest(folder: Path, stored: Path, work: Path, skipped: Collection[Path]) -> None:
-    """Give a copy of the `stored` snapshot what else a script would find in its code folder today.
-
-    That is what git ignores, and empty folders. What the script has made in their place stays.
-    """
-    copied = [folder / path.relative_to(stored) for path in walk(stored)]
-    newer = not_ignored(folder) if shutil.which("git") else ()  # code that was written since is not the arm's
-    for path in beside(folder, [*copied, *newer], skipped):
-        place = work / path.relative_to(folder)
-        if not (os.path.lexists(place) or place.parent.resolve() != work.resolve() / place.parent.relative_to(work)):
-            with suppress(FileExistsError, NotADirectoryError):
-                place.parent.mkdir(parents=True, exist_ok=True)
-                place.mkdir() if is_empty(path) else place.symlink_to(path)
+def _holds_only_what_we_provided(folder: Path, work: Path, spec: ArmSpec) -> bool:
+    """Of what git ignores, for which the user has since named a link."""
+    if not folder.is_dir() or (spec.code_folder / folder.relative_to(work)).exists():
+        return False
+    ours = untouched_copies(work)
+    return all(path.is_symlink() or path.is_dir() or path in ours for path in folder.rglob("*"))
 
 
 def _copy_writable(source: str, target: str) -> None:

@@ -11,6 +11,10 @@ LARGER_GPU = (
 )
 MORE_SPACE = "Free some space, or keep less with `amend --set checkpoints.keep=1`, then resume."
 _WAIT_FOR_THE_SAVE = "Make the script wait for its saves, then `amend --accept REASON` and resume"
+_UNSEEN = (
+    "The script saved {}, which checkpoints.path does not match, so another job would begin from zero and write over "
+    "that. Have it put the update in the name, write that name under checkpoints.path, and submit again."
+)
 _STOPS = {
     Outcome.TIME_LIMIT: "for the time limit",
     Outcome.PREEMPTED: "for a preemption",
@@ -39,6 +43,7 @@ class Exit:
     advanced: bool = False  # it saved a new checkpoint
     torn: str | None = None  # what is wrong with a checkpoint newer than the sealed one
     awaited: str | None = None  # where its checkpoints were said to appear
+    unseen: tuple[str, ...] = ()  # files that look like checkpoints, which the next job would not resume from
     watched: bool = False  # its log was said to show its updates
 
 
@@ -57,6 +62,8 @@ def judge(end: Exit) -> Judgement:
     if end.clean:
         return _judge_clean_exit(end)
     kept = _kept(end)
+    if end.unseen:
+        return Judgement(end.cause or Outcome.CRASHED, _UNSEEN.format(", ".join(end.unseen)), fatal=True)
     if end.hang:
         return Judgement(Outcome.HANG, f"{end.hang} {kept}")
     if end.cause and end.cause is not Outcome.OUT_OF_MEMORY:

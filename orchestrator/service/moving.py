@@ -137,7 +137,7 @@ class Moving(Changing):
             gathered,
             choices,
         )
-        packer.notes += contents.describe_choice(directory, choices)
+        packer.notes += [*contents.describe_choice(directory, choices), *contents.describe_ignored(spec)]
         packer.copy_files(progress)
         leaving.note_bundle(directory, self._actor, self._clock.now(), handoff)
         which = UpdateQuery()

@@ -57,14 +57,13 @@ def _fixed_outputs(spec: ArmSpec) -> Iterator[str]:
 
 
 def _beyond_the_working_folder(spec: ArmSpec, name: str) -> str | None:
-    """Each arm has a working folder of its own, in which only the links lead to what others see too."""
+    """Each arm has a working folder of its own, in which only its `links` lead to what others see too."""
     if not name or UNKNOWN in re.sub(r"^\$\{?[A-Z_]+\}?/|/\$\{?USER\}?", "", name):
         return None
     if name.startswith(("/", "~", "$")):
         return os.path.normpath(name)
     path = PurePosixPath(name)
-    ignored = {each: f"{spec.code}/{each}" for each in spec.snapshot.ignored} if spec.snapshot else {}
-    for link, target in (*spec.links.items(), *ignored.items()):
+    for link, target in spec.links.items():
         if path.is_relative_to(link):
             return None if "{{" in target else os.path.normpath(target / path.relative_to(link))
     return None

@@ -26,6 +26,9 @@ def launch_pitfalls(spec: Settings) -> Iterator[str]:
         yield f"The command holds an srun, and is itself started {spec.processes} times. Leave the srun out."
     if spec.per_rank and spec.processes > spec.resources.nodes and _OWN_RANKS.search(command):
         yield "With `launch: rank` every rank runs the launcher, which starts ranks of its own. Use `launch: node`."
+    by_task = any(re.match("--cpus-per-task|-c", option) for option in spec.resources.sbatch)
+    if by_task and spec.per_rank and spec.processes > spec.resources.nodes:
+        yield "--cpus-per-task counts for a whole node here, and its ranks share them. resources.cpus says the same."
     if _FIXED_PORT.search(command):
         yield "The command names a fixed port, so two arms cannot share a node. Write {{master_port}} in its place."
     for launcher, flag in _PORT_FLAGS.items():

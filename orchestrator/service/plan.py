@@ -108,8 +108,8 @@ def _linked(spec: ArmSpec, code: CodeTree | None) -> list[str]:
     names = [name for name in code.ignored if name not in spec.links] if code and spec.edition > 1 else []
     more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
     return [
-        f"What git ignores is linked into the working folder, and not copied: {', '.join(names[:_NAMED])}{more}. "
-        "To have every job check that data is unchanged, declare it under `inputs`."
+        "What git ignores is linked into the working folder, or copied if it is small: "
+        f"{', '.join(names[:_NAMED])}{more}. To have every job check that data is unchanged, declare it under `inputs`."
     ] * bool(names)
 
 
@@ -122,7 +122,7 @@ def _left_out(spec: ArmSpec, code: CodeTree | None) -> list[str]:
     return [
         f"{'`setup`' if name in in_setup else 'The command'} names {name}, which is not in the working folder. "
         "If it is read, declare it under `inputs`."
-        for name in sorted({*named_paths(spec), *in_setup})
+        for name in sorted({*named_paths(spec, spec.spellings), *in_setup})
         if (name in code.left_out and os.path.isfile(code.folder / name))
         or (name.startswith("../") and os.path.exists(code.folder / name))
     ]

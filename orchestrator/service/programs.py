@@ -56,7 +56,9 @@ def doubtful_factory(spec: ArmSpec) -> list[str]:
 
 def _missing_script(spec: ArmSpec) -> Iterator[str]:
     """Only of the first command: after that, files may have been made, and the folder changed."""
-    words = words_of(spec)
+    words, below = words_of(spec), ""
+    if words[:1] == ["cd"] and words[2:3] in (["&&"], [";"]):
+        below, words = f"{words[1]}/", words[3:]
     while words and _PREFIX.fullmatch(words[0]):
         words = words[1:]
     words = words[: next((n for n, word in enumerate(words) if re.fullmatch(r"[;&|()<>]+", word)), len(words))]
@@ -66,14 +68,14 @@ def _missing_script(spec: ArmSpec) -> Iterator[str]:
     for flag, word in itertools.pairwise(words) if _RUNNER.fullmatch(words[0]) else ():
         if flag in ("-m", "--module") and not word.startswith(("torch.distributed", "accelerate", "deepspeed")):
             top = word.partition(".")[0]
-            ours = top != word and spec.code and os.path.isfile(f"{spec.code}/{top}/__init__.py")
+            ours = top != word and not below and spec.code and os.path.isfile(f"{spec.code}/{top}/__init__.py")
             if ours and UNKNOWN not in word and not _file_of(spec, word, ""):
                 yield f"The command runs the module {word}, and {spec.code}/{top} has none of that name. Mend it."
             return
         if flag == "-c" or word.endswith((".py", ".sh")):
             named = [] if flag == "-c" or word.startswith("-") else [word]
             break
-    for name in named:
+    for name in (os.path.join(below, each) for each in named):
         if not _may_be_there(spec, name):
             folder = Path(spec.code or "", name).parent
             beside = [each for each in os.listdir(folder) if each.endswith(name[-3:])] if folder.is_dir() else []
@@ -82,8 +84,10 @@ def _missing_script(spec: ArmSpec) -> Iterator[str]:
 
 
 def _may_be_there(spec: ArmSpec, name: str) -> bool:
-    if re.search(r"[$*?`{]|^[~/]", name):  # an absolute path may be there on the nodes alone, or in a container
+    if re.search(r"[$*?`{]|^~", name):
         return True
+    if name.startswith("/") and (spec.wrap or not os.path.isdir(os.path.dirname(name)) or os.path.exists(name)):
+        return True  # its folder may be there on the nodes alone, or in a container
     path, setup = PurePosixPath(name), "\n".join(spec.setup)
     linked = any(path.is_relative_to(link) for link in spec.links)
     made = _MAKES_FILES.search(setup) is not None or path.name in setup

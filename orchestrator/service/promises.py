@@ -35,9 +35,11 @@ def promises_for(spec: ArmSpec, code: CodeTree | None, shared: tuple[str, str] |
         stops = None if spec.stop.by != "checkpoint" else _BY_CHECKPOINT if described else _NOTHING_KNOWN
         valid = None if described else _NOTHING_KNOWN
         checked = None if spec.watch.update else _NO_LOG if described else _NOTHING_KNOWN
-        sources = _sources(code, spec.science.get("files", {})) if code else ()
-        if described and not (uses_its_output_folder(spec) or any("TRAINONCE_OUTPUT" in text for text in sources)):
+        sources = "".join(_sources(code, spec.science.get("files", {})) if code and described else ())
+        if described and not (uses_its_output_folder(spec) or "TRAINONCE_OUTPUT" in sources):
             stops = valid = checked = _ELSEWHERE
+        elif described and not (spec.checkpoints.path or spec.checkpoints.require or "checkpoint-" in sources):
+            stops = valid = checked = "nothing shows that it saves as checkpoint-N; set checkpoints.path"
         elif shared:
             stops = valid = checked = "it shares an output path with another arm"
     lacking = {

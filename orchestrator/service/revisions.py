@@ -1,7 +1,7 @@
 """What becomes of a recorded arm whose campaign file or code has changed. The file is the truth."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -74,7 +74,7 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
         notes += ["It has been moved or amended with --accept since, and stays as amended."] * earlier
         return Review(notes=[*notes, *_not_applied(old, changes, obstacle)])
     revised = _revised(action, old, ResolvedArm(new, today.code), keep_origin=not body.restart)
-    applied = compare(old, revised.spec, revised.code)
+    applied = compare(old, revised.spec, revised.code) or changes
     notes = [note for note in notes if not (action == "restart" and "--from" in note)]
     notes += ["It had failed with no checkpoint, so it takes today's file and code."] * (retry and not asked)
     notes += [f"Changed: {line}" for line in applied.lines()]
@@ -130,13 +130,21 @@ def _drift_of_code(spec: ArmSpec, home: Path) -> list[str]:
         today = resolve_again(spec, parse_overrides([], Path()), home, known_digests(spec))
     except SpecError:  # its code folder is gone, which is no reason not to run the copy
         return []
-    changes = compare(spec, today.spec, today.code)
+    changes = _changes(spec, today)
     advice = f"To take today's instead: `trainonce amend {_name(spec)} --accept REASON`."
     return [f"It runs what is on record, and today's code differs from that: {changes}.", advice] * bool(changes)
 
 
 def _changes(old: ArmSpec, today: ResolvedArm) -> Differences:
-    return compare(old, today.spec if old.edition > 1 else by_value(today.spec), today.code)
+    if old.edition > 1:
+        return compare(old, today.spec, today.code)
+    changes, code = compare(old, by_value(today.spec), today.code), today.code
+    if code is None or code.first_edition_digest != old.code_digest or not (changes.code or code.ignored):
+        return changes
+    # Nobody has edited the code, and a snapshot now has more. That matters only to an arm that may have failed for it.
+    history = _history(old)
+    failed = history and history.halt and history.halt.kind == "fail"
+    return replace(changes, code=[*changes.code, *(f"{name} (linked)" for name in code.ignored)] if failed else [])
 
 
 def _revised(action: Action, old: ArmSpec, today: ResolvedArm, *, keep_origin: bool) -> ResolvedArm:

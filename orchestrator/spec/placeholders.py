@@ -14,6 +14,7 @@ LITERAL_BRACES = '"{{"'
 # Known only once an allocation runs.
 PER_ALLOCATION = ("output", "checkpoint", "master_addr", "master_port", "node_rank")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_LEADING_ZERO = re.compile(r"0[0-9]+")  # no format has such a number, and it is a name: 007, or a commit
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def param_values(params: dict[str, Any], spellings: Mapping[str, str]) -> dict[s
         if isinstance(value, list):
             return "[" + ", ".join(as_json(f"{name}.{index}", item) for index, item in enumerate(value)) + "]"
         typed = spellings.get(name, "")
+        value = typed if _LEADING_ZERO.fullmatch(typed) else value
         return typed if _JSON_NUMBER.fullmatch(typed) else json.dumps(value, ensure_ascii=False)
 
     return {

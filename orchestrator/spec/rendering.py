@@ -25,6 +25,7 @@ _TOKENS = {
     "toml": re.compile(r'"{3}(?:\\[\s\S]|[^\\])*?"{3,5}|' + r"'{3}[\s\S]*?'{3,5}|" + rf"{_BASIC}|'.*?'|#.*|{_BARE}"),
 }
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_DIGITS = re.compile(r"[0-9]+|(0|[1-9][0-9]*)\.[0-9]+")
 # What every reader of YAML, be it 1.1 or 1.2, takes for text without quotes.
 _PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null|inf|nan|e[-0-9]*)$)[A-Za-z/][A-Za-z0-9_./-]*")
 _NOT_PRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -64,6 +65,10 @@ def render(template: str, path: str, values: Mapping[str, Any]) -> str:
             pieces.append(_quoted(text) + ("\n" if scalar.style == "block" else ""))
         elif inside == ["checkpoint"] and not text:
             pieces.append({"yaml": "", "json": "null", "toml": '""'}[kind])
+        elif _STAND_IN.fullmatch(scalar.text) and isinstance(found[0], int | float) and _DIGITS.fullmatch(text):
+            pieces.append(text if _NUMBER.fullmatch(text) else _quoted(text))  # 3.10 stays so, and 007 is a name
+        elif _STAND_IN.fullmatch(scalar.text) and isinstance(found[0], list | dict):
+            pieces.append(_literal(json.loads(text), kind, path))
         elif _STAND_IN.fullmatch(scalar.text):
             pieces.append(_literal(found[0], kind, path))
         elif _NUMBER.fullmatch(text) and not any(isinstance(each, str) for each in found):  # as in 1e-{{params.n}}

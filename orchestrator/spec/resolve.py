@@ -82,11 +82,16 @@ class Resolver:
         leave_out: set[Path],
         linked: Collection[Path] = (),
         digests: Mapping[Input, str] | None = None,
+        named: Collection[str] = (),
     ) -> None:
         """The inputs in `digests` are not read again."""
         # Those of all arms, so that the snapshot does not depend on which are submitted.
         self._all_inputs = {Path(source.path) for draft in drafts for source in draft.settings.all_inputs().values()}
         self._all_inputs.update(linked)
+        self._named = {
+            *named,
+            *(name for each in drafts for name in named_paths(each.settings, spellings_in(each.tree))),
+        }
         self._leave_out = leave_out | {Path(draft.settings.root) for draft in drafts}
         self._digests = dict(digests or {})
         self._trees: dict[str, CodeTree] = {}
@@ -134,14 +139,18 @@ class Resolver:
             science={},
         )
         _check_rendering(spec)
-        files = {name: code.files[name] for name in sorted(named_paths(spec)) if name in code.files} if code else {}
+        files = (
+            {name: code.files[name] for name in sorted(named_paths(spec, spec.spellings)) if name in code.files}
+            if code
+            else {}
+        )
         return ResolvedArm(spec.model_copy(update={"science": describe_science(spec, inputs, files)}), code)
 
     def _code(self, draft: Draft) -> CodeTree | None:
         folder = draft.settings.code
         if folder is not None and folder not in self._trees:
             try:
-                self._trees[folder] = scan(Path(folder), self._all_inputs, self._leave_out)
+                self._trees[folder] = scan(Path(folder), self._all_inputs, self._leave_out, self._named)
             except (ValueError, OSError) as error:
                 raise draft.origin("code").error(f"code: {error}.") from None
         return None if folder is None else self._trees[folder]

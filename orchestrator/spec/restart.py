@@ -68,7 +68,8 @@ def _resolver(
     # Other arms' inputs were linked at submit, and would swell the snapshot now.
     linked = {Path(path) for path in spec.snapshot.links.values()} if spec.snapshot else set()
     left_out = {Path(spec.code or "", name) for name in spec.snapshot.left_out} if spec.snapshot else set()
-    return Resolver(drafts, leave_out={*leave_out, *left_out}, linked=linked, digests=digests)
+    named = spec.snapshot.unversioned if spec.snapshot else ()
+    return Resolver(drafts, leave_out={*leave_out, *left_out}, linked=linked, digests=digests, named=named)
 
 
 def carry_over(old: ArmSpec, new: ArmSpec) -> ArmSpec:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from orchestrator.spec.models import ArmSpec
+from orchestrator.spec.models import ArmSpec, Settings
 from orchestrator.spec.placeholders import PLACEHOLDER, fill, param_values, tidy
 from orchestrator.spec.secrets import without_credentials
 from orchestrator.spec.snapshot import hash_text
@@ -46,9 +46,9 @@ def first_edition_digest(spec: ArmSpec) -> str:
     return hash_json(_science(spec, spec.command, spec.env, spec.params, spec.templates, _inputs(spec), files))
 
 
-def named_paths(spec: ArmSpec) -> set[str]:
+def named_paths(spec: Settings, spellings: Mapping[str, str]) -> set[str]:
     """Every relative path that the command or a param could mean, `-m package.module` included."""
-    values = param_values(spec.params, spec.spellings)
+    values = param_values(spec.params, spellings)
     known = PLACEHOLDER.sub(
         lambda match: fill(match[0], values) if match[1] in values else "",
         shlex.join(spec.command) if isinstance(spec.command, list) else spec.command or "",

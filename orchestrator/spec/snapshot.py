@@ -30,6 +30,7 @@ from trainonce.layout import shared_folder
 
 MAX_BYTES = 10**9
 _IGNORED_ON_RECORD = 20
+_SCRIPTS, _SETTINGS = (".py", ".sh"), (".yaml", ".yml", ".toml", ".gin")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class CodeTree:
     inputs: dict[str, str]
     left_out: list[str]
     ignored: list[str]
+    unversioned: list[str]
     # Other campaigns' files are copied like any other, but they are not code: a copy of the campaign file with an
     # arm renamed must not hide that arm's twin.
     campaigns: frozenset[str]
@@ -61,11 +63,12 @@ class CodeTree:
             links=self.inputs,
             left_out=self.left_out,
             ignored=self.ignored[:_IGNORED_ON_RECORD],
+            unversioned=self.unversioned,
         )
 
     @cached_property
     def first_edition_digest(self) -> str:
-        return self._digest(without=self.lookalikes)
+        return self._digest(without={*self.lookalikes, *self.unversioned})
 
     def changes_since(self, stored: Path) -> list[str]:
         """The files that differ from those of a stored snapshot, such as `train.py (changed)`."""
@@ -105,8 +108,11 @@ class CodeTree:
             (target / name).symlink_to(destination)
 
 
-def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) -> CodeTree:
-    """List and hash a code folder. Raises ValueError if it is too large to be code."""
+def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path], named: Collection[str] = ()) -> CodeTree:
+    """List and hash a code folder. Raises ValueError if it is too large to be code.
+
+    Scripts are code even if git ignores them, and so are the settings among the files that are `named`.
+    """
     linked = [path for path in inputs if folder in path.parents]
     linked += filter(is_environment, folder.iterdir())
     skipped = {*linked, *leave_out}
@@ -121,6 +127,11 @@ def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) ->
 
     files, symlinks = {}, {}
     listed = list(not_ignored(folder))
+    scripts = (path for path in beside(folder, listed, skipped) if path.suffix in _SCRIPTS)
+    settings = (folder / name for name in named if name.endswith(_SCRIPTS + _SETTINGS) and not name.startswith(".."))
+    unversioned = {path for path in (*scripts, *settings) if os.path.isfile(path) and wanted(path)} - set(listed)
+    unversioned = {path for path in unversioned if path.resolve() == path}  # not through a link
+    listed += unversioned
     for path in sorted(filter(wanted, listed)):
         name = path.relative_to(folder).as_posix()
         if path.is_symlink():
@@ -132,10 +143,10 @@ def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) ->
     size = sum(stat.st_size for stat in files.values())
     if size > MAX_BYTES:
         largest = sorted(files, key=lambda name: -files[name].st_size)[:3]
-        named = ", ".join(f"{name} ({format_size(files[name].st_size)})" for name in largest)
+        which = ", ".join(f"{name} ({format_size(files[name].st_size)})" for name in largest)
         raise ValueError(
             f"{folder} holds {format_size(size)}, and a snapshot may have {format_size(MAX_BYTES)}. The largest "
-            f"files are {named}. Declare data under `inputs`, or add it to .gitignore"
+            f"files are {which}. Declare data under `inputs`, or add it to .gitignore"
         )
     lookalikes = frozenset(name for name in files if looks_like_a_campaign_file(folder / name))
     ignored = (path for path in beside(folder, listed, skipped) if not is_empty(path) and wanted(path))
@@ -148,6 +159,7 @@ def scan(folder: Path, inputs: Collection[Path], leave_out: Collection[Path]) ->
         inputs={path.relative_to(folder).as_posix(): str(path) for path in sorted(linked)},
         left_out=sorted(path.relative_to(folder).as_posix() for path in leave_out if folder in path.parents),
         ignored=sorted(path.relative_to(folder).as_posix() for path in ignored),
+        unversioned=sorted(path.relative_to(folder).as_posix() for path in unversioned),
         campaigns=frozenset(name for name in lookalikes if is_campaign_file(folder / name)),
         lookalikes=lookalikes,
     )

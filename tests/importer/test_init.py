@@ -251,3 +251,9 @@ def test_a_sweep_with_other_values_is_another_experiment(imported, lab):
         lab.submit("--hold")
 
     assert len(lab.json("status")) == 4
+
+
+def test_other_paths_below_the_output_folder_get_a_check(lab, monkeypatch):
+    monkeypatch.chdir(lab.project)
+    lab.write("job.sh", "#!/bin/bash\nOUT=exp/run1\npython train.py --output_dir $OUT --state ${OUT}/state.pt\n")
+    assert "also names paths below" in lab.cli("init", "--from-sbatch", "job.sh").out

@@ -66,6 +66,7 @@ def features(slurm):
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_an_import_is_granted_what_the_original_is(script, imported, lab, slurm, features):
     lab.write("train.py", "")
+    lab.write("src/train.py", "")
     imported(script)
     ours = lab.json("submit", lab.file, "--dry-run")["arms"][0]["script"]
 

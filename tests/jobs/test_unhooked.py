@@ -245,3 +245,14 @@ def test_an_arm_that_loads_another_arms_checkpoint_from_a_fixed_folder_fails(lab
     lab.cli("resume", "b")
 
     assert "the first update that the script reported is 21" in lab.wait("failed", "b")["reason"]
+
+
+def test_a_checkpoint_under_a_fixed_name_is_not_promised_and_no_second_job_writes_over_it(lab):
+    lab.write("train.sh", 'echo weights >"$1/ckpt.pt"; for n in $(seq 9999); do echo "iter $n"; sleep 0.1; done')
+    described = {"resume_args": "resume", "watch": {"update": r"iter (?P<update>\d+)"}, "stop": {"by": "file:stop"}}
+    lab.write("run.sh", 'bash train.sh "$1" & until [ -e stop ]; do sleep 0.1; done')
+    lab.campaign(command="bash run.sh {{output}}", resources={"time": "2s"}, **described)
+
+    assert "Promised: one trainer at a time; no daemon needed." in lab.submit().out
+    assert "The script saved ckpt.pt, which checkpoints.path does not match" in lab.wait("failed")["reason"]
+    assert lab.outcomes() == ["time_limit"]

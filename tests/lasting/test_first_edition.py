@@ -43,7 +43,8 @@ def digest(lab, database_url):
 def test_it_counts_as_a_twin_whatever_the_token_and_the_spaces(lab, digest):
     for text in (CAMPAIGN, CAMPAIGN.replace("the-first", "another").replace("{{ params.ver }}", "{{params.ver}}")):
         lab.write("campaign.yaml", text)
-        assert "Nothing is new" in lab.submit().out
+        said = lab.submit().out
+        assert ("Nothing is new" in said, "--accept" in said) == (True, False)
         lab.write("campaign.yaml", text.replace("{a: ", "{b: "))
         assert "same science and code as old/a" in lab.submit(expect=3).err
     assert "would be queued" in lab.submit("--dry-run", "--set", "params.lr=1e-4").out

@@ -11,7 +11,7 @@ from orchestrator.bundled import bundled
 
 pytestmark = pytest.mark.slurm
 
-OURS = {"--nodes": "1", "--ntasks-per-node": "1", "--cpus-per-task": "1", "--export": "ALL", "--no-requeue": ""}
+OURS = {"--nodes": "1", "--ntasks-per-node": "1", "--export": "ALL", "--no-requeue": ""}
 OURS |= {"--open-mode": "append"}
 EXPECTED = {
     "generic": {},
@@ -68,7 +68,7 @@ def granted(lab, slurm, *keys):
 def test_each_template_gives_its_job_script_and_leaves_the_world_size_to_the_user(lab, template):
     site(lab, template)
     assert directives(lab) == OURS | EXPECTED[template]
-    assert directives(lab, gpus=2) == OURS | EXPECTED[template] | {"--gres": "gpu:2", "--cpus-per-task": "2"}
+    assert directives(lab, gpus=2) == OURS | EXPECTED[template] | {"--gres": "gpu:2", "--ntasks-per-node": "2"}
 
 
 def test_leonardo_runs_elsewhere_with_its_exports_which_can_be_changed_and_removed(lab, slurm, monkeypatch):
@@ -99,7 +99,8 @@ def test_slurm_heeds_what_overrides_or_removes_a_directive(lab, slurm):
 
 
 def test_every_directive_can_be_left_out(lab):
-    given = {"gpus": 4, "memory": "1G", "account": "p", "qos": "q", "time_min": "1h", "sbatch": ["--exclusive"]}
+    given = {"gpus": 4, "cpus": 8, "memory": "1G", "account": "p", "qos": "q", "time_min": "1h"}
+    given["sbatch"] = ["--exclusive"]
     site(lab, "leonardo", resources=given)
     every = directives(lab)
     assert len(every) == 14

@@ -49,7 +49,7 @@ def test_a_command_gets_each_param_as_it_was_typed_also_after_changes(lab, arms)
         spec = ArmSpec.model_validate(spec.stored())
         return shlex.split(fill_command(spec.command, values_of(spec)))[1:]
 
-    typed = ["0123456", "3.10", "1e5", "True", "1.0e-5", '[1e3, 7, true, "a"]']
+    typed = ["0123456", "3.10", "1e5", "True", "1.0e-5", '[1e3, "007", true, "a"]']
     spec = arms(TYPED)["a"]
 
     assert words(spec) == words(amend(spec, ["until=5"], lab.project)) == typed

@@ -76,6 +76,13 @@ def test_numbers_as_people_type_them_are_numbers_and_in_text_they_keep_their_spe
     assert render("lr={{params.lr}} {{params.ver}}", "a.ini", values) == "lr=1e-5 3.10"
 
 
+def test_a_version_keeps_its_last_zero_and_a_commit_its_first():
+    values = param_values(
+        {"ver": 3.1, "rev": 123, "all": [7]}, {"params.ver": "3.10", "params.rev": "0123", "params.all.0": "007"}
+    )
+    assert render("[{{params.ver}}, {{params.rev}}, {{params.all}}]", "a.json", values) == '[3.10, "0123", ["007"]]'
+
+
 def test_a_placeholder_may_be_part_of_a_key():
     template = '[runs.{{arm}}]\n{{arm}}.lr = 1\nbraces = "{{"{{"}}"'
     assert tomllib.loads(render(template, "a.toml", {"arm": "a.1"})) == {

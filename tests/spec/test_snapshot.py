@@ -1,9 +1,11 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from orchestrator.errors import BadInputError
+from orchestrator.job import ignored
 from orchestrator.spec import snapshot
 
 
@@ -61,7 +63,8 @@ def test_what_git_ignores_is_there_for_the_script_and_later_code_is_not(lab):
     lab.campaign(command=look, links={"out": "{{output}}", "logs/mine": "{{output}}/logs"})
 
     assert (
-        "linked into the working folder, and not copied: cache, data/char/train.bin, logs." in lab.submit("--hold").out
+        "linked into the working folder, or copied if it is small: cache, data/char/train.bin, logs."
+        in lab.submit("--hold").out
     )
     lab.write("data/char/val.bin", "made while it waited")
     lab.write("later.py", "")
@@ -101,3 +104,44 @@ def test_data_in_the_code_folder_is_refused_by_name(lab):
         file.truncate(2 * snapshot.MAX_BYTES)
     lab.campaign(command="true")
     assert "tokens.bin (2 GB)" in lab.submit(expect=2).err
+
+
+def test_what_an_arm_writes_in_an_ignored_folder_stays_its_own_and_out_of_its_bundle_unless_it_wrote_it(lab):
+    before = {"out/model.bin": "precious", "mine/notes.txt": "precious", "mine/tokens.bin": "data", "key.json": "key"}
+    for name, text in {**before, ".gitignore": "out/\nmine/\nkey.json\n"}.items():
+        lab.write(name, text)
+    write = (
+        "ls out mine; cat mine/* key.json; for f in out/model.bin mine/notes.txt mine/new; do echo {{seed}} >$f; done"
+    )
+    lab.campaign(command=write, seeds=[1, 2], policy={"max_running": 1})
+    lab.submit()
+
+    work = next(Path(lab.wait(arm="a-s1")["directory"]).glob("attempt-1/work-*"))
+    lab.wait(arm="a-s2")
+
+    assert lab.cli("logs", "a-s1").out == lab.cli("logs", "a-s2").out
+    assert lab.cli("logs", "a-s2").out.endswith("out:\nmodel.bin\npreciousdatakey")
+    assert {name: (lab.project / name).read_text() for name in before} == before
+    assert ((work / "mine/tokens.bin").is_symlink(), (lab.project / "mine/new").exists()) == (True, False)
+    assert "key.json" in lab.cli("handoff", "a-s1", "--to", "anyone", "--out", lab.folder / "bundle").out
+    sent = {path.name for path in (lab.folder / "bundle").glob("arm/attempt-1/work-*/**/*") if path.is_file()}
+    assert sent == {"model.bin", "notes.txt", "new"}
+
+
+def test_a_folder_of_very_many_files_is_linked_whole(lab):
+    for number in range(ignored.MAX_IN_A_FOLDER + 1):
+        lab.write(f"images/train/{number}.txt", "")
+    lab.write(".gitignore", "images/\n")
+    (stored := lab.folder / "stored").mkdir()
+    (work := lab.folder / "work").mkdir()
+    ignored.Ignored(lab.project, work).provide(stored, [])
+    assert [(work / name).is_symlink() for name in ("images", "images/train")] == [False, True]
+
+
+def test_a_script_or_named_settings_that_git_ignores_are_code_all_the_same(lab, arms):
+    for name in ("local_paths.py", "scratch/try.py", "scratch/other.py", "mine.yaml", "unnamed.yaml"):
+        lab.write(name, "")
+    lab.write(".gitignore", "local_*\nscratch/\n*.yaml\n")
+    spec = arms("{campaign: c, command: python scratch/try.py --config mine.yaml, arms: {a: }}")["a"]
+    assert spec.snapshot.unversioned == ["local_paths.py", "mine.yaml", "scratch/try.py"]
+    assert list(spec.science["files"]) == ["mine.yaml", "scratch/try.py"]

@@ -91,7 +91,7 @@ def test_a_framework_that_resumes_at_the_wrong_rate_is_stopped_and_carries_on_on
 def test_a_run_on_two_nodes_goes_on_after_a_limit_and_a_lack_of_memory_and_is_converted(lab, slurm, examples):
     file = examples / "megatron-style/campaign.yaml"
     # With this margin the first job's limit is near from its first update on.
-    lab.cli("submit", file, "--set", "resources.time=10m", "--set", "stop.margin=10m")
+    lab.cli("submit", file, "--set", "resources.time=10m", "--set", "stop.margin=10m", "--set", "checkpoints.keep=2")
     until(lambda: lab.outcomes("base"), "the first chunk", timeout=300)
     lab.cli("amend", "base", "--set", "stop.margin=auto")
     assert "A GPU ran out of memory. Update 40 is saved." in lab.wait("failed", "base")["reason"]

@@ -1,0 +1,88 @@
+"""Gives a working folder what else a script would find in its code folder: what git ignores, and empty folders.
+
+A link to a whole folder would have all arms, attempts and rehearsals write into it, and resume from each other's
+checkpoints. So folders are made anew, data is linked file by file, and what a script is apt to write over is copied.
+"""
+
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.spec.code_folder import NEVER, beside, not_ignored, walk
+from trainonce.storage import Storage
+
+MAX_IN_A_FOLDER, MAX_ENTRIES, MAX_COPIED = 1000, 10_000, 10**9  # beyond these, it is linked
+_SMALL = 1 << 20
+_RECORD = ".trainonce-copies.json"
+_DATA = re.compile(r"\.(bin|idx|np[yz]|arrow|parquet|h(df)?5|tar|zip|gz|zst|tfrecords?|jpe?g|png|wav|flac|mp[34]|so)")
+_WRITTEN_TO = re.compile(r"(.*[-_.])?(out(put)?|checkpoint|ckpt|save|run|result|log|exp(eriment)?)s?([-_.].*|[0-9]+)?")
+
+
+class Ignored:
+    def __init__(self, code: Path, work: Path) -> None:
+        self._code = code
+        self._work = work
+        self._copies = copies_in(work)
+        self._entries = self._copied = 0
+
+    def provide(self, stored: Path, skipped: Collection[Path]) -> None:
+        """As the code folder is today, less its `stored` snapshot. What the script has made in their place stays."""
+        known = len(self._copies)
+        code = [self._code / path.relative_to(stored) for path in walk(stored)]
+        code += not_ignored(self._code) if shutil.which("git") else ()  # code that was written since is not the arm's
+        waiting = list(beside(self._code, code, skipped))
+        for path in waiting:  # breadth first, so that one huge tree leaves room for the others
+            with suppress(FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError):
+                waiting += self._provide(path)
+        if len(self._copies) > known:
+            Storage().replace(self._work / _RECORD, {"copies": self._copies})
+
+    def _provide(self, path: Path) -> list[Path]:
+        """Return what lies in it, if that is to be provided one by one."""
+        name = path.relative_to(self._code)
+        place = self._work / name
+        if place.is_symlink() or name.as_posix() in self._copies:
+            return []
+        if place.parent.resolve() != self._work.resolve() / name.parent:  # it would be made through a link
+            return []
+        place.parent.mkdir(parents=True, exist_ok=True)
+        written_to = any(_WRITTEN_TO.fullmatch(part.lower()) for part in (name if path.is_dir() else name.parent).parts)
+        if path.is_dir() and not path.is_symlink():
+            with os.scandir(path) as entries:
+                inside = [
+                    each.name for each in itertools.islice(entries, MAX_IN_A_FOLDER + 1) if each.name not in NEVER
+                ]
+            fits = len(inside) <= MAX_IN_A_FOLDER and self._entries + len(inside) <= MAX_ENTRIES
+            if fits or place.is_dir() or (written_to and len(name.parts) == 1):
+                self._entries += len(inside)
+                place.mkdir(exist_ok=True)
+                return [path / each for each in sorted(inside if len(inside) <= MAX_IN_A_FOLDER else os.listdir(path))]
+        elif path.is_file() and not (path.is_symlink() or place.exists()):
+            size = path.stat().st_size
+            small = size <= _SMALL and not _DATA.fullmatch(path.suffix.lower())
+            if (small or written_to) and self._copied + size <= MAX_COPIED:
+                shutil.copy2(path, draft := place.with_name(f".{place.name}.copy"))  # a job may be killed halfway
+                draft.rename(place)
+                self._copied += size
+                self._copies[name.as_posix()] = place.stat().st_mtime_ns
+                return []
+        place.symlink_to(path)
+        return []
+
+
+def copies_in(work: Path) -> dict[str, int]:
+    """The modification time that each had when it was copied, by name."""
+    return dict((Storage().read(work / _RECORD) or {}).get("copies", {}))
+
+
+def untouched_copies(work: Path) -> set[Path]:
+    """And our record of them. People have git ignore what is secret, so these go into no bundle."""
+    copies = {work / name: time for name, time in copies_in(work).items()}
+    return {
+        work / _RECORD,
+        *(path for path, time in copies.items() if path.is_file() and path.stat().st_mtime_ns == time),
+    }
