@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,8 @@ MAX_IN_A_FOLDER, MAX_ENTRIES, MAX_COPIED = 1000, 10_000, 10**9  # beyond these, 
 _SMALL = 1 << 20
 _RECORD = ".trainonce-copies.json"
 _DATA = re.compile(r"\.(bin|idx|np[yz]|arrow|parquet|h(df)?5|tar|zip|gz|zst|tfrecords?|jpe?g|png|wav|flac|mp[34]|so)")
+_LOGS = (".out", ".err", ".log")
+_PLACEHOLDER = re.compile(r"\.(git)?(keep|ignore)|readme.*", re.IGNORECASE)
 _WRITTEN_TO = re.compile(r"(.*[-_.])?(out(put)?|checkpoint|ckpt|save|run|result|log|exp(eriment)?)s?([-_.].*|[0-9]+)?")
 
 
@@ -34,12 +37,33 @@ class Ignored:
         known = len(self._copies)
         code = [self._code / path.relative_to(stored) for path in walk(stored)]
         code += not_ignored(self._code) if shutil.which("git") else ()  # code that was written since is not the arm's
-        waiting = list(beside(self._code, code, skipped))
+        by_folder = defaultdict(list)
+        for path in beside(self._code, code, skipped):
+            by_folder[path.parent].append(path)
+        needed = {self._code, *(parent for path in skipped for parent in path.parents)}
+        waiting: list[Path] = []
+        for folder, found in by_folder.items():
+            inside = _without_a_heap_of_logs(found)
+            if len(inside) <= MAX_IN_A_FOLDER or folder in needed or not self._linked_whole(folder, stored):
+                waiting += inside
         for path in waiting:  # breadth first, so that one huge tree leaves room for the others
             with suppress(FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError):
                 waiting += self._provide(path)
         if len(self._copies) > known:
             Storage().replace(self._work / _RECORD, {"copies": self._copies})
+
+    def _linked_whole(self, folder: Path, stored: Path) -> bool:
+        """Have a link take the place of a folder of which git tracks no more than a placeholder."""
+        name = folder.relative_to(self._code)
+        place = self._work / name
+        if place.resolve() != self._work.resolve() / name:
+            return True
+        tracked = set(os.listdir(stored / name)) if (stored / name).is_dir() and place.is_dir() else set()
+        if not (tracked and all(map(_PLACEHOLDER.fullmatch, tracked)) and tracked == set(os.listdir(place))):
+            return False
+        shutil.rmtree(place)
+        place.symlink_to(folder)
+        return True
 
     def _provide(self, path: Path) -> list[Path]:
         """Return what lies in it, if that is to be provided one by one."""
@@ -53,14 +77,12 @@ class Ignored:
         written_to = any(_WRITTEN_TO.fullmatch(part.lower()) for part in (name if path.is_dir() else name.parent).parts)
         if path.is_dir() and not path.is_symlink():
             with os.scandir(path) as entries:
-                inside = [
-                    each.name for each in itertools.islice(entries, MAX_IN_A_FOLDER + 1) if each.name not in NEVER
-                ]
-            fits = len(inside) <= MAX_IN_A_FOLDER and self._entries + len(inside) <= MAX_ENTRIES
-            if fits or place.is_dir() or (written_to and len(name.parts) == 1):
+                inside = list(itertools.islice(entries, MAX_IN_A_FOLDER + 1))
+            has_room = self._entries + len(inside) <= MAX_ENTRIES or (written_to and len(name.parts) == 1)
+            if place.is_dir() or (len(inside) <= MAX_IN_A_FOLDER and has_room):
                 self._entries += len(inside)
                 place.mkdir(exist_ok=True)
-                return [path / each for each in sorted(inside if len(inside) <= MAX_IN_A_FOLDER else os.listdir(path))]
+                return _without_a_heap_of_logs([path / each for each in sorted(set(os.listdir(path)) - set(NEVER))])
         elif path.is_file() and not (path.is_symlink() or place.exists()):
             size = path.stat().st_size
             small = size <= _SMALL and not _DATA.fullmatch(path.suffix.lower())
@@ -72,6 +94,11 @@ class Ignored:
                 return []
         place.symlink_to(path)
         return []
+
+
+def _without_a_heap_of_logs(inside: list[Path]) -> list[Path]:
+    """Each entry costs every arm an inode of the user's quota, and Slurm leaves a file for each job."""
+    return [path for path in inside if len(inside) <= MAX_IN_A_FOLDER or path.suffix not in _LOGS]
 
 
 def copies_in(work: Path) -> dict[str, int]:

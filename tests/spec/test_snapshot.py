@@ -128,14 +128,26 @@ def test_what_an_arm_writes_in_an_ignored_folder_stays_its_own_and_out_of_its_bu
     assert sent == {"model.bin", "notes.txt", "new"}
 
 
-def test_a_folder_of_very_many_files_is_linked_whole(lab):
+def test_very_many_ignored_files_cost_an_arm_only_a_few(lab):
+    crowds = ("images/train/{}.txt", "outputs/{}.txt", "data/{}.npy", "logs/{}.out", "slurm-{}.out")
     for number in range(ignored.MAX_IN_A_FOLDER + 1):
-        lab.write(f"images/train/{number}.txt", "")
-    lab.write(".gitignore", "images/\n")
-    (stored := lab.folder / "stored").mkdir()
-    (work := lab.folder / "work").mkdir()
-    ignored.Ignored(lab.project, work).provide(stored, [])
-    assert [(work / name).is_symlink() for name in ("images", "images/train")] == [False, True]
+        for name in crowds:
+            lab.write(name.format(number), "")
+    lab.write("logs/state.json", "")
+    stored, work = lab.folder / "stored", lab.folder / "work"
+    for folder in (lab.project, stored, work):
+        for name in ("data", "logs"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            (folder / name / ".gitkeep").touch()
+        (folder / ".gitignore").write_text("images/\noutputs/\n*.npy\n*.out\n*.json\n")
+
+    for _ in range(2):
+        ignored.Ignored(lab.project, work).provide(stored, [])
+
+        made = {path.relative_to(work).as_posix(): path.is_symlink() for path in work.rglob("[!.]*")}
+        own = dict.fromkeys(["images", "logs", "logs/state.json"], False)
+        assert made == own | dict.fromkeys(["images/train", "outputs", "data"], True)
+    assert len(list((lab.project / "data").iterdir())) == ignored.MAX_IN_A_FOLDER + 2
 
 
 def test_a_script_or_named_settings_that_git_ignores_are_code_all_the_same(lab, arms):
