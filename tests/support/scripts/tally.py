@@ -56,8 +56,9 @@ weights = (run.checkpoint / f"rank-{run.rank}").read_text() if run.checkpoint el
 for update in run.updates(arguments.total):
     wait_while(f"pause-{update}")
     if planted(f"crash-{update}") and run.rank == run.world_size - 1:
-        of_the_node = node and (arguments.folder / f"crash-{update}").read_text() == node
-        raise RuntimeError("CUDA error: uncorrectable ECC error" if of_the_node else f"planted before update {update}")
+        if node and (arguments.folder / f"crash-{update}").read_text() == node:
+            raise RuntimeError("CUDA error: uncorrectable ECC error")
+        raise RuntimeError(f"planted before update {update}")
     time.sleep(arguments.pace)
     weights = hashlib.sha256(f"{weights}{update}".encode()).hexdigest()
     next(batches)
