@@ -99,10 +99,11 @@ def come_back(staged: ArmDirectory, here: ArmDirectory, bring_files: Callable[[]
     bring_files()
     # Readers count up until one is missing, so the lowest shows them all at once. A host that saw only some would
     # take the other side's adoption for ours, so the lowest also says how many there are.
-    last = len(staged.history().requests)
+    requests = staged.history().requests
+    last = len(requests)
     for number in range(last, known, -1):
         record = storage.read(staged.paths.request(number)) or {}
-        request = staged.history().requests[number - 1]
+        request = requests[number - 1]
         if number > known + 1:
             storage.replace(here.paths.request(number), record, outline(request))
         elif not storage.create(

@@ -13,6 +13,7 @@ _TAKES_A_VALUE = re.compile(
 _SET_ANEW = re.compile(r"PATH|LD_\w+|PYTHONPATH|HOME|PWD")  # by an image, or by the engine
 _FOR_THE_ENGINE = re.compile(r"((SINGULARITY|APPTAINER|SHIFTER)\w*|PATH|LD_\w+)=")
 _CARRIER = "SETUP_VARIABLES"
+_STAYS = "The container stays in `command`. It must see $TRAINONCE_PATHS and our variables."
 
 
 def take_container(
@@ -22,7 +23,7 @@ def take_container(
     name = words[0].rpartition("/")[2]
     if name not in ("apptainer", "singularity", "shifter") or (name != "shifter" and words[1:2] != ["exec"]):
         if _ENGINES.search(variables.in_full(" ".join(words))):
-            findings.check(line, "The container stays in `command`. It must see $TRAINONCE_PATHS and our variables.")
+            findings.check(line, _STAYS)
         return None, [*assigned, *words]
     end = 1 if name == "shifter" else 2
     while end < len(words) and (words[end].startswith("-") or _holds_options(words[end], variables)):
@@ -31,7 +32,7 @@ def take_container(
     if end >= len(words):
         raise findings.refusal(line, "The launch line names no program to run in the container.")
     if words[end].startswith("-") or re.search(r"\.(sif|simg|img|sqsh)\b", variables.in_full(words[end])):
-        findings.check(line, "The container stays in `command`. It must see $TRAINONCE_PATHS and our variables.")
+        findings.check(line, _STAYS)
         return None, [*assigned, *words]  # it is not clear which word is the image
     prefix = words[:end] if name == "shifter" else [*words[:2], '--bind "$TRAINONCE_PATHS"', *words[2:end]]
     findings.changed(line, f"The {name} prefix became `wrap`.")

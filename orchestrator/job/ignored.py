@@ -52,11 +52,14 @@ class Ignored:
         if len(self._copies) > known:
             Storage().replace(self._work / _RECORD, {"copies": self._copies})
 
+    def _through_a_link(self, name: Path) -> bool:
+        return (self._work / name).resolve() != self._work.resolve() / name
+
     def _linked_whole(self, folder: Path, stored: Path) -> bool:
         """Have a link take the place of a folder of which git tracks no more than a placeholder."""
         name = folder.relative_to(self._code)
         place = self._work / name
-        if place.resolve() != self._work.resolve() / name:
+        if self._through_a_link(name):
             return True
         tracked = set(os.listdir(stored / name)) if (stored / name).is_dir() and place.is_dir() else set()
         if not (tracked and all(map(_PLACEHOLDER.fullmatch, tracked)) and tracked == set(os.listdir(place))):
@@ -69,9 +72,7 @@ class Ignored:
         """Return what lies in it, if that is to be provided one by one."""
         name = path.relative_to(self._code)
         place = self._work / name
-        if place.is_symlink() or name.as_posix() in self._copies:
-            return []
-        if place.parent.resolve() != self._work.resolve() / name.parent:  # it would be made through a link
+        if place.is_symlink() or name.as_posix() in self._copies or self._through_a_link(name.parent):
             return []
         place.parent.mkdir(parents=True, exist_ok=True)
         written_to = any(_WRITTEN_TO.fullmatch(part.lower()) for part in (name if path.is_dir() else name.parent).parts)

@@ -176,13 +176,12 @@ def add_arm(session: Session, campaign: Campaign, record: ArmRecord, spec: ArmSp
     return arm
 
 
-def claim_identity(session: Session, arm: Arm, spec: ArmSpec) -> str | None:
-    """Make a spec's science and code the arm's, unless they are another's. Return that twin's name."""
+def claim_identity(session: Session, arm: Arm, spec: ArmSpec) -> None:
+    """Make a spec's science and code the arm's, unless they are another's."""
     for digest in dict.fromkeys([spec.digest, *spec.accepted]):
         if session.get(Identity, (digest, spec.code_digest)) is None:
             session.add(Identity(digest=digest, code_digest=spec.code_digest, arm=arm))
-    owner = session.get(Identity, (spec.digest, spec.code_digest))
-    return owner.arm.full_name if owner and owner.arm_id != arm.id else None
+    session.flush()
 
 
 def twin_conflict(spec: ArmSpec, twin: str) -> ConflictError:

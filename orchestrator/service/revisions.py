@@ -54,7 +54,7 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
     earlier = bool(changes.science) and _has_been(old, today.spec)
     history, asked = _history(old), body.accept is not None or body.restart
     obstacle = _obstacle(old, new, changes, history)
-    failed = history is not None and history.halt is not None and history.halt.kind == "fail"
+    failed = _has_failed(history)
     retry = failed and not earlier and history is not None and not _has_a_checkpoint(history, new)
     action = _action(changes, body, unasked=retry and not asked, must_restart=obstacle is not None)
     if "cluster" in changes.settings and action and not (retry and history and not history.open_numbers):
@@ -142,8 +142,7 @@ def _changes(old: ArmSpec, today: ResolvedArm) -> Differences:
     if code is None or code.first_edition_digest != old.code_digest or not (changes.code or code.ignored):
         return changes
     # Nobody has edited the code, and a snapshot now has more. That matters only to an arm that may have failed for it.
-    history = _history(old)
-    failed = history and history.halt and history.halt.kind == "fail"
+    failed = _has_failed(_history(old))
     return replace(changes, code=[*changes.code, *(f"{name} (linked)" for name in code.ignored)] if failed else [])
 
 
@@ -162,6 +161,10 @@ def _history(spec: ArmSpec) -> History | None:
         return ArmDirectory(spec.directory).attempts()[-1].history()
     except (TrainonceError, OSError):  # the reconciler reports it
         return None
+
+
+def _has_failed(history: History | None) -> bool:
+    return history is not None and history.halt is not None and history.halt.kind == "fail"
 
 
 def _has_a_checkpoint(history: History, new: ArmSpec) -> bool:

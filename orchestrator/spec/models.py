@@ -158,9 +158,7 @@ class Snapshot(Section):
     # Inputs and Python environments inside the code folder are not copied; the working folder links to them.
     links: dict[str, str] = Field(default_factory=dict)
     left_out: list[str] = Field(default_factory=list)  # the files that the campaign was read from, roots and the home
-    ignored: list[str] = Field(
-        default_factory=list
-    )  # the first few of what git ignored, which the working folder gets too
+    ignored: list[str] = Field(default_factory=list)  # the first few of what git ignored
     unversioned: list[str] = Field(default_factory=list)  # what git ignores, and is code all the same
 
 
