@@ -13,14 +13,10 @@ from support.lab import Lab  # noqa: E402
 from support.postgres import Postgres  # noqa: E402
 from support.sandbox import Sandbox  # noqa: E402
 
+pytest_plugins = ["support.tiers", "support.api", "support.frameworks"]
+
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if any(map(item.get_closest_marker, ("slurm", "training", "browser"))):
-            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True, scope="module")

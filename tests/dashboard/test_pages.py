@@ -3,12 +3,10 @@
 import re
 from urllib.parse import parse_qs, quote, urlsplit
 
-import pytest
 from playwright.sync_api import expect
 from support import showcase
 from support.showcase import Job
 
-pytestmark = pytest.mark.browser
 MARKUP = "<img src=x onerror=alert(1)><b>%{x}"
 
 

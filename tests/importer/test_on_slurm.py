@@ -14,7 +14,6 @@ from orchestrator.errors import SpecError
 from orchestrator.importer.findings import Findings
 from orchestrator.importer.header import read_header
 
-pytestmark = pytest.mark.slurm
 SCRIPTS = sorted(path.name for path in (Path(__file__).parent / "scripts").iterdir())
 GRANTED = (
     "NumNodes NumCPUs TRES Partition Account QOS TimeLimit TimeMin Features OverSubscribe ExcNodeList Comment MailType"

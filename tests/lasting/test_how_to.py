@@ -52,7 +52,6 @@ def test_every_page_with_commands_is_tested():
     assert {page for page in PAGES if commands_of(page)} == TESTED
 
 
-@pytest.mark.slurm
 def test_from_a_job_script_to_a_finished_arm(lab, slurm, project):
     assert "#SBATCH --time=5" in run(lab, commands_of("from-sbatch.md"))
     lab.file.unlink()
@@ -60,7 +59,6 @@ def test_from_a_job_script_to_a_finished_arm(lab, slurm, project):
     assert lab.wait(arm="main")["update"] == 10
 
 
-@pytest.mark.slurm
 def test_the_readme_and_the_contributors_page(lab, slurm, project):
     campaign = re.search(r"```yaml\n(.*?)```", PAGES["README.md"], re.DOTALL)[1]
     campaign = re.sub("torchrun .* train.py", "python3 train.py", campaign).replace("gpus: 2, ", "")

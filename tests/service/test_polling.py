@@ -1,0 +1,56 @@
+import os
+import shutil
+from pathlib import Path
+
+from support.waiting import until
+
+from orchestrator.job.directory import ArmDirectory
+from orchestrator.rules.records import Request
+
+
+def test_looking_asks_slurm_once_in_an_interval_however_many_look(lab, slurm, monkeypatch):
+    calls = lab.folder / "calls"
+    lab.write("bin/squeue", f'#!/bin/sh\necho >>{calls}\nexec {shutil.which("squeue")} "$@"\n').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{lab.project}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("TRAINONCE_POLL_INTERVAL", "1h")
+    lab.tally(resources={"sbatch": ["--begin=now+1day"]}, arms={"a": {}, "b": {"seed": 1}})
+    lab.submit()
+    lab.cli("tick")
+    calls.write_text("")
+
+    with lab.service() as service:
+        for url in ("", service.url):
+            monkeypatch.setenv("TRAINONCE_URL", url)
+            for verb in (["status"], ["show", "a"], ["show", "b"], ["events", "a"], ["logs", "a"]):
+                lab.cli(*verb)
+            lab.cli("wait", "a", "--timeout", "1s", expect=1)
+    monkeypatch.delenv("TRAINONCE_URL")
+    assert calls.read_text() == ""
+
+    monkeypatch.setenv("TRAINONCE_POLL_INTERVAL", "0.5s")
+    lab.cli("status")
+    assert calls.read_text() == "\n"
+
+
+def test_an_arm_at_rest_is_not_opened_until_a_record_or_slurm_has_news(lab, slurm, monkeypatch):
+    lab.tally(resources={"sbatch": ["--begin=now+1day"]}, arms={name: {"seed": n} for n, name in enumerate("abd")})
+    lab.submit()
+    arms = {name: lab.show(name) for name in "abd"}
+    opened, history = set(), ArmDirectory.history
+    monkeypatch.setattr(ArmDirectory, "history", lambda self: opened.add(history(self).spec.name) or history(self))
+
+    def opened_by_a_pass():
+        opened.clear()
+        lab.cli("tick")
+        return opened
+
+    until(lambda: opened_by_a_pass() == {"a"}, "all to rest")  # one is opened to find the way to Slurm
+    slurm.run("scancel", arms["b"]["attempts"][0]["allocations"][0]["job_id"])
+    directory = ArmDirectory(Path(arms["d"]["directory"]))
+    directory.append(directory.history(), Request(kind="cancel", time=0, by="another host", reason="Cancelled."))
+
+    assert {arm["name"]: arm["state"] for arm in lab.json("tick")["arms"]} == {
+        "a": "queued",
+        "b": "cancelled",
+        "d": "cancelled",
+    }

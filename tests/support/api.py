@@ -1,0 +1,22 @@
+"""Fixtures for the HTTP API, served in this process."""
+
+from contextlib import closing
+
+import pytest
+
+
+@pytest.fixture
+def app(lab):
+    from orchestrator.api.app import create_app
+    from orchestrator.service.service import Service
+    from orchestrator.service.settings import Settings
+
+    with closing(Service(Settings.load(), "owner")) as service:
+        yield create_app(service, "sesame", ["lab.example"])
+
+
+@pytest.fixture
+def api(app):
+    from starlette.testclient import TestClient
+
+    return TestClient(app, base_url="http://localhost", headers={"Authorization": "Bearer sesame"})

@@ -1,0 +1,110 @@
+"""trainonce, installed outside the checkout. An editable install would hide packaging faults."""
+
+import ast
+import importlib.metadata
+import json
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tomllib
+import venv
+from pathlib import Path
+
+import pytest
+from support import zero
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+def run(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True, timeout=500)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """A git repository of the working tree as it is now."""
+    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT).split("\0")
+    copy = tmp_path / "repository"
+    for name in filter(lambda name: (CHECKOUT / name).is_file(), names):
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(CHECKOUT / name, copy / name)
+    run("git", "init", "-q", cwd=copy)
+    run("git", "add", ".", cwd=copy)
+    run(
+        "git",
+        "-c",
+        "user.name=t",
+        "-c",
+        "user.email=t@example.com",
+        "-c",
+        "commit.gpgsign=false",
+        "commit",
+        "-qm",
+        "all",
+        cwd=copy,
+    )
+    return copy
+
+
+@pytest.mark.cold
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_runs_arms_even_from_a_folder_with_a_trainer_py_of_its_own(lab, repository, source):
+    environment = lab.folder / "environment"
+    venv.create(environment)
+    # The dependencies are borrowed, so that nothing is downloaded. Their .pth files, and so the checkout, are not.
+    next(environment.glob("lib/*/site-packages")).joinpath("borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    what = f"git+file://{repository}"
+    if source == "wheel":
+        run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", cwd=repository)
+        what = next(repository.glob("dist/*.whl"))
+    offline = ("--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed", "--disable-pip-version-check")
+    run(environment / "bin/python", "-m", "pip", "install", *offline, what, cwd=lab.folder)
+    shutil.rmtree(repository)
+
+    lab.write("trainer.py", "import trainonce\nprint('my own trainer', trainonce.attach().update)\n")
+    lab.write("orchestrator.py", "raise SystemExit('not ours')\n")
+    arms = {
+        "own": {"command": "python3 -m trainer"},
+        "ours": {"trainer": zero.trainer(lab, updates=4, offload=False), "code": "."},
+    }
+    lab.campaign(arms=arms)
+    trainonce = environment / "bin/trainonce"
+    run(trainonce, "submit", "campaign.yaml", "--dry-run", "--set", "cluster=slurm", cwd=lab.project)
+    run(trainonce, "submit", "campaign.yaml", cwd=lab.project)
+    run(trainonce, "wait", "c", cwd=lab.project)
+
+    assert run(trainonce, "logs", "own", cwd=lab.project) == "my own trainer 0\n"
+    shown = json.loads(run(trainonce, "show", "ours", "--json", cwd=lab.project))
+    assert Path(shown["output"], "final/model.safetensors").is_file()
+    assert str(environment) in Path(shown["directory"], "attempt-1/allocations/0001/job.sh").read_text()
+    where = run(
+        environment / "bin/python", "-P", "-c", "import orchestrator; print(orchestrator.__file__)", cwd=lab.project
+    )
+    assert where.startswith(str(environment))
+
+
+def test_the_plain_install_declares_what_it_imports_and_no_torch():
+    required = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    declared = {re.sub(r"[-_.]", "", re.match(r"[\w.-]+", line)[0]) for line in required}
+    imported = set()
+    for source in (CHECKOUT / "orchestrator").rglob("*.py"):
+        for node in ast.walk(ast.parse(source.read_text())):
+            names = (
+                [node.module]
+                if isinstance(node, ast.ImportFrom)
+                else [a.name for a in node.names]
+                if isinstance(node, ast.Import)
+                else []
+            )
+            imported.update(name.split(".")[0] for name in names)
+    providers = importlib.metadata.packages_distributions()
+    needed = {providers[name][0] for name in imported - {"orchestrator", "trainonce", *sys.stdlib_module_names}}
+
+    # Starlette comes with FastAPI, and pydantic-core with pydantic.
+    # The rest come with extras, and are imported only where they are found.
+    others = {"starlette", "pydanticcore", "apprise", "tensorstore", "tokenizers", "huggingfacehub"}
+    assert {re.sub(r"[-_.]", "", name.lower()) for name in needed} - others == declared

@@ -1,0 +1,222 @@
+"""The built-in trainer on two real ZeRO-2 ranks, without the jobs around it."""
+
+import json
+import random
+import shutil
+from array import array
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, example, given, settings
+from hypothesis import strategies as st
+from support import zero
+from support.forker import Forker
+from support.lab import SCRIPTS
+
+from orchestrator.job.launch import trainer_settings
+from orchestrator.spec.nodes import Node, Origin
+from orchestrator.spec.resolve import resolve
+
+pytestmark = pytest.mark.frameworks
+CONTEXT, UPDATES, SECOND_STAGE = 16, 20, 8
+GPT = {"gpt": {"layers": 1, "width": 32, "heads": 2, "context": CONTEXT, "dropout": 0.1}}
+# Stage 1 has 7 updates. Stage 2 has 43 samples, so 6 updates an epoch, of which the last has 3 samples.
+RESTARTS = {
+    "in warm-up": 2,
+    "on the stage boundary": 7,
+    "in the second stage": 10,
+    "at its epoch's end": 13,
+    "in its second epoch": 15,
+}
+
+
+@pytest.fixture(scope="module")
+def forker(cpu_adam):
+    with closing(Forker()) as forker:
+        yield forker
+
+
+def write_data(folder, kind, samples):
+    generator, path = random.Random(samples), folder / f"{samples}.{'jsonl' if kind == 'own' else kind}"
+    text = "".join(generator.choices(["lease ", "seal ", "standby ", "arm "], k=samples * CONTEXT))[
+        : samples * CONTEXT + 1
+    ]
+    records = (
+        {"prompt": text[n : n + 3], "completion": text[n + 3 : n + generator.randint(4, 30)]} for n in range(samples)
+    )
+    lines = "".join(f"{json.dumps(record)}\n" for record in records)
+    path.write_bytes({"txt": text.encode(), "bin": array("H", list(text.encode())).tobytes()}.get(kind, lines.encode()))
+    return path.name
+
+
+def describe(folder, kind="txt", **keys):
+    shutil.copy(SCRIPTS / "own_task.py", folder / "trainer.py")  # the name of our own package
+    trainer = {
+        "model": {"factory": "trainer:build", "options": {"width": 24}} if kind == "own" else GPT,
+        "data": [
+            write_data(folder, kind, 60),
+            {"path": write_data(folder, kind, 43), "start": SECOND_STAGE, "epochs": 3},
+        ],
+        "validation": {"path": write_data(folder, kind, 5), "every": 4},
+        "optimizer": {"lr": 3e-3},
+        "schedule": {"updates": UPDATES, "warmup": 4},
+        "batch": {"micro": 2, "accumulation": 2},
+        **keys,
+    }
+    campaign = {"campaign": "c", "cluster": "local", "trainer": trainer, "resources": {"ranks": 2}, "arms": {"a": {}}}
+    (arm,) = resolve(Node.wrap(campaign, Origin("campaign", None, folder)), folder / "home")
+    return trainer_settings(arm.spec)
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def curve(output):
+    return [(update, zero.steady(metrics)) for update, metrics in lines(output / "curve")]
+
+
+def samples(output):
+    """Workers load ahead, so an update may have been loaded twice."""
+    return sorted(
+        {(when, step, rank, tuple(ids)) for when, step, rank, ids in lines(output / "samples") if when != "validation"}
+    )
+
+
+@settings(max_examples=5, suppress_health_check=list(HealthCheck), phases=[Phase.explicit, Phase.generate])
+@given(
+    optimizer=st.sampled_from(["muon", "adamw"]),
+    offload=st.booleans(),
+    precision=st.sampled_from(["bf16", "fp32"]),
+    schedule=st.sampled_from(["wsd", "linear", "cosine", "constant"]),
+    kind=st.sampled_from(["bin", "txt", "jsonl", "own"]),
+    restarts=st.sets(st.sampled_from(list(RESTARTS.values())) | st.integers(1, UPDATES - 1), min_size=1, max_size=2),
+)
+@example(
+    optimizer="adamw", offload=True, precision="bf16", schedule="cosine", kind="jsonl", restarts={*RESTARTS.values()}
+)
+@example(optimizer="muon", offload=True, precision="bf16", schedule="linear", kind="own", restarts={2, 15})
+@example(optimizer="adamw", offload=False, precision="fp32", schedule="constant", kind="txt", restarts={7, 10})
+def test_chunked_equals_unbroken(forker, tmp_path_factory, optimizer, offload, precision, schedule, kind, restarts):
+    folder = tmp_path_factory.mktemp("property")
+    keys = {"optimizer": {"name": optimizer, "lr": 3e-3, "offload": offload}, "precision": precision}
+    keys["schedule"] = {"kind": schedule, "updates": UPDATES, "warmup": 4}
+    keys["batch"] = {"micro": 2, "accumulation": 2, "coalesce": kind in ("bin", "txt")}
+    unbroken, chunked = folder / "unbroken", folder / "chunked"
+
+    forker.train(describe(folder, kind, **keys), unbroken, UPDATES, folder)
+    # What is said to change no weight changes between the chunks.
+    for number, stop in enumerate([*sorted(restarts), UPDATES]):
+        free = {"workers": number % 2, "activation_checkpointing": kind != "own" and number > 0}
+        forker.train(describe(folder, kind, **keys, **free), chunked, stop, folder)
+
+    assert [update for update, _ in curve(chunked)] == list(range(1, UPDATES + 1))
+    assert curve(chunked) == curve(unbroken)
+    assert samples(chunked) == samples(unbroken)
+    assert zero.masters_in(chunked / f"checkpoint-{UPDATES}") == zero.masters_in(unbroken / f"checkpoint-{UPDATES}")
+    assert (chunked / "final/model.safetensors").read_bytes() == (unbroken / "final/model.safetensors").read_bytes()
+    assert sorted(each for when, *_, ids in samples(chunked) if 8 <= when <= 13 for each in ids) == list(range(43))
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("adamw", 1e-4), ("muon", 1e-2)])
+@pytest.mark.parametrize("offload", [False, True])
+@pytest.mark.parametrize("coalesce", [False, True])
+def test_the_loss_agrees_with_a_plain_loop_on_one_process(forker, tmp_path, coalesce, offload, name, tolerance):
+    import torch
+
+    from trainer.gpt import Gpt
+    from trainer.seeding import seed_all
+
+    model = {"gpt": {**GPT["gpt"], "dropout": 0.0}}
+    keys = {"optimizer": {"name": name, "lr": 3e-3, "offload": offload}}
+    described = describe(
+        tmp_path, "jsonl", model=model, batch={"micro": 2, "accumulation": 2, "coalesce": coalesce}, **keys
+    )
+    forker.train(described, tmp_path / "out", UPDATES, tmp_path)
+
+    seed_all(0, "model")
+    gpt = Gpt(**described["model"]["gpt"])
+    hidden = {p for p in gpt.blocks.parameters() if p.ndim > 1 and name == "muon"}
+    groups = [
+        {
+            "params": [p for p in gpt.parameters() if (p.ndim > 1) == decays and p not in hidden],
+            "weight_decay": 0.1 * decays,
+        }
+        for decays in (True, False)
+    ]
+    optimizers = [torch.optim.AdamW(groups, betas=(0.9, 0.95)), *([torch.optim.Muon(list(hidden))] if hidden else [])]
+    for update, metrics in curve(tmp_path / "out"):
+        records, losses = lines(Path(described["data"][update >= SECOND_STAGE]["path"])), []
+        for record in (records[each] for when, *_, ids in samples(tmp_path / "out") if when == update for each in ids):
+            tokens = torch.tensor(list((record["prompt"] + record["completion"]).encode()[: CONTEXT + 1]))
+            losses.append(
+                torch.nn.functional.cross_entropy(gpt(tokens[None, :-1])[0], tokens[1:], reduction="none")[2:]
+            )
+        gpt.zero_grad()
+        (loss := torch.cat(losses).mean()).backward()
+        if not hidden:
+            assert metrics["grad_norm"] == pytest.approx(
+                torch.nn.utils.clip_grad_norm_(gpt.parameters(), 1.0).item(), rel=tolerance
+            )
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = metrics["lr"]
+            optimizer.step()
+        assert metrics["loss"] == pytest.approx(loss.item(), rel=tolerance)
+    assert curve(tmp_path / "out")[-1][1]["loss"] < 0.9 * curve(tmp_path / "out")[0][1]["loss"]
+
+
+def test_validation_changes_no_weight_and_tensorboard_has_one_curve_though_updates_are_redone(forker, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    plain, out = tmp_path / "plain", tmp_path / "out"
+    forker.train(describe(tmp_path, validation=None), plain, 12, tmp_path)
+    described = describe(tmp_path, tensorboard=True)
+    for stop in (9, 11):
+        forker.train(described, out, stop, tmp_path)
+    shutil.rmtree(out / "checkpoint-11")
+
+    log = forker.train(described, out, 12, tmp_path)
+
+    assert "stage 1: 60 samples; 56 used, and 0 to come in 0 updates" in log
+    assert "stage 2: 43 samples; 16 used, and 78 to come in 11 updates" in log
+    assert zero.masters_in(out / "checkpoint-12") == zero.masters_in(plain / "checkpoint-12")
+    events = EventAccumulator(str(out / "tensorboard")).Reload()
+    assert [[each.step for each in events.Scalars(name)] for name in ("loss", "val_loss")] == [
+        [*range(1, 13)],
+        [4, 8, 12],
+    ]
+    assert all(events.Scalars(name)[-1].value > 0 for name in ("tokens_per_second", "peak_memory_gb", "grad_norm"))
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon"])
+def test_an_optimizer_whose_state_is_missing_never_goes_on_cold(forker, tmp_path, name):
+    import torch
+
+    from trainonce import seal
+
+    described, checkpoint = describe(tmp_path, optimizer={"name": name}), tmp_path / "out/checkpoint-3"
+    forker.train(described, tmp_path / "out", 3, tmp_path)
+    for path in checkpoint.glob("*/*optim_states.pt"):
+        shard = torch.load(path, weights_only=False)
+        shard["optimizer_state_dict"]["base_optimizer_state"]["state"].popitem()
+        torch.save(shard, path)
+    old = seal.read_seal(checkpoint)
+    seal.write_seal(checkpoint, seal.Seal(3, seal.measure(checkpoint, old.files), old.contract))
+
+    log = forker.train(described, tmp_path / "out", 5, tmp_path, expect=1)
+
+    assert ("state of update 3 was not loaded" in log, len(curve(tmp_path / "out"))) == (True, 3)
+
+
+def test_records_that_are_cut_to_nothing_are_warned_of_and_refused_if_all_are(forker, tmp_path):
+    long, short = (json.dumps({"prompt": "x" * length, "completion": "y"}) + "\n" for length in (CONTEXT + 1, 2))
+    for name, text in {"half.jsonl": (long + short) * 80, "all.jsonl": long * 160}.items():
+        (tmp_path / name).write_text(text)
+
+    warned = forker.train(describe(tmp_path, data="half.jsonl"), tmp_path / "half", 1, tmp_path)
+    refused = forker.train(describe(tmp_path, validation="all.jsonl"), tmp_path / "all", 1, tmp_path, expect=1)
+
+    assert "About 50% of the records" in warned
+    assert "all.jsonl have nothing to learn in their first 16 tokens" in refused
