@@ -10,7 +10,7 @@ import json
 import sys
 from pathlib import Path
 
-from trainonce.audit import REPORTS, Audit, Row
+from orchestrator.rules.audit import REPORTS, Audit, Row
 
 
 def severities(before: list[tuple[int, Row]], after: list[tuple[int, Row]]) -> set[str]:

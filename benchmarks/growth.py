@@ -6,11 +6,11 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.common import Row, seconds
+from orchestrator.checkpoints.inspection import inspect
 from orchestrator.importer.convert import convert
-from orchestrator.job.tail import Tail
+from orchestrator.job.agent.tail import Tail
 from orchestrator.spec.documents import read_document
 from orchestrator.spec.resolve import resolve
-from trainonce.layouts import inspect
 
 Work = Callable[[], object]
 _TOP = "campaign: c\ncluster: local\ncode: null\n"

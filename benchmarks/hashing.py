@@ -11,10 +11,10 @@ from statistics import median
 from threading import Semaphore
 
 from benchmarks.common import TRAINONCE, Row, run, seconds
-from orchestrator.job.verifying import Verification
-from trainonce import seal
-from trainonce.pattern import Found
-from trainonce.shape import Shape
+from orchestrator.checkpoints.shape import Shape
+from orchestrator.job.start.verification import Verification
+from trainonce.saving import seal
+from trainonce.saving.pattern import Found
 
 _WRITE = "import sys, torch; [torch.save(torch.rand(int(sys.argv[2])), f'{sys.argv[1]}/{n}.pt') for n in range(8)]"
 _PEAK = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:], stdout=-3).pid, 0)[2].ru_maxrss)"

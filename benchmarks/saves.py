@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.common import Row, train
-from orchestrator.spec.trainer import Trainer
+from orchestrator.model.trainer import Trainer
 
 
 def measure(folder: Path, runs: int) -> Iterator[Row]:

@@ -15,7 +15,7 @@ import deepspeed
 import torch
 from deepspeed.ops.op_builder import CPUAdamBuilder
 
-from trainonce.builds import cpu_kind
+from trainonce.patches.builds import cpu_kind
 
 
 def load() -> None:

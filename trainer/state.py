@@ -11,7 +11,7 @@ import torch
 
 import trainonce
 from trainer.task import Task
-from trainonce.replay import replay_cpu_adam
+from trainonce.patches.cpu_adam import replay_cpu_adam
 from trainonce.storage import sync
 
 

@@ -10,10 +10,11 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trainonce import randomness, stacks, versions
-from trainonce.channel import ADDRESS_VARIABLE, Channel, Message
+from trainonce import randomness, versions
 from trainonce.errors import ContractError, TrainonceError
-from trainonce.seal import Files, contents
+from trainonce.patches import stacks
+from trainonce.protocol import ADDRESS_VARIABLE, Channel, Message
+from trainonce.saving.seal import Files, contents
 from trainonce.storage import sync
 
 
@@ -90,7 +91,7 @@ def connect(rank: int, world_size: int, output: Path = Path(), every: int | None
             stacks.offer()
             channel = Channel.connect(address, "rank")
         else:
-            from trainonce import standalone
+            from trainonce.chunk import standalone
 
             channel = standalone.connect(output.absolute(), rank, world_size, every)
         node = int(os.environ.get("TRAINONCE_NODE_RANK") or os.environ.get("GROUP_RANK") or 0)

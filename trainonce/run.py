@@ -12,11 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trainonce.channel import Message
 from trainonce.errors import TrainonceError
 from trainonce.link import Link, connect, to_wire
-from trainonce.snapshot import Buffers
-from trainonce.writing import Dump, Flight, Save
+from trainonce.protocol import Message
+from trainonce.saving.writing import Buffers, Dump, Flight, Save
 
 _SECOND_LOOP = (
     "run.updates() was called twice in one job, by one process or by two in turn, and an arm has one training loop. "

@@ -7,15 +7,15 @@ import importlib.util
 import os
 import sys
 
-from trainonce import shield, stacks
-from trainonce.hf import inject
-from trainonce.importing import when_imported
+from trainonce.hooks.hf import inject
+from trainonce.patches import signals, stacks
+from trainonce.patches.importing import when_imported
 
 _OLDEST = (3, 10)  # for the hook; this module itself must load in older ones
 
 
 def run(our_file: str) -> None:
-    shield.install()
+    signals.install()
     stacks.offer()
     when_imported("torch.utils.cpp_extension", _make_builds_safe)
     if os.environ.get(inject.HOOK_VARIABLE) and sys.version_info[:2] >= _OLDEST:
@@ -30,6 +30,6 @@ def run(our_file: str) -> None:
 
 
 def _make_builds_safe(cpp_extension: object) -> None:
-    from trainonce import builds
+    from trainonce.patches import builds
 
     builds.patch(cpp_extension)

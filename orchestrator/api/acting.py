@@ -3,7 +3,7 @@
 from fastapi import Response
 
 from orchestrator.api.wiring import ARM, Using, new_router
-from orchestrator.service.bodies import (
+from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
     CancelBody,
@@ -18,7 +18,7 @@ from orchestrator.service.bodies import (
     SubmitBody,
     TickBody,
 )
-from orchestrator.service.views import Adopted, Change, Exported, HandedOff, Pass, Plan, Rehearsed, VerifiedCheckpoint
+from orchestrator.schemas.views import Adopted, Change, Exported, HandedOff, Pass, Plan, Rehearsed, VerifiedCheckpoint
 
 router = new_router("Acting")
 

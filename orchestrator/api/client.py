@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from orchestrator.api.problems import ProblemDetails
 from orchestrator.errors import BadInputError, UnavailableError
 from orchestrator.progress import Progress, unwatched
-from orchestrator.service.backend import PAGE
-from orchestrator.service.bodies import (
+from orchestrator.schemas.backend import PAGE
+from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
     CancelBody,
@@ -31,8 +31,8 @@ from orchestrator.service.bodies import (
     TickBody,
     UpdateQuery,
 )
-from orchestrator.service.pictures import CampaignDetail, Curve, Overview, Timeline
-from orchestrator.service.views import (
+from orchestrator.schemas.reports import CampaignDetail, Curve, Overview, Timeline
+from orchestrator.schemas.views import (
     Adopted,
     ArmDetail,
     ArmSummary,

@@ -9,11 +9,11 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from orchestrator.api.wiring import ARM, Paging, Using, in_query, new_router
-from orchestrator.service.backend import every
-from orchestrator.service.bodies import CurveQuery, EventQuery, LogQuery, Search, UpdateQuery
+from orchestrator.schemas.backend import every
+from orchestrator.schemas.bodies import CurveQuery, EventQuery, LogQuery, Search, UpdateQuery
+from orchestrator.schemas.reports import CampaignDetail, Curve, Overview, Timeline
+from orchestrator.schemas.views import ArmDetail, ArmSummary, EventView, InstallationView, LogPiece, UpdateView
 from orchestrator.service.csv_text import updates_as_csv
-from orchestrator.service.pictures import CampaignDetail, Curve, Overview, Timeline
-from orchestrator.service.views import ArmDetail, ArmSummary, EventView, InstallationView, LogPiece, UpdateView
 
 router = new_router("Looking")
 Updates = Annotated[UpdateQuery, in_query(UpdateQuery)]

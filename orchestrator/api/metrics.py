@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from orchestrator.rules.records import Outcome, State
+from orchestrator.model.records import Outcome, State
 from orchestrator.service.service import Service
 
 router = APIRouter(include_in_schema=False)

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 
 from orchestrator.api.wiring import Using, new_router
 from orchestrator.errors import UnavailableError
-from orchestrator.service.bodies import EventQuery
+from orchestrator.schemas.bodies import EventQuery
 from orchestrator.service.service import Service
 
 router = new_router("Looking")

@@ -9,9 +9,9 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
 from orchestrator.api.problems import MEDIA_TYPE
-from orchestrator.service.backend import PAGE
+from orchestrator.schemas.backend import PAGE
+from orchestrator.schemas.views import ItemT, Page
 from orchestrator.service.service import Service
-from orchestrator.service.views import ItemT, Page
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 ARM = "/campaigns/{campaign}/arms/{arm}"

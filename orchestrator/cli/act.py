@@ -14,8 +14,8 @@ from orchestrator.cli.text import printable
 from orchestrator.errors import BadInputError
 
 if TYPE_CHECKING:
-    from orchestrator.service.backend import Backend
-    from orchestrator.service.views import ArmSummary, Change
+    from orchestrator.schemas.backend import Backend
+    from orchestrator.schemas.views import ArmSummary, Change
 
 Duplicate = Annotated[str | None, typer.Option(metavar="REASON", help="Allow a twin of an existing arm, on record.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="On a terminal, do not ask first.")]
@@ -57,7 +57,7 @@ def submit(
     """
     from orchestrator.cli.progress import steps
     from orchestrator.cli.render_plan import print_actions, print_plan, print_rehearsals
-    from orchestrator.service.bodies import CampaignBody, RehearseBody, SubmitBody
+    from orchestrator.schemas.bodies import CampaignBody, RehearseBody, SubmitBody
     from orchestrator.spec.documents import read_text
 
     path = file.absolute()
@@ -140,7 +140,7 @@ def amend(
 
     Example: trainonce amend ablation/M1 --set resources.memory=768G --set until=7704
     """
-    from orchestrator.service.bodies import AmendBody
+    from orchestrator.schemas.bodies import AmendBody
 
     body = AmendBody(set=assignments or [], set_dir=str(Path.cwd()), accept=accept, duplicate=duplicate)
     if accept is not None and _asks(yes):
@@ -162,7 +162,7 @@ def restart(
 
     Example: trainonce restart ablation/M1 --set params.lr=1e-4
     """
-    from orchestrator.service.bodies import RestartBody
+    from orchestrator.schemas.bodies import RestartBody
 
     body = RestartBody(set=overrides or [], set_dir=str(Path.cwd()), duplicate=duplicate)
     if _asks(yes):
@@ -184,7 +184,7 @@ def reseal(
     Example: trainonce reseal ablation/M1 --accept "the manifest has new paths"
     """
     from orchestrator.cli.render import print_change
-    from orchestrator.service.bodies import ResealBody
+    from orchestrator.schemas.bodies import ResealBody
 
     backend = connect()
     arm = find_one(backend, name)
@@ -210,7 +210,7 @@ def export(
     """
     from orchestrator.cli.progress import working
     from orchestrator.cli.render import print_exports
-    from orchestrator.service.bodies import ExportBody
+    from orchestrator.schemas.bodies import ExportBody
 
     body = ExportBody(names=names, out=os.path.abspath(out), update=update, item=item, mixed=mixed)
     with working("Verifying and exporting"):

@@ -13,8 +13,8 @@ from orchestrator.errors import BadInputError
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from orchestrator.service.backend import Backend, Viewer
-    from orchestrator.service.views import ArmSummary
+    from orchestrator.schemas.backend import Backend, Viewer
+    from orchestrator.schemas.views import ArmSummary
 
 _NAMES = "CAMPAIGN/ARM, a unique short name, a job id, or a campaign for all its arms."
 OneArm = Annotated[str, typer.Argument(metavar="ARM", help="CAMPAIGN/ARM, a unique short name, or a job id.")]
@@ -61,7 +61,7 @@ def user_name() -> str:
 
 
 def duration(flag: str, text: str) -> float:
-    from orchestrator.spec.units import parse_duration
+    from orchestrator.model.fields import parse_duration
 
     try:
         return parse_duration(text)
@@ -70,7 +70,7 @@ def duration(flag: str, text: str) -> float:
 
 
 def find(backend: "Viewer", names: Sequence[str]) -> list["ArmSummary"]:
-    from orchestrator.service.backend import every
+    from orchestrator.schemas.backend import every
 
     return list(every(lambda cursor: backend.arms(names, cursor)))
 

@@ -14,7 +14,7 @@ import typer
 
 from orchestrator.cli.text import printable
 from orchestrator.corpus.recipe import Recipe, Split
-from orchestrator.spec.units import format_count
+from orchestrator.model.fields import format_count
 
 app = typer.Typer(
     no_args_is_help=True,

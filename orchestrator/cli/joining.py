@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.chain.join import Join
 from orchestrator.cli.common import find_one
 from orchestrator.cli.text import log_text, printable
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.join import Join
-from orchestrator.rules.records import Outcome
+from orchestrator.model.records import Outcome
+from orchestrator.schemas.backend import Backend
+from orchestrator.schemas.bodies import LogQuery
+from orchestrator.schemas.views import ArmSummary
 from orchestrator.service import requests
-from orchestrator.service.backend import Backend
-from orchestrator.service.bodies import LogQuery
 from orchestrator.service.logs import read_logs
-from orchestrator.service.views import ArmSummary
 
 _SIGNALS = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
 _AS_PLANNED = (Outcome.FINISHED, Outcome.TIME_LIMIT, Outcome.CANCELLED, Outcome.PREEMPTED)

@@ -58,7 +58,7 @@ def events(name: OneArm, as_json: AsJson = False) -> None:
     Example: trainonce events ablation/M1
     """
     from orchestrator.cli.render import print_events
-    from orchestrator.service.backend import every
+    from orchestrator.schemas.backend import every
 
     backend = connect()
     found = [event for arm in find(backend, [name]) for event in every(partial(backend.events, arm.campaign, arm.name))]
@@ -80,8 +80,8 @@ def updates(
     Example: trainonce updates ablation/M1 --json
     """
     from orchestrator.cli.render import print_updates
-    from orchestrator.service.backend import every
-    from orchestrator.service.bodies import UpdateQuery
+    from orchestrator.schemas.backend import every
+    from orchestrator.schemas.bodies import UpdateQuery
     from orchestrator.service.csv_text import updates_as_csv
 
     backend = connect()
@@ -107,7 +107,7 @@ def logs(
 
     Example: trainonce logs ablation/M1 -f --tail 20
     """
-    from orchestrator.service.bodies import LogQuery
+    from orchestrator.schemas.bodies import LogQuery
 
     backend = connect()
     arm = find_one(backend, name)

@@ -52,8 +52,8 @@ def handoff(
     Example: trainonce handoff ablation/M1 --out /scratch/me/M1-bundle --to anyone
     """
     from orchestrator.cli.progress import steps
-    from orchestrator.service.bodies import HandoffBody
-    from orchestrator.spec.units import format_size
+    from orchestrator.model.fields import format_size
+    from orchestrator.schemas.bodies import HandoffBody
 
     backend = connect()
     arm = find_one(backend, name)
@@ -103,7 +103,7 @@ def adopt(
     Example: trainonce adopt M1-bundle --map /old/images=/data/images --check-paths --set root=/scratch/me/runs
     """
     from orchestrator.cli.progress import steps
-    from orchestrator.service.bodies import AdoptBody
+    from orchestrator.schemas.bodies import AdoptBody
 
     here = Path.cwd()
     body = AdoptBody(
@@ -149,7 +149,7 @@ def reclaim(
     Example: trainonce reclaim ablation/M1 --force "the bundle was never copied"
     """
     from orchestrator.cli.render import print_change
-    from orchestrator.service.bodies import ReclaimBody
+    from orchestrator.schemas.bodies import ReclaimBody
 
     backend = connect()
     arm = find_one(backend, name)

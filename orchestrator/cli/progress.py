@@ -10,10 +10,10 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 from orchestrator.cli.common import find
 from orchestrator.cli.render import progress_of, reason_of, time_left
 from orchestrator.cli.text import printable
-from orchestrator.rules.records import State
-from orchestrator.service.backend import Backend
-from orchestrator.service.views import ArmSummary
-from orchestrator.spec.units import format_size
+from orchestrator.model.fields import format_size
+from orchestrator.model.records import State
+from orchestrator.schemas.backend import Backend
+from orchestrator.schemas.views import ArmSummary
 
 POLL_INTERVAL = 0.5
 LINE_INTERVAL = 30.0

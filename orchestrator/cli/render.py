@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.cli.table import print_table
 from orchestrator.cli.text import printable
-from orchestrator.rules.records import State
-from orchestrator.service.views import (
+from orchestrator.model.fields import format_duration, format_size
+from orchestrator.model.records import State
+from orchestrator.schemas.views import (
     AllocationView,
     ArmDetail,
     ArmSummary,
@@ -18,7 +19,6 @@ from orchestrator.service.views import (
     TokenView,
     UpdateView,
 )
-from orchestrator.spec.units import format_duration, format_size
 
 
 def progress_of(arm: ArmSummary) -> str:

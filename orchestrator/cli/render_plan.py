@@ -5,12 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.cli.table import print_table
 from orchestrator.cli.text import printable
-from orchestrator.rules.records import State
-from orchestrator.service.views import (
-    Plan,
-    PlannedArm,
-    Rehearsed,
-)
+from orchestrator.model.records import State
+from orchestrator.schemas.views import Plan, PlannedArm, Rehearsed
 
 
 def print_plan(plan: Plan) -> None:

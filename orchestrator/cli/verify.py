@@ -12,7 +12,7 @@ import typer
 from orchestrator.errors import BadInputError
 
 if TYPE_CHECKING:
-    from trainonce.layouts import Report
+    from orchestrator.checkpoints.inspection import Report
 
 _FIELDS = ("update", "layout", "status", "problems", "warnings")
 
@@ -27,7 +27,7 @@ def verify(
 
     Example: trainonce verify runs/M1/output
     """
-    from trainonce.layouts.discovery import age, find_checkpoints
+    from orchestrator.checkpoints.discovery import age, find_checkpoints
 
     if not (path.is_dir() or path.is_file()):
         raise BadInputError(f"{path} is not a file or a folder. Name a checkpoint, or a folder that holds some.")
@@ -44,7 +44,7 @@ def verify(
 
 
 def _judge_all(paths: Sequence[Path], world_size: int | None, quick: bool) -> list["Report"]:
-    from trainonce.layouts.verdict import judge
+    from orchestrator.checkpoints.verdict import judge
 
     if not sys.stderr.isatty():
         return [judge(path, world_size=world_size, quick=quick) for path in paths]
@@ -66,7 +66,7 @@ def _judge_all(paths: Sequence[Path], world_size: int | None, quick: bool) -> li
 
 
 def _size(path: Path) -> int:
-    from trainonce.layouts.inspection import list_files
+    from orchestrator.checkpoints.inspection import list_files
 
     with suppress(FileNotFoundError):  # which the verdict will tell
         return sum(list_files(path).values())

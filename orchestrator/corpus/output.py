@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from orchestrator.armdir.folders import nearest_existing
 from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
-from orchestrator.spec.space import nearest_existing
 from trainonce.storage import Storage, sync
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
+from orchestrator.armdir.folders import require_space
 from orchestrator.corpus.documents import fragments
 from orchestrator.corpus.encoding import encoded
 from orchestrator.corpus.output import building
@@ -16,7 +17,6 @@ from orchestrator.corpus.sources import Source, opened
 from orchestrator.corpus.tokenizer import Tokenizer
 from orchestrator.errors import BadInputError
 from orchestrator.progress import Progress, unwatched
-from orchestrator.spec.space import require_space
 from trainonce.storage import Record, Storage
 
 TRAIN, VALIDATION, MANIFEST = "train.bin", "validation.bin", "manifest.json"

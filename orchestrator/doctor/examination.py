@@ -9,6 +9,8 @@ from orchestrator.doctor.findings import Finding, ok, problem, warning
 from orchestrator.doctor.probe import probe
 from orchestrator.doctor.slurm import SlurmChecks
 from orchestrator.errors import SpecError
+from orchestrator.model.arm import Settings
+from orchestrator.model.resources import Resources
 from orchestrator.progress import Progress
 from orchestrator.schedulers.base import JobRequest, SchedulerError
 from orchestrator.schedulers.choose import scheduler_for
@@ -18,9 +20,7 @@ from orchestrator.service.settings import Settings as Installation
 from orchestrator.spec.arms import expand
 from orchestrator.spec.documents import parse_overrides, read_document
 from orchestrator.spec.layers import Clusters, with_includes
-from orchestrator.spec.models import Settings
 from orchestrator.spec.nodes import Node, Origin
-from orchestrator.spec.resources import Resources
 
 
 def examine(

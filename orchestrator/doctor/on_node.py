@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from orchestrator.rules.records import Site
+from orchestrator.model.records import Site
 from orchestrator.schedulers.base import clean_environment
 from trainonce.storage import Storage
 

@@ -10,16 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from orchestrator.armdir.folders import hide_from_git
 from orchestrator.doctor.findings import Finding, ok, problem, warning
 from orchestrator.doctor.on_node import ROUNDS
+from orchestrator.model.arm import Settings
+from orchestrator.model.observation import JobRef, JobStatus
+from orchestrator.model.records import Site
 from orchestrator.progress import Progress
-from orchestrator.rules.attention import STUCK
-from orchestrator.rules.observation import JobRef, JobStatus
-from orchestrator.rules.records import Site
+from orchestrator.rules.advice import STUCK
 from orchestrator.schedulers.base import JobRequest, RefusedError, Scheduler, SchedulerError
 from orchestrator.service.probes import note_probe, tick_advice
-from orchestrator.spec.models import Settings
-from orchestrator.spec.snapshot import hide_from_git
 from trainonce.storage import Storage
 
 _TIME = 300.0

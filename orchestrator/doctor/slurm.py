@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from orchestrator.doctor.findings import Finding, ok, problem, warning
+from orchestrator.model.fields import format_duration, format_memory, parse_slurm_time
+from orchestrator.model.resources import Resources
 from orchestrator.schedulers.base import SchedulerError
 from orchestrator.service.plan import describe_resources
-from orchestrator.spec.resources import Resources
-from orchestrator.spec.units import format_duration, format_memory, parse_slurm_time
 
 Run = Callable[..., str]
 OLDEST, NEWEST = (22, 5), (25, 11)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.armdir.folders import nearest_existing
 from orchestrator.doctor.findings import Finding, ok, problem, warning
-from orchestrator.spec.space import nearest_existing
-from orchestrator.spec.units import format_size
+from orchestrator.model.fields import format_size
 
 _SHARED = (
     "nfs",

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import trainonce
+from orchestrator.armdir import privacy
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.folders import hide_from_git
 from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.handoff import copying, inputs
 from orchestrator.handoff.arriving import come_back, leave_receipt
@@ -17,20 +20,17 @@ from orchestrator.handoff.mapping import PathMap
 from orchestrator.handoff.spotting import find_secrets
 from orchestrator.handoff.unpacking import Unpacker
 from orchestrator.handoff.withholding import fill_in
-from orchestrator.job import privacy
-from orchestrator.job.directory import ArmDirectory
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import History
+from orchestrator.model.records import Brought, Request, Site
 from orchestrator.progress import Progress
-from orchestrator.rules.history import History
-from orchestrator.rules.records import Brought, Request, Site
 from orchestrator.spec import relocate
-from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.nodes import Node
 from orchestrator.spec.science import as_written_here
-from orchestrator.spec.snapshot import hide_from_git
 from trainonce import versions
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
-from trainonce.seal import read_seal
+from trainonce.saving.seal import read_seal
 from trainonce.storage import Storage
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from enum import Enum, auto
 from pathlib import Path
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.privacy import outline
 from orchestrator.errors import ConflictError, ImpossibleError
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.privacy import outline
-from orchestrator.rules.history import History
-from orchestrator.rules.records import Handoff
+from orchestrator.model.history import History
+from orchestrator.model.records import Handoff
 from trainonce.storage import Storage
 
 

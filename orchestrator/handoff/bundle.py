@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import ValidationError
 
 from orchestrator.errors import BadInputError, ImpossibleError
-from orchestrator.rules.records import Handoff, Stored
+from orchestrator.model.records import Handoff, Stored
 from trainonce.hashing import hash_file, hash_json
 from trainonce.storage import Storage, sync
 

@@ -8,21 +8,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.inputs import digest_input
+from orchestrator.armdir.pythonpath import SITE_VARIABLE
+from orchestrator.armdir.workspace import untouched_copies
+from orchestrator.checkpoints.shape import shape_of
 from orchestrator.errors import ConflictError, ImpossibleError
 from orchestrator.handoff.bundle import BundledInput
 from orchestrator.handoff.copying import size_of
 from orchestrator.handoff.spotting import Secret, is_a_key_file, tokens_in
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.ignored import untouched_copies
-from orchestrator.job.pythonpath import SITE_VARIABLE
-from orchestrator.rules.history import History
-from orchestrator.spec.inputs import digest_input
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.shape import shape_of
-from trainonce.checkpoints import Choice
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import History
 from trainonce.hashing import files_under
-from trainonce.pattern import Found
-from trainonce.seal import seal_path
+from trainonce.saving.checkpoints import Choice
+from trainonce.saving.pattern import Found
+from trainonce.saving.seal import seal_path
 
 Kind = Literal["log", "code", "output", "input"]
 _KEPT = re.compile(r"journal\.jsonl|versions\.json|.*\.log")

@@ -4,12 +4,12 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.armdir.folders import require_space
+from orchestrator.armdir.inputs import digest_input
 from orchestrator.errors import BadInputError
 from orchestrator.handoff import copying
 from orchestrator.handoff.mapping import PathMap, Rewriting
-from orchestrator.spec.inputs import digest_input
-from orchestrator.spec.models import Input
-from orchestrator.spec.space import require_space
+from orchestrator.model.arm import Input
 from trainonce.hashing import files_under
 
 _PACKED = (".gz", ".zst", ".xz", ".bz2", ".zip", ".parquet", ".arrow", ".pkl", ".db")

@@ -9,14 +9,14 @@ import itertools
 import secrets
 from collections.abc import Callable
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.lease import Holder
+from orchestrator.chain.takeover import take_lease
+from orchestrator.clock import Clock
 from orchestrator.errors import ConflictError
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.takeover import take_lease
-from orchestrator.rules.history import Allocation, History
-from orchestrator.rules.records import Ending, Handoff, Outcome, Request
+from orchestrator.model.history import Allocation, History
+from orchestrator.model.records import Ending, Handoff, Outcome, Request
 from orchestrator.schedulers.base import Scheduler
-from trainonce.clock import Clock
-from trainonce.lease import Holder
 
 _LOOK_EVERY = 0.25
 

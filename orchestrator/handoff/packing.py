@@ -7,6 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.folders import nearest_existing, require_space
+from orchestrator.armdir.privacy import make_private
 from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
 from orchestrator.handoff import bundle, copying
 from orchestrator.handoff.bundle import BundledCheckpoint, BundledInput, BundleRecord
@@ -16,15 +19,12 @@ from orchestrator.handoff.leaving import settled_allocations
 from orchestrator.handoff.readme import readme
 from orchestrator.handoff.spotting import is_a_key_file
 from orchestrator.handoff.withholding import Secrets
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.privacy import make_private
+from orchestrator.model.records import Handoff
 from orchestrator.progress import Progress
-from orchestrator.rules.records import Handoff
-from orchestrator.spec.space import nearest_existing, require_space
-from trainonce.checkpoints import Choice
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_file, hash_json
-from trainonce.seal import member, seal_path, write_seal
+from trainonce.saving.checkpoints import Choice
+from trainonce.saving.seal import member, seal_path, write_seal
 from trainonce.storage import FORMAT, Storage, sync
 
 

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from orchestrator.handoff.bundle import BundleRecord
-from orchestrator.rules.history import History
-from orchestrator.spec.units import format_duration, format_size
-from trainonce.checkpoints import Choice
+from orchestrator.model.fields import format_duration, format_size
+from orchestrator.model.history import History
 from trainonce.contract import SCIENCE
+from trainonce.saving.checkpoints import Choice
 
 
 def next_command(history: History, record: BundleRecord, folder: str) -> str:

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.placeholders import flatten
-from orchestrator.spec.secrets import ASSIGNMENT, IN_A_URL, PLAIN_NAME, WELL_KNOWN, is_secret
-from orchestrator.spec.values import strings_in
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.placeholders import flatten
+from orchestrator.model.secrets import ASSIGNMENT, IN_A_URL, PLAIN_NAME, WELL_KNOWN, is_secret, strings_in
 
 _FLAG = re.compile(r"""--([\w-]+)[= ]+["']?([^\s"';]+)""")
 _WORDS = re.compile(r"[a-z]+([_./ -][a-z]+)*[0-9]?|[0-9.]+")

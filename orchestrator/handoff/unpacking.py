@@ -5,26 +5,25 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.folders import require_space, store_once
+from orchestrator.armdir.privacy import make_private
+from orchestrator.armdir.pythonpath import keep_site_in_scripts
+from orchestrator.checkpoints.shape import shape_of
 from orchestrator.errors import ImpossibleError
 from orchestrator.handoff import copying
 from orchestrator.handoff.bundle import FOR_PEOPLE, Bundle, damaged
 from orchestrator.handoff.copying import Meter
 from orchestrator.handoff.mapping import PathMap
 from orchestrator.handoff.withholding import fill_in_file
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.privacy import make_private
-from orchestrator.job.pythonpath import keep_site_in_scripts
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import History
+from orchestrator.model.paths import ArmPaths
 from orchestrator.progress import Progress
-from orchestrator.rules.history import History
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.shape import shape_of
-from orchestrator.spec.snapshot import store_once
-from orchestrator.spec.space import require_space
-from trainonce.checkpoints import Checkpoints, PlainMover
 from trainonce.hashing import hash_file
-from trainonce.layout import ArmPaths
-from trainonce.pattern import Found
-from trainonce.seal import find_problems, read_seal
+from trainonce.saving.checkpoints import Checkpoints, PlainMover
+from trainonce.saving.pattern import Found
+from trainonce.saving.seal import find_problems, read_seal
 from trainonce.storage import Record, Storage, sync
 
 _LFS = b"version https://git-lfs"

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.handoff.copying import substitute
 from orchestrator.handoff.spotting import Secret
-from orchestrator.spec.values import change_strings, strings_in
+from orchestrator.model.secrets import change_strings, strings_in
 from trainonce.hashing import hash_json
 
 _WITHHELD = re.compile(r"\[withheld:(\w+)\]")

@@ -24,8 +24,8 @@ from orchestrator.importer.starter import shows_a_hook
 from orchestrator.importer.sweep import read_sweep
 from orchestrator.importer.variables import Variables
 from orchestrator.importer.writing import campaign_name, comment, write_yaml
+from orchestrator.model.resources import Resources
 from orchestrator.spec.documents import read_text
-from orchestrator.spec.resources import Resources
 
 _SHOWN = 8  # of a sweep's values, which are alike
 _REMARKS = {

@@ -7,7 +7,7 @@ from orchestrator.importer.choosing import LAUNCHER
 from orchestrator.importer.findings import Findings
 from orchestrator.importer.launch import Launch
 from orchestrator.importer.variables import Variables
-from orchestrator.spec.placeholders import PLACEHOLDER
+from orchestrator.model.placeholders import PLACEHOLDER
 
 # A value may stand in the quotes of `bash -c`, whose closing quote is no part of it.
 _EXPANSION = r"\\?\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|\$\{(?:[^{}]|\{[^{}]*\})*\}|`[^`]*`"

@@ -8,7 +8,7 @@ from orchestrator.errors import SpecError
 from orchestrator.importer.findings import Findings
 from orchestrator.importer.header import Header
 from orchestrator.importer.options import SBATCH, Option
-from orchestrator.spec import units
+from orchestrator.model import fields
 
 _RENAMED = {"mem": "memory", "time": "time", "time-min": "time_min"} | {n: n for n in ("partition", "account", "qos")}
 _COUNTED = ("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "gres")
@@ -115,13 +115,13 @@ def _remark(option: Option, findings: Findings) -> None:
 def _checked(option: Option, findings: Findings) -> str:
     value = option.value or ""
     if option.name.startswith("time"):
-        if units.parse_slurm_time(value) is None and value.lower() not in ("-1", "infinite", "unlimited"):
+        if fields.parse_slurm_time(value) is None and value.lower() not in ("-1", "infinite", "unlimited"):
             raise findings.refusal(option.line, f"sbatch would reject {option}. Write it as 24:00:00.")
-        return units.format_duration(units.parse_time_limit(value))
+        return fields.format_duration(fields.parse_time_limit(value))
     if option.name == "mem":
         if not re.fullmatch(r"[0-9]+([kmgt]b?)?", value.lower()):
             raise findings.refusal(option.line, f"sbatch would reject {option}. Write it as 64G.")
-        return units.format_memory(units.parse_memory(value))
+        return fields.format_memory(fields.parse_memory(value))
     if "$" in value:
         findings.check(option.line, f"{option} is taken to the letter: sbatch expands no variables.")
     return value

@@ -13,7 +13,7 @@ from orchestrator.importer.script import Script
 from orchestrator.importer.shell import Expansion, expansions, spliced
 from orchestrator.importer.variables import NAME
 from orchestrator.importer.writing import Number
-from orchestrator.spec import placeholders
+from orchestrator.model import placeholders
 
 MAX_ARMS = 1000
 _PATTERN = re.compile(r"[*?\[]")

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.job.nodes import Nodes
+from orchestrator.job.monitors.nodes import Nodes
+from orchestrator.model.paths import AllocationPaths
 from orchestrator.rules import diagnosis
-from trainonce.layout import AllocationPaths
-from trainonce.roster import Roster
+from trainonce.chunk.ranks import Roster
 
 _TAIL_BYTES = 256 * 1024
 

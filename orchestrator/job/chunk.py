@@ -4,25 +4,24 @@ import math
 import time
 from dataclasses import replace
 
+from orchestrator.armdir.lease import Lease
+from orchestrator.checkpoints.shape import shape_of
 from orchestrator.job.autopsy import Findings
 from orchestrator.job.command import Context, RunningCommand
-from orchestrator.job.curve import read_curve
-from orchestrator.job.launch import plan_launch
-from orchestrator.job.life import Result
-from orchestrator.job.preflight import Preflight
-from orchestrator.job.verifying import Verification
+from orchestrator.job.lifecycle import Result
+from orchestrator.job.start.launch import plan_launch
+from orchestrator.job.start.preflight import Preflight, read_curve
+from orchestrator.job.start.verification import Verification
 from orchestrator.job.watch import cadence_of
+from orchestrator.model.history import History
+from orchestrator.model.records import Ending, Outcome
+from orchestrator.rules.audit import Audit
 from orchestrator.rules.exits import Exit, judge
-from orchestrator.rules.history import History
-from orchestrator.rules.records import Ending, Outcome
-from orchestrator.spec.shape import shape_of
-from trainonce.audit import Audit
-from trainonce.checkpoints import Checkpoints, Doubt
+from trainonce.chunk.ledger import Ledger
+from trainonce.chunk.pacing import Pacer, Timings
 from trainonce.errors import ContractError, NewerFormatError, SupersededError
-from trainonce.lease import Lease
-from trainonce.ledger import Ledger
-from trainonce.pacing import Pacer, Timings
-from trainonce.pattern import Found
+from trainonce.saving.checkpoints import Checkpoints, Doubt
+from trainonce.saving.pattern import Found
 
 _BLAMES_A_NODE = (Outcome.CRASHED, Outcome.HANG, Outcome.NODE_FAILURE)
 

@@ -5,26 +5,26 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.journal import Diary
+from orchestrator.armdir.lease import Lease
 from orchestrator.job.autopsy import Findings, examine_failure, examine_hang
-from orchestrator.job.diary import Diary
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.launch import Launch
-from orchestrator.job.nodes import AGENT, Nodes
-from orchestrator.job.observer import Observer
-from orchestrator.job.sentry import Sentry
+from orchestrator.job.monitors.logs import Observer
+from orchestrator.job.monitors.nodes import AGENT, Nodes
+from orchestrator.job.monitors.scheduler import Sentry
+from orchestrator.job.start.launch import Launch
+from orchestrator.job.start.verification import Verification
 from orchestrator.job.stopper import Stopper
-from orchestrator.job.verifying import Verification
 from orchestrator.job.watch import Watch
+from orchestrator.model.history import History
+from orchestrator.model.records import Outcome
 from orchestrator.rules.exits import Exit, with_cause
-from orchestrator.rules.history import History
-from orchestrator.rules.records import Outcome
 from orchestrator.schedulers import slurm_join
 from orchestrator.schedulers.base import Placement, Scheduler
-from trainonce.channel import Hub
-from trainonce.coordinator import Coordinator
-from trainonce.lease import Lease
-from trainonce.ledger import Ledger
-from trainonce.pattern import Found
+from trainonce.chunk.ledger import Ledger
+from trainonce.chunk.ranks import Coordinator
+from trainonce.protocol import Hub
+from trainonce.saving.pattern import Found
 
 
 @dataclass(frozen=True)

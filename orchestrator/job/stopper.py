@@ -3,15 +3,15 @@
 import math
 from pathlib import Path
 
-from orchestrator.job.nodes import Nodes
-from orchestrator.job.observer import Observer
-from orchestrator.spec.models import ArmSpec
-from trainonce.clock import awake
+from orchestrator.clock import awake
+from orchestrator.job.monitors.logs import Observer
+from orchestrator.job.monitors.nodes import Nodes
+from orchestrator.model.arm import ArmSpec
+from trainonce.chunk.ledger import Ledger
+from trainonce.chunk.pacing import DEADLINE
 from trainonce.errors import DamagedRecordError
-from trainonce.ledger import Ledger
-from trainonce.pacing import DEADLINE
-from trainonce.pattern import Found
-from trainonce.seal import read_seal
+from trainonce.saving.pattern import Found
+from trainonce.saving.seal import read_seal
 
 _TO_FIND_A_HANDLER = 2.0
 _LINGER = (5.0, 60.0)  # the least and the most, between the save that was asked for and the kill

@@ -5,20 +5,20 @@ import threading
 import time
 from pathlib import Path
 
-from orchestrator.job.after import run_after
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.journal import Diary, is_full
+from orchestrator.armdir.lease import Lease
+from orchestrator.chain.join import listen_to_the_terminal
+from orchestrator.clock import Clock, awake
 from orchestrator.job.chunk import Chunk
 from orchestrator.job.command import Context
-from orchestrator.job.diary import Diary, is_full
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.join import listen_to_the_terminal
-from orchestrator.job.life import Life, Result, await_intent
-from orchestrator.job.sentry import Sentry
+from orchestrator.job.errands import run_after
+from orchestrator.job.lifecycle import Life, Result, await_intent
+from orchestrator.job.monitors.scheduler import Sentry
+from orchestrator.model.records import Ending, Outcome
 from orchestrator.rules.exits import Exit, judge
-from orchestrator.rules.records import Ending, Outcome
 from orchestrator.schedulers.choose import scheduler_for
-from trainonce.clock import Clock, awake
 from trainonce.errors import SupersededError
-from trainonce.lease import Lease
 
 log = logging.getLogger(__name__)
 _FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMORY)

@@ -3,22 +3,22 @@
 import logging
 import math
 
-from orchestrator.job.diary import Diary
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.nodes import Nodes
-from orchestrator.job.observer import Observer
-from orchestrator.job.sentry import Sentry
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.journal import Diary
+from orchestrator.armdir.lease import Lease
+from orchestrator.clock import awake
+from orchestrator.job.monitors.logs import Observer
+from orchestrator.job.monitors.nodes import Nodes
+from orchestrator.job.monitors.scheduler import Sentry
 from orchestrator.job.stopper import Stopper
-from orchestrator.rules import hang
-from orchestrator.rules.history import History
-from orchestrator.rules.records import Outcome
-from orchestrator.rules.reliability import between_failures
-from orchestrator.spec.units import format_duration
-from trainonce.clock import awake
-from trainonce.coordinator import Coordinator
-from trainonce.lease import Lease
-from trainonce.ledger import Ledger
-from trainonce.pacing import Cadence
+from orchestrator.model.fields import format_duration
+from orchestrator.model.history import History
+from orchestrator.model.records import Outcome
+from orchestrator.rules import timing
+from orchestrator.rules.timing import between_failures
+from trainonce.chunk.ledger import Ledger
+from trainonce.chunk.pacing import Cadence
+from trainonce.chunk.ranks import Coordinator
 
 log = logging.getLogger(__name__)
 CONTROL_INTERVAL = 0.5
@@ -54,7 +54,7 @@ class Watch:
         self._nodes = nodes
         self._history = directory.history()
         self._hooked_before = bool(self._history.spec.trainer) or directory.hooked()
-        self._stopwatch = hang.Stopwatch(awake())
+        self._stopwatch = timing.Stopwatch(awake())
         self._next_control = self._next_sync = 0.0
         self._kill_at = math.inf
 
@@ -120,7 +120,7 @@ class Watch:
         training = not starting and not (ledger.finished and ledger.sealed == ledger.update)
         hooked = bool(self._hooked_before or self._coordinator.roster.size or spec.watch.update)
         silence = self._observer.rhythm.longest_silence
-        limit = hang.allowance(spec.policy, ledger.pacer.timings, training=training, hooked=hooked, silence=silence)
+        limit = timing.allowance(spec.policy, ledger.pacer.timings, training=training, hooked=hooked, silence=silence)
         if idle <= limit or ledger.stopped:
             return False
         when = "at start-up" if starting else f"after update {ledger.update}"

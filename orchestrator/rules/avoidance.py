@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from orchestrator.rules.history import History
+from orchestrator.model.history import History
 
 AVOID_FOR = 6 * 3600.0
 

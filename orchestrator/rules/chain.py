@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.rules.after import next_purpose
+from orchestrator.model.history import Allocation, History
+from orchestrator.model.observation import Observation, Phase
+from orchestrator.model.records import Ending, Outcome, Purpose, Request, Submission
+from orchestrator.model.resources import Resources
 from orchestrator.rules.avoidance import nodes_to_avoid
-from orchestrator.rules.history import Allocation, History
-from orchestrator.rules.observation import Observation, Phase
-from orchestrator.rules.records import Ending, Outcome, Purpose, Request, Submission
-from orchestrator.rules.verdict import ending_without_a_word, verdict
-from orchestrator.spec.resources import Resources
+from orchestrator.rules.failures import ending_without_a_word, verdict
+from orchestrator.rules.state import next_purpose
 
 JOIN_WITHIN = 5  # lease TTLs
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 0.5, 15.0  # in lease TTLs

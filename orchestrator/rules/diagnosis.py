@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from trainonce.stacks import HEADING
+from trainonce.patches.stacks import HEADING
 
 _MAX_LENGTH = 300
 _CONTEXT = 8

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from orchestrator.model.records import Outcome
 from orchestrator.rules import diagnosis
-from orchestrator.rules.records import Outcome
 
 MORE_MEMORY = "Ask for more with `amend --set resources.memory=SIZE`, then resume."
 LARGER_GPU = (

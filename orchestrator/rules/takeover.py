@@ -2,8 +2,8 @@
 
 from enum import Enum, auto
 
-from orchestrator.rules.observation import JobStatus, Phase
-from trainonce.lease import Claim
+from orchestrator.armdir.lease import Claim
+from orchestrator.model.observation import JobStatus, Phase
 
 
 class Move(Enum):

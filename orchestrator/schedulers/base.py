@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from orchestrator.rules.observation import JobRef, JobStatus
-from orchestrator.rules.records import Site, Submission
-from orchestrator.spec.resources import Resources
+from orchestrator.model.observation import JobRef, JobStatus
+from orchestrator.model.records import Site, Submission
+from orchestrator.model.resources import Resources
 from trainonce.errors import TrainonceError
 
 # These change what Slurm's commands do, or describe the job or the rank that we happen to run in.

@@ -1,6 +1,6 @@
 """From an arm's spec and site to its scheduler."""
 
-from orchestrator.rules.records import Site
+from orchestrator.model.records import Site
 from orchestrator.schedulers.base import Scheduler
 from orchestrator.schedulers.local import LocalScheduler
 from orchestrator.schedulers.slurm import SlurmScheduler

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.rules.observation import JobRef, JobStatus, Phase
-from orchestrator.rules.records import Outcome, Site, Submission
+from orchestrator.model.observation import JobRef, JobStatus, Phase
+from orchestrator.model.records import Outcome, Site, Submission
+from orchestrator.model.resources import Resources
 from orchestrator.schedulers.base import JobRequest, Placement, SchedulerError, clean_environment, exports
 from orchestrator.schedulers.spool import COMPLETING, JOB_ID_VARIABLE, PENDING, RUNNING, LocalJob, Spool, this_machine
-from orchestrator.spec.resources import Resources
 
 _PHASES = {PENDING: Phase.PENDING, RUNNING: Phase.RUNNING, COMPLETING: Phase.ENDING}
 _CAUSES = {

@@ -9,12 +9,11 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-from orchestrator.rules.observation import JobRef, JobStatus, Phase
-from orchestrator.rules.records import Joined, Site, Submission
+from orchestrator.model.observation import JobRef, JobStatus, Phase
+from orchestrator.model.records import Joined, Site, Submission
+from orchestrator.model.resources import Resources
 from orchestrator.schedulers import slurm_join, slurm_replies
 from orchestrator.schedulers.base import JobRequest, Placement, SchedulerError, clean_environment
-from orchestrator.spec import gpus
-from orchestrator.spec.resources import Resources
 
 QUERY_TIMEOUT = 30.0
 LOOPBACK = "127.0.0.1"
@@ -92,7 +91,7 @@ class SlurmScheduler:
         ]
         own = [
             word
-            for each in gpus.for_one_task(resources.srun, resources, of_the_job=False)
+            for each in resources.for_one_task(resources.srun, resources, of_the_job=False)
             for word in shlex.split(each)
         ]
         if any(_PART_OF_THE_JOB.match(word) for word in own):

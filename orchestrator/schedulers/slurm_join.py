@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from orchestrator.errors import BadInputError, ConflictError
-from orchestrator.rules.observation import JobRef, JobStatus, Phase
-from orchestrator.rules.records import Joined, Outcome
+from orchestrator.model.observation import JobRef, JobStatus, Phase
+from orchestrator.model.records import Joined, Outcome
+from orchestrator.model.resources import Resources
 from orchestrator.schedulers.base import SchedulerError
-from orchestrator.spec.resources import Resources
 
 Run = Callable[..., str]
 _GPUS = 'echo "gpus:${CUDA_VISIBLE_DEVICES:-$ROCR_VISIBLE_DEVICES}"'

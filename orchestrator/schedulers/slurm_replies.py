@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from orchestrator.rules.observation import JobStatus, Phase
-from orchestrator.rules.records import Outcome, Submission
-from orchestrator.spec.units import parse_slurm_time
+from orchestrator.model.fields import parse_slurm_time
+from orchestrator.model.observation import JobStatus, Phase
+from orchestrator.model.records import Outcome, Submission
 
 # The name comes last, since it may hold the separator. A size of nothing turns off padding and cutting.
 SQUEUE_FORMAT = "JobID:|,State:|,PreemptTime:|,TimeLeft:|,TimeLimit:|,Reason:|,Name:"

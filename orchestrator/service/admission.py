@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.errors import ConflictError
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.records import ArmRecord, Site, State
-from orchestrator.service.bodies import SubmitBody
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.records import ArmRecord, Site, State
+from orchestrator.model.secrets import shown_params
+from orchestrator.schemas.bodies import SubmitBody
 from orchestrator.service.revisions import Revision, review
 from orchestrator.spec.differences import describe_files
-from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.spec.science import as_written_here, by_value, first_edition_digest
-from orchestrator.spec.secrets import shown_params
 from orchestrator.store.models import Arm, Attempt, Campaign, Event, Identity
 from trainonce.hashing import hash_json
 

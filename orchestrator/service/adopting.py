@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sqlalchemy.exc import IntegrityError
 
+from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.errors import ConflictError, NotFoundError
 from orchestrator.handoff import arriving
 from orchestrator.handoff.adoption import Adopter, Adoption
@@ -12,18 +13,17 @@ from orchestrator.handoff.arriving import Arrival
 from orchestrator.handoff.bundle import Bundle
 from orchestrator.handoff.mapping import PathMap
 from orchestrator.handoff.unpacking import read_history
-from orchestrator.job.directory import ArmDirectory
+from orchestrator.model.history import History
+from orchestrator.model.records import Handoff
+from orchestrator.model.secrets import Masker
 from orchestrator.progress import Progress, unwatched
-from orchestrator.rules.history import History
-from orchestrator.rules.records import Handoff
+from orchestrator.schemas.bodies import AdoptBody
+from orchestrator.schemas.views import Adopted
 from orchestrator.service import admission
-from orchestrator.service.bodies import AdoptBody
 from orchestrator.service.changing import check_reason
 from orchestrator.service.moving import Moving, absolute
 from orchestrator.service.reindex import restore
-from orchestrator.service.views import Adopted
 from orchestrator.spec.documents import parse_overrides
-from orchestrator.spec.secrets import Masker
 from orchestrator.store.index import lock_arm
 from orchestrator.store.models import Identity
 from trainonce.storage import Storage

@@ -13,11 +13,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, select, update
 
+from orchestrator.clock import Clock
 from orchestrator.service.tokens import digest
 from orchestrator.store.database import Database
 from orchestrator.store.models import AlertTarget, Arm, Event
 from orchestrator.urls import is_loopback
-from trainonce.clock import Clock
 
 TIMEOUT = 10.0
 _CLAIM = 6 * TIMEOUT

@@ -1,179 +1,47 @@
-"""What the API takes: the bodies of requests, and queries."""
+"""Where programs import the arguments of `Client`'s methods from."""
 
-from typing import Annotated, Any, Literal
+from orchestrator.schemas.bodies import (
+    AdoptBody,
+    AmendBody,
+    CampaignBody,
+    CancelBody,
+    CurveQuery,
+    EventQuery,
+    ExportBody,
+    ExportOptions,
+    HandoffBody,
+    LogQuery,
+    ReclaimBody,
+    RehearseBody,
+    ReindexBody,
+    ResealBody,
+    RestartBody,
+    Search,
+    SubmitBody,
+    TickBody,
+    UpdateQuery,
+    Window,
+)
 
-from pydantic import BaseModel, ConfigDict, Field
-
-from orchestrator.rules.records import State
-
-Number = Annotated[int, Field(ge=1, le=10**15)]
-
-
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class CampaignBody(_Body):
-    spec: dict[str, Any] | str = Field(description="The campaign, as an object or as the text of its file.")
-    base_dir: str = Field(description="The folder on the service's host that relative paths start from.")
-    file: str = Field(default="spec", description="What to call the campaign file in errors.")
-    arms: list[str] = Field(default_factory=list, description="Only these; by default, all.")
-    set: list[str] = Field(default_factory=list, description="KEY=VALUE overrides.")
-    set_dir: str | None = Field(default=None, description="Where relative paths in `set` start; by default, base_dir.")
-
-
-class RehearseBody(CampaignBody):
-    updates: Annotated[int, Field(ge=2, le=10**6)] = Field(
-        default=4, description="Before the stop, and again after it."
-    )
-
-
-class SubmitBody(CampaignBody):
-    hold: bool = False
-    start_from: str | None = Field(
-        default=None,
-        description="A folder of checkpoints to continue. It may hold placeholders, and starts from `set_dir`.",
-    )
-    duplicate: str | None = Field(default=None, description="Why a twin of an existing arm is wanted.")
-    amend: bool = Field(default=False, description="Apply the settings that differ from a recorded arm's.")
-    accept: str | None = Field(
-        default=None, description="Why a recorded arm is to go on from its checkpoint with today's file and code."
-    )
-    restart: bool = Field(default=False, description="Begin from zero where the code or the science differs.")
-    dry_run: bool = False
-    confirm: str | None = Field(
-        default=None, description="A plan's fingerprint. If the plan is now another, that is a conflict."
-    )
-
-
-class CancelBody(_Body):
-    now: bool = False
-
-
-class AmendBody(_Body):
-    set: list[str] = Field(default_factory=list)
-    set_dir: str | None = Field(
-        default=None, description="Where relative paths in `set` start; by default, the code folder."
-    )
-    accept: str | None = Field(
-        default=None, description="Why today's code, and any change to the science in `set`, is wanted."
-    )
-    duplicate: str | None = None
-    dry_run: bool = Field(default=False, description="Only say what would change.")
-
-
-class ExportOptions(_Body):
-    out: str = Field(description="A new or empty folder: an absolute path on the service's host.")
-    update: Number | None = Field(default=None, description="By default, the newest valid checkpoint.")
-    item: str | None = Field(default=None, description="Which part of the checkpoint holds the weights.")
-
-
-class ExportBody(ExportOptions):
-    names: list[str] = Field(min_length=1, description="If they mean several arms, each gets a folder in `out`.")
-    mixed: bool = Field(default=False, description="Allow the arms to be at different updates.")
-
-
-class RestartBody(_Body):
-    set: list[str] = Field(default_factory=list)
-    set_dir: str | None = Field(
-        default=None, description="Where relative paths in `set` start; by default, the code folder."
-    )
-    duplicate: str | None = None
-    dry_run: bool = Field(default=False, description="Only say what would change.")
-
-
-class ResealBody(_Body):
-    accept: str = Field(description="Why the checkpoint was edited.")
-    update: Number | None = Field(default=None, description="By default, the newest checkpoint.")
-
-
-class HandoffBody(_Body):
-    out: str = Field(description="A new or empty folder: an absolute path on the service's host.")
-    to: str | None = Field(
-        default=None,
-        description="The only installation that may adopt it, or `anyone`. Needed, unless a hand-off is run again.",
-    )
-    now: bool = Field(default=False, description="Do not wait for a save.")
-    inputs_up_to: str = Field(default="512M", max_length=20, description="A larger input goes by its digest alone.")
-    not_secret: list[str] = Field(
-        default_factory=list, description="Names that look like those of secrets, and are not."
-    )
-
-
-class AdoptBody(_Body):
-    bundle: str = Field(description="An absolute path on the service's host.")
-    map: list[str] = Field(default_factory=list, description="OLD=NEW path prefixes.")
-    check_paths: bool = Field(
-        default=False, description="Refuse unless every path that was rewritten in an input exists."
-    )
-    set: list[str] = Field(default_factory=list)
-    set_dir: str | None = Field(
-        default=None,
-        description=(
-            "Where relative paths in `set` start, and clusters.yaml and `runs` lie; by default, beside the bundle."
-        ),
-    )
-    hold: bool = False
-    duplicate: str | None = None
-
-
-class ReclaimBody(_Body):
-    force: str = Field(description="Why the arm is taken back without a bundle.")
-
-
-class ReindexBody(_Body):
-    root: str = Field(description="An absolute path on the service's host.")
-
-
-class TickBody(_Body):
-    names: list[str] = Field(default_factory=list)
-
-
-class Window(_Body):
-    attempt: Number | None = Field(default=None, description="By default, the newest.")
-    first: Number = Field(default=1, description="The first update.")
-    last: Number | None = None
-    metric: list[str] = Field(default_factory=list, max_length=100, description="Only these; by default, all.")
-
-
-class UpdateQuery(Window):
-    redone: bool = Field(default=False, description="Also those that do not count.")
-    points: int | None = Field(
-        default=None,
-        ge=2,
-        le=10_000,
-        description="Downsample to about this many for each metric, with its spikes kept.",
-    )
-
-
-class CurveQuery(Window):
-    points: int = Field(default=1000, ge=2, le=10_000)
-
-
-class EventQuery(_Body):
-    kind: list[str] = Field(default_factory=list, max_length=100, description="Only these kinds.")
-    tail: int | None = Field(
-        default=None, ge=1, le=10_000, description="Without a cursor: start this many from the end."
-    )
-
-
-class Search(_Body):
-    search: str = Field(
-        default="", max_length=500, description="Words that the name, the reason or a job id must hold."
-    )
-    state: State | Literal["attention"] | None = None
-    sort: Literal["activity", "name", "progress", "loss", "left", "gpu_hours"] = "activity"
-    reverse: bool = False
-    limit: int = Field(default=50, ge=1, le=1000, description="For each list.")
-
-
-class LogQuery(_Body):
-    cursor: str | None = Field(default=None, pattern=r"^([0-9]{1,9}:){2}[0-9]{1,15}$")
-    tail: int | None = Field(
-        default=None, ge=0, le=10**9, description="Without a cursor: start this many lines from the end."
-    )
-    rank: int = Field(default=0, ge=0, le=10**6, description="The node, or with `launch: rank` the rank.")
-    attempt: Number | None = Field(default=None, description="By default, the newest.")
-    allocation: Number | None = None
-    supervisor: bool = False
-    gate: bool = Field(default=False, description="The gate's report, of the node `rank`.")
+__all__ = [
+    "AdoptBody",
+    "AmendBody",
+    "CampaignBody",
+    "CancelBody",
+    "CurveQuery",
+    "EventQuery",
+    "ExportBody",
+    "ExportOptions",
+    "HandoffBody",
+    "LogQuery",
+    "ReclaimBody",
+    "RehearseBody",
+    "ReindexBody",
+    "ResealBody",
+    "RestartBody",
+    "Search",
+    "SubmitBody",
+    "TickBody",
+    "UpdateQuery",
+    "Window",
+]

@@ -5,25 +5,25 @@ from pathlib import Path
 
 from sqlalchemy.exc import IntegrityError
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.folders import hide_from_git
 from orchestrator.errors import BadInputError, ConflictError
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.pruning import free_space
-from orchestrator.job.reseal import reseal
-from orchestrator.rules.history import History
-from orchestrator.rules.records import Request, State
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import History
+from orchestrator.model.records import Request, State
+from orchestrator.model.secrets import Masker
 from orchestrator.schedulers.choose import scheduler_for
+from orchestrator.schemas.bodies import AmendBody, ResealBody, RestartBody, SubmitBody
+from orchestrator.schemas.views import Change
 from orchestrator.service import admission, requests
-from orchestrator.service.bodies import AmendBody, ResealBody, RestartBody, SubmitBody
 from orchestrator.service.looking import Looking
+from orchestrator.service.pruning import free_space
+from orchestrator.service.reseal import reseal
 from orchestrator.service.revisions import Revision, drift
-from orchestrator.service.views import Change
 from orchestrator.spec.amend import accept, amend
 from orchestrator.spec.differences import compare
-from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.spec.restart import respecify
-from orchestrator.spec.secrets import Masker
-from orchestrator.spec.snapshot import hide_from_git
 from orchestrator.store.index import wake
 from orchestrator.store.lookup import get_arm
 

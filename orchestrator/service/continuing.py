@@ -3,17 +3,16 @@
 import os
 from pathlib import Path
 
+from orchestrator.checkpoints.origin import candidates
+from orchestrator.checkpoints.shape import Shape, shape_of
 from orchestrator.errors import BadInputError, ConflictError
-from orchestrator.job.origin import candidates
-from orchestrator.spec.models import ArmSpec
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.placeholders import fill, names_in, values_of
 from orchestrator.spec.nodes import suggest
-from orchestrator.spec.placeholders import fill, names_in, values_of
 from orchestrator.spec.resolve import ResolvedArm
-from orchestrator.spec.shape import shape_of
 from trainonce.contract import WORLD_SIZE
-from trainonce.pattern import Found
-from trainonce.seal import find_problems, read_seal, seal_path
-from trainonce.shape import Shape
+from trainonce.saving.pattern import Found
+from trainonce.saving.seal import find_problems, read_seal, seal_path
 
 
 def starting_from(arm: ResolvedArm, source: str, folder: Path) -> ResolvedArm:

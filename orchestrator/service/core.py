@@ -8,21 +8,19 @@ from typing import Self
 
 from sqlalchemy import select
 
-from orchestrator.job.directory import ArmDirectory
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.clock import Clock
+from orchestrator.schemas.backend import PAGE
+from orchestrator.schemas.views import ArmSummary
 from orchestrator.service import queries
 from orchestrator.service.alerts import Alerts
-from orchestrator.service.backend import PAGE
 from orchestrator.service.crowd import Crowd
 from orchestrator.service.reconciler import Reconciler
 from orchestrator.service.settings import Settings
 from orchestrator.service.tokens import Tokens
-from orchestrator.service.views import (
-    ArmSummary,
-)
 from orchestrator.store.database import Database
 from orchestrator.store.lookup import find_arms, get_arm
 from orchestrator.store.models import Arm
-from trainonce.clock import Clock
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from trainonce.clock import Clock
+from orchestrator.clock import Clock
 
 _QUIET = 1.0  # seconds
 

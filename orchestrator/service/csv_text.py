@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
-from orchestrator.service.views import UpdateView
+from orchestrator.schemas.views import UpdateView
 
 _FIXED = ("update", "allocation", "time", "counts")
 _PIECE = 1 << 16

@@ -9,9 +9,9 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.service.bodies import CurveQuery, Window
-from orchestrator.service.pictures import Curve, Series
-from orchestrator.service.views import UpdateView
+from orchestrator.schemas.bodies import CurveQuery, Window
+from orchestrator.schemas.reports import Curve, Series
+from orchestrator.schemas.views import UpdateView
 from orchestrator.store.buckets import WIDTHS, Stats, merge, stats_of
 from orchestrator.store.models import Allocation, Attempt, Bucket, Update
 

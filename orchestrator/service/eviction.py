@@ -2,15 +2,15 @@
 
 from sqlalchemy import select
 
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.history import History
-from orchestrator.rules.observation import Observation
-from orchestrator.rules.records import Ending, Outcome
-from orchestrator.spec.units import format_duration
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.lease import LeaseBook
+from orchestrator.clock import Clock
+from orchestrator.model.fields import format_duration
+from orchestrator.model.history import History
+from orchestrator.model.observation import Observation
+from orchestrator.model.records import Ending, Outcome
 from orchestrator.store.database import Database
 from orchestrator.store.models import Allocation
-from trainonce.clock import Clock
-from trainonce.lease import LeaseBook
 
 PATIENCE = 10  # lease TTLs
 

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.journal import read_journal
+from orchestrator.checkpoints.shape import shape_of
+from orchestrator.checkpoints.weights import WeightsError, write_weights
 from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.history import History
-from orchestrator.service.bodies import ExportBody
-from orchestrator.service.views import Exported
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.secrets import Masker
-from orchestrator.spec.shape import shape_of
-from orchestrator.weights import WeightsError, write_weights
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import History
+from orchestrator.model.secrets import Masker
+from orchestrator.schemas.bodies import ExportBody
+from orchestrator.schemas.views import Exported
 from trainonce.hashing import files_under, hash_files
-from trainonce.journal import read_journal
-from trainonce.pattern import Found
+from trainonce.saving.pattern import Found
 from trainonce.storage import Storage
 
 RECORD_NAME = "trainonce-export.json"

@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.errors import NotFoundError
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.history import Allocation
-from orchestrator.service.bodies import LogQuery
-from orchestrator.service.views import LogPiece
-from orchestrator.spec.secrets import Masker
+from orchestrator.model.history import Allocation
+from orchestrator.model.secrets import Masker
+from orchestrator.schemas.bodies import LogQuery
+from orchestrator.schemas.views import LogPiece
 
 PIECE_BYTES = 256 * 1024
 

@@ -4,32 +4,18 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
+from orchestrator.checkpoints.shape import shape_of
+from orchestrator.checkpoints.verdict import judge
+from orchestrator.schemas.backend import PAGE
+from orchestrator.schemas.bodies import CurveQuery, EventQuery, LogQuery, Search, UpdateQuery
+from orchestrator.schemas.reports import CampaignDetail, Curve, Overview, Timeline
+from orchestrator.schemas.views import ArmDetail, ArmSummary, EventView, LogPiece, Page, UpdateView, VerifiedCheckpoint
 from orchestrator.service import curves, overview, queries, statistics
-from orchestrator.service.backend import PAGE
-from orchestrator.service.bodies import (
-    CurveQuery,
-    EventQuery,
-    LogQuery,
-    Search,
-    UpdateQuery,
-)
 from orchestrator.service.core import Core
 from orchestrator.service.logs import read_logs
-from orchestrator.service.pictures import CampaignDetail, Curve, Overview, Timeline
 from orchestrator.service.timeline import timeline
-from orchestrator.service.views import (
-    ArmDetail,
-    ArmSummary,
-    EventView,
-    LogPiece,
-    Page,
-    UpdateView,
-    VerifiedCheckpoint,
-)
-from orchestrator.spec.shape import shape_of
 from orchestrator.store.lookup import get_arm
 from orchestrator.store.models import Arm
-from trainonce.layouts.verdict import judge
 
 
 class Looking(Core):

@@ -8,24 +8,24 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.folders import require_space
 from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.handoff import arriving, bundle, contents, copying, leaving, packing
 from orchestrator.handoff.bundle import Bundle
 from orchestrator.handoff.readme import next_command
 from orchestrator.handoff.spotting import find_secrets
 from orchestrator.handoff.withholding import Secrets
-from orchestrator.job.directory import ArmDirectory
+from orchestrator.model.fields import parse_memory
+from orchestrator.model.history import History
+from orchestrator.model.records import Handoff, Request
 from orchestrator.progress import Progress, unwatched
-from orchestrator.rules.history import History
-from orchestrator.rules.records import Handoff, Request
 from orchestrator.schedulers.choose import scheduler_for
-from orchestrator.service.backend import every
-from orchestrator.service.bodies import HandoffBody, ReclaimBody, UpdateQuery
+from orchestrator.schemas.backend import every
+from orchestrator.schemas.bodies import HandoffBody, ReclaimBody, UpdateQuery
+from orchestrator.schemas.views import Change, HandedOff, InstallationView
 from orchestrator.service.changing import Changing, check_reason
 from orchestrator.service.csv_text import updates_as_csv
-from orchestrator.service.views import Change, HandedOff, InstallationView
-from orchestrator.spec.space import require_space
-from orchestrator.spec.units import parse_memory
 from orchestrator.store.installation import NAME, installation_name
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json

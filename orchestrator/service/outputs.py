@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.placeholders import PLACEHOLDER, fill, names_in, values_of
+from orchestrator.model.secrets import strings_in
 from orchestrator.service.programs import UNKNOWN, words_of
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.placeholders import PLACEHOLDER, fill, names_in, values_of
 from orchestrator.spec.resolve import ResolvedArm
-from orchestrator.spec.values import strings_in
 
 _OUTPUT = re.compile(
     r"-o|(.*[-_.])?(out(put)?|save|results?|(ckpt|checkpoints?|run|exp(eriment)?|work|default_root)(?=[-_]?[df]))"

@@ -7,11 +7,11 @@ from sqlalchemy import ColumnElement, Double, Select, case, cast, false, func, o
 from sqlalchemy.orm import Session, contains_eager
 
 from orchestrator.errors import NotFoundError
-from orchestrator.rules.records import State
-from orchestrator.service.bodies import Search
-from orchestrator.service.pictures import CampaignDetail, CampaignSummary, ComparedArm, Overview
+from orchestrator.model.placeholders import flatten
+from orchestrator.model.records import State
+from orchestrator.schemas.bodies import Search
+from orchestrator.schemas.reports import CampaignDetail, CampaignSummary, ComparedArm, Overview
 from orchestrator.service.queries import summary
-from orchestrator.spec.placeholders import flatten
 from orchestrator.store.lookup import storable
 from orchestrator.store.models import Allocation, Arm, Attempt, Campaign
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from orchestrator.spec.models import Settings
+from orchestrator.model.arm import Settings
 
 _FIXED_PORT = re.compile(r"(master|main[_-]process)[_-]port[= ]+\d|rdzv[_-]endpoint[= ]+\S+:[1-9]", re.IGNORECASE)
 _PORT_FLAGS = {"deepspeed": "--master_port", "accelerate launch": "--main_process_port"}

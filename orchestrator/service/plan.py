@@ -5,22 +5,22 @@ import os
 import re
 import shlex
 
-from orchestrator.job.chain import job_request
-from orchestrator.rules.records import Site, State
+from orchestrator.chain.advance import job_request
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.fields import format_count, format_duration, format_memory
+from orchestrator.model.placeholders import is_a_guess
+from orchestrator.model.records import Site, State
+from orchestrator.model.resources import Resources
+from orchestrator.model.secrets import mask_line
 from orchestrator.schedulers.choose import scheduler_for
+from orchestrator.schemas.views import ArmSummary, PlannedArm
 from orchestrator.service.admission import Admission
 from orchestrator.service.pitfalls import launch_pitfalls
 from orchestrator.service.programs import doubtful_factory
 from orchestrator.service.promises import promises_for
-from orchestrator.service.views import ArmSummary, PlannedArm
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.resources import Resources
-from orchestrator.spec.resuming import is_a_guess
 from orchestrator.spec.science import named_paths
-from orchestrator.spec.secrets import mask_line
 from orchestrator.spec.snapshot import CodeTree
 from orchestrator.spec.supply import describe_supply
-from orchestrator.spec.units import format_count, format_duration, format_memory
 
 _NAMED = 8
 

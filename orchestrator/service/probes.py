@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from orchestrator.rules.records import Site
+from orchestrator.model.records import Site
 from orchestrator.schedulers.choose import queue_key
 from trainonce.hashing import hash_json
 from trainonce.storage import Storage

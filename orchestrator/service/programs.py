@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import BadInputError
-from orchestrator.spec.models import ArmSpec
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.placeholders import PLACEHOLDER, fill_command, values_of
 from orchestrator.spec.nodes import suggest
-from orchestrator.spec.placeholders import PLACEHOLDER, fill_command, values_of
 from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.spec.science import files_of_module
 

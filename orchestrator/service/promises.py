@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
+from orchestrator.model.arm import ArmSpec
+from orchestrator.schemas.views import Promise
 from orchestrator.service.outputs import uses_its_output_folder
-from orchestrator.service.views import Promise
-from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.snapshot import CodeTree
 
 _IMPORT = re.compile(r"^\s*(?:from|import) .*", re.MULTILINE)

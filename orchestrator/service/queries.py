@@ -9,10 +9,12 @@ from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from orchestrator.errors import BadInputError, NotFoundError
-from orchestrator.rules.records import State
-from orchestrator.service import curves
-from orchestrator.service.bodies import EventQuery, UpdateQuery
-from orchestrator.service.views import (
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.paths import ArmPaths
+from orchestrator.model.records import State
+from orchestrator.model.secrets import Masker, shown_env, shown_submit
+from orchestrator.schemas.bodies import EventQuery, UpdateQuery
+from orchestrator.schemas.views import (
     AfterView,
     AllocationView,
     ArmDetail,
@@ -23,11 +25,9 @@ from orchestrator.service.views import (
     Page,
     UpdateView,
 )
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.secrets import Masker, shown_env, shown_submit
+from orchestrator.service import curves
 from orchestrator.store.lookup import storable
 from orchestrator.store.models import Allocation, Arm, Attempt, Campaign, Event, Update
-from trainonce.layout import ArmPaths
 
 _WARNINGS = 10
 _SUMMARY = (

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.chain.advance import Chain
+from orchestrator.clock import Clock
 from orchestrator.errors import UnavailableError
-from orchestrator.job.chain import Chain
-from orchestrator.job.directory import ArmDirectory
+from orchestrator.model.history import History
+from orchestrator.model.observation import Observation, jobs_of_interest
+from orchestrator.model.records import ArmRecord, State
 from orchestrator.rules.chain import next_actions
-from orchestrator.rules.history import History
-from orchestrator.rules.observation import Observation, jobs_of_interest
-from orchestrator.rules.records import ArmRecord, State
 from orchestrator.schedulers.base import Scheduler, SchedulerError
 from orchestrator.schedulers.choose import queue_key, scheduler_for
 from orchestrator.service.eviction import evict_if_frozen
@@ -25,7 +26,6 @@ from orchestrator.store.database import Database
 from orchestrator.store.index import index, lock_arm, set_state
 from orchestrator.store.models import Arm, Event
 from orchestrator.store.rest import Rest, files_are_still, jobs_are_still, jobs_of
-from trainonce.clock import Clock
 from trainonce.errors import DamagedRecordError, NewerFormatError
 
 log = logging.getLogger(__name__)

@@ -6,30 +6,30 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.folders import hide_from_git
+from orchestrator.armdir.journal import read_journal
+from orchestrator.chain.advance import Chain
+from orchestrator.checkpoints.shape import shape_of
+from orchestrator.checkpoints.weights import WeightsError, write_weights
+from orchestrator.checkpoints.weights.comparing import lost_state
+from orchestrator.clock import Clock
 from orchestrator.errors import ImpossibleError
-from orchestrator.job.chain import Chain
-from orchestrator.job.directory import ArmDirectory
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.observation import JobStatus, Observation
+from orchestrator.model.records import ArmRecord, Ending, Request, Site
+from orchestrator.model.secrets import Masker
 from orchestrator.progress import Progress
 from orchestrator.rules.exactness import DIFFERING, Trace, compare
-from orchestrator.rules.observation import JobStatus, Observation
-from orchestrator.rules.records import ArmRecord, Ending, Request, Site
 from orchestrator.rules.state import state_of
 from orchestrator.schedulers.choose import scheduler_for
+from orchestrator.schemas.views import Rehearsed
 from orchestrator.service import requests
 from orchestrator.service.changing import store_code
-from orchestrator.service.views import Rehearsed
-from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.resolve import ResolvedArm
-from orchestrator.spec.secrets import Masker
-from orchestrator.spec.shape import shape_of
-from orchestrator.spec.snapshot import hide_from_git
-from orchestrator.weights import WeightsError, write_weights
-from orchestrator.weights.comparing import lost_state
-from trainonce.clock import Clock
 from trainonce.hashing import hash_files, hash_json
-from trainonce.journal import read_journal
-from trainonce.pattern import Found
-from trainonce.seal import member, read_seal
+from trainonce.saving.pattern import Found
+from trainonce.saving.seal import member, read_seal
 from trainonce.storage import Record, Storage
 
 LONGEST_JOB = 30 * 60.0

@@ -7,10 +7,10 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.errors import BadInputError, ConflictError
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.history import History
-from orchestrator.rules.records import ArmRecord
+from orchestrator.model.history import History
+from orchestrator.model.records import ArmRecord
 from orchestrator.service.admission import add_arm, claim_identity
 from orchestrator.store.database import Database
 from orchestrator.store.models import Arm, Campaign

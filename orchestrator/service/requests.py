@@ -5,13 +5,13 @@ import os
 from typing import NamedTuple
 
 from orchestrator.errors import ConflictError
-from orchestrator.rules.after import after_status
-from orchestrator.rules.history import History
-from orchestrator.rules.records import Request, State
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import History
+from orchestrator.model.placeholders import names_in
+from orchestrator.model.records import Request, State
+from orchestrator.model.secrets import strings_in
+from orchestrator.rules.state import after_status
 from orchestrator.spec.differences import Differences
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.placeholders import names_in
-from orchestrator.spec.values import strings_in
 
 LONGER = "To train it further, raise that total in the campaign file or the script, and submit with `--accept REASON`."
 SHORT_OF_UNTIL = f"It will not go beyond its own total, whatever `until` says. {LONGER}"

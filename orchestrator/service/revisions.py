@@ -5,19 +5,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.checkpoints.shape import shape_of
 from orchestrator.errors import ConflictError, SpecError
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.history import History
-from orchestrator.service.bodies import SubmitBody
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import History
+from orchestrator.model.secrets import shown_submit
+from orchestrator.schemas.bodies import SubmitBody
 from orchestrator.spec.amend import in_place_of, with_settings_of
 from orchestrator.spec.differences import Differences, compare
 from orchestrator.spec.documents import parse_overrides
-from orchestrator.spec.models import ArmSpec
 from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.spec.restart import as_its_file_has_it, carry_over, known_digests, resolve_again
 from orchestrator.spec.science import by_value, first_edition_digest
-from orchestrator.spec.secrets import shown_submit
-from orchestrator.spec.shape import shape_of
 from trainonce.errors import TrainonceError
 
 Action = Literal["amend", "accept", "restart"]

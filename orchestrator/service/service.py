@@ -10,10 +10,12 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
 from orchestrator.errors import BadInputError, ConflictError, UnavailableError
+from orchestrator.model.arm import ArmSpec, CampaignFile
 from orchestrator.progress import Progress, unwatched
+from orchestrator.schemas.bodies import CampaignBody, ExportBody, RehearseBody, SubmitBody
+from orchestrator.schemas.views import Exported, Pass, Plan, Rehearsed
 from orchestrator.service import admission, continuing, export
 from orchestrator.service.adopting import Adopting
-from orchestrator.service.bodies import CampaignBody, ExportBody, RehearseBody, SubmitBody
 from orchestrator.service.changing import check_reason, store_code
 from orchestrator.service.outputs import shared_outputs
 from orchestrator.service.plan import plan_arm
@@ -21,14 +23,7 @@ from orchestrator.service.probes import cron_notes
 from orchestrator.service.programs import require_programs
 from orchestrator.service.rehearsal import Rehearsal
 from orchestrator.service.reindex import reindex
-from orchestrator.service.views import (
-    Exported,
-    Pass,
-    Plan,
-    Rehearsed,
-)
 from orchestrator.spec.documents import parse_document
-from orchestrator.spec.models import ArmSpec, CampaignFile
 from orchestrator.spec.nodes import Node, Origin
 from orchestrator.spec.resolve import ResolvedArm, resolve
 from orchestrator.store.models import Arm, Campaign, Event

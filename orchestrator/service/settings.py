@@ -11,8 +11,8 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from orchestrator.errors import BadInputError
-from orchestrator.rules.records import Site
-from orchestrator.spec.fields import Duration, Positive
+from orchestrator.model.fields import Duration, Positive
+from orchestrator.model.records import Site
 
 # These decide which programs, libraries and cluster a job gets, so they are fixed when an arm is submitted.
 _PINNED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "SLURM_CONF")

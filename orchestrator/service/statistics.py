@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from orchestrator.schemas.views import ArmSummary
 from orchestrator.service.overview import gpu_seconds
 from orchestrator.service.queries import summary
-from orchestrator.service.views import ArmSummary
 from orchestrator.store.models import Allocation, Arm, Campaign
 
 

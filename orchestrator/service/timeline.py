@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from orchestrator.rules.timeline import Moments, Phase, Save, spans_of
-from orchestrator.service.pictures import SaveView, SpanView, Timeline
+from orchestrator.schemas.reports import SaveView, SpanView, Timeline
 from orchestrator.store.models import Allocation, Arm, Update
 
 _LAG = 10.0  # before a journal is seen

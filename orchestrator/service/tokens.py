@@ -10,12 +10,12 @@ from typing import Literal
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from orchestrator.clock import Clock
 from orchestrator.errors import BadInputError, ConflictError, NotFoundError
-from orchestrator.service.views import NewToken, TokenView
+from orchestrator.schemas.views import NewToken, TokenView
 from orchestrator.spec.nodes import suggest
 from orchestrator.store.database import Database
 from orchestrator.store.models import SignIn, Token
-from trainonce.clock import Clock
 
 OWNER = "owner"  # the name of the service's own token
 Kind = Literal["link", "cookie"]

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.errors import BadInputError, ConflictError, SpecError
+from orchestrator.model.arm import ArmSpec, Settings
+from orchestrator.model.trainer import FREE
 from orchestrator.spec.arms import as_tree, spellings_in
 from orchestrator.spec.differences import compare
 from orchestrator.spec.documents import parse_overrides
-from orchestrator.spec.models import ArmSpec, Settings
 from orchestrator.spec.nodes import Node, Origin, merge, suggest
 from orchestrator.spec.proofreading import check_gpus, check_placeholders, check_shell_lines
 from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.spec.restart import known_digests, resolve_again
 from orchestrator.spec.supply import check_supply, validate_with_epochs
-from orchestrator.spec.trainer import FREE
 from orchestrator.spec.validation import make_paths_absolute
 
 AMENDABLE = (

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.errors import Problem, SpecError
-from orchestrator.spec.fields import check_name, composed
+from orchestrator.model.arm import ArmSpec, Settings
+from orchestrator.model.fields import check_name, composed
+from orchestrator.model.placeholders import PLACEHOLDER, Typed, fill, names_in, param_values
 from orchestrator.spec.layers import Clusters, stack
-from orchestrator.spec.models import ArmSpec, Settings
 from orchestrator.spec.nodes import Node, Origin, merge, suggest
-from orchestrator.spec.placeholders import PLACEHOLDER, Typed, fill, names_in, param_values
 from orchestrator.spec.proofreading import check_paths, check_placeholders, check_shell_lines
 from orchestrator.spec.supply import validate_with_epochs
 from orchestrator.spec.trainer_files import complete

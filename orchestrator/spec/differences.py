@@ -5,13 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.placeholders import Typed, param_values, tidy
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.placeholders import Typed, param_values, tidy
+from orchestrator.model.secrets import MASK, Masker, change_strings, is_credential, is_secret, mask_line
+from orchestrator.model.trainer import FREE
 from orchestrator.spec.science import as_written_here
-from orchestrator.spec.secrets import MASK, Masker, is_credential, is_secret, mask_line
 from orchestrator.spec.snapshot import CodeTree, hash_text
-from orchestrator.spec.trainer import FREE
-from orchestrator.spec.values import change_strings
 
 _MISSING = object()
 _SETTINGS = {

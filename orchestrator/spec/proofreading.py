@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from orchestrator.errors import Problem, SpecError
-from orchestrator.spec.gpus import contradictions
+from orchestrator.model.placeholders import PER_ALLOCATION, bare_characters, flatten, names_in
+from orchestrator.model.resources import Resources, contradictions
 from orchestrator.spec.nodes import Node, suggest
-from orchestrator.spec.placeholders import PER_ALLOCATION, bare_characters, flatten, names_in
-from orchestrator.spec.resources import Resources
 
 _SHELL_LINES = ("command", "resume_args", "gate", "setup", "wrap", "after")
 # What a web page or a word processor makes of a space, of a flag's hyphens and of a quote.

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import ConflictError, SpecError
+from orchestrator.model.arm import ArmSpec, Settings
+from orchestrator.model.secrets import change_strings
 from orchestrator.spec.amend import AMENDABLE, check_world_size
 from orchestrator.spec.layers import Clusters, keys_from_cluster
-from orchestrator.spec.models import ArmSpec, Settings
 from orchestrator.spec.nodes import Node, Origin, merge, suggest
 from orchestrator.spec.proofreading import check_placeholders
 from orchestrator.spec.validation import make_paths_absolute, validate
-from orchestrator.spec.values import change_strings
 
 _MOVABLE = (*AMENDABLE, "cluster", "root", "code", "inputs")
 _PLACE = ("cluster", "scheduler", "root", "resources", "setup", "exports", "wrap", "from_cluster", "source")

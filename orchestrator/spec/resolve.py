@@ -7,21 +7,21 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.armdir.folders import nearest_existing
+from orchestrator.armdir.inputs import digest_input
 from orchestrator.errors import BadInputError, SpecError
+from orchestrator.model.arm import EDITION, ArmSpec, Input
+from orchestrator.model.fields import composed
+from orchestrator.model.placeholders import PER_ALLOCATION, values_of
+from orchestrator.model.rendering import render
+from orchestrator.model.script import OUTPUT_PREFIX
 from orchestrator.spec.arms import Draft, expand, spellings_in
 from orchestrator.spec.documents import parse_overrides, read_text
-from orchestrator.spec.fields import composed
-from orchestrator.spec.inputs import digest_input
 from orchestrator.spec.layers import Clusters, keys_from_cluster, with_includes
-from orchestrator.spec.models import EDITION, ArmSpec, Input
 from orchestrator.spec.nodes import Node, Origin, suggest
-from orchestrator.spec.placeholders import PER_ALLOCATION, values_of
 from orchestrator.spec.proofreading import check_gpus, check_placeholders, known_in, unknown_in
-from orchestrator.spec.rendering import render
 from orchestrator.spec.science import describe_science, named_paths
-from orchestrator.spec.script import OUTPUT_PREFIX
 from orchestrator.spec.snapshot import CodeTree, scan
-from orchestrator.spec.space import nearest_existing
 from orchestrator.spec.supply import check_supply
 
 

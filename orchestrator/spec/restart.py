@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import ConflictError, SpecError
+from orchestrator.model.arm import ArmSpec, CampaignFile, Input, Settings
+from orchestrator.model.fields import composed
 from orchestrator.spec.arms import Draft, as_tree, expand, make_draft
 from orchestrator.spec.documents import parse_overrides, read_document
-from orchestrator.spec.fields import composed
 from orchestrator.spec.layers import Clusters, stack, with_includes
-from orchestrator.spec.models import ArmSpec, CampaignFile, Input, Settings
 from orchestrator.spec.nodes import Node, Origin
 from orchestrator.spec.resolve import ResolvedArm, Resolver, not_code
 from orchestrator.spec.science import as_written_here

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from orchestrator.spec.models import After, Input, Settings
-from orchestrator.spec.trainer import Source
+from orchestrator.model.arm import After, Input, Settings
+from orchestrator.model.trainer import Source
 
 Schema = dict[str, Any]
 _SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}

@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from orchestrator.spec.models import ArmSpec, Settings
-from orchestrator.spec.placeholders import PLACEHOLDER, fill, param_values, tidy
-from orchestrator.spec.secrets import without_credentials
+from orchestrator.model.arm import ArmSpec, Settings
+from orchestrator.model.placeholders import PLACEHOLDER, fill, param_values, tidy
+from orchestrator.model.secrets import change_strings, strings_in, without_credentials
 from orchestrator.spec.snapshot import hash_text
-from orchestrator.spec.values import change_strings, strings_in
 from trainonce.hashing import hash_json
 
 # 007 and 3.10 name something, and 7 and 3.1 something else. 0.10, 1.0 and 1e-1 are only numbers.

@@ -2,35 +2,29 @@
 
 import hashlib
 import os
+import re
 import shutil
-import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-from orchestrator.errors import BadInputError
-from orchestrator.spec.code_folder import (
-    IGNORE_ALL,
-    NEVER,
-    beside,
-    git,
-    is_bundle,
-    is_campaign_file,
-    is_empty,
-    is_environment,
-    looks_like_a_campaign_file,
-    not_ignored,
-    walk,
-)
-from orchestrator.spec.models import Snapshot
-from orchestrator.spec.units import format_size
+from orchestrator.armdir.code_folder import NEVER, beside, git, is_bundle, is_empty, is_environment, not_ignored, walk
+from orchestrator.armdir.folders import store_once
+from orchestrator.errors import BadInputError, SpecError
+from orchestrator.model.arm import Settings, Snapshot
+from orchestrator.model.fields import format_size
+from orchestrator.model.paths import shared_folder
+from orchestrator.spec.documents import encoding_of, read_document
+from orchestrator.spec.layers import CLUSTERS_FILE, TEMPLATES
+from orchestrator.spec.nodes import Node
 from trainonce.hashing import hash_file, hash_files, hash_json
-from trainonce.layout import shared_folder
 
 MAX_BYTES = 10**9
 _IGNORED_ON_RECORD = 20
 _SCRIPTS, _SETTINGS = (".py", ".sh"), (".yaml", ".yml", ".toml", ".gin")
+_CAMPAIGN_KEY = re.compile(r'^(?:campaign|arms)\s*:|"arms"\s*:\s*\{', re.MULTILINE)
+_OUR_KEYS = {*Settings.model_fields, "include", "arms", "seeds"}
 
 
 @dataclass(frozen=True)
@@ -169,26 +163,30 @@ def hash_text(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def hide_from_git(folder: Path) -> None:
-    """Keep what we store out of the user's repository, and so out of later snapshots."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / ".gitignore").exists() and not os.listdir(folder):
-        (folder / ".gitignore").write_text(IGNORE_ALL)
+def looks_like_a_campaign_file(path: Path) -> bool:
+    if path.suffix not in (".yaml", ".yml", ".json") or path.stat().st_size > 2**24:
+        return False
+    return (
+        path.name == CLUSTERS_FILE
+        or path.parent.name == TEMPLATES
+        or _CAMPAIGN_KEY.search(_as_text(path.read_bytes())) is not None
+    )
 
 
-def store_once(target: Path, fill: Callable[[Path], None], *, private: bool = False) -> None:
-    """Make a folder appear whole or not at all, however many try at once."""
-    if target.is_dir():
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".new-", dir=target.parent) as scratch:
-        draft = Path(scratch, "tree")
-        draft.mkdir()
-        fill(draft)
-        if private:  # code may hold a secret, and its own folder may lie where others cannot reach
-            draft.chmod(draft.stat().st_mode & ~0o077)
-        try:
-            draft.rename(target)
-        except OSError:
-            if not target.is_dir():
-                raise
+def is_campaign_file(path: Path) -> bool:
+    """Or a template of a cluster. A script's own settings may well have a key `arms` or `campaign`."""
+    if not looks_like_a_campaign_file(path):
+        return False
+    try:
+        document = read_document(path)
+        arms = (document.get("arms") or Node({}, document.origin)).mapping("arms").values()
+        keys = {key for layer in (document, *arms) for key in layer.mapping("An arm")}
+    except SpecError:
+        return False
+    whole = document.get("arms") and keys & {"campaign", "include"}
+    part = "campaign" in keys and keys & {"command", "trainer"}
+    return path.parent.name == TEMPLATES or (keys <= _OUR_KEYS and bool(whole or part))
+
+
+def _as_text(data: bytes) -> str:
+    return data.decode(encoding_of(data), errors="replace").replace("\r", "\n")

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from orchestrator.errors import Problem, SpecError
-from orchestrator.spec.models import Settings
+from orchestrator.model.arm import Settings
+from orchestrator.model.trainer import Source, Trainer
 from orchestrator.spec.nodes import Node, Origin
-from orchestrator.spec.trainer import Source, Trainer
 from orchestrator.spec.trainer_files import manifest_of
 from orchestrator.spec.validation import validate
 from trainonce.stages import WIDTHS, Stage, count_windows, plan_stages, records_in

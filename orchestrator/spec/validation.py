@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.errors import Problem, SpecError
-from orchestrator.spec.models import Settings
+from orchestrator.model.arm import Settings
 from orchestrator.spec.nodes import Node, merge, suggest
 
 SettingsT = TypeVar("SettingsT", bound=Settings)

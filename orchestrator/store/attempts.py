@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from sqlalchemy.orm import Session
 
-from orchestrator.rules import history as records
-from orchestrator.rules.history import History
-from orchestrator.rules.observation import Observation
-from orchestrator.rules.records import Outcome
-from orchestrator.spec.secrets import Masker
+from orchestrator.model import history as records
+from orchestrator.model.history import History
+from orchestrator.model.observation import Observation
+from orchestrator.model.records import Outcome
+from orchestrator.model.secrets import Masker
 from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
 from orchestrator.store.models import Allocation, Arm, Attempt, Event, Update
 from trainonce.storage import Record

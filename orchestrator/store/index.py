@@ -8,20 +8,19 @@ import itertools
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.after import after_status
-from orchestrator.rules.attention import next_step
-from orchestrator.rules.history import History
-from orchestrator.rules.observation import JobStatus, Observation, Phase, jobs_of_interest
-from orchestrator.rules.records import State
-from orchestrator.rules.state import state_of
-from orchestrator.spec.secrets import Masker, shown_params
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.journal import read_journal
+from orchestrator.model.history import History
+from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_of_interest
+from orchestrator.model.records import State
+from orchestrator.model.secrets import Masker, shown_params
+from orchestrator.rules.advice import next_step
+from orchestrator.rules.state import after_status, state_of
 from orchestrator.store.attempts import AttemptIndexer, News
 from orchestrator.store.database import Database
 from orchestrator.store.entries import parse_entry
 from orchestrator.store.models import Allocation, Arm, Attempt, Event
 from orchestrator.store.rest import describe_rest
-from trainonce.journal import read_journal
 
 BATCH = 10_000
 _LINGERS_AT_MOST = 3600.0

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import SchemaSerializer, core_schema
 from sqlalchemy.orm import Session
 
-from orchestrator.rules.records import Brought
+from orchestrator.model.records import Brought
 from orchestrator.store.buckets import add_to_buckets
 from orchestrator.store.models import Allocation, Attempt, Checkpoint, Update
 from trainonce.storage import Record

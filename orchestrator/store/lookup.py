@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from orchestrator.errors import BadInputError, NotFoundError
-from orchestrator.spec.fields import composed
+from orchestrator.model.fields import composed
 from orchestrator.spec.nodes import suggest
 from orchestrator.store.models import Allocation, Arm, Attempt, Campaign
 

@@ -17,7 +17,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from orchestrator.rules.records import Outcome, State
+from orchestrator.model.records import Outcome, State
 
 # SQLite counts rows by itself only in a column declared INTEGER, which has 64 bits there.
 _Whole = BigInteger().with_variant(Integer(), "sqlite")

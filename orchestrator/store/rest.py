@@ -4,12 +4,12 @@ import os
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.history import History
-from orchestrator.rules.observation import JobRef, JobStatus, Observation, jobs_of_interest
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.lease import LeaseBook
+from orchestrator.clock import Clock
+from orchestrator.model.history import History
+from orchestrator.model.observation import JobRef, JobStatus, Observation, jobs_of_interest
 from orchestrator.schedulers.choose import queue_key
-from trainonce.clock import Clock
-from trainonce.lease import LeaseBook
 
 Rest = dict[str, Any]
 

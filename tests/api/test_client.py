@@ -11,7 +11,7 @@ from support import showcase
 
 from orchestrator.api.client import Client
 from orchestrator.errors import NotFoundError, UnavailableError
-from orchestrator.service.bodies import CurveQuery, Search
+from orchestrator.schemas.bodies import CurveQuery, Search
 
 pytestmark = pytest.mark.slow
 

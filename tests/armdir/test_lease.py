@@ -1,8 +1,8 @@
 import pytest
 
-from trainonce.clock import Clock
+from orchestrator.armdir.lease import Holder, LeaseBook
+from orchestrator.clock import Clock
 from trainonce.errors import SupersededError
-from trainonce.lease import Holder, LeaseBook
 from trainonce.storage import Storage
 
 

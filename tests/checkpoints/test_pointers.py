@@ -3,10 +3,10 @@ import os
 import pytest
 from support.checkpoints import save, write_safetensors
 
-from orchestrator.job.pointers import promote_copies, repoint
-from trainonce.checkpoints import Checkpoints, PlainMover, choose
-from trainonce.pattern import Pattern
-from trainonce.shape import Shape
+from orchestrator.checkpoints.pointers import promote_copies, repoint
+from orchestrator.checkpoints.shape import Shape
+from trainonce.saving.checkpoints import Checkpoints, PlainMover, choose
+from trainonce.saving.pattern import Pattern
 
 
 def line(tmp_path, pattern):

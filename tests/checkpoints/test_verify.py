@@ -10,8 +10,8 @@ import pytest
 from support.checkpoints import cut, write_safetensors
 from support.lab import TRAINONCE
 
-from trainonce.layouts.discovery import find_checkpoints
-from trainonce.seal import SEAL_NAME, Seal, contents, measure, write_seal
+from orchestrator.checkpoints.discovery import find_checkpoints
+from trainonce.saving.seal import SEAL_NAME, Seal, contents, measure, write_seal
 
 # What is found, oldest first | other files. A name with a final slash is an empty folder.
 TREES = {
@@ -115,7 +115,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
 def test_verifying_and_exporting_import_no_framework_and_no_database(written, out):
     program = (
         "import sys; from pathlib import Path; from orchestrator.cli.main import app\n"
-        "from orchestrator.weights import write_weights\n"
+        "from orchestrator.checkpoints.weights import write_weights\n"
         "app(['verify', sys.argv[1]], standalone_mode=False); write_weights(*map(Path, sys.argv[1:]))\n"
         "sys.exit(sorted({'torch', 'numpy', 'safetensors', 'sqlalchemy'} & set(sys.modules)) or None)"
     )

@@ -12,7 +12,7 @@ import pytest
 from support.checkpoints import cut, megatron_legacy, nanotron, save, write_safetensors
 from support.zero import trainer
 
-from orchestrator.weights import WeightsError, from_orbax, write_weights
+from orchestrator.checkpoints.weights import WeightsError, from_orbax, write_weights
 
 pytestmark = pytest.mark.frameworks
 

@@ -9,7 +9,7 @@ import pytest
 from support.sandbox import TOOL
 
 from orchestrator.doctor.slurm import SlurmChecks
-from orchestrator.spec.resources import Resources
+from orchestrator.model.resources import Resources
 
 
 def faults(lab, *options, expect=1):

@@ -12,8 +12,8 @@ from support.sandbox import Sandbox
 from support.sites import Elsewhere, interactive_job, joining
 from support.waiting import until
 
+from orchestrator.model.placeholders import fill_command
 from orchestrator.spec.documents import read_document
-from orchestrator.spec.placeholders import fill_command
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("launchers", "cpu_adam")]
 SAVES_MINUTES_OF_COMPILING = """

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.handoff import copying
-from orchestrator.job.directory import ArmDirectory
 
 pytestmark = pytest.mark.slow
 KILLED = 137

@@ -14,14 +14,14 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.importer.findings import Findings
 from orchestrator.importer.header import read_header
 from orchestrator.importer.resources import read_shape
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.launch import plan_launch
-from orchestrator.rules.history import Allocation
-from orchestrator.rules.records import Intent
-from trainonce.hf.inject import HOOK_VARIABLE
+from orchestrator.job.start.launch import plan_launch
+from orchestrator.model.history import Allocation
+from orchestrator.model.records import Intent
+from trainonce.hooks.hf.inject import HOOK_VARIABLE
 
 STAND_INS = {
     "recorder": "python python3 torchrun accelerate deepspeed uv trainer",

@@ -10,8 +10,8 @@ import pytest
 from support.lab import TORCHRUN
 from support.waiting import until, until_dead
 
-from trainonce.clock import Clock
-from trainonce.lease import LeaseBook
+from orchestrator.armdir.lease import LeaseBook
+from orchestrator.clock import Clock
 from trainonce.storage import Storage
 
 pytestmark = pytest.mark.slow

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.job.pythonpath import keep_site
-from orchestrator.spec.placeholders import fill_command
+from orchestrator.armdir.pythonpath import keep_site
+from orchestrator.model.placeholders import fill_command
 
 SITE, SHOW = Path("/our site"), "printenv PYTHONPATH"
 

@@ -5,9 +5,9 @@ from unittest import mock
 
 from support.waiting import until
 
-from orchestrator.job import verifying
-from trainonce.channel import Hub
+from orchestrator.job.start import verification
 from trainonce.hashing import hash_file
+from trainonce.protocol import Hub
 
 
 def test_damage_that_is_found_while_a_hooked_script_starts_is_never_resumed_from(lab):
@@ -53,14 +53,14 @@ def test_other_nodes_share_the_hashing_and_what_one_cannot_read_is_left_to_the_r
                 raise OSError("not mounted")
         return hash_file(path)
 
-    verification, over = verifying.Verification([lambda hasher: hasher(paths) == expected]), threading.Event()
-    hub = Hub("127.0.0.1", "127.0.0.1", {"hasher": verification.serve})
-    with mock.patch.object(verifying, "hash_file", slow_here):
-        verification.start(lambda: verification.passed is None or over.set())
-        verifying.offer_to_hash(hub.address)
+    checking, over = verification.Verification([lambda hasher: hasher(paths) == expected]), threading.Event()
+    hub = Hub("127.0.0.1", "127.0.0.1", {"hasher": checking.serve})
+    with mock.patch.object(verification, "hash_file", slow_here):
+        checking.start(lambda: checking.passed is None or over.set())
+        verification.offer_to_hash(hub.address)
         assert over.wait(60)
     hub.close()
-    assert (verification.passed, len(by_others) > 5) == (True, True)
+    assert (checking.passed, len(by_others) > 5) == (True, True)
 
 
 def test_a_hooked_script_is_not_launched_on_an_input_that_has_changed(lab):

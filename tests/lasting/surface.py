@@ -13,9 +13,9 @@ from orchestrator import errors
 from orchestrator.api.app import create_app
 from orchestrator.api.client import Client
 from orchestrator.cli.main import app
-from orchestrator.service import backend, bodies
+from orchestrator.model.placeholders import PER_ALLOCATION
+from orchestrator.schemas import backend, bodies
 from orchestrator.service.settings import Settings
-from orchestrator.spec.placeholders import PER_ALLOCATION
 from orchestrator.spec.schema import campaign_schema
 
 KEPT = Path(__file__).with_name("surface.txt")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.model.arm import ArmSpec
 from orchestrator.spec.amend import amend
-from orchestrator.spec.models import ArmSpec
 
 CAMPAIGN = r"""campaign: old
 cluster: local

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lasting import surface
-from orchestrator.rules.records import Outcome, State
+from orchestrator.model.records import Outcome, State
 from orchestrator.service.settings import Settings
 
 CHECKOUT = Path(__file__).parents[2]

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from trainonce.audit import REPORTS, Audit, Row
+from orchestrator.rules.audit import REPORTS, Audit, Row
 
 PEAK, TOTAL, WARM = 3e-4, 1200, 60
 

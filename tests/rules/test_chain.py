@@ -1,10 +1,10 @@
 import pytest
 from support.histories import PENDING, RUNNING, SPEC, TTL, UNCONFIRMED, ended, history, request, seen
 
+from orchestrator.model.records import Ending, Outcome, Start
+from orchestrator.model.resources import Resources
 from orchestrator.rules.chain import Close, Halt, Kill, RecordJob, Submit, Withdraw, ending_of_refusal, next_actions
-from orchestrator.rules.records import Ending, Outcome, Start
 from orchestrator.rules.state import state_of
-from orchestrator.spec.resources import Resources
 
 
 def only(kind, past, jobs=None, now=1.0, me=None):

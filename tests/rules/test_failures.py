@@ -3,15 +3,15 @@ import math
 import pytest
 from support.histories import SPEC, ended, history, request
 
-from orchestrator.rules import diagnosis, hang
-from orchestrator.rules.attention import next_step
+from orchestrator.model.arm import Policy
+from orchestrator.model.records import Start, State
+from orchestrator.rules import diagnosis, timing
+from orchestrator.rules.advice import next_step
 from orchestrator.rules.avoidance import AVOID_FOR, nodes_to_avoid
 from orchestrator.rules.exits import Exit, judge
-from orchestrator.rules.records import Start, State
-from orchestrator.rules.reliability import between_failures
-from orchestrator.rules.verdict import verdict
-from orchestrator.spec.models import Policy
-from trainonce.pacing import Timings
+from orchestrator.rules.failures import verdict
+from orchestrator.rules.timing import between_failures
+from trainonce.chunk.pacing import Timings
 
 SHARED_LOG = """\
 \x1b[32mepoch 1\x1b[0m
@@ -49,14 +49,14 @@ def test_slurms_word_of_a_kill_for_memory_and_a_full_quota_are_recognised():
 
 
 def test_the_automatic_allowance_follows_slow_updates_and_spares_commands_that_show_no_progress():
-    assert hang.allowance(Policy(), Timings(1, 5), training=True, hooked=True) == 1800
-    assert hang.allowance(Policy(), Timings(600, 300), training=True, hooked=True) == 9000
-    assert hang.allowance(Policy(), Timings(), training=False, hooked=False) == math.inf
-    assert hang.allowance(Policy(hang_after="never"), Timings(), training=True, hooked=True) == math.inf
+    assert timing.allowance(Policy(), Timings(1, 5), training=True, hooked=True) == 1800
+    assert timing.allowance(Policy(), Timings(600, 300), training=True, hooked=True) == 9000
+    assert timing.allowance(Policy(), Timings(), training=False, hooked=False) == math.inf
+    assert timing.allowance(Policy(hang_after="never"), Timings(), training=True, hooked=True) == math.inf
 
 
 def test_time_spent_suspended_or_frozen_is_no_hang():
-    watch = hang.Stopwatch(0)
+    watch = timing.Stopwatch(0)
     readings = [(0, False), (1, False), (2, True), (3600, False)]
     assert [watch.read("update 1", now, suspended=suspended) for now, suspended in readings] == [0, 1, 1, 3]
     assert watch.read("update 2", 3601, suspended=False) == 0

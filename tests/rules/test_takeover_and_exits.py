@@ -1,10 +1,10 @@
 import pytest
 from support.histories import TTL, seen
 
+from orchestrator.armdir.lease import Claim, Holder
+from orchestrator.model.records import Outcome
 from orchestrator.rules.exits import Exit, judge
-from orchestrator.rules.records import Outcome
 from orchestrator.rules.takeover import Move, next_move
-from trainonce.lease import Claim, Holder
 
 HOLDER = Holder(1, 1, "t1", "1", TTL)
 HELD, RELEASED = Claim(1, HOLDER, 5, None), Claim(1, HOLDER, 5, {})

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.rules.observation import Phase
+from orchestrator.model.observation import Phase
 from orchestrator.schedulers import slurm_replies
 
 OURS = "41|RUNNING|N/A|59:00|1:00:00|None|a.token"

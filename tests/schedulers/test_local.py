@@ -7,11 +7,11 @@ import pytest
 from support.lab import TRAINONCE
 from support.waiting import until
 
-from orchestrator.rules.observation import JobRef
+from orchestrator.model.observation import JobRef
+from orchestrator.model.resources import Resources
 from orchestrator.schedulers.base import JobRequest
 from orchestrator.schedulers.local import LocalScheduler
 from orchestrator.service.settings import Settings
-from orchestrator.spec.resources import Resources
 
 
 class Queue:

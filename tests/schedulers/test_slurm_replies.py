@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.rules.observation import Phase
-from orchestrator.rules.records import Outcome
+from orchestrator.model.observation import Phase
+from orchestrator.model.records import Outcome
 from orchestrator.schedulers.slurm_replies import is_refusal, is_temporary, parse_sacct, parse_squeue, parse_submission
 
 

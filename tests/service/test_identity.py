@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from orchestrator.errors import ConflictError
-from orchestrator.service.bodies import SubmitBody
+from orchestrator.schemas.bodies import SubmitBody
 from orchestrator.service.reconciler import Reconciler
 from orchestrator.service.service import Service
 from orchestrator.service.settings import Settings

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from support.waiting import until
 
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.records import Request
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.model.records import Request
 
 
 def test_looking_asks_slurm_once_in_an_interval_however_many_look(lab, slurm, monkeypatch):

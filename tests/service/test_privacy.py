@@ -10,8 +10,8 @@ import pytest
 from support.lab import Lab
 from support.sites import Elsewhere
 
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.service.bodies import LogQuery
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.schemas.bodies import LogQuery
 from orchestrator.service.logs import read_logs
 
 pytestmark = pytest.mark.slow

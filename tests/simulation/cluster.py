@@ -3,8 +3,8 @@
 import threading
 from dataclasses import dataclass, field
 
-from orchestrator.rules.observation import JobStatus, Phase
-from orchestrator.rules.records import Outcome, Submission
+from orchestrator.model.observation import JobStatus, Phase
+from orchestrator.model.records import Outcome, Submission
 from orchestrator.schedulers.base import JobRequest, RefusedError, SchedulerError
 from simulation.world import TTL, Process
 

@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.chain.advance import Chain
 from orchestrator.handoff import arriving, leaving
 from orchestrator.handoff.arriving import Arrival
-from orchestrator.job.chain import Chain
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.observation import Phase
-from orchestrator.rules.records import Brought, Handoff, Outcome, Request
+from orchestrator.model.observation import Phase
+from orchestrator.model.records import Brought, Handoff, Outcome, Request
 from orchestrator.rules.state import state_of
 from simulation.cluster import Client, Cluster
 from simulation.disk import Disk, Mount, Truth

@@ -3,16 +3,16 @@
 from contextlib import contextmanager
 from unittest import mock
 
+from orchestrator.armdir.lease import Lease, LeaseBook
+from orchestrator.chain import takeover
+from orchestrator.chain.advance import Chain
 from orchestrator.handoff import arriving, leaving
-from orchestrator.job import takeover
-from orchestrator.job.chain import Chain
-from orchestrator.job.life import Life
+from orchestrator.job.lifecycle import Life
+from orchestrator.model.history import History
+from orchestrator.model.observation import JobStatus, Phase, jobs_of_interest
 from orchestrator.rules import chain as rule
-from orchestrator.rules.history import History
-from orchestrator.rules.observation import JobStatus, Phase, jobs_of_interest
 from simulation import journey, story
 from simulation.disk import Mount
-from trainonce.lease import Lease, LeaseBook
 
 _create, _next_move, _observe, _facts = Mount.create, takeover.next_move, Chain.observe, rule._record_facts
 

@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
-from orchestrator.job.chain import Chain
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.observation import Phase
-from orchestrator.rules.records import ArmRecord, Outcome, Site, State
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.chain.advance import Chain
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.observation import Phase
+from orchestrator.model.records import ArmRecord, Outcome, Site, State
 from orchestrator.rules.state import state_of
 from orchestrator.service import requests
-from orchestrator.spec.models import ArmSpec
 from simulation.cluster import Client, Cluster
 from simulation.disk import Disk, Mount, Truth
 from simulation.work import UPDATES, run_job

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.job.life import Life, Result, await_intent
-from orchestrator.job.sentry import Sentry
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.job.lifecycle import Life, Result, await_intent
+from orchestrator.job.monitors.scheduler import Sentry
+from orchestrator.model.records import Ending, Outcome
 from orchestrator.rules.exits import Exit, judge
-from orchestrator.rules.records import Ending, Outcome
 from orchestrator.schedulers.base import Placement
 from simulation.cluster import Client
 from simulation.disk import Mount

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from greenlet import getcurrent, greenlet
 
-from trainonce.clock import Clock
+from orchestrator.clock import Clock
 
 TTL = 10.0
 

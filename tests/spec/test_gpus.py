@@ -1,8 +1,7 @@
 import pytest
 
 from orchestrator.errors import SpecError
-from orchestrator.spec.gpus import for_one_task
-from orchestrator.spec.resources import Resources
+from orchestrator.model.resources import Resources, for_one_task
 
 
 @pytest.mark.parametrize(

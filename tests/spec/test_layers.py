@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from orchestrator.model.arm import ArmSpec
 from orchestrator.spec.documents import read_document
-from orchestrator.spec.models import ArmSpec
 
 
 def test_each_layer_beats_those_below_it_and_mappings_merge(lab, arms):

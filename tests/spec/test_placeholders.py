@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.placeholders import fill, fill_command, values_of
 from orchestrator.spec.amend import amend
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.placeholders import fill, fill_command, values_of
 from orchestrator.spec.restart import respecify
 
 NASTY = st.text(st.sampled_from(list(" '\"`$(){}\\;|&*#!~\nxé")), min_size=1).filter(lambda text: text[-1] != "\n")

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from orchestrator.errors import SpecError
-from orchestrator.spec.placeholders import param_values
-from orchestrator.spec.rendering import render
+from orchestrator.model.placeholders import param_values
+from orchestrator.model.rendering import render
 
 TEXT = st.one_of(
     st.text(st.sampled_from(list(" '\"\\:#,-[]{}&*!|>%@`=.\n\t\r\x00\x7f\x85\u2028\ufeffé😀x1")), max_size=8),

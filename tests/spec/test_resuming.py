@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.spec.resuming import is_a_guess, with_resume_args
+from orchestrator.model.placeholders import is_a_guess, with_resume_args
 
 
 @pytest.mark.parametrize(

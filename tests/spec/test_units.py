@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.spec import units
+from orchestrator.model import fields
 
 
 @pytest.mark.parametrize(
@@ -25,39 +25,39 @@ from orchestrator.spec import units
     ],
 )
 def test_time_limits_mean_what_they_mean_to_slurm(text, seconds):
-    assert units.parse_time_limit(text) == seconds
+    assert fields.parse_time_limit(text) == seconds
 
 
 @pytest.mark.parametrize("text", ["", "1.5", "1:", "1:2:3:4", "soon", "-5m", "0s", "5ms", True])
 def test_other_time_limits_are_refused(text):
     with pytest.raises(ValueError, match="time limit"):
-        units.parse_time_limit(text)
+        fields.parse_time_limit(text)
 
 
 def test_a_duration_needs_units():
     with pytest.raises(ValueError, match="units"):
-        units.parse_duration(90)
+        fields.parse_duration(90)
 
 
 @pytest.mark.parametrize(
     ("text", "megabytes"), [("512G", 524_288), ("48Gb", 49_152), (800, 800), ("1.5GiB", 1536), ("1k", 1)]
 )
 def test_memory_is_in_powers_of_1024(text, megabytes):
-    assert units.parse_memory(text) == megabytes
+    assert fields.parse_memory(text) == megabytes
 
 
 @given(st.integers(1, 10**10))
 def test_what_is_written_reads_back(number):
-    assert units.parse_time_limit(units.format_duration(number / 1000)) == pytest.approx(number / 1000, abs=1e-6)
-    assert units.parse_memory(units.format_memory(number)) == number
+    assert fields.parse_time_limit(fields.format_duration(number / 1000)) == pytest.approx(number / 1000, abs=1e-6)
+    assert fields.parse_memory(fields.format_memory(number)) == number
 
 
 @given(st.lists(st.sampled_from([*"0159.,:- dhmsgkb", "min", "9" * 400, "\xb2", "\u0663", "inf"])).map("".join))
 def test_any_text_is_an_amount_that_can_be_stored_or_a_plain_refusal(text):
     for parse, show in (
-        (units.parse_duration, units.format_duration),
-        (units.parse_time_limit, units.format_duration),
-        (units.parse_memory, units.format_memory),
+        (fields.parse_duration, fields.format_duration),
+        (fields.parse_time_limit, fields.format_duration),
+        (fields.parse_memory, fields.format_memory),
     ):
         try:
             amount = parse(text)
@@ -69,4 +69,4 @@ def test_any_text_is_an_amount_that_can_be_stored_or_a_plain_refusal(text):
 
 
 def test_a_size_just_below_the_next_unit_is_not_shown_with_an_exponent():
-    assert [units.format_size(size) for size in (999, 999_400, 999_700)] == ["999 B", "999 kB", "1 MB"]
+    assert [fields.format_size(size) for size in (999, 999_400, 999_700)] == ["999 B", "999 kB", "1 MB"]

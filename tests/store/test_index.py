@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.records import Ending, Intent, Outcome, Start
-from orchestrator.service.backend import every
-from orchestrator.service.bodies import UpdateQuery
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.journal import Journal
+from orchestrator.model.records import Ending, Intent, Outcome, Start
+from orchestrator.model.resources import Resources
+from orchestrator.schemas.backend import every
+from orchestrator.schemas.bodies import UpdateQuery
 from orchestrator.service.service import Service
 from orchestrator.service.settings import Settings
-from orchestrator.spec.resources import Resources
 from orchestrator.store import index
-from trainonce.journal import Journal
 
 
 class Past:

@@ -3,16 +3,16 @@
 from contextlib import closing, suppress
 from unittest import mock
 
+from orchestrator.rules.audit import Audit, Row
 from trainonce import link
-from trainonce.audit import Audit, Row
-from trainonce.channel import Channel, Hub
-from trainonce.checkpoints import Checkpoints, PlainMover, choose
+from trainonce.chunk.ledger import Ledger
+from trainonce.chunk.pacing import Cadence, Pacer
+from trainonce.chunk.ranks import Coordinator
 from trainonce.contract import LENGTH, Contract
-from trainonce.coordinator import Coordinator
-from trainonce.hf import inject
-from trainonce.ledger import Ledger
-from trainonce.pacing import Cadence, Pacer
-from trainonce.seal import find_problems, read_seal
+from trainonce.hooks.hf import inject
+from trainonce.protocol import Channel, Hub
+from trainonce.saving.checkpoints import Checkpoints, PlainMover, choose
+from trainonce.saving.seal import find_problems, read_seal
 
 
 class Bench:

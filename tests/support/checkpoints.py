@@ -6,7 +6,7 @@ import os
 import struct
 from argparse import Namespace
 
-from trainonce.layouts import inspect
+from orchestrator.checkpoints.inspection import inspect
 
 
 def cut(path, size=None):

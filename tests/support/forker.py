@@ -67,7 +67,7 @@ def _serve():
     import torch._dynamo
     import transformers.models.gpt2.modeling_gpt2  # noqa: F401
 
-    from orchestrator.job.ground import free_port
+    from orchestrator.job.start.launch import free_port
     from trainer import cpu_adam, loop  # noqa: F401
 
     info = cpuinfo.get_cpu_info()

@@ -1,10 +1,10 @@
 """Histories written by hand, for the pure rules."""
 
-from orchestrator.rules.history import Allocation, History
-from orchestrator.rules.observation import JobStatus, Phase
-from orchestrator.rules.records import ArmRecord, Ending, Intent, Outcome, Request, Site, Start, Submission
-from orchestrator.spec.models import ArmSpec
-from orchestrator.spec.resources import Resources
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import Allocation, History
+from orchestrator.model.observation import JobStatus, Phase
+from orchestrator.model.records import ArmRecord, Ending, Intent, Outcome, Request, Site, Start, Submission
+from orchestrator.model.resources import Resources
 
 TTL = 60.0
 SPEC = ArmSpec(campaign="c", name="a", cluster="slurm", root="/runs", command="train", until=100, science={})

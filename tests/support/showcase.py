@@ -10,9 +10,9 @@ import time
 import uuid
 from dataclasses import dataclass
 
-from orchestrator.job.directory import ArmDirectory
-from orchestrator.rules.records import ArmRecord, Ending, Intent, Request, Site, Start, Submission
-from orchestrator.spec.models import ArmSpec
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.records import ArmRecord, Ending, Intent, Request, Site, Start, Submission
 from trainonce.storage import Storage
 
 SITE = Site(python="python3", lease_ttl=10**6, host="elsewhere", uid=4242, spool="/nowhere")

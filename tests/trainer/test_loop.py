@@ -14,7 +14,7 @@ from support import zero
 from support.forker import Forker
 from support.lab import SCRIPTS
 
-from orchestrator.job.launch import trainer_settings
+from orchestrator.job.start.launch import trainer_settings
 from orchestrator.spec.nodes import Node, Origin
 from orchestrator.spec.resolve import resolve
 
@@ -194,7 +194,7 @@ def test_validation_changes_no_weight_and_tensorboard_has_one_curve_though_updat
 def test_an_optimizer_whose_state_is_missing_never_goes_on_cold(forker, tmp_path, name):
     import torch
 
-    from trainonce import seal
+    from trainonce.saving import seal
 
     described, checkpoint = describe(tmp_path, optimizer={"name": name}), tmp_path / "out/checkpoint-3"
     forker.train(described, tmp_path / "out", 3, tmp_path)

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from orchestrator.armdir.journal import Journal, read_journal
 from trainonce.errors import DamagedRecordError, NewerFormatError
-from trainonce.journal import Journal, read_journal
 from trainonce.storage import Storage
 
 

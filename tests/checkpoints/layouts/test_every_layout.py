@@ -7,7 +7,7 @@ import pytest
 from support.checkpoints import cut, largest, problems, warnings, zero
 from support.garbling import garble
 
-from trainonce.layouts import inspect
+from orchestrator.checkpoints.inspection import inspect
 
 pytestmark = pytest.mark.frameworks
 LAYOUTS = {

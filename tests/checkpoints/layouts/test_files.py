@@ -12,8 +12,10 @@ from argparse import Namespace
 import pytest
 from support.checkpoints import cut, problems, save, warnings, write_safetensors, zero
 
-from trainonce.layouts import inspect, inspection, pickles
-from trainonce.layouts.spans import DamageError
+from orchestrator.checkpoints import inspection
+from orchestrator.checkpoints.inspection import inspect
+from orchestrator.checkpoints.layouts import pickles
+from orchestrator.checkpoints.layouts.spans import DamageError
 
 training = pytest.mark.frameworks
 

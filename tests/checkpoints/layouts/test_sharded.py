@@ -6,7 +6,8 @@ import shutil
 import pytest
 from support.checkpoints import cut, largest, megatron_legacy, nanotron, problems, save, warnings, zero
 
-from trainonce.layouts import inspect, zstd
+from orchestrator.checkpoints.inspection import inspect
+from orchestrator.checkpoints.layouts import zstd
 
 pytestmark = pytest.mark.frameworks
 

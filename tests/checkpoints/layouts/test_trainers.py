@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support.checkpoints import cut, problems, warnings, write_safetensors
 
-from trainonce.layouts import inspect
+from orchestrator.checkpoints.inspection import inspect
 
 pytestmark = pytest.mark.frameworks
 

@@ -1,6 +1,6 @@
 import pytest
 
-from trainonce.pacing import DEFAULT_SAVE_INTERVAL, Cadence, Pacer, Timings
+from trainonce.chunk.pacing import DEFAULT_SAVE_INTERVAL, Cadence, Pacer, Timings
 
 
 def run(pacer, update_seconds, save_seconds, total=None, block=1):

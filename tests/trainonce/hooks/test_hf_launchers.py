@@ -9,7 +9,7 @@ from support import hf
 from support.needs import missing
 from support.waiting import until
 
-from trainonce.seal import read_seal
+from trainonce.saving.seal import read_seal
 
 pytestmark = [pytest.mark.cold, pytest.mark.usefixtures("launchers")]
 

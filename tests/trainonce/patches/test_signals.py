@@ -8,7 +8,7 @@ import textwrap
 import psutil
 import pytest
 
-from orchestrator.job.workspace import provide_runtime
+from orchestrator.armdir.workspace import provide_runtime
 
 
 @pytest.fixture

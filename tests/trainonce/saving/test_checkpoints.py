@@ -3,13 +3,13 @@ import shutil
 
 import pytest
 
+from orchestrator.checkpoints.shape import Shape
 from trainonce import hashing
-from trainonce.checkpoints import Checkpoints, PlainMover, choose
 from trainonce.hashing import files_under
-from trainonce.pattern import Pattern
-from trainonce.retention import Retention
-from trainonce.seal import SEAL_NAME, Seal, measure, write_seal
-from trainonce.shape import Shape
+from trainonce.saving.checkpoints import Checkpoints, PlainMover, choose
+from trainonce.saving.pattern import Pattern
+from trainonce.saving.retention import Retention
+from trainonce.saving.seal import SEAL_NAME, Seal, measure, write_seal
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from trainonce.pattern import Pattern
+from trainonce.saving.pattern import Pattern
 
 
 @pytest.mark.parametrize(

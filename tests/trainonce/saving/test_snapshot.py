@@ -7,9 +7,10 @@ from unittest import mock
 
 import pytest
 
-from trainonce import link, snapshot
+from trainonce import link
 from trainonce.hashing import hash_file
-from trainonce.writing import Save
+from trainonce.saving import writing
+from trainonce.saving.writing import Save
 
 pytestmark = pytest.mark.frameworks
 
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.frameworks
 def test_a_state_is_written_as_it_was_from_buffers_that_are_reused_or_at_once_without_room(tmp_path, room):
     import torch
 
-    model, buffers, places = torch.nn.Linear(8, 8), snapshot.Buffers(), set()
+    model, buffers, places = torch.nn.Linear(8, 8), writing.Buffers(), set()
     for _ in range(2):
         state = {
             "model": model.state_dict(),
@@ -29,7 +30,7 @@ def test_a_state_is_written_as_it_was_from_buffers_that_are_reused_or_at_once_wi
         before, save = model.weight.detach().clone(), Save(tmp_path, buffers)
         (tmp_path / "state.pt").unlink(missing_ok=True)
         buffers.recycle()
-        with mock.patch.object(snapshot, "free_memory", lambda: room):
+        with mock.patch.object(writing, "free_memory", lambda: room):
             save.write(
                 tmp_path / "state.pt",
                 state,
@@ -43,7 +44,7 @@ def test_a_state_is_written_as_it_was_from_buffers_that_are_reused_or_at_once_wi
         assert torch.equal(loaded["model"]["weight"], before)
         assert loaded["model"]["weight"].data_ptr() == loaded["tied"][0].data_ptr()
         assert save.files["state.pt"]["sha256"] == hash_file(tmp_path / "state.pt")
-    assert (len(places), 0 < snapshot.free_memory() < 10**14) == (1, True)
+    assert (len(places), 0 < writing.free_memory() < 10**14) == (1, True)
 
 
 def test_the_copy_is_what_torch_would_have_saved(tmp_path):
@@ -54,7 +55,7 @@ def test_the_copy_is_what_torch_would_have_saved(tmp_path):
     state = {"model": model, "optimizer": torch.optim.SGD(model.parameters(), 0.1), "flat": flat, "view": flat[2:]}
     state |= {"counts": collections.Counter(a=5), "one": generator, "other": generator, "array": numpy.ones(3)}
     state |= {"turned": torch.ones(2, 3).t(), "eight": torch.ones(2).to(torch.float8_e4m3fn), "itself": state}
-    save = Save(tmp_path, snapshot.Buffers())
+    save = Save(tmp_path, writing.Buffers())
     save.write(tmp_path / "state.pt", state, torch.save)
     state["array"] += 1
     save.flush()
@@ -71,8 +72,8 @@ def test_arrays_need_room_too_and_what_cannot_be_pickled_is_written_at_once(tmp_
     import numpy
 
     for state, why in (({"w": numpy.ones(100)}, "no memory"), ({"w": lambda: 1}, "pickling")):
-        save = Save(tmp_path, snapshot.Buffers())
-        with mock.patch.object(snapshot, "free_memory", lambda: 100):
+        save = Save(tmp_path, writing.Buffers())
+        with mock.patch.object(writing, "free_memory", lambda: 100):
             save.write(tmp_path / "state.npz", state, lambda state, file: numpy.savez(file, w=numpy.ones(2)))
         assert (why in save.why_at_once, numpy.load(tmp_path / "state.npz")["w"].sum()) == (True, 2)
 
@@ -137,13 +138,13 @@ def fake_torch(monkeypatch):
 def test_the_copy_waits_for_every_device_that_holds_a_tensor(fake_torch):
     devices = [Device("cuda", 0), Device("cuda", 3), Device("xpu", 0), Device("cpu", None)]
     state = [fake_torch.UntypedStorage(b"weights", device) for device in devices]
-    assert [each.data for each in snapshot.Buffers().snapshot(state)()] == [b"weights"] * 4
+    assert [each.data for each in writing.Buffers().snapshot(state)()] == [b"weights"] * 4
 
 
 @pytest.mark.parametrize(("kind", "size", "fits"), [("cuda", 1024, True), ("cuda", 1025, False), ("cpu", 1025, True)])
 def test_a_pinned_buffer_needs_room_for_the_next_power_of_two(fake_torch, tmp_path, kind, size, fits):
-    save = Save(tmp_path, snapshot.Buffers())
-    with mock.patch.object(snapshot, "free_memory", lambda: 2000):
+    save = Save(tmp_path, writing.Buffers())
+    with mock.patch.object(writing, "free_memory", lambda: 2000):
         save.write(tmp_path / "state", fake_torch.UntypedStorage(size, Device(kind, 0)), lambda state, file: None)
     assert (save.why_at_once is None) == fits
 
@@ -161,7 +162,7 @@ def test_shared_memory_counts_against_the_jobs_limit(tmp_path, line, group, limi
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert snapshot.free_memory(tmp_path) == 600
+    assert writing.free_memory(tmp_path) == 600
 
 
 def test_a_saves_own_thread_reads_the_peak_memory_of_the_ranks_gpu(fake_torch):

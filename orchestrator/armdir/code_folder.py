@@ -1,0 +1,76 @@
+"""What lies in a code folder: code, what git ignores, environments and bundles."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+IGNORE_ALL = "*\n"
+NEVER = {".git", "__pycache__", ".trainonce"}
+
+
+def is_environment(path: Path) -> bool:
+    return os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta")
+
+
+def is_bundle(path: Path) -> bool:
+    marks = ("bundle.json", "UNFINISHED.json")
+    return os.path.isdir(path / "arm") and any(os.path.exists(path / name) for name in marks)
+
+
+def beside(folder: Path, code: Collection[Path], skipped: Collection[Path]) -> Iterator[Path]:
+    """The topmost files and folders that are neither code nor skipped, and hold nothing that is."""
+    known = {*code, *skipped}
+    mixed = {parent for path in known for parent in path.parents}
+
+    def below(parent: Path) -> Iterator[Path]:
+        for path in sorted(parent.iterdir()) if os.access(parent, os.R_OK) else ():
+            if path in known or path.name in NEVER:
+                continue
+            yield from below(path) if path in mixed and path.is_dir() else [path]
+
+    return below(folder)
+
+
+def is_empty(path: Path) -> bool:
+    if path.is_symlink() or not (path.is_dir() and os.access(path, os.R_OK)):
+        return False
+    with os.scandir(path) as entries:
+        return not any(entries)
+
+
+def not_ignored(folder: Path) -> Iterator[Path]:
+    """What git would not ignore, whether or not the folder is a repository."""
+    listing = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if not listing:  # no repository, or one that ignores this whole folder
+        with tempfile.TemporaryDirectory() as empty:
+            git(Path(empty), "init", "--bare", "--quiet")
+            place = (f"--git-dir={empty}", "--work-tree=.")
+            listing = git(folder, *place, "ls-files", "-z", "--others", "--exclude-standard")
+    if listing is None:
+        yield from walk(folder)
+        return
+    for path in {folder / name for name in listing.split("\0") if name} - {folder}:
+        if path.is_dir() and not path.is_symlink():  # a submodule, or another nested repository
+            yield from not_ignored(path)
+        else:
+            yield path
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """Where there is no git. The only ignore rule that is honoured is our own."""
+    rules = folder / ".gitignore"
+    if rules.is_file() and rules.read_bytes() == IGNORE_ALL.encode():
+        return
+    for path in folder.iterdir():
+        yield from walk(path) if path.is_dir() and not path.is_symlink() else [path]
+
+
+def git(folder: Path, *arguments: str) -> str | None:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, env=environment, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return os.fsdecode(done.stdout)

@@ -1,0 +1,178 @@
+"""Reading and writing the records of one arm directory. Those of its history are created once and never changed."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar, cast
+
+from pydantic import ValidationError
+
+from orchestrator.armdir import privacy
+from orchestrator.armdir.journal import read_journal
+from orchestrator.checkpoints.shape import Shape
+from orchestrator.model.history import Allocation, History
+from orchestrator.model.paths import AllocationPaths, ArmPaths
+from orchestrator.model.records import ArmRecord, Ending, Intent, Request, Start, Stored, Submission, Unanswered
+from trainonce.errors import DamagedRecordError
+from trainonce.saving.checkpoints import Choice, Doubt, choose
+from trainonce.saving.pattern import Found
+from trainonce.storage import Storage
+
+StoredT = TypeVar("StoredT", bound=Stored)
+
+
+class ArmDirectory:
+    """An arm directory as one of its attempts sees it."""
+
+    def __init__(self, folder: Path, storage: Storage | None = None, attempt: int = 1) -> None:
+        self.paths = ArmPaths(folder)
+        self.storage = storage or Storage()
+        self.attempt = attempt
+        # For a running job, which outlives an upgrade. Nobody else may act on a spec that is only partly understood.
+        self.passes_over_new_keys = False
+        self._known: dict[str, Stored] = {}
+        self._requests: tuple[Request, ...] = ()
+        self._allocation_paths: dict[int, AllocationPaths] = {}
+
+    def attempts(self) -> list["ArmDirectory"]:
+        """All so far, oldest first."""
+        count = 1 + sum(request.kind == "restart" for request in self._read_requests())
+        return [self.of_attempt(number) for number in range(1, count + 1)]
+
+    def of_attempt(self, number: int) -> "ArmDirectory":
+        return self if number == self.attempt else ArmDirectory(self.paths.folder, self.storage, number)
+
+    def allocation(self, number: int) -> AllocationPaths:
+        if number not in self._allocation_paths:
+            self._allocation_paths[number] = self.paths.attempt(self.attempt).allocation(number)
+        return self._allocation_paths[number]
+
+    def arm(self) -> ArmRecord | None:
+        return self._read(self.paths.record, ArmRecord)
+
+    def history(self) -> History:
+        """Counts up until a record is missing, since listings can be stale."""
+        arm = self.arm()
+        if arm is None:
+            raise DamagedRecordError(f"{self.paths.record} is missing. Is its file system mounted?")
+        allocations: list[Allocation] = []
+        while allocation := self._read_allocation(len(allocations) + 1):
+            allocations.append(allocation)
+        # Read last, so that a request is never older than the outcomes that it accounts for.
+        return History(arm, self._read_requests(), tuple(allocations), self.attempt)
+
+    def bind(self, arm: ArmRecord) -> bool:
+        """Make this folder the arm's. False if it is another's."""
+        self.storage.make_folder(self.paths.control)
+        self._create(self.paths.record, arm)
+        bound = self.arm()
+        return bound is not None and bound.id == arm.id
+
+    def tighten(self) -> None:
+        if privacy.is_exposed(self.paths):
+            privacy.tighten(self.paths, [attempt.history() for attempt in self.attempts()])
+
+    def append(self, seen: History, request: Request) -> bool:
+        """Add a request, unless one was added since `seen` was read."""
+        self.storage.make_folder(self.paths.control)
+        return self._create(self.paths.request(len(seen.requests) + 1), request)
+
+    def request(self, decide: Callable[[History], Request | None]) -> Request | None:
+        """Add what `decide` makes of the newest attempt, deciding again if someone else gets in first."""
+        while True:
+            history = self.attempts()[-1].history()
+            if history.replaced_by:
+                continue
+            request = decide(history)
+            if request is None or self.append(history, request):
+                return request
+
+    def intend(self, number: int, intent: Intent) -> bool:
+        self.storage.make_folder(self.allocation(number).folder)
+        return self._create(self.allocation(number).intent, intent)
+
+    def record_submission(self, number: int, submission: Submission) -> None:
+        self._create(self.allocation(number).submitted, submission)
+
+    def record_no_answer(self, number: int, reason: str) -> None:
+        self._create(self.allocation(number).unanswered, Unanswered(reason=reason))
+
+    def start(self, number: int, start: Start) -> bool:
+        return self._create(self.allocation(number).started, start)
+
+    def end(self, number: int, ending: Ending) -> bool:
+        return self._create(self.allocation(number).outcome, ending)
+
+    def sealed_by(self, number: int) -> int | None:
+        """From the journal: the newest checkpoint that an allocation resumed from or saved."""
+        sealed = 0
+        for entry, _ in read_journal(self.allocation(number).journal):
+            if entry["kind"] in ("saved", "resumed"):
+                sealed = max(sealed, entry["update"])
+            elif entry["kind"] == "distrusted":
+                sealed = entry["update"]
+        return sealed or None
+
+    def choose(self, candidates: Iterable[Found], shape: Shape) -> Choice:
+        """Where a hook seals each save, one with no seal may lack what the script adds last."""
+        return choose(candidates, None if self.hooked() else shape, self.doubt())
+
+    def hooked(self) -> bool:
+        """Whether the ranks attached, the last time that the attempt trained."""
+        record = self.storage.read(self.paths.attempt(self.attempt).contract)
+        return record is not None and record.get("hooked", True)
+
+    def note_training(self, terms: object, hooked: object) -> None:
+        self.storage.replace(self.paths.attempt(self.attempt).contract, {"terms": terms, "hooked": hooked})
+
+    def doubt(self) -> Doubt | None:
+        """Stands from a failed check until the checkpoints that it disowns are in quarantine."""
+        record = self.storage.read(self.paths.attempt(self.attempt).doubt)
+        return Doubt(record["after"], record["problem"]) if record else None
+
+    def note_doubt(self, after: object, problem: object) -> None:
+        self.storage.replace(self.paths.attempt(self.attempt).doubt, {"after": after, "problem": problem})
+
+    def clear_doubt(self) -> None:
+        self.storage.remove(self.paths.attempt(self.attempt).doubt)
+
+    def _read_allocation(self, number: int) -> Allocation | None:
+        paths = self.allocation(number)
+        intent = self._read(paths.intent, Intent)
+        if intent is None:
+            return None
+        # Against the order of writing, so that no record is seen without those before it.
+        ending = self._read(paths.outcome, Ending)
+        start = self._read(paths.started, Start)
+        submission = self._read(paths.submitted, Submission)
+        unanswered = None if submission or start else self._read(paths.unanswered, Unanswered)
+        return Allocation(number, intent, submission, start, ending, unanswered)
+
+    def _read_requests(self) -> tuple[Request, ...]:
+        requests = whole = self._requests  # threads share this object, so it is replaced and never changed
+        while request := self._read(self.paths.request(len(requests) + 1), Request):
+            requests += (request,)
+        while any(request.through > len(requests) for request in requests[len(whole) :]):
+            requests = requests[:-1]
+        self._requests = requests
+        return requests
+
+    def _create(self, path: Path, record: Stored) -> bool:
+        return self.storage.create(path, record.model_dump(mode="json"), privacy.outline(record))
+
+    def _read(self, path: Path, model: type[StoredT]) -> StoredT | None:
+        known = self._known.get(str(path))
+        if known is not None:
+            return cast(StoredT, known)
+        record = self.storage.read(path)
+        if record is None:
+            return None
+        try:
+            self._known[str(path)] = parsed = model.model_validate(
+                record, extra="ignore" if self.passes_over_new_keys else None
+            )
+        except ValidationError as error:
+            detail = error.errors()[0]
+            raise DamagedRecordError(
+                f"{path} is damaged: {detail['loc']}: {detail['msg']}. Restore it from a backup."
+            ) from None
+        return parsed

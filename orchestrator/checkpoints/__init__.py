@@ -1,0 +1,1 @@
+"""What a checkpoint holds, found out without torch and without unpickling."""

@@ -1,0 +1,1 @@
+"""One validator for each format that checkpoints are written in."""

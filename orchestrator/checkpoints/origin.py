@@ -1,0 +1,78 @@
+"""`submit --from`: finding the checkpoints of a run from elsewhere, and taking in the newest valid one."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.checkpoints.discovery import find_checkpoints
+from orchestrator.checkpoints.inspection import inspect
+from orchestrator.checkpoints.layouts.hf import recorded_terms
+from orchestrator.checkpoints.pointers import pointers_in
+from orchestrator.checkpoints.shape import Shape
+from trainonce.contract import SCIENCE
+from trainonce.errors import ContractError
+from trainonce.saving.checkpoints import Checkpoints, Choice, choose
+from trainonce.saving.pattern import Found
+from trainonce.saving.seal import find_problems, member, read_seal, seal_path
+from trainonce.storage import sync
+
+_SMALL = 4096
+
+
+def candidates(source: Path, shape: Shape) -> list[Found]:
+    """Newest first. `source` is laid out like the output folder, or else holds checkpoints, or is one."""
+    found = shape.pattern.find(source)
+    if found or not source.exists():
+        return found
+    for path in find_checkpoints(source):
+        sealed = seal_path(path).exists()
+        if update := read_seal(path).update if sealed else inspect(path, quick=True).update:
+            found.append(Found(update, path, path.name))
+    return sorted(found, key=lambda each: each.update, reverse=True)
+
+
+def take_in(source: Path, checkpoints: Checkpoints) -> tuple[Found, Choice]:
+    """Copy, since a script may write over a checkpoint, and we prune. The source is never changed."""
+    choice = choose(candidates(source, checkpoints.shape), checkpoints.shape)
+    if choice.found is None or choice.seal is None:
+        why = choice.describe_rejected() or "none is there"
+        raise ContractError(
+            f"The arm continues {source}, which has no valid checkpoint ({why}), "
+            "and it will not start from zero. Restore one and resume, or restart."
+        )
+    original, copy = choice.found, checkpoints.draft()
+    if original.path.is_dir():
+        shutil.copytree(original.path, copy, copy_function=shutil.copyfile)
+    else:
+        shutil.copyfile(original.path, copy)
+    place = _place(checkpoints, original)
+    for companion in checkpoints.shape.companions(original):
+        shutil.copyfile(companion, copy.with_name(companion.name))
+    for name in choice.seal.files:
+        sync(member(copy, name))
+    known = {**recorded_terms(original.path), **choice.seal.contract}
+    terms = {name: value for name, value in known.items() if name != SCIENCE}
+    checkpoints.seal_in_place(copy, replace(choice.seal, contract=terms, pinned=False))
+    if problems := find_problems(copy, original.update):
+        raise ContractError(
+            f"{original.path} changed while it was being copied: {'; '.join(problems)}. "
+            "Stop what writes there, then resume."
+        )
+    for companion in checkpoints.shape.companions(original):
+        checkpoints.install(copy.with_name(companion.name), place.path.with_name(companion.name))
+    for pointer in pointers_in(original.path.parent) if source != original.path else ():
+        if pointer.is_file() and not pointer.is_symlink() and pointer.stat().st_size <= _SMALL:
+            shutil.copyfile(pointer, draft := checkpoints.draft())
+            checkpoints.install(draft, place.path.with_name(pointer.name))
+    if copy.is_file():
+        checkpoints.install(seal_path(copy), seal_path(place.path))
+    checkpoints.install(copy, place.path)
+    return place, choice
+
+
+def _place(checkpoints: Checkpoints, original: Found) -> Found:
+    """Under its own name, where that fits the pattern."""
+    output, usual = checkpoints.output, checkpoints.place(original.update)
+    tries = (output / original.name, usual.path.with_name(original.path.name))
+    fits = (checkpoints.shape.pattern.match(output, path) for path in tries)
+    return next((found for found in fits if found and found.update == original.update), usual)

@@ -1,0 +1,1 @@
+"""The process on each node that runs the command."""

@@ -1,0 +1,168 @@
+"""The agent on each node: runs the launch script, and lets it run only while the lease is confirmed.
+
+It is two processes, parent and child, so that when either is killed the other ends the ranks.
+"""
+
+import fcntl
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator import processes
+from orchestrator.job.agent.signals import StopSignal, dump_stacks
+from orchestrator.job.agent.tail import Tail
+from orchestrator.job.start.verification import offer_to_hash
+from trainonce.protocol import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
+from trainonce.storage import write_private
+
+_EVENTS_DESCRIPTOR, _GO_DESCRIPTOR = 8, 9
+_POLL = {"prepare": 0.02, "go": 0.2, "stacks": 0.02}
+_TICK = 0.1
+_WEIGH_EVERY = 1.0
+
+
+class Agent:
+    def __init__(self, guardian: int) -> None:
+        self._guardian = guardian
+        self._events: list[Message] = []
+        self._valid_until = 0.0
+        self._next_weighing = 0.0
+        self._unread = b""
+        self._tails: list[Tail] = []
+        self._stop_signal: StopSignal | None = None
+        signal.signal(signal.SIGTERM, lambda *_: self._events.append({"kind": "signal"}))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+
+    def run(self) -> None:
+        channel = Channel.connect(os.environ[ADDRESS_VARIABLE], "node")
+        node = int(os.environ.get("TRAINONCE_NODE_RANK") or os.environ["SLURM_PROCID"])
+        plan = channel.ask({"node": node, "name": os.environ.get("SLURMD_NODENAME") or socket.gethostname()})
+        order = self._poll(channel)
+        if order != "kill":
+            shell, events, go = _start_shell(plan)
+            threading.Thread(target=self._watch, daemon=True).start()
+            if node:
+                offer_to_hash(os.environ[ADDRESS_VARIABLE])
+            while order != "kill":
+                self._listen(shell, events, _POLL[order])
+                self._read_logs()
+                self._weigh()
+                order, before = self._poll(channel), order
+                if self._stop_signal and order == "go" and self._stop_signal.send():
+                    self._events.append({"kind": "signalled"})
+                if (before, order) == ("prepare", "go"):
+                    self._tails = [Tail(Path(log), plan["watch"]) for log in plan["logs"] if plan["watch"]]
+                    with suppress(BrokenPipeError):
+                        os.write(go, b"go\n")
+                elif order == "stacks" != before:
+                    dump_stacks()
+                    self._events.append({"kind": "dumped"})
+        if processes.kill_descendants():
+            self._events.append({"kind": "empty"})
+        self._read_logs(last=True)
+        self._poll(channel)
+
+    def _poll(self, channel: Channel) -> str:
+        events, self._events = self._events, []
+        asked = time.monotonic()  # the answer may be any amount late
+        reply = channel.ask({"events": events})
+        self._valid_until = asked + reply["valid_for"]
+        if reply["signal"] and self._stop_signal is None:
+            self._stop_signal = StopSignal(reply["signal"])
+        return str(reply["order"])
+
+    def _weigh(self) -> None:
+        if time.monotonic() >= self._next_weighing:
+            self._next_weighing = time.monotonic() + _WEIGH_EVERY
+            self._events.append({"kind": "memory", "bytes": processes.memory_of_descendants()})
+
+    def _read_logs(self, *, last: bool = False) -> None:
+        with suppress(OSError):  # what was not read now is read next time
+            for tail in self._tails:
+                self._events += [{"kind": "line", "text": line} for line in tail.matches(last=last)]
+
+    def _listen(self, shell: subprocess.Popen[bytes], events: int, timeout: float) -> None:
+        if shell.returncode is not None:
+            time.sleep(timeout)
+            return
+        status = shell.poll()  # before reading, so that what the shell said comes before its end
+        data = os.read(events, 65536) if select.select([events], [], [], timeout)[0] else b""
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for kind, *numbers in (line.decode().split() for line in lines):
+            names = ("process", "status")[2 - len(numbers) :]
+            self._events.append({"kind": kind, **dict(zip(names, map(int, numbers), strict=True))})
+        if status is not None:
+            self._events.append({"kind": "shell", "status": status})
+
+    def _watch(self) -> None:
+        """Touches neither shared storage nor the network: a hard mount blocks, it does not fail."""
+        suspended = False
+        while os.getppid() == self._guardian:
+            if time.monotonic() > self._valid_until:
+                processes.signal_descendants(signal.SIGSTOP)  # each time: Slurm sends SIGCONT with its signals
+                suspended = True
+            elif suspended:
+                processes.signal_descendants(signal.SIGCONT)
+                suspended = False
+            time.sleep(_TICK)
+        processes.kill_descendants()
+        os._exit(1)
+
+
+def _start_shell(plan: Message) -> tuple[subprocess.Popen[bytes], int, int]:
+    write_private(Path(plan["script_path"]), plan["script"])
+    events, events_end, go_end, go = (_clear_of_the_shells(end) for end in (*os.pipe(), *os.pipe()))
+
+    def prepare() -> None:
+        os.dup2(events_end, _EVENTS_DESCRIPTOR)
+        os.dup2(go_end, _GO_DESCRIPTOR)
+        signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM} if plan["shield"] else ())
+
+    with open(plan["logs"][0], "ab") as log:
+        shell = subprocess.Popen(
+            ["bash", plan["script_path"]],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            pass_fds=(_EVENTS_DESCRIPTOR, _GO_DESCRIPTOR),
+            preexec_fn=prepare,
+        )
+    return shell, events, go
+
+
+def _clear_of_the_shells(descriptor: int) -> int:
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _GO_DESCRIPTOR + 1)
+
+
+def main() -> int:
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    for descriptor in (_EVENTS_DESCRIPTOR, _GO_DESCRIPTOR):  # so that nothing else gets these numbers
+        os.dup2(0, descriptor, inheritable=False)
+    guardian, child = os.getpid(), os.fork()
+    processes.adopt_orphans()
+    try:
+        if child == 0:
+            Agent(guardian).run()
+            return 0
+        signal.signal(signal.SIGTERM, lambda *_: os.kill(child, signal.SIGTERM))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+        status = os.waitpid(child, 0)[1]
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        return 1 if status else 0
+    except ChannelClosedError as error:
+        print(f"trainonce agent: {error}", file=sys.stderr)
+        return 1
+    finally:
+        processes.kill_descendants()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

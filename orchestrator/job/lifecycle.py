@@ -1,0 +1,171 @@
+"""An allocation's life, from its first act to its last. What it does under the lease is the `Work`."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.lease import Holder, Lease
+from orchestrator.chain.advance import Chain
+from orchestrator.chain.takeover import Takeover, take_lease
+from orchestrator.clock import Clock
+from orchestrator.model.history import History
+from orchestrator.model.observation import Phase
+from orchestrator.model.records import Ending, Outcome, Start
+from orchestrator.rules.state import next_purpose
+from orchestrator.schedulers.base import Placement, Scheduler
+from trainonce.errors import DamagedRecordError, SupersededError
+
+log = logging.getLogger(__name__)
+_VISIBLE_WITHIN = 120.0
+_CATCH_UP_TTLS = 5
+_HAND_OVER_TTLS = 60  # while the controller is down nobody else can have these nodes either
+
+
+@dataclass(frozen=True)
+class Result:
+    ending: Ending
+    ranks_dead: bool = True
+    checkpoint: str | None = None  # the newest one, relative to the arm directory
+
+
+class Work(Protocol):
+    def record(self, kind: str, message: str) -> None: ...
+
+    def interruption(self) -> Ending | None:
+        """How to end, if the scheduler has asked this job to."""
+
+    def hold(self, lease: Lease) -> None:
+        """Keep confirming the lease, from now until the process ends."""
+
+    def train(self, lease: Lease) -> Result: ...
+
+
+def await_intent(directory: ArmDirectory, number: int, clock: Clock) -> History:
+    """A job can start before its node sees the records that were written for it."""
+    patience = clock.monotonic() + _VISIBLE_WITHIN
+    while True:
+        history = directory.history() if directory.arm() else None
+        mine = history.allocations[number - 1 : number] if history else ()
+        if history and mine and len(history.requests) >= mine[0].intent.requests:
+            return history
+        if clock.monotonic() > patience:
+            raise DamagedRecordError(
+                f"{directory.allocation(number).intent} cannot be seen from this node. Run `trainonce doctor --probe`."
+            )
+        clock.sleep(1.0)
+
+
+class Life:
+    def __init__(self, directory: ArmDirectory, scheduler: Scheduler, clock: Clock, number: int) -> None:
+        self._directory = directory
+        self._scheduler = scheduler
+        self._clock = clock
+        self._number = number
+        self._token = directory.history().allocations[number - 1].token
+        self.chain = Chain(directory, scheduler, clock, me=self._token)
+
+    def begin(self, placement: Placement) -> bool:
+        """False if this allocation was withdrawn, or if another copy of the job has begun it."""
+        start = Start(time=self._clock.now(), job_id=placement.job_id, nodes=placement.nodes)
+        return self._directory.start(self._number, start)
+
+    def live(self, placement: Placement, work: Work) -> Ending:
+        lease, result = None, None
+        try:
+            history = self._catch_up(work)
+            takeover = self._take(history, placement, work)
+            if takeover and self._outwait(takeover, work):
+                lease = takeover.lease
+                if self._wanted(work):
+                    result = work.train(lease)
+        except SupersededError as error:
+            result = self._cut_short(Outcome.SUPERSEDED, str(error))
+        except Exception as error:
+            log.exception("The supervisor failed.")
+            result = self._cut_short(Outcome.CRASHED, f"The supervisor failed: {error}")
+        result = result or Result(work.interruption() or self._unused())
+        self._directory.end(self._number, result.ending)
+        if lease and result.ranks_dead:
+            lease.release({"outcome": result.ending.outcome.value, "checkpoint": result.checkpoint})
+        log.info("%s: %s", result.ending.outcome, result.ending.reason)
+        self._hand_over(work)
+        return result.ending
+
+    def run_errand(self, errand: Callable[[], Ending], work: Work) -> Ending:
+        """For a job that trains nothing, and so needs neither the lease nor a standby."""
+        try:
+            ending = errand()
+        except Exception as error:
+            log.exception("The supervisor failed.")
+            ending = self._ending(Outcome.CRASHED, f"The supervisor failed: {error}")
+        self._directory.end(self._number, ending)
+        log.info("%s: %s", ending.outcome, ending.reason)
+        self._hand_over(work)
+        return ending
+
+    def _catch_up(self, work: Work) -> History:
+        """Close the last allocation and queue a standby. If the last job was cancelled, this is where it shows."""
+        ttl = self._directory.history().site.lease_ttl
+        patience = self._clock.monotonic() + _CATCH_UP_TTLS * ttl
+        while True:
+            jobs = self.chain.observe()
+            history = self.chain.advance(jobs)
+            earlier = [jobs.get(a.token) for a in history.allocations_here if a.started and a.number < self._number][
+                -1:
+            ]
+            known = all(job is not None and (job.phase is not Phase.ENDING or job.cause) for job in earlier)
+            if known or not self._wanted(work) or self._clock.monotonic() > patience:
+                return history
+            self._clock.sleep(min(ttl / 10, 2.0))
+
+    def _take(self, history: History, placement: Placement, work: Work) -> Takeover | None:
+        me = Holder(history.attempt, self._number, self._token, placement.job_id, history.site.lease_ttl)
+        takeover = take_lease(self._directory, self._scheduler, self._clock, me, lambda: not self._wanted(work))
+        if takeover:
+            work.hold(takeover.lease)
+        return takeover
+
+    def _outwait(self, takeover: Takeover, work: Work) -> bool:
+        """A lease given up during this wait is not released, so the next holder waits in its turn."""
+        if takeover.wait and takeover.previous:
+            who = f"Job {takeover.previous.job_id}" if takeover.previous.allocation else "A command"
+            work.record("takeover", f"{who} did not release the lease. Waiting {takeover.wait:g} s for any ranks.")
+        end = self._clock.monotonic() + takeover.wait
+        while (left := end - self._clock.monotonic()) > 0:
+            if not self._wanted(work):
+                return False
+            self._clock.sleep(min(left, takeover.wait / 10, 1.0) + 0.001)
+        return True
+
+    def _wanted(self, work: Work) -> bool:
+        return work.interruption() is None and self._directory.history().goes_on
+
+    def _hand_over(self, work: Work) -> None:
+        """Leave a live successor if the arm goes on, and no job if it does not."""
+        ttl = self._directory.history().site.lease_ttl
+        began = self._clock.monotonic()
+        # A scheduler that has never answered is not down, but out of this node's reach.
+        while self._clock.monotonic() - began < ttl * (_HAND_OVER_TTLS if self.chain.ever_answered else _CATCH_UP_TTLS):
+            try:
+                work.interruption()  # a late scancel ends the arm too
+                history = self.chain.advance(self.chain.observe())
+                if self.chain.answered and not any(a.pending and a.job_id is None for a in history.allocations):
+                    if next_purpose(history) and not history.open_numbers:
+                        log.warning("No job follows this one. `trainonce tick` or `trainonce serve` will queue it.")
+                    return
+            except OSError as error:
+                log.warning("The next job could not be seen to: %s", error)
+            self._clock.sleep(ttl / 4)
+
+    def _cut_short(self, outcome: Outcome, reason: str) -> Result:
+        sealed = self._directory.sealed_by(self._number)
+        return Result(Ending(outcome=outcome, reason=reason, time=self._clock.now(), sealed=sealed), ranks_dead=False)
+
+    def _unused(self) -> Ending:
+        goes_on = self._directory.history().goes_on
+        return self._ending(Outcome.UNUSED, "Another job holds the lease." if goes_on else "The arm did not need it.")
+
+    def _ending(self, outcome: Outcome, reason: str) -> Ending:
+        return Ending(outcome=outcome, reason=reason, time=self._clock.now())

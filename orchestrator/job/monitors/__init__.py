@@ -1,0 +1,1 @@
+"""What a running chunk hears from: the scheduler, requests, nodes, logs and saves."""

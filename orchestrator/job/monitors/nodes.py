@@ -1,0 +1,187 @@
+"""The supervisor's side of the agents, one on each node."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+from orchestrator.armdir.lease import Lease
+from orchestrator.clock import awake
+from orchestrator.job.start.launch import NodePlan
+from orchestrator.processes import describe_status
+from trainonce.protocol import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
+
+AGENT = (sys.executable, "-P", "-m", "orchestrator.job.agent")
+CONNECT_WITHIN = 600.0
+DUMP_WITHIN = 30.0
+DIE_WITHIN = 90.0
+
+
+@dataclass(frozen=True)
+class Failure:
+    text: str
+    node: int = 0
+    process: int | None = None  # whose log tells more
+    gate: bool = False
+
+
+class Nodes:
+    def __init__(
+        self,
+        plans: Sequence[NodePlan],
+        lease: Lease,
+        terminated: threading.Event,
+        hear: Callable[[str], None],
+        *,
+        per_rank: bool,
+        shield: bool,
+    ) -> None:
+        """`hear` gets each line of the logs that matches a `watch` pattern."""
+        self.going = False  # the command has been started
+        self.signalled = False  # some process has been sent the signal to stop
+        self.peak_memory = 0  # bytes, on the fullest node
+        self._hear = hear
+        self._stopping = False
+        self._read_until = dict.fromkeys(range(len(plans)), 0.0)
+        self._signal: str | None = None
+        self.failure: Failure | None = None  # the first thing that went wrong
+        self.names: dict[int, str] = {}  # of the nodes that have connected
+        self.per_rank = per_rank
+        self._changed = threading.Event()
+        self._dumped: set[int] = set()
+        self._plans = plans
+        self._lease = lease
+        self._terminated = terminated
+        self._shield = shield
+        self._order = "prepare"
+        self._lock = threading.Lock()
+        self._ready: set[int] = set()
+        self._empty: set[int] = set()
+        self._gone: set[int] = set()
+        self._succeeded: set[int] = set()
+        self._launchers: list[subprocess.Popen[bytes]] = []
+        self._launched = awake()
+
+    @property
+    def ready(self) -> bool:
+        return self._order == "prepare" and len(self._ready) == len(self._plans)
+
+    @property
+    def succeeded(self) -> bool:
+        return len(self._succeeded) == sum(len(plan.processes) for plan in self._plans)
+
+    def heard_until(self) -> float:
+        """`hear` has had every line that was written before this time."""
+        return min(self._read_until.values())
+
+    def launch(self, commands: Sequence[Sequence[str]], address: str) -> None:
+        environment = {**os.environ, ADDRESS_VARIABLE: address}
+        self._launchers = [subprocess.Popen(line, env=environment, stdin=subprocess.DEVNULL) for line in commands]
+
+    def go(self) -> None:
+        self._order, self.going = "go", True
+
+    def expect_exits(self, signal: str | None) -> None:
+        """From now on any exit status is as good as 0: scripts and launchers mark a stop with one of their own."""
+        self._stopping, self._signal = True, signal
+
+    def wait(self, seconds: float) -> None:
+        """Return early if a node has news."""
+        self._changed.wait(seconds)
+        self._changed.clear()
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    def dump_stacks(self) -> None:
+        self._order = "stacks"
+        self._wait_for_all(self._dumped, DUMP_WITHIN)
+
+    def check(self) -> None:
+        """Notice agents that never came."""
+        if len(self.names) == len(self._plans):
+            return
+        for launcher in self._launchers:
+            if (status := launcher.poll()) is not None:
+                self._fail(f"The launch on the nodes {describe_status(status)}. See the supervisor's log.")
+        if awake() - self._launched > CONNECT_WITHIN:
+            self._fail(f"Only {len(self.names)} of {len(self._plans)} nodes reached the supervisor.")
+
+    def stop(self) -> bool:
+        """Have every node kill what it started. Return whether all confirmed that nothing is left."""
+        with self._lock:
+            self._order = "kill"
+        self._wait_for_all(self._gone, DIE_WITHIN)
+        for launcher in self._launchers:
+            try:
+                launcher.wait(5)
+            except subprocess.TimeoutExpired:
+                launcher.kill()
+        return self.names.keys() <= self._empty
+
+    def serve(self, channel: Channel) -> None:
+        greeting = channel.receive()
+        node = greeting["node"]
+        with self._lock:
+            if self._order == "kill":
+                return
+            self.names[node] = greeting["name"]
+        try:
+            channel.send({**asdict(self._plans[node]), "shield": self._shield})
+            while True:
+                answered = awake()
+                for event in channel.receive()["events"]:
+                    self._note(node, event)
+                    self._changed.set()
+                self._read_until[node] = answered  # an agent reads its logs between an answer and its next question
+                channel.send({"order": self._order, "signal": self._signal, "valid_for": self._lease.valid_for()})
+        except ChannelClosedError:
+            if node not in self._empty:
+                self._fail(f"Node {node} was lost: its agent is gone.", node)
+        finally:
+            self._gone.add(node)
+            self._changed.set()
+
+    def _wait_for_all(self, done: set[int], seconds: float) -> None:
+        deadline = awake() + seconds
+        while set(self.names) - done - self._gone and awake() < deadline:
+            self.wait(0.05)
+
+    def _note(self, node: int, event: Message) -> None:
+        first = self._plans[node].processes[0]
+        match event:
+            case {"kind": "signal"}:
+                self._terminated.set()  # at the start of a grace time, only the steps are signalled
+            case {"kind": "ready"}:
+                self._ready.add(node)
+            case {"kind": "dumped"}:
+                self._dumped.add(node)
+            case {"kind": "empty"}:
+                self._empty.add(node)
+            case {"kind": "line", "text": text}:
+                self._hear(text)
+            case {"kind": "signalled"}:
+                self.signalled = True
+            case {"kind": "exit", "process": process, "status": status} if status == 0 or self._stopping:
+                self._succeeded.add(process)
+            case {"kind": "exit", "process": process, "status": status}:
+                self._fail(f"{self._name(node, process)} {describe_status(status)}.", node, process)
+            case {"kind": "memory", "bytes": size}:
+                self.peak_memory = max(self.peak_memory, size)
+            case {"kind": "gate", "status": status} if status:
+                self._fail(f"The gate on node {node} {describe_status(status)}.", node, first, gate=True)
+            case {"kind": "shell", "status": status} if not self._succeeded >= set(self._plans[node].processes):
+                what = "The launch script" if node in self._ready else "The set-up"
+                self._fail(f"{what} on node {node} {describe_status(status)}.", node, first)
+
+    def _name(self, node: int, process: int) -> str:
+        if self.per_rank:
+            return f"Rank {process}"
+        return f"The command on node {node}" if len(self._plans) > 1 else "The command"
+
+    def _fail(self, text: str, node: int = 0, process: int | None = None, *, gate: bool = False) -> None:
+        with self._lock:
+            if self.failure is None and self._order in ("prepare", "go"):
+                self.failure = Failure(text, node, process, gate)

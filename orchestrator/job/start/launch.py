@@ -1,0 +1,269 @@
+"""The shell script that each node runs, and the working folder and rendered files that it finds.
+
+The script tells the node's agent what happens on descriptor 8, and waits for its word on descriptor 9.
+"""
+
+import importlib.util
+import json
+import os
+import random
+import re
+import shlex
+import socket
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.armdir import pythonpath
+from orchestrator.armdir.workspace import Runtime, provide_runtime, provide_work_folder
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import History
+from orchestrator.model.paths import AllocationPaths, ArmPaths
+from orchestrator.model.placeholders import fill, fill_command, values_of, with_resume_args
+from orchestrator.model.rendering import render
+from orchestrator.schedulers.base import exports
+from trainonce.hooks.hf.inject import HOOK_VARIABLE
+from trainonce.protocol import ADDRESS_VARIABLE
+from trainonce.randomness import REHEARSAL_VARIABLE
+from trainonce.storage import write_private
+
+
+@dataclass(frozen=True)
+class Ground:
+    spec: ArmSpec
+    paths: AllocationPaths
+    runtime: Runtime
+    work: Path
+    run_id: str
+    values: list[dict[str, Any]]  # of the placeholders, for each node
+
+
+def prepare(history: History, spec: ArmSpec, number: int, checkpoint: Path | None, master_address: str) -> Ground:
+    attempt = ArmPaths(spec.directory).attempt(history.attempt)
+    paths = attempt.allocation(number)
+    values = {
+        **values_of(spec),
+        "output": str(attempt.output),
+        "checkpoint": str(checkpoint or ""),
+        "master_addr": master_address,
+        "master_port": free_port(),
+    }
+    runtime = provide_runtime(Path(spec.root))
+    per_node = [_render(spec, paths, {**values, "node_rank": node}) for node in range(spec.resources.nodes)]
+    work = provide_work_folder(spec, attempt, {name: fill(to, per_node[0]) for name, to in spec.links.items()})
+    run_id = f"{history.arm.id.replace('-', '')[:12]}-{history.attempt}"
+    return Ground(spec, paths, runtime, work, run_id, per_node)
+
+
+def free_port() -> int:
+    """From below the range that the kernel hands out, where a port stays free until the ranks bind it."""
+    while True:
+        port = random.SystemRandom().randrange(20000, 32000)
+        with socket.socket() as probe:
+            try:
+                probe.bind(("", port))
+            except OSError:
+                continue
+        return port
+
+
+def _render(spec: ArmSpec, paths: AllocationPaths, values: dict[str, Any]) -> dict[str, Any]:
+    folder = paths.folder / "render" / f"node-{values['node_rank']}"
+    targets = {name: folder / name / Path(source).name for name, source in spec.render.items()}
+    values = {**values, **{f"render.{name}": str(target) for name, target in targets.items()}}
+    for name, target in targets.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        template = spec.templates[name]
+        write_private(target, render(template, target.name, values) if spec.edition > 1 else fill(template, values))
+    return values
+
+
+_SITE_FIRST = f'export PYTHONPATH="${pythonpath.SITE_VARIABLE}${{PYTHONPATH:+:$PYTHONPATH}}"'
+_SHIELD = (  # `env --block-signal` is missing from older images
+    "import os, signal as s, sys; s.pthread_sigmask(s.SIG_BLOCK, [s.SIGTERM]); "
+    "s.signal(s.SIGPIPE, s.SIG_DFL); os.execvp(sys.argv[1], sys.argv[1:])"
+)
+_ONCE = """trainonce_once() {
+    local folder=FOLDER mark=.once-$((++trainonce_steps)) status=0
+    if [ "$TRAINONCE_NODE_RANK" = 0 ]; then
+        eval "$*" || status=$?
+        echo $status >"$folder/$mark.new" && mv "$folder/$mark.new" "$folder/$mark"
+    fi
+    until [ -e "$folder/$mark" ]; do sleep 0.2; done
+    return "$(<"$folder/$mark")"
+}
+trainonce_steps=0"""
+_COUNTS_OF_TASKS = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE")
+_IN_QUOTES = re.compile(r'(\$\(.*\)|\$\{.*\})|["\\`]')  # what is expanded keeps its own quotes
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    script: str
+    script_path: str
+    logs: list[str]  # one for each process; the first is for the set-up and the gate too
+    processes: list[int]
+    watch: list[str]  # patterns
+
+
+@dataclass(frozen=True)
+class Launch:
+    nodes: list[NodePlan]
+    stop_file: Path | None
+
+
+def plan_launch(history: History, number: int, checkpoint: Path | None, master_address: str) -> Launch:
+    """Also makes the working folder and the rendered files."""
+    # A job may have been queued with other resources than the arm has now.
+    spec = history.spec.model_copy(update={"resources": history.allocations[number - 1].intent.resources})
+    ground = prepare(history, spec, number, checkpoint, master_address)
+    for mark in ground.paths.folder.glob(".once-*"):  # of a launch that was given up
+        mark.unlink()
+    if spec.trainer:
+        write_private(ground.paths.folder / "trainer.json", json.dumps(trainer_settings(spec), indent=1))
+    way, _, file = spec.stop.by.partition(":")
+    stop_file = ground.work / fill(file, ground.values[0]) if way == "file" else None
+    return Launch([_plan_node(ground, values) for values in ground.values], stop_file)
+
+
+def trainer_settings(spec: ArmSpec) -> dict[str, Any]:
+    assert spec.trainer is not None
+    return {**spec.trainer.plain(), "seed": spec.seed, "until": spec.target}
+
+
+def plan_after(history: History, number: int, checkpoint: Path | None, master_address: str) -> str:
+    """Its placeholders describe the run that was trained, such as its world size."""
+    assert history.spec.after is not None
+    ground = prepare(history, history.spec, number, checkpoint, master_address)
+    command = fill_command(history.spec.after.command, ground.values[0])
+    alone = exports(dict.fromkeys(_COUNTS_OF_TASKS, 1)) if history.spec.scheduler == "slurm" else []
+    return "\n".join([*_prologue(ground, ground.values[0]), *alone, _subshell(_wrapped(history.spec, command)), ""])
+
+
+def _prologue(ground: Ground, values: dict[str, Any]) -> list[str]:
+    spec, work = ground.spec, ground.work
+    linked = [path for path in spec.links.values() if "{{" not in path and os.path.exists(path)]
+    if spec.code and spec.snapshot and spec.snapshot.ignored and os.path.exists(spec.code):
+        linked.append(spec.code)  # the working folder has links into it
+    ours = {
+        "TRAINONCE_RUN_ID": ground.run_id,
+        "TRAINONCE_ROOT": spec.root,
+        "TRAINONCE_PATHS": ",".join(
+            dict.fromkeys([spec.root, *(each.path for each in spec.all_inputs().values()), *linked])
+        ),
+        "TRAINONCE_OUTPUT": values["output"],
+        "TRAINONCE_NODE_RANK": values["node_rank"],
+        "TRAINONCE_NODES": values["nodes"],
+        pythonpath.SITE_VARIABLE: ground.runtime.site,
+        "MASTER_ADDR": values["master_addr"],
+        "MASTER_PORT": values["master_port"],
+        "PYTHONUNBUFFERED": 1,
+        # torchrun's defaults
+        "PET_MASTER_PORT": values["master_port"],
+        **(
+            {f"PET_{name.upper()}": values[name] for name in ("master_addr", "node_rank")}
+            if values["nodes"] > 1
+            else {}
+        ),
+        **({"PET_NNODES": values["nodes"]} if values["nodes"] > 1 else {}),
+        **({REHEARSAL_VARIABLE: 1} if spec.rehearse_until else {}),
+    }
+    enter = f"cd {shlex.quote(str(work))} || exit"
+    return [
+        "#!/bin/bash",
+        enter,
+        *exports(ours),
+        f'export PATH="$PATH":{shlex.quote(str(Path(sys.executable).parent))}',
+        "trainonce_python_before=$(command -v python3)",
+        _ONCE.replace("FOLDER", shlex.quote(str(ground.paths.folder))),
+        *(_export_expanded(name, value) for name, value in spec.exports.items()),
+        *([f"eval {shlex.quote(chr(10).join(spec.setup))} 8>&- 9<&-"] if spec.setup else []),
+        "set +eu -o pipefail",
+        enter,
+        *exports({name: fill(value, values) for name, value in spec.env.items()}),
+        _SITE_FIRST,
+    ]
+
+
+def _plan_node(ground: Ground, values: dict[str, Any]) -> NodePlan:
+    spec, paths, runtime = ground.spec, ground.paths, ground.runtime
+    node, ranks = values["node_rank"], spec.resources.ranks_per_node
+    lines = _prologue(ground, values)
+    if spec.gate:  # it may run the training script, which must not take itself for the run
+        gate = f"unset {ADDRESS_VARIABLE}; {_wrapped(spec, fill_command(spec.gate, values))}"
+        report = shlex.quote(str(paths.gate_report(node)))
+        lines += [
+            f"{_subshell(gate)} >{report} 2>&1; trainonce_gate=$?; cat {report}",
+            'echo "gate $trainonce_gate" >&8; [ $trainonce_gate = 0 ] || exit',
+        ]
+    if node == 0 and spec.command:  # a script with no hook does not tell
+        probe = _subshell(_wrapped(spec, "python3 -m trainonce.versions"))
+        lines.append(f"{probe} >{shlex.quote(str(paths.versions))} 2>/dev/null &")
+    lines += ["echo ready >&8", "read -r -u 9 || exit", *exports({HOOK_VARIABLE: 1} if spec.hook else {})]
+    command = _wrapped(spec, _command(spec, paths, runtime, values))
+    processes = list(range(node * ranks, (node + 1) * ranks)) if spec.per_rank else [node]
+    if spec.per_rank:
+        shared = {"WORLD_SIZE": values["world_size"], "LOCAL_WORLD_SIZE": ranks, "GROUP_RANK": node}
+        lines += [*exports(shared), *_cpus_of_a_rank(spec), *(_as_tasks(spec) if spec.scheduler == "slurm" else ())]
+    for process in processes:
+        place = f"export RANK={process} LOCAL_RANK={process % ranks}; " if spec.per_rank else ""
+        if spec.per_rank and spec.scheduler == "slurm":
+            place += "export SLURM_PROCID=$RANK SLURM_LOCALID=$LOCAL_RANK; "
+        log = shlex.quote(str(paths.log(process)))
+        lines.append(f'{{ {place}{_subshell(command)} >>{log} 2>&1; echo "exit {process} $?" >&8; }} &')
+    script = "\n".join([*lines, "wait", ""])
+    logs, watch = [str(paths.log(process)) for process in processes], [spec.watch.fail, spec.watch.update]
+    return NodePlan(script, str(paths.folder / f"node-{node}.sh"), logs, processes, list(filter(None, watch)))
+
+
+def _export_expanded(name: str, value: str) -> str:
+    quoted = _IN_QUOTES.sub(lambda match: match[1] or f"\\{match[0]}", re.sub("^~(?=/|$)", "$HOME", value))
+    return "eval " + shlex.quote(f'export {name}="{quoted}"')
+
+
+def _cpus_of_a_rank(spec: ArmSpec) -> list[str]:
+    resources = spec.resources
+    cpus = "${SLURM_CPUS_ON_NODE:-1}" if spec.scheduler == "slurm" and not resources.cpus else resources.cpus_per_node
+    return [
+        f"trainonce_cpus=$(({cpus} / {resources.ranks_per_node})); ((trainonce_cpus)) || trainonce_cpus=1",
+        "export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$trainonce_cpus}",
+    ]
+
+
+def _as_tasks(spec: ArmSpec) -> list[str]:
+    """A script that was written for one task per GPU reads its place from Slurm's variables."""
+    resources = spec.resources
+    ranks, per_node = resources.ranks_per_node, f"{resources.ranks_per_node}(x{resources.nodes})"
+    variables = {
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), resources.world_size),
+        **dict.fromkeys(
+            ("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), per_node if resources.nodes > 1 else ranks
+        ),
+        "SLURM_NTASKS_PER_NODE": ranks,
+    }
+    # From 23.11 on, an srun in the command dies if the two differ.
+    return [*exports(variables), "export SLURM_CPUS_PER_TASK=$trainonce_cpus", "unset SLURM_TRES_PER_TASK"]
+
+
+def _wrapped(spec: ArmSpec, command: str) -> str:
+    """An image may set a PYTHONPATH of its own, and Apptainer lifts the shield."""
+    shield = ["python3", "-ISc", _SHIELD] if spec.scheduler == "slurm" else []
+    inside = shlex.join([*shield, "bash", "-o", "pipefail", "-c", f"{_SITE_FIRST}; {command}"])
+    return f"{spec.wrap} {inside}" if spec.wrap else command
+
+
+def _subshell(command: str) -> str:
+    return f"( eval {shlex.quote(command)} ) 8>&- 9<&-"  # eval: a syntax error stays the command's own
+
+
+def _command(spec: ArmSpec, paths: AllocationPaths, runtime: Runtime, values: dict[str, Any]) -> str:
+    if spec.command is not None:
+        command = with_resume_args(spec.command, spec.resume_args if values["checkpoint"] else None)
+        return fill_command(pythonpath.keep_site(command, runtime.site), values)
+    arguments = shlex.join([str(runtime.trainer), str(paths.folder / "trainer.json")])
+    if spec.wrap or importlib.util.find_spec("deepspeed") is None:
+        return f"exec python3 {arguments}"
+    # Ours can train, so use it, unless the set-up has activated another environment.
+    unchanged = '[ "$(command -v python3)" = "$trainonce_python_before" ]'
+    return f"{unchanged} && exec {shlex.quote(sys.executable)} {arguments}; exec python3 {arguments}"

@@ -1,0 +1,209 @@
+"""Where a chunk starts from: the checks before any command runs, and setting aside what failed them."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.inputs import digest_input
+from orchestrator.armdir.journal import read_journal
+from orchestrator.checkpoints import origin
+from orchestrator.checkpoints.pointers import not_understood, promote_copies, repoint
+from orchestrator.checkpoints.shape import below_output
+from orchestrator.job.start.verification import Check
+from orchestrator.model.history import History
+from orchestrator.rules.audit import Row
+from trainonce.chunk.ledger import Recorder
+from trainonce.contract import LENGTH, SCIENCE, Contract
+from trainonce.errors import ContractError
+from trainonce.hashing import Hasher
+from trainonce.saving.checkpoints import Checkpoints, Choice
+from trainonce.saving.pattern import Found
+from trainonce.saving.seal import find_problems, read_seal, seal_path
+
+
+class Preflight:
+    def __init__(self, directory: ArmDirectory, history: History, checkpoints: Checkpoints, record: Recorder) -> None:
+        self._directory = directory
+        self._history = history
+        self._checkpoints = checkpoints
+        self._record = record
+
+    def check(self) -> tuple[Choice, Contract]:
+        """Changes no checkpoint. Raises ContractError to refuse, and OSError for what cannot be read."""
+        spec = self._history.spec
+        warn = self._warn if spec.policy.on_mismatch == "warn" else None
+        self._check_inputs(warn)
+        self._directory.storage.make_folder(self._checkpoints.output)
+        if not self._directory.hooked():
+            promote_copies(self._checkpoints)
+        choice = self._choose()
+        if choice.seal is None and spec.start_from and not choice.rejected and not self._ever_sealed():
+            self._take_in(Path(spec.start_from))
+            choice = self._choose()
+        if choice.seal is None:
+            self._refuse_to_start_over(choice)
+        return choice, self._contract(choice, warn)
+
+    def hope(self) -> tuple[Choice, Contract, list[Check]] | None:
+        """If sizes show nothing amiss: what `check` will come to, provided that the hashing of these checks passes."""
+        spec, directory = self._history.spec, self._directory
+        if spec.policy.on_mismatch == "warn" or directory.doubt():
+            return None
+        directory.storage.make_folder(self._checkpoints.output)
+        if not directory.hooked():
+            promote_copies(self._checkpoints)
+        checks: list[Check] = [partial(self._input_is_unchanged, name) for name in spec.all_inputs()]
+        choice = Choice()
+        if newest := next(iter(self._checkpoints.find()), None):
+            if find_problems(newest.path, newest.update, quick=True):
+                return None
+            choice = Choice(newest, read_seal(newest.path))
+            checks.append(lambda hasher: not find_problems(newest.path, newest.update, hasher=hasher))
+        elif spec.start_from or self._ever_sealed():
+            return None
+        there = all(os.path.exists(source.path) for source in spec.all_inputs().values())
+        return (choice, self._contract(choice, None), checks) if there else None
+
+    def _input_is_unchanged(self, name: str, hasher: Hasher) -> bool:
+        spec = self._history.spec
+        return digest_input(spec.all_inputs()[name], hasher) == spec.input_digest(name)
+
+    def _contract(self, choice: Choice, warn: Callable[[str], None] | None) -> Contract:
+        spec = self._history.spec
+        sealed = choice.seal.contract if choice.seal else {}
+        if sealed.get(SCIENCE) in spec.accepted:
+            sealed = {**sealed, SCIENCE: spec.digest}
+        if self._history.lengthened_at == choice.update:
+            sealed = {name: value for name, value in sealed.items() if name not in LENGTH}
+        contract = Contract(sealed, warn)
+        contract.declare({SCIENCE: spec.digest})
+        return contract
+
+    def commit(self, choice: Choice, contract: Contract) -> None:
+        """For when every node has passed the gate: only now is anything moved."""
+        repointed = self.set_aside(choice.rejected, choice.found)
+        if choice.found is None or choice.seal is None:
+            self._record("fresh", "Starting from update 1.", requests=len(self._history.requests))
+            return
+        found = choice.found
+        if choice.unsealed:
+            self._checkpoints.seal_in_place(
+                found.path, replace(choice.seal, contract={**choice.seal.contract, **contract.terms})
+            )
+        if (newest := max([self._history.last_sealed, *(each.update for each in choice.rejected)])) > found.update:
+            message = f"Fell back to {found.name}. Updates up to {newest} will be trained again."
+            self._record("fell_back", message, update=found.update)
+        message = f"Resuming from {found.name}." + (f" Pointed {', '.join(repointed)} at it." if repointed else "")
+        self._record(
+            "resumed",
+            message,
+            update=found.update,
+            path=str(found.path),
+            size=choice.seal.size,
+            requests=len(self._history.requests),
+        )
+
+    def set_aside(self, rejected: Mapping[Found, list[str]], chosen: Found | None) -> list[str]:
+        """They must include all that are in doubt, since that record ends here. Return the pointers that changed."""
+        for found, problems in rejected.items():
+            self._reject(found, problems, self._checkpoints.set_aside(found))
+        declared = {
+            below_output(self._history.spec, name): text for name, text in self._history.spec.checkpoints.latest.items()
+        }
+        repointed = repoint(self._checkpoints, chosen, declared) if chosen or rejected else []
+        for name in not_understood(self._checkpoints, chosen, declared) if chosen and rejected else ():
+            self._warn(f"{name} may name a checkpoint that was set aside. If it is read, put it in checkpoints.latest.")
+        self._directory.clear_doubt()
+        return repointed
+
+    def _check_inputs(self, warn: Callable[[str], None] | None) -> None:
+        spec = self._history.spec
+        for name, source in spec.all_inputs().items():
+            if (found := digest_input(source)) != (recorded := spec.input_digest(name)):
+                change = (
+                    f"The input {name} ({source.path}) has changed since the arm was submitted: "
+                    f"its digest was {recorded[:12]} and is now {found[:12]}."
+                )
+                if warn is None:
+                    raise ContractError(f"{change} Put it back or `amend --accept REASON`, and resume; or restart.")
+                warn(change)
+
+    def _choose(self) -> Choice:
+        return self._directory.choose(self._checkpoints.find(), self._checkpoints.shape)
+
+    def _take_in(self, source: Path) -> None:
+        place, original = origin.take_in(source, self._checkpoints)
+        if original.rejected:
+            self._warn(f"Fell back to update {place.update} of {source}: {original.describe_rejected()}.")
+        self._record("taken_in", f"Copied {original.path} to {place.name}.", update=place.update)
+
+    def _ever_sealed(self) -> int | None:
+        # Journals too: a job on a lost node can save after its outcome was written for it.
+        journals = (self._directory.sealed_by(a.number) for a in self._history.allocations if a.started)
+        return self._history.sealed or next(filter(None, journals), None)
+
+    def _refuse_to_start_over(self, choice: Choice) -> None:
+        sealed, doubt = self._ever_sealed(), self._directory.doubt()
+        suspects = [found for found in choice.rejected if not (doubt and found.update > doubt.after)]
+        first_save_was_cut_off = len(suspects) == 1 and not seal_path(suspects[0].path).exists()
+        if not (sealed or self._history.spec.start_from) and (not suspects or first_save_was_cut_off):
+            return
+        for found, problems in choice.rejected.items():
+            self._reject(found, problems, None)
+        if choice.rejected:
+            cause = f"No checkpoint is valid ({choice.describe_rejected()})"
+        else:
+            cause = f"Update {sealed} was saved, yet no checkpoint is there now"
+        raise ContractError(f"{cause}, and the attempt will not start from zero. Restore one and resume, or restart.")
+
+    def _reject(self, found: Found, problems: list[str], moved_to: Path | None) -> None:
+        message = f"{found.name} is invalid: {'; '.join(problems)}.{' It was moved to quarantine.' if moved_to else ''}"
+        was, path = str(found.path), str(moved_to or found.path)
+        self._record("rejected", message, update=found.update, was=was, path=path, problems=problems)
+
+    def _warn(self, message: str) -> None:
+        self._record("warning", message)
+
+
+def read_curve(directory: ArmDirectory, history: History, checkpoint: Path | None) -> dict[int, Row]:
+    curve: dict[int, Row] = {}
+    for allocation in history.allocations:
+        start, rows = _read_rows(directory.allocation(allocation.number).journal) if allocation.started else (0, {})
+        if rows:
+            curve = {**{update: row for update, row in curve.items() if update <= start}, **rows}
+    return curve or (_logged_by_a_trainer(checkpoint) if checkpoint else {})
+
+
+def _read_rows(journal: Path) -> tuple[int, dict[int, Row]]:
+    start, rows = 0, dict[int, Row]()
+    for entry, _ in read_journal(journal):
+        match entry["kind"]:
+            case "resumed":
+                start = entry["update"]
+            case "update" if entry["update"] > start and not entry.get("inferred"):
+                known, metrics = rows.get(entry["update"], Row()), entry["metrics"]
+                rows[entry["update"]] = Row(
+                    _number(metrics.get("loss", known.loss)), _number(metrics.get("lr", known.lr))
+                )
+            case "distrusted":
+                rows = {update: row for update, row in rows.items() if update <= entry["update"]}
+                break
+    return start, rows
+
+
+def _logged_by_a_trainer(checkpoint: Path) -> dict[int, Row]:
+    """For a run from elsewhere. Its losses are averages, which single updates cannot be held against."""
+    try:
+        logged = json.loads((checkpoint / "trainer_state.json").read_bytes())["log_history"]
+        return {int(row["step"]): Row(lr=float(row["learning_rate"])) for row in logged if "learning_rate" in row}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _number(value: Any) -> float | None:
+    return None if isinstance(value, str) else value

@@ -1,0 +1,76 @@
+"""What a scheduler can say about jobs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from orchestrator.model.history import Allocation, History
+from orchestrator.model.records import Outcome, Submission
+
+
+class Phase(Enum):
+    PENDING = auto()
+    RUNNING = auto()  # and every state that we do not know: an unknown state is alive
+    ENDING = auto()  # being killed or cleaned up; its processes may still exist
+    ENDED = auto()
+    ABSENT = auto()  # it had an id before we asked, and the scheduler does not know it
+    UNSEEN = auto()  # it had no id before we asked, so it may yet appear
+
+
+@dataclass(frozen=True)
+class JobRef:
+    """A job is its token. Ids are reused, and one may never have been recorded."""
+
+    token: str
+    name: str
+    job_id: str | None = None
+    cluster: str | None = None
+    settled: bool = False  # its outcome is on record, so it is not worth a search of the accounts
+    joined: bool = False  # it is a step, named `name`, of the user's own job `job_id`
+    started: bool = False
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    phase: Phase
+    job_id: str | None = None
+    cluster: str | None = None
+    state: str | None = None  # the scheduler's own word
+    reason: str | None = None
+    cause: Outcome | None = None  # why it ended, or is about to
+    time_left: float | None = None
+    time_limit: float | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self.phase in (Phase.PENDING, Phase.RUNNING, Phase.ENDING)
+
+    @property
+    def over(self) -> bool:
+        return self.phase in (Phase.ENDED, Phase.ABSENT)
+
+    def submission(self) -> Submission:
+        assert self.job_id is not None
+        return Submission(job_id=self.job_id, cluster=self.cluster)
+
+
+# By token. A token that is missing was not asked about, or the question failed: that is no news.
+Observation = Mapping[str, JobStatus]
+
+
+def reference(allocation: Allocation) -> JobRef:
+    cluster = allocation.submission.cluster if allocation.submission else None
+    # A job that got SIGTERM and no answer to why takes it for a preemption, though it may have been a cancel.
+    settled = allocation.ending is not None and allocation.ending.outcome is not Outcome.PREEMPTED
+    joined = allocation.intent.joined is not None
+    return JobRef(
+        allocation.token, allocation.intent.name, allocation.job_id, cluster, settled, joined, not allocation.pending
+    )
+
+
+def jobs_of_interest(history: History) -> list[JobRef]:
+    """Open allocations; withdrawn ones, whose jobs can turn up late; and the last two that ran, which may linger."""
+    here = history.allocations_here
+    started = [allocation.number for allocation in here if allocation.started]
+    recent = started[-2:][0] if started else 0
+    return [reference(a) for a in here if a.ending is None or not a.started or a.number >= recent]

@@ -1,0 +1,182 @@
+"""The records of an arm directory, and the words for states and outcomes."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.resources import Resources
+
+Purpose = Literal["train", "after"]
+
+
+class State(StrEnum):
+    HELD = "held"
+    QUEUED = "queued"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    COMPLETED = "completed"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    HANDED_OFF = "handed_off"
+
+    @property
+    def moving(self) -> bool:
+        """Whether the arm will change state with nobody's help."""
+        return self in (State.QUEUED, State.RUNNING, State.STOPPING)
+
+
+class Outcome(StrEnum):
+    FINISHED = "finished"
+    TIME_LIMIT = "time_limit"
+    PREEMPTED = "preempted"
+    CANCELLED = "cancelled"
+    NODE_FAILURE = "node_failure"
+    OUT_OF_MEMORY = "out_of_memory"
+    HANG = "hang"
+    CRASHED = "crashed"
+    REFUSED = "refused"
+    SUPERSEDED = "superseded"
+    LOST = "lost"
+    UNUSED = "unused"
+
+
+class Stored(BaseModel):
+    """Fields that this release does not know are ignored, so that a later one can add some."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Site(Stored):
+    """Where an arm was submitted. Later jobs are queued alike, whoever queues them."""
+
+    python: str
+    lease_ttl: float
+    host: str
+    uid: int
+    spool: str  # of the local scheduler
+    local_cpus: int | None = None
+    environment: dict[str, str] = Field(default_factory=dict)
+
+
+class ArmRecord(Stored):
+    id: str
+    campaign_id: str
+    time: float
+    by: str
+    held: bool = False
+    duplicate_reason: str | None = None
+    site: Site
+    spec: ArmSpec
+
+
+class Handoff(Stored):
+    """One move of an arm. Its id ties the requests on both sides to the tombstone, the bundle and the receipt."""
+
+    id: str = Field(pattern="^[0-9a-f]{16}$")
+    source: str  # an installation
+    to: str | None = None
+    out: str
+
+
+class Brought(Stored):
+    """A checkpoint that came in a bundle."""
+
+    update: int
+    path: str
+    size: int
+
+
+class Request(Stored):
+    """One entry of `control/`. Entries are numbered and created once, so all readers see one order."""
+
+    kind: Literal["cancel", "fail", "resume", "amend", "restart", "reseal", "handoff", "bundled", "adopt", "reclaim"]
+    time: float
+    by: str
+    reason: str
+    now: bool = False  # cancel, handoff: do not wait for a save
+    allocations: tuple[int, ...] = ()  # cancel: those whose scancel this request follows from
+    after: int = 0  # resume, adopt: failures up to this allocation are forgiven,
+    live: tuple[int, ...] = ()  # except in these, which had not ended yet
+    spec: ArmSpec | None = None  # amend, restart, adopt
+    handoff: Handoff | None = None  # handoff, bundled, adopt, reclaim
+    through: int = 0  # the first of those that an arm came back with: it counts once all up to this number show
+    reopens: int = 0  # amend: the script's own end may have moved since this allocation reached it
+    deleted: int | None = None  # amend: the update whose checkpoint it deleted, `after` that allocation
+    # adopt:
+    site: Site | None = None
+    hold: bool = False
+    checkpoints: tuple[Brought, ...] = ()
+
+
+class Joined(Stored):
+    """The user's own interactive job, in which an allocation runs as a step."""
+
+    job_id: str
+    nodes: tuple[str, ...]
+    gpus: tuple[str, ...] = ()  # on each node; by default, all that the job has
+
+
+class Intent(Stored):
+    token: str
+    name: str
+    time: float
+    resources: Resources
+    avoid: tuple[str, ...] = ()  # nodes
+    purpose: Purpose = "train"
+    requests: int = 0  # how many its submitter had seen
+    behind: tuple[str, ...] = ()  # the jobs that it waits for
+    joined: Joined | None = None
+
+
+class Unanswered(Stored):
+    """Why it is not known whether a job was queued."""
+
+    reason: str
+
+
+class Submission(Stored):
+    job_id: str
+    cluster: str | None = None
+
+
+class Start(Stored):
+    """Created once: by the job as its first act, or by someone who wants the job never to train."""
+
+    time: float
+    job_id: str | None = None
+    nodes: str | None = None
+    withdrawn: "Ending | None" = None
+
+
+class Ending(Stored):
+    outcome: Outcome
+    reason: str
+    time: float
+    sealed: int | None = None  # the newest checkpoint that it resumed from or saved
+    until: int | None = None  # the target that it was started with
+    fatal: bool = False  # trying again would not help
+    external: bool = False  # it was cancelled through the scheduler, not through us
+    back_off: bool = False  # it could not be queued just now
+    evicted: bool = False  # someone else ended it while it ran, and its job is to be removed
+    failed_rank: int | None = None
+    failed_node: str | None = None
+    log: tuple[str, ...] = ()  # the decisive lines
+    update_seconds: float | None = None
+    save_seconds: float | None = None
+    stall_seconds: float | None = None  # that training waited for its last save
+    saved_at_stop: bool = False
+    concluded: bool = False  # the script stopped early by its own decision, and ran to its end
+    limit: float | None = None  # seconds that it was granted
+    between_saves: float | None = None  # seconds, for a script that keeps its own cadence
+    startup_seconds: float | None = None  # from the job's start to its training loop
+    pace: float | None = None  # seconds for each update, with saves and evaluations
+    total: int | None = None  # the script's own number of updates
+    peak_memory: int | None = None  # bytes, on the fullest node
+    peak_gpu_memory: int | None = None  # bytes, on the fullest GPU
+
+    @property
+    def at_its_own_end(self) -> bool:
+        """Of one that finished: whether the script would have ended there without `until`."""
+        return self.until is None or (self.sealed or 0) < self.until or self.sealed == self.total

@@ -1,0 +1,138 @@
+"""The `resources:` section: what a job asks of the scheduler, and how Slurm's options for its GPUs must read."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from orchestrator.model.fields import Count, Line, Listed, Memory, Positive, Section, TimeLimit
+
+_CHAIN = "trainonce chains the jobs itself"
+_RESERVED = {
+    ("--job-name", "-J"): "the job's name is how trainonce finds it",
+    ("--output", "-o", "--error", "-e", "--chdir", "-D"): "trainonce keeps the logs in the arm's directory",
+    ("--array", "-a", "--dependency", "-d", "--requeue", "--wait", "-W", "--wrap", "--signal"): _CHAIN,
+    ("--quiet", "-Q", "--test-only"): "trainonce must read the job's id",
+    ("--time", "-t"): "use resources.time",
+    ("--time-min",): "use resources.time_min",
+    ("--nodes", "-N"): "use resources.nodes",
+    ("--ntasks", "-n", "--ntasks-per-node", "--tasks-per-node"): "use resources.ranks with `launch: rank`",
+}
+
+
+def _slurm_option(option: str) -> str:
+    words = shlex.split(option)
+    if not option.startswith("-"):
+        raise ValueError(f"{option!r} is not an option. Write it as Slurm does, such as --constraint=a100")
+    for word in words:
+        flag = word.partition("=")[0] if word.startswith("--") else word[:2]
+        for flags, why in _RESERVED.items():
+            if flag in flags:
+                raise ValueError(f"{flag} cannot be set here: {why}")
+    return option
+
+
+def _omitted(option: str) -> str:
+    option = f"--{option.lstrip('-')}"
+    if not re.fullmatch(r"--[a-z][a-z-]+", option):
+        raise ValueError(f"{option!r} is not the long name of an option, such as --no-requeue")
+    if option in ("--job-name", "--dependency", "--output"):
+        raise ValueError(f"{option} cannot be left out: trainonce finds, chains and logs its jobs by these")
+    return option
+
+
+Options = Annotated[list[Annotated[Line, AfterValidator(_slurm_option)]], Listed]
+
+
+class Resources(Section):
+    nodes: Positive = 1
+    gpus: Count = 0
+    cpus: Positive | None = None
+    memory: Memory | None = None
+    ranks: Positive | None = None
+    time: TimeLimit | None = None
+    time_min: TimeLimit | None = None
+    shorten: bool = True  # the last chunk
+    partition: Line | None = None
+    account: Line | None = None
+    qos: Line | None = None
+    gpu_type: Line | None = None
+    sbatch: Options = Field(default_factory=list)
+    srun: Options = Field(default_factory=list)
+    omit: Annotated[list[Annotated[Line, AfterValidator(_omitted)]], Listed] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _least_is_less(self) -> Self:
+        if self.time_min and self.time_min > (self.time or sys.float_info.max):
+            raise ValueError("time_min must be no longer than time")
+        return self
+
+    def same_but_for_time(self, other: "Resources") -> bool:
+        return self.model_copy(update={"time": other.time, "time_min": other.time_min}) == other
+
+    @property
+    def ranks_per_node(self) -> int:
+        return self.ranks or self.gpus or 1
+
+    @property
+    def cpus_per_node(self) -> int:
+        """At least. A site may give more."""
+        return self.cpus or self.ranks_per_node
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.ranks_per_node
+
+
+_OPTION = re.compile(
+    r"(?<!\S)(?:(?P<flag>--gpus(?:-per-task|-per-node)?|--gres|--gpu-bind)[= ]+|-G *)(?P<value>[^\s]+)"
+)
+_COUNT = re.compile(r"(?:(?P<type>[\w.-]+):)?(?P<count>[0-9]+)")
+_IN_GRES = re.compile(r"(?:gres[:/])?gpu(?::(?:[\w.-]+:)?(?P<count>[0-9]+))?")
+
+
+def for_one_task(options: list[str], resources: Resources, *, of_the_job: bool) -> list[str]:
+    """A site's manual asks for GPUs by task or for the whole job, and either would leave ranks without theirs."""
+
+    def rewrite(match: re.Match[str]) -> str:
+        flag, value = match["flag"] or "--gpus", match["value"].strip("\"'")
+        if flag == "--gpu-bind":  # it would bind the one task, and so all ranks, to one GPU
+            return "" if resources.ranks_per_node > 1 else match[0]
+        if flag == "--gres":  # Slurm heeds only the last, so one for a local disk would take the GPUs away
+            lacking = of_the_job and resources.gpus and "gpu" not in value and not asked_for_otherwise(options)
+            return f"--gres={shlex.quote(f'{value},{gres(resources)}')}" if lacking else match[0]
+        if (given := _COUNT.fullmatch(value)) is None:
+            return match[0]
+        count = resources.gpus or _per_node(flag, int(given["count"]), resources)[0]
+        return f"--gpus-per-node={':'.join(filter(None, (given['type'] or resources.gpu_type, str(count))))}"
+
+    return [rewritten for option in options if (rewritten := _OPTION.sub(rewrite, option).strip())]
+
+
+def gres(resources: Resources) -> str:
+    return ":".join(filter(None, ("gpu", resources.gpu_type, str(resources.gpus))))
+
+
+def asked_for_otherwise(options: list[str]) -> bool:
+    return any(re.search(r"(?<!\S)(--gpus|-G)", option) for option in options)
+
+
+def contradictions(resources: Resources) -> Iterator[str]:
+    for match in _OPTION.finditer(" ".join([*resources.sbatch, *resources.srun])):
+        flag, value = match["flag"] or "--gpus", match["value"].strip("\"'")
+        forms = map(_IN_GRES.fullmatch, value.split(",")) if flag == "--gres" else [_COUNT.fullmatch(value)]
+        for given in filter(None, forms) if flag != "--gpu-bind" else ():
+            readings = _per_node(flag, int(given["count"] or 1), resources)
+            if resources.gpus and resources.gpus not in readings:
+                yield f"{match[0]} does not come to the {resources.gpus} on each node that `gpus` asks for"
+
+
+def _per_node(flag: str, count: int, resources: Resources) -> list[int]:
+    """What it may mean, the likeliest first."""
+    ranks, nodes = resources.ranks_per_node, resources.nodes
+    if flag == "--gpus-per-task":  # a task was a rank, or else a node's launcher
+        return [count * ranks, count] if count < ranks else [count, count * ranks]
+    return [count // nodes, count] if flag == "--gpus" and count % nodes == 0 else [count]

@@ -1,0 +1,106 @@
+"""The keys that describe a script with no hook: where it saves, how it is stopped, and what its log says."""
+
+import re
+import signal
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
+
+from orchestrator.model.fields import Duration, Line, Listed, Positive, Section, as_word, word_for_none
+from trainonce.saving.pattern import UPDATE
+
+OUTPUT_PREFIX = re.compile(r"^\{\{\s*output\s*\}\}/*")
+_NOT_CATCHABLE = (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT)
+
+
+def _below_the_output(path: str) -> str:
+    bare = PurePosixPath(OUTPUT_PREFIX.sub("", path))
+    if bare.is_absolute() or ".." in bare.parts or not bare.parts:
+        raise ValueError(f"{path!r} must be a path inside the output folder. `links` can lead a script's folder there")
+    return path
+
+
+def _pattern(path: str) -> str:
+    if len(UPDATE.findall(re.sub(r"\{\{.*?\}\}", "", path))) != 1:
+        raise ValueError(f"{path!r} must hold {{update}} once, in single braces, as in v*/checkpoint-{{update}}")
+    return _below_the_output(_glob(path))
+
+
+def _glob(glob: str) -> str:
+    if "**" in glob:
+        raise ValueError(f"{glob!r} may hold * and ?, but not **")
+    return glob
+
+
+def _required(glob: str) -> str:
+    if glob.startswith("/") or ".." in glob.split("/") or not PurePosixPath(glob).parts:
+        raise ValueError(f"{glob!r} must be a path inside the checkpoint")
+    return _glob(glob)
+
+
+def _way_to_stop(way: str) -> str:
+    kind, _, what = (part.strip() for part in way.partition(":"))
+    if (kind := kind.lower()) == "signal":
+        name = what.upper().removeprefix("SIG")
+        if signal.Signals.__members__.get(f"SIG{name}", signal.SIGKILL) in _NOT_CATCHABLE:
+            raise ValueError(f"{what!r} is not a signal that a script can catch, such as USR1 or TERM")
+        return f"signal:{name}"
+    if way.lower() != "checkpoint" and not (kind == "file" and what):
+        raise ValueError("must be `checkpoint`, `signal:NAME` or `file:PATH`")
+    return f"file:{what}" if what else kind
+
+
+def _regex(text: str) -> str:
+    text = re.sub(r"\(\?<(?=[A-Za-z_])", "(?P<", text)  # as other languages name a group
+    try:
+        matches_anything = re.search(text, "") is not None
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    if matches_anything:
+        raise ValueError("matches an empty line, and so every line")
+    return text
+
+
+def _with_an_update(text: str) -> str:
+    if "update" not in re.compile(text).groupindex:
+        raise ValueError(r"needs a group named update, as in 'step (?P<update>\d+) loss (?P<loss>\S+)'")
+    return text
+
+
+def _any_of(value: Any) -> Any:
+    return "|".join(f"(?:{each})" for each in value) if isinstance(value, list) else value
+
+
+Regex = Annotated[str, AfterValidator(_regex)]
+
+
+class CheckpointPolicy(Section):
+    every: Positive | Literal["auto"] | None = None
+    first: Positive | None = None
+    # Not stored, since a job that is running through an upgrade could not read the word.
+    keep: Positive | Literal["auto", "all"] = Field(default="auto", exclude_if=lambda keep: keep == "auto")
+    pin: Annotated[list[Positive], Listed] = Field(default_factory=list)
+    path: Annotated[Line, AfterValidator(_pattern)] | None = None
+    require: Annotated[list[Annotated[Line, AfterValidator(_required)]], Listed] = Field(default_factory=list)
+    latest: dict[Annotated[Line, AfterValidator(_below_the_output)], str] = Field(default_factory=dict)
+
+    @field_validator("every", "keep", mode="wrap")
+    @classmethod
+    def _number_or_word(cls, value: Any, check: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        try:
+            return check(as_word(value))
+        except ValidationError:
+            words = "`auto`" if info.field_name == "every" else "`auto`, `all`"
+            raise ValueError(f"must be {words}, or a whole number of at least 1, not {value!r}") from None
+
+
+class Stop(Section):
+    margin: Annotated[Duration | None, word_for_none("auto")] = None
+    by: Annotated[Line, AfterValidator(_way_to_stop)] = "checkpoint"
+
+
+class Watch(Section):
+    update: Annotated[Regex, AfterValidator(_with_an_update)] | None = None
+    fail: Annotated[Regex, BeforeValidator(_any_of)] | None = None

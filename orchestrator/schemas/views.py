@@ -1,0 +1,263 @@
+"""The objects that the API returns, and that `--json` prints."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+from orchestrator.model.records import Outcome, Purpose, State
+
+ItemT = TypeVar("ItemT")
+Metrics = dict[str, int | float | bool | Literal["NaN", "Infinity", "-Infinity"] | None]
+
+
+class Page(BaseModel, Generic[ItemT]):
+    items: list[ItemT]
+    cursor: str | None = None  # for the next page, if there is one
+
+
+class AfterView(BaseModel):
+    state: State
+    reason: str
+
+
+class ArmSummary(BaseModel):
+    campaign: str
+    name: str
+    state: State
+    reason: str
+    update: int = Field(description="The newest update that counts.")
+    until: int | None
+    metrics: Metrics = Field(description="Of that update.")
+    seconds_left: float | None = Field(description="Of training, at the recent pace. Time in the queue comes on top.")
+    after: AfterView | None = Field(description="Of its `after` command, if it has one and is complete.")
+    next_step: str | None = Field(description="What a person should do, if it needs one.")
+    gpu_hours: float
+    updated_at: datetime | None = Field(description="When that update was trained.")
+    changed_at: datetime
+    active: bool = Field(description="Whether a job of it may still be queued, running or leaving.")
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.campaign}/{self.name}"
+
+    @property
+    def moving(self) -> bool:
+        return self.state.moving or (self.after is not None and self.after.state.moving)
+
+
+class AllocationView(BaseModel):
+    number: int
+    purpose: Purpose
+    job_id: str | None
+    nodes: str | None
+    outcome: Outcome | None
+    reason: str | None
+    failed_rank: int | None
+    failed_node: str | None
+    log: list[str] = Field(description="Of one that failed, the decisive lines.")
+    scheduler_state: str | None
+    scheduler_reason: str | None
+    first_update: int | None
+    last_update: int | None
+    redone: int = Field(description="How many of its updates do not count.")
+    queued_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class AttemptView(BaseModel):
+    number: int
+    contract: dict[str, Any]
+    metric_names: list[str]
+    allocations: list[AllocationView]
+
+
+class CheckpointView(BaseModel):
+    update: int
+    path: str
+    status: Literal["valid", "invalid", "unverified"]
+    size: int | None
+    problems: list[str]
+
+
+class ArmDetail(ArmSummary):
+    id: str
+    campaign_id: str
+    digest: str
+    code_digest: str | None
+    duplicate_reason: str | None
+    directory: str
+    submit: str | None = Field(default=None, description="The command that takes it from its campaign file again.")
+    output: str
+    cluster: str
+    seed: int
+    params: dict[str, Any]
+    command: str | list[str] | None
+    env: dict[str, str] = Field(description="Secrets are masked.")
+    resources: dict[str, Any]
+    logs: int = Field(description="How many each allocation has: one for each node, or with `launch: rank` each rank.")
+    attempts: list[AttemptView]
+    checkpoints: list[CheckpointView]
+    warnings: list[str] = Field(description="Of the newest attempt, each once, oldest first.")
+
+
+class UpdateView(BaseModel):
+    update: int
+    allocation: int
+    time: datetime
+    metrics: Metrics
+    counts: bool
+
+
+class EventView(BaseModel):
+    id: int
+    arm: str
+    time: datetime
+    kind: str
+    message: str
+    attempt: int | None
+    allocation: int | None
+    by: str | None
+
+
+class LogPiece(BaseModel):
+    allocation: int | None
+    job_id: str | None
+    text: str
+    cursor: str = Field(description="Pass it back to get what follows, in this allocation or the next.")
+    more: bool = Field(description="Whether there may be more to read right now.")
+    ended: bool = Field(description="Whether nothing more will come unless the arm is resumed or amended.")
+
+
+class Change(BaseModel):
+    """What a verb did to an arm."""
+
+    changed: bool
+    message: str
+    arm: ArmSummary
+    notes: list[str] = Field(default_factory=list, description="Such as that today's file differs from what it runs.")
+
+
+class Exported(BaseModel):
+    """Also stored beside the weights, as the record of where they came from."""
+
+    campaign: str
+    name: str
+    id: str
+    attempt: int
+    update: int
+    checkpoint: str
+    source: str = Field(description="What in the checkpoint the weights were taken from.")
+    fell_back: str | None = Field(description="Why this is not the newest checkpoint that was begun.")
+    notes: list[str]
+    out: str
+    files: dict[str, str] = Field(description="The SHA-256 of each.")
+    digest: str
+    code_digest: str | None
+    commit: str | None
+    seed: int
+    params: dict[str, Any]
+    time: datetime
+
+
+class Rehearsed(BaseModel):
+    campaign: str
+    name: str
+    verdict: Literal["exact", "inexact", "not_deterministic", "unknown", "failed"]
+    summary: str
+    missing: list[str] = Field(description="What the resume seems to have lost.")
+    notes: list[str]
+    stopped_at: int | None = None
+    compared_until: int | None = None
+    startup_seconds: float | None = None
+    resume_seconds: float | None = None
+    update_seconds: float | None = None
+    save_seconds: float | None = None
+    folder: str | None = Field(default=None, description="Its logs and checkpoints, unless all was the same.")
+
+
+class InstallationView(BaseModel):
+    name: str
+
+
+class HandedOff(BaseModel):
+    changed: bool
+    arm: ArmSummary
+    out: str
+    to: str | None
+    checkpoints: list[int] = Field(description="The updates of those in the bundle, newest first.")
+    size: int
+    withheld: list[str] = Field(description="The secrets that the other side must give again.")
+    notes: list[str]
+    next_command: str
+
+
+class Adopted(BaseModel):
+    changed: bool
+    arm: ArmSummary
+    directory: str
+    checkpoints: list[int] = Field(description="The updates of those that arrived whole, newest first.")
+    notes: list[str]
+
+
+class Promise(BaseModel):
+    name: str
+    holds: bool
+    note: str | None = None
+
+
+class PlannedArm(BaseModel):
+    campaign: str
+    name: str
+    new: bool
+    action: Literal["amend", "accept", "restart"] | None = Field(
+        default=None, description="What is done to an arm that is on record, and differs from the file."
+    )
+    state: State | None = Field(description="Null for a new arm in a dry run.")
+    reason: str | None
+    digest: str
+    directory: str
+    cluster: str
+    resources: str
+    until: int | None
+    notes: list[str]
+    promises: list[Promise]
+    script: str | None = Field(description="In a dry run, the job script of a new arm.")
+
+
+class Plan(BaseModel):
+    campaign: str
+    campaign_size: int = Field(description="How many arms of the campaign are on record.")
+    dry_run: bool
+    fingerprint: str = Field(description="Pass it as `confirm`, to submit just what was planned.")
+    arms: list[PlannedArm]
+
+
+class Pass(BaseModel):
+    """What one pass of the reconciler found."""
+
+    arms: list[ArmSummary]
+    problems: list[str]
+
+
+class VerifiedCheckpoint(BaseModel):
+    path: str
+    update: int | None
+    layout: str
+    status: Literal["valid", "invalid", "unverified"]
+    problems: list[str]
+    warnings: list[str]
+
+
+class TokenView(BaseModel):
+    name: str
+    scope: Literal["read", "write"]
+    created_at: datetime
+    created_by: str
+    revoked_at: datetime | None
+    revoked_by: str | None
+
+
+class NewToken(TokenView):
+    token: str = Field(description="Shown this once.")

@@ -1,7 +1,0 @@
-"""Serving weights out of a training checkpoint. It runs on a login node: no torch, no unpickling, flat memory."""
-
-from orchestrator.weights.export import write_weights
-from orchestrator.weights.output import Written
-from orchestrator.weights.tensors import WeightsError
-
-__all__ = ["WeightsError", "Written", "write_weights"]

@@ -1,0 +1,1 @@
+"""One chunk of training, as the process that leads it sees it."""

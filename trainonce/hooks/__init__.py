@@ -1,0 +1,1 @@
+"""One adapter for each framework whose training loop is followed from inside."""

@@ -1,0 +1,228 @@
+"""Follows one Trainer through its loop: reports each update, saves when told to, and has each save sealed.
+
+It wraps methods of the instance instead of adding a callback, so that it acts after all of the script's own
+callbacks and overrides.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from trainonce.errors import DamagedRecordError
+from trainonce.hooks.hf import callbacks, generation, refusals, schedule, terms
+from trainonce.hooks.hf.wrapping import Call, wrapped
+from trainonce.link import Link, to_wire
+from trainonce.patches.cpu_adam import replay_cpu_adam
+from trainonce.saving.seal import read_seal
+
+_BAD_LOSSES = 5  # in a row; under fp16, or on a batch with no labels, one is no fault
+
+
+class NothingLeftError(Exception):
+    """The checkpoint is already at the last update."""
+
+
+class Hook:
+    def __init__(self, trainer: Any, link: Link) -> None:
+        self._trainer = trainer
+        self._link = link
+        self._batch: int | None = None  # of the loop that has begun
+        self._terms: dict[str, Any] = {}
+        self._sealed = link.resumed_from
+        self._asked: dict[str, bool] = {}  # of this job's checkpoints, by name: whether only we wanted it
+        self._reset()
+
+    def _reset(self) -> None:
+        self._loss: Any = None
+        self._rate: float | None = None
+        self._last_update = 0
+        self._bad_losses = 0
+        self._due = False  # the current update must be saved
+        self._written = False  # it has been, and is not sealed yet
+        self._own_save = 0  # the last update that the script has saved by itself
+        self._forcing = False
+        self._last = False  # the supervisor knows that it is the last
+        self._concluded = False
+        self._cut_short = False  # by `until`, in the middle of an epoch
+        self._epoch_over = False
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        trainer, events = self._trainer, self._trainer.callback_handler
+        with ExitStack() as stack:
+            for owner, name, wrapper in (
+                (events, "on_train_begin", self._on_train_begin),
+                (trainer, "training_step", self._training_step),
+                (events, "on_step_end", self._on_step_end),
+                (events, "on_log", self._on_log),
+                (trainer, "_save_checkpoint", self._save_checkpoint),
+                (events, "on_save", self._on_save),
+                (events, "on_epoch_end", self._on_epoch_end),
+                (trainer, "_maybe_log_save_evaluate", self._log_evaluate_save),
+            ):
+                stack.enter_context(wrapped(owner, name, wrapper))
+            yield
+
+    def _on_train_begin(self, call: Call) -> Any:
+        trainer, link = self._trainer, self._link
+        if trainer.args.auto_find_batch_size:
+            self._follow_the_batch()
+        if trainer.state.global_step != link.resumed_from:
+            link.refuse(
+                f"The script resumed from something else: its Trainer is at step {trainer.state.global_step}, "
+                f"and the checkpoint that was chosen is update {link.resumed_from}."
+            )
+        if link.checkpoint:
+            callbacks.restore(trainer)
+        control = call()
+        if link.rank == 0:  # each rank may have a share of its own
+            self._terms = terms.of_run(trainer)
+            link.ask("declare", terms=self._terms)
+        if link.checkpoint:
+            callbacks.restore(trainer)  # again, for those that reset themselves when training begins
+            generation.restore(trainer, link.checkpoint)
+            schedule.follow_new_total(trainer, link.checkpoint)
+        if self._batch is None:
+            replay_cpu_adam(trainer.optimizer)
+        self._batch = trainer._train_batch_size
+        if link.begin(trainer.state.max_steps, generation.block(trainer)):
+            raise NothingLeftError
+        return control
+
+    def _follow_the_batch(self) -> None:
+        """Out of memory, the Trainer begins its loop again with a smaller batch, however far it had come."""
+        trainer, link = self._trainer, self._link
+        was = self._batch or trainer.state.train_batch_size
+        if was in (None, trainer._train_batch_size):
+            return
+        if self._sealed:
+            refusals.smaller_batch(link, trainer, was, self._sealed)
+        link.ask("start_over", terms=list(self._terms))
+        if link.rank == 0 and self._last_update:
+            link.ask(
+                "warn",
+                message=f"A batch of {was} ran out of memory after update {self._last_update}. As it would by itself, "
+                f"the Trainer counts from update 1 again, with a batch of {trainer._train_batch_size} and the weights "
+                "as they are.",
+            )
+        self._reset()
+
+    def _training_step(self, call: Call) -> Any:
+        if self._loss is None:  # DeepSpeed steps its scheduler inside the update, so afterwards it is too late
+            rate = self._trainer.optimizer.param_groups[0].get("lr")
+            self._rate = None if rate is None else float(rate)
+        loss = call()
+        self._loss = loss.detach() if self._loss is None else self._loss.float() + loss.detach()
+        return loss
+
+    def _on_step_end(self, call: Call) -> Any:
+        control, state = call(), self._trainer.state
+        verdict = self._link.ask("decide", update=state.global_step, metrics=self._metrics())
+        self._due, self._last, self._epoch_over = verdict["save"], verdict["last"], False
+        self._cut_short = self._last and not control.should_training_stop and not float(state.epoch).is_integer()
+        self._last_update = state.global_step
+        return control
+
+    def _metrics(self) -> dict[str, Any]:
+        metrics: dict[str, Any] = {"lr": self._rate and to_wire(self._rate), "epoch": self._trainer.state.epoch}
+        if self._loss is not None:
+            total, self._loss = self._loss.mean() if self._loss.ndim else self._loss, None
+            if self._link.world_size > 1 and (distributed := sys.modules["torch.distributed"]).is_initialized():
+                distributed.all_reduce(total := total.float().clone())
+                total /= distributed.get_world_size()
+            loss = float(total)
+            self._bad_losses = 0 if math.isfinite(loss) else self._bad_losses + 1
+            metrics["skipped_loss" if 0 < self._bad_losses < _BAD_LOSSES else "loss"] = to_wire(loss)
+        return metrics
+
+    def _on_log(self, call: functools.partial[Any]) -> Any:
+        logs = call.keywords.get("logs") or call.args[-1]
+        update = self._trainer.state.global_step
+        if self._link.rank == 0 and update > self._link.resumed_from and "train_runtime" not in logs:
+            numbers = {name: to_wire(value) for name, value in logs.items() if isinstance(value, int | float)}
+            if more := {name: numbers[name] for name in numbers.keys() - {"loss", "lr", "learning_rate", "epoch"}}:
+                self._link.ask("report", update=update, metrics=more)
+        return call()
+
+    def _save_checkpoint(self, call: Call) -> Any:
+        """The Trainer takes any folder at its best step for its best checkpoint, and would end with those weights.
+
+        By itself it would have had none where only we asked for one, and kept to the best of its own saves.
+        """
+        state = self._trainer.state
+        best = state.best_model_checkpoint
+        self._asked[f"checkpoint-{state.global_step}"] = self._forcing and state.global_step != self._own_save
+
+        def keep_to_its_own(then: Call = lambda: None) -> Any:
+            now = state.best_model_checkpoint
+            if now not in (None, best) and self._was_asked_for(Path(now)):
+                state.best_model_checkpoint = best
+            return then()
+
+        with wrapped(state, "save_to_json", keep_to_its_own):
+            result = call()
+        keep_to_its_own()  # on the ranks that do not write the state
+        return result
+
+    def _was_asked_for(self, checkpoint: Path) -> bool:
+        if checkpoint.name not in self._asked:
+            with suppress(DamagedRecordError):
+                return read_seal(checkpoint).asked
+        return self._asked.get(checkpoint.name, False)
+
+    def _on_save(self, call: Call) -> Any:
+        self._written = True
+        if not self._forcing:
+            self._own_save = self._trainer.state.global_step
+        return call()
+
+    def _on_epoch_end(self, call: Call) -> Any:
+        self._epoch_over = True
+        return call()
+
+    def _log_evaluate_save(self, call: Call) -> None:
+        """The Trainer calls this after every update, and again after an epoch's last one."""
+        trainer, began = self._trainer, time.monotonic()
+        update = trainer.state.global_step
+        if self._epoch_over and self._cut_short:
+            return  # the epoch is not really over, and the checkpoint must stay as it is
+        # A resume skips the end of a finished epoch, whose evaluation draws random numbers. So save after that.
+        ends = float(trainer.state.epoch or 0).is_integer() or (
+            trainer.control.should_training_stop and not self._cut_short
+        )
+        if ends and not self._epoch_over:
+            call()
+            return
+        if self._written and trainer.control.should_evaluate:
+            self._written, self._due = False, True
+        call()
+        if not self._concluded and self._stops_by_itself():
+            self._due = self._last = self._concluded = True
+            self._cut_short = False
+            self._link.ask("conclude")
+        if self._due and not self._written and update != self._sealed:
+            trainer.control.should_save, trainer.control.should_evaluate = True, False
+            self._forcing = True
+            call()
+            self._forcing = False
+        if self._written:
+            self._written, self._sealed = False, update
+            folder = Path(trainer.args.output_dir, f"checkpoint-{update}")
+            generation.save(trainer, folder)
+            self._link.commit(update, folder, began, asked=update != self._own_save, in_place=True)
+        trainer.control.should_training_stop |= self._last  # only now, so that the script's own decision shows
+
+    def _stops_by_itself(self) -> bool:
+        """Short of its total: by early stopping, or as its data or its epochs have run out."""
+        state = self._trainer.state
+        no_epoch_left = self._epoch_over and 0 < state.num_train_epochs <= math.ceil(state.epoch or 0)
+        return bool(
+            state.global_step < state.max_steps and (self._trainer.control.should_training_stop or no_epoch_left)
+        )

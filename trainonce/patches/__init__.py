@@ -1,0 +1,1 @@
+"""What is changed in a job's Python processes so that they behave on a cluster."""

@@ -1,0 +1,1 @@
+"""Saving checkpoints: staging, sealing, publishing and pruning them."""
