@@ -13,36 +13,17 @@ from __future__ import annotations
 import errno
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from orchestrator.clock import Clock
+from orchestrator.model.observation import Claim, Holder
 from trainonce.errors import SupersededError
-from trainonce.storage import Record, Storage
+from trainonce.storage import Storage
 
 _HEARTBEAT = "heartbeat"
 KEEP_PREFIX = "keep-"
-
-
-@dataclass(frozen=True)
-class Holder:
-    attempt: int
-    allocation: int  # 0 for a command
-    token: str
-    job_id: str
-    ttl: float
-    tombstone: str | None = None  # the hand-off after which nothing may train here
-
-
-@dataclass(frozen=True)
-class Claim:
-    """The newest generation, as a newcomer sees it."""
-
-    generation: int
-    holder: Holder
-    heartbeat: int | None
-    release: Record | None
 
 
 class Lease:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.lease import Claim, Holder, Lease, LeaseBook
+from orchestrator.armdir.lease import Lease, LeaseBook
 from orchestrator.clock import Clock
-from orchestrator.model.observation import JobStatus, reference
+from orchestrator.model.observation import Claim, Holder, JobStatus, reference
 from orchestrator.rules.takeover import Move, next_move
 from orchestrator.schedulers.base import Scheduler, SchedulerError
 

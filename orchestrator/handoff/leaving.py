@@ -10,11 +10,11 @@ import secrets
 from collections.abc import Callable
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.lease import Holder
 from orchestrator.chain.takeover import take_lease
 from orchestrator.clock import Clock
 from orchestrator.errors import ConflictError
 from orchestrator.model.history import Allocation, History
+from orchestrator.model.observation import Holder
 from orchestrator.model.records import Ending, Handoff, Outcome, Request
 from orchestrator.schedulers.base import Scheduler
 

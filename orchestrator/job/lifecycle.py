@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.lease import Holder, Lease
+from orchestrator.armdir.lease import Lease
 from orchestrator.chain.advance import Chain
 from orchestrator.chain.takeover import Takeover, take_lease
 from orchestrator.clock import Clock
 from orchestrator.model.history import History
-from orchestrator.model.observation import Phase
+from orchestrator.model.observation import Holder, Phase
 from orchestrator.model.records import Ending, Outcome, Start
 from orchestrator.rules.state import next_purpose
 from orchestrator.schedulers.base import Placement, Scheduler

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.records import Outcome, Submission
+from trainonce.storage import Record
 
 
 class Phase(Enum):
@@ -74,3 +75,23 @@ def jobs_of_interest(history: History) -> list[JobRef]:
     started = [allocation.number for allocation in here if allocation.started]
     recent = started[-2:][0] if started else 0
     return [reference(a) for a in here if a.ending is None or not a.started or a.number >= recent]
+
+
+@dataclass(frozen=True)
+class Holder:
+    attempt: int
+    allocation: int  # 0 for a command
+    token: str
+    job_id: str
+    ttl: float
+    tombstone: str | None = None  # the hand-off after which nothing may train here
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The newest generation, as a newcomer sees it."""
+
+    generation: int
+    holder: Holder
+    heartbeat: int | None
+    release: Record | None

@@ -2,8 +2,7 @@
 
 from enum import Enum, auto
 
-from orchestrator.armdir.lease import Claim
-from orchestrator.model.observation import JobStatus, Phase
+from orchestrator.model.observation import Claim, JobStatus, Phase
 
 
 class Move(Enum):

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from orchestrator.model.observation import JobRef, JobStatus, Phase
 from orchestrator.model.records import Joined, Site, Submission
-from orchestrator.model.resources import Resources
+from orchestrator.model.resources import Resources, for_one_task
 from orchestrator.schedulers import slurm_join, slurm_replies
 from orchestrator.schedulers.base import JobRequest, Placement, SchedulerError, clean_environment
 
@@ -89,11 +89,7 @@ class SlurmScheduler:
             "--kill-on-bad-exit=1",
             "--wait=0",  # a site's WaitTime would kill the other nodes soon after the first one ends
         ]
-        own = [
-            word
-            for each in resources.for_one_task(resources.srun, resources, of_the_job=False)
-            for word in shlex.split(each)
-        ]
+        own = [word for each in for_one_task(resources.srun, resources, of_the_job=False) for word in shlex.split(each)]
         if any(_PART_OF_THE_JOB.match(word) for word in own):
             return [["srun", *options, *own, *command]]
         # All that a batch script would have. From 23.11 on, srun takes these variables for a wish to have less.

@@ -14,9 +14,9 @@ from typing import Any
 from submitit import SlurmExecutor
 from submitit.core.utils import FailedJobError
 
-from orchestrator.model import resources
 from orchestrator.model.fields import format_memory
 from orchestrator.model.records import Submission
+from orchestrator.model.resources import for_one_task, gres
 from orchestrator.schedulers import slurm_replies
 from orchestrator.schedulers.base import JobRequest, RefusedError, SchedulerError, exports
 
@@ -114,7 +114,7 @@ def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Execut
     if resources.time_min:
         directives["time-min"] = math.ceil(resources.time_min / 60)
     if resources.gpus:
-        directives["gres"] = resources.gres(resources)
+        directives["gres"] = gres(resources)
     # With no count of CPUs, a task for each rank gets the site's default, and at least a CPU each.
     counted = resources.cpus or _flags(resources.sbatch) & {"--cpus-per-task", "-c", "--cpus-per-gpu"}
     with tempfile.TemporaryDirectory(prefix="trainonce-") as scratch:
@@ -145,7 +145,7 @@ def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Execut
 
 def _options(job: JobRequest) -> list[str]:
     """The user's own, then the nodes to avoid. Slurm heeds only the last --exclude, so ours repeats theirs."""
-    options = resources.for_one_task(job.resources.sbatch, job.resources, of_the_job=True)
+    options = for_one_task(job.resources.sbatch, job.resources, of_the_job=True)
     words = " ".join(word for option in options for word in shlex.split(option))
     if not job.avoid or re.search(r"(^| )(--nodelist|-w)", words):
         return options

@@ -4,11 +4,11 @@ import math
 import secrets
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.lease import Holder
 from orchestrator.chain.takeover import take_lease
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.clock import Clock
 from orchestrator.model.history import History
+from orchestrator.model.observation import Holder
 from orchestrator.model.records import Request
 from orchestrator.schedulers.choose import scheduler_for
 from trainonce.saving.checkpoints import Checkpoints

@@ -4,12 +4,12 @@ import secrets
 from dataclasses import replace
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.lease import Holder
 from orchestrator.chain.takeover import take_lease
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.clock import Clock
 from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
 from orchestrator.model.history import History
+from orchestrator.model.observation import Holder
 from orchestrator.model.records import Request
 from orchestrator.schedulers.base import Scheduler
 from trainonce.contract import WORLD_SIZE

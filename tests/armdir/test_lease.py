@@ -1,7 +1,8 @@
 import pytest
 
-from orchestrator.armdir.lease import Holder, LeaseBook
+from orchestrator.armdir.lease import LeaseBook
 from orchestrator.clock import Clock
+from orchestrator.model.observation import Holder
 from trainonce.errors import SupersededError
 from trainonce.storage import Storage
 

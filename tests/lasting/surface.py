@@ -14,7 +14,7 @@ from orchestrator.api.app import create_app
 from orchestrator.api.client import Client
 from orchestrator.cli.main import app
 from orchestrator.model.placeholders import PER_ALLOCATION
-from orchestrator.schemas import backend, bodies
+from orchestrator.service import backend, bodies
 from orchestrator.service.settings import Settings
 from orchestrator.spec.schema import campaign_schema
 
@@ -113,9 +113,7 @@ def _python():
             yield from _signature(f"{kind.__name__}.{name}", method) if name[0] != "_" else ()
     for module in (errors, bodies):
         classes = inspect.getmembers(module, inspect.isclass)
-        yield from (
-            f"python {module.__name__}.{n}" for n, c in classes if c.__module__ == module.__name__ and n[0] != "_"
-        )
+        yield from (f"python {module.__name__}.{n}" for n, c in classes if n in getattr(module, "__all__", [n]))
 
 
 def promises():

@@ -1,7 +1,7 @@
 import pytest
 from support.histories import TTL, seen
 
-from orchestrator.armdir.lease import Claim, Holder
+from orchestrator.model.observation import Claim, Holder
 from orchestrator.model.records import Outcome
 from orchestrator.rules.exits import Exit, judge
 from orchestrator.rules.takeover import Move, next_move

@@ -6,7 +6,8 @@ import pytest
 pytestmark = pytest.mark.frameworks
 BUILD = """
 import sys
-from trainonce import builds, startup
+from trainonce import startup
+from trainonce.patches import builds
 builds.STALE, builds.BEAT = 1.0, 0.1
 builds.cpu_kind = lambda: sys.argv[1]
 startup.run("")

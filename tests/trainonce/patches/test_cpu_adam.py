@@ -5,7 +5,7 @@ RESTARTS = """
 import copy, torch
 from deepspeed.ops.adam import DeepSpeedCPUAdam
 from trainer import cpu_adam
-from trainonce.replay import replay_cpu_adam
+from trainonce.patches.cpu_adam import replay_cpu_adam
 
 cpu_adam.load()
 
