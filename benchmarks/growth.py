@@ -9,7 +9,7 @@ from benchmarks.common import Row, seconds
 from orchestrator.checkpoints.inspection import inspect
 from orchestrator.importer.convert import convert
 from orchestrator.job.agent.tail import Tail
-from orchestrator.spec.documents import read_document
+from orchestrator.spec.parsing.documents import read_document
 from orchestrator.spec.resolve import resolve
 
 Work = Callable[[], object]

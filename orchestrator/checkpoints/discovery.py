@@ -1,13 +1,11 @@
 """Finding the checkpoints in a folder, from names and listings alone."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path
 
 from orchestrator.checkpoints.layouts import deepspeed, megatron, nanotron, orbax
-from orchestrator.checkpoints.layouts.names import TORCH_SUFFIXES, likely_update, stated_update
+from orchestrator.checkpoints.layouts.survey import TORCH_SUFFIXES, likely_update, stated_update
 from trainonce.saving.pattern import natural_order
 from trainonce.saving.seal import SEAL_NAME, seal_path
 
@@ -41,10 +39,6 @@ def age(path: Path, update: int | None) -> tuple[int, int, bool, list[tuple[int,
     attempts = [int(match[1]) for match in map(_ATTEMPT.fullmatch, path.parts) if match]
     numbered = likely_update(path.name) is not None  # unlike `last.ckpt`, such a name keeps its meaning
     return attempts[-1] if attempts else 0, -1 if update is None else update, numbered, natural_order(str(path))
-
-
-def is_sealed(path: Path) -> bool:
-    return seal_path(path).exists()
 
 
 def _names(folder: Path) -> list[str]:
@@ -99,7 +93,7 @@ def _is_checkpoint_file(path: Path) -> bool:
     else:
         likely = name.endswith((".safetensors", ".bin")) and stated_update(name) is not None
         likely = likely or (name.endswith(".safetensors") and likely_update(name) is not None)
-    return (likely or is_sealed(path)) and path.is_file()
+    return (likely or seal_path(path).exists()) and path.is_file()
 
 
 def _counts_on_its_own(path: Path, outer_update: int | None) -> bool:

@@ -1,6 +1,4 @@
-"""Judging one checkpoint: recognise its layout, apply that layout's rules, then read its bytes."""
-
-from __future__ import annotations
+"""Judging one checkpoint: recognise its layout, apply that layout's rules, read its bytes, and compare its seal."""
 
 import os
 import threading
@@ -11,12 +9,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from orchestrator.checkpoints.layouts import dcp, deepspeed, hf, loose, megatron, nanotron, orbax, single
-from orchestrator.checkpoints.layouts.names import likely_update, stated_update
-from orchestrator.checkpoints.layouts.spans import Scan, Span
-from orchestrator.checkpoints.layouts.survey import GONE, Survey
-from trainonce.hashing import files_under, usable_cores
-from trainonce.saving.seal import SEAL_NAME
+from orchestrator.checkpoints.layouts import dcp, deepspeed, hf, loose_files, megatron, nanotron, orbax
+from orchestrator.checkpoints.layouts.spans import ByteSpan, Scan
+from orchestrator.checkpoints.layouts.survey import GONE, Survey, likely_update, stated_update
+from trainonce.errors import DamagedRecordError
+from trainonce.hashing import files_under, hash_files, usable_cores
+from trainonce.saving.seal import SEAL_NAME, find_problems, read_seal, seal_path
 
 UNKNOWN = "unknown"
 _LAYOUTS = (hf, deepspeed, megatron, dcp, orbax, nanotron)  # one that can hold another comes before it
@@ -65,7 +63,7 @@ def inspect(
         if not survey.files:
             survey.problems.append("the folder is empty" if is_folder else f"{name} is not a regular file")
         else:
-            layout = _check_folder(survey) if is_folder else single.check(survey, path.name) or UNKNOWN
+            layout = _check_folder(survey) if is_folder else loose_files.check_single(survey, path.name) or UNKNOWN
     examined = sorted(survey.examined & survey.files.keys())  # a log of the user's own may go on growing
     if not quick:
         _read_everything(survey, progress)
@@ -90,7 +88,7 @@ def _check_folder(survey: Survey) -> str:
     found = next((each for each in _LAYOUTS if each.recognises(survey)), None)
     layout: str = found.check(survey) if found else UNKNOWN
     if not (survey.quick and survey.problems):  # a save in progress is polled, and its verdict is already known
-        loose.check(survey, known_layout=found is not None)
+        loose_files.check_rest(survey, known_layout=found is not None)
     return layout
 
 
@@ -127,7 +125,7 @@ def _read_everything(survey: Survey, progress: Callable[[int], None] | None) -> 
         pool.shutdown(cancel_futures=True)
 
 
-def _read(span: Span, progress: Callable[[int], None]) -> None:
+def _read(span: ByteSpan, progress: Callable[[int], None]) -> None:
     for _ in span.blocks(progress):
         pass
 
@@ -137,3 +135,27 @@ def _notice_changes(survey: Survey, names: list[str]) -> None:
         with survey.reading(name):
             if (survey.folder / name).stat().st_size != survey.files[name]:
                 survey.problems.append(f"{name} is still being written")
+
+
+def judge(
+    path: Path, *, world_size: int | None = None, quick: bool = False, progress: Callable[[int], None] | None = None
+) -> Report:
+    """As `inspect`, but a seal must hold too, and vouches for a layout that cannot be judged."""
+    if not seal_path(path).exists():
+        return inspect(path, world_size=world_size, quick=quick, progress=progress)
+    try:
+        seal = read_seal(path)
+    except DamagedRecordError as error:
+        update, problems = None, [str(error).rstrip(".")]
+    else:
+        # Resume goes by the number in `checkpoint-N`, so a renamed folder must not pass.
+        named = stated_update(path.name) if path.name.startswith("checkpoint-") else None
+        update = seal.update if named is None else named
+        problems = find_problems(path, update, quick=quick, hasher=partial(hash_files, progress=progress))
+    # The seal's hashes cover every byte, so the format's own checksums would only read them again.
+    report = inspect(path, update=update, world_size=world_size, quick=True)
+    if report.layout == "hf" and not problems and not any((path / name).exists() for name in (hf.STATE, hf.ARGUMENTS)):
+        # Weights alone look like the start of a Trainer's save, but the seal says that they are all there is.
+        report = replace(report, layout=UNKNOWN, problems=[p for p in report.problems if not p.startswith(hf.STATE)])
+    problems = list(dict.fromkeys([*report.problems, *problems]))
+    return replace(report, status="invalid" if problems else "valid", problems=problems)

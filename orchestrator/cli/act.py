@@ -58,7 +58,7 @@ def submit(
     from orchestrator.cli.progress import steps
     from orchestrator.cli.render_plan import print_actions, print_plan, print_rehearsals
     from orchestrator.schemas.bodies import CampaignBody, RehearseBody, SubmitBody
-    from orchestrator.spec.documents import read_text
+    from orchestrator.spec.parsing.documents import read_text
 
     path = file.absolute()
     body = SubmitBody(

@@ -53,9 +53,9 @@ def prepare(
     Example: trainonce data prepare corpus/ --tokenizer openai-community/gpt2 --out tokens
     """
     from orchestrator.cli.progress import steps
-    from orchestrator.corpus.output import check_target
+    from orchestrator.corpus.documents import find_sources
+    from orchestrator.corpus.prepare import check_target
     from orchestrator.corpus.prepare import prepare as prepare_corpus
-    from orchestrator.corpus.sources import find_sources
     from orchestrator.corpus.tokenizer import load_tokenizer
 
     recipe, target = Recipe(seed, validation, split, field), Path(os.path.realpath(out))

@@ -26,9 +26,8 @@ def init(
 
     Example: trainonce init --from-sbatch job.sh
     """
+    from orchestrator.importer.campaign_file import comment, start
     from orchestrator.importer.convert import convert
-    from orchestrator.importer.starter import start
-    from orchestrator.importer.writing import comment
 
     if launch_line and not script:
         raise BadInputError("--launch-line names a line of a job script. Give the script with --from-sbatch.")

@@ -44,7 +44,7 @@ def verify(
 
 
 def _judge_all(paths: Sequence[Path], world_size: int | None, quick: bool) -> list["Report"]:
-    from orchestrator.checkpoints.verdict import judge
+    from orchestrator.checkpoints.inspection import judge
 
     if not sys.stderr.isatty():
         return [judge(path, world_size=world_size, quick=quick) for path in paths]

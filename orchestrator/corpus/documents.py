@@ -1,14 +1,124 @@
-"""A file's documents as a stream of fragments, because one document may be larger than memory."""
+"""The input files, and their documents as a stream of fragments, because one may be larger than memory."""
 
+import codecs
 import gzip
+import hashlib
+import io
 import json
+import logging
 import zlib
-from collections.abc import Iterator
-from typing import TextIO
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO
 
 from orchestrator.corpus.recipe import Recipe, Split
-from orchestrator.corpus.sources import Source
 from orchestrator.errors import BadInputError, Problem
+from orchestrator.spec.parsing.documents import encoding_of
+from trainonce.hashing import files_under
+
+log = logging.getLogger(__name__)
+
+_RECORDS = (".jsonl", ".ndjson", ".json")
+# In a folder, a plain .json is usually metadata, and a .json.gz a shard of records.
+_IN_FOLDERS = (".txt", ".txt.gz", ".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz", ".json.gz")
+_UNREAD = (".arrow", ".bz2", ".parquet", ".tar", ".tgz", ".xz", ".zip", ".zst")
+_AS_SURROGATES = "trainonce-surrogates"  # Python's own handler gives up on UTF-16
+
+codecs.register_error(_AS_SURROGATES, lambda error: ("\udcff", getattr(error, "end", 0)))
+
+
+@dataclass(frozen=True)
+class CorpusFile:
+    path: Path
+    size: int
+
+    @property
+    def gzipped(self) -> bool:
+        return self.path.name.lower().endswith(".gz")
+
+    @property
+    def format(self) -> str:
+        return "jsonl" if _plain_name(self.path).endswith(_RECORDS) else "text"
+
+
+class HashingReader(io.RawIOBase):
+    """Counts and hashes what is read, so that the manifest describes the very bytes that were tokenized."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.count = 0
+        self.digest = hashlib.sha256()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        self.count += len(data)
+        self.digest.update(data)
+        return len(data)
+
+
+def find_sources(paths: Sequence[Path]) -> list[CorpusFile]:
+    """In the order given, and by name within a folder. A file that is reached twice is read once."""
+    found: dict[Path, CorpusFile] = {}
+    for path in paths:
+        for file in _in_folder(path) if path.is_dir() else [_named(path)]:
+            found.setdefault(file.resolve(), CorpusFile(file, file.stat().st_size))
+    return list(found.values())
+
+
+@contextmanager
+def opened(source: CorpusFile) -> Iterator[tuple[TextIO, HashingReader]]:
+    with source.path.open("rb") as file:
+        meter = HashingReader(file)
+        data = gzip.GzipFile(fileobj=meter, mode="rb") if source.gzipped else io.BufferedReader(meter)
+        # Bad bytes pass as surrogates, because only the reader of lines can say which line has them.
+        with io.TextIOWrapper(data, encoding=_encoding(source), errors=_AS_SURROGATES) as text:
+            yield text, meter
+
+
+def _encoding(source: CorpusFile) -> str:
+    # Damage is left to the reader of lines.
+    with (
+        suppress(gzip.BadGzipFile, EOFError, zlib.error),
+        (gzip.open if source.gzipped else open)(source.path, "rb") as file,
+    ):
+        return encoding_of(file.read(4))
+    return "utf-8-sig"
+
+
+def _named(path: Path) -> Path:
+    if not path.exists():
+        raise BadInputError(f"{path} does not exist. Name a text or JSONL file, or a folder of them.")
+    if not path.is_file():
+        raise BadInputError(f"{path} is not a plain file, so its size cannot be known. Save it to a file first.")
+    if _plain_name(path).endswith(_UNREAD):
+        raise BadInputError(f"{path} is in a format that is not read. Convert it to text or JSONL, plain or gzipped.")
+    return path
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    names = [name for name in files_under(folder) if "/." not in f"/{name}"]
+    taken = [folder / name for name in names if name.lower().endswith(_IN_FOLDERS)]
+    if not taken:
+        raise BadInputError(f"{folder} has no file that ends in {', '.join(_IN_FOLDERS)}. Name the files themselves.")
+    if others := [name for name in names if not name.lower().endswith(_IN_FOLDERS)]:
+        log.warning(
+            "Left out %d of the files in %r for their endings, such as %r. To read one, name it.",
+            len(others),
+            str(folder),
+            others[0],
+        )
+    return taken
+
+
+def _plain_name(path: Path) -> str:
+    return path.name.lower().removesuffix(".gz")
+
 
 FRAGMENT = 1 << 16
 LONGEST_RECORD = 64_000_000
@@ -16,14 +126,14 @@ _BYTE_ORDER_MARK = "\ufeff"
 _JSON_KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", type(None): "null"}
 
 
-def fragments(source: Source, file: TextIO, recipe: Recipe) -> Iterator[str | None]:
+def fragments(source: CorpusFile, file: TextIO, recipe: Recipe) -> Iterator[str | None]:
     """Runs of text, with None after the last of each document."""
     if source.format == "jsonl":
         return _records(source, file, recipe.field)
     return _text(source, file, recipe.split)
 
 
-def _text(source: Source, file: TextIO, split: Split) -> Iterator[str | None]:
+def _text(source: CorpusFile, file: TextIO, split: Split) -> Iterator[str | None]:
     held = ""  # line ends and blank lines, which belong to the document only if more of it follows
     inside, line_start = False, True
     for number, part in _lines(source, file, FRAGMENT):
@@ -48,7 +158,7 @@ def _text(source: Source, file: TextIO, split: Split) -> Iterator[str | None]:
         yield None
 
 
-def _records(source: Source, file: TextIO, field: str) -> Iterator[str | None]:
+def _records(source: CorpusFile, file: TextIO, field: str) -> Iterator[str | None]:
     for number, line in _lines(source, file, LONGEST_RECORD + 1):
         if len(line) > LONGEST_RECORD and not line.endswith("\n"):
             raise _bad(source, number, f"this record has over {LONGEST_RECORD:,} characters. Make it a text file.")
@@ -84,7 +194,7 @@ def _field(line: str, field: str) -> str:
     return text
 
 
-def _lines(source: Source, file: TextIO, longest: int) -> Iterator[tuple[int, str]]:
+def _lines(source: CorpusFile, file: TextIO, longest: int) -> Iterator[tuple[int, str]]:
     """Numbered lines. A longer one comes in parts."""
     number, line_start = 1, True
     try:
@@ -114,5 +224,5 @@ def _kind(value: object) -> str:
     return _JSON_KINDS.get(type(value), "a number")
 
 
-def _bad(source: Source, number: int, message: str) -> BadInputError:
+def _bad(source: CorpusFile, number: int, message: str) -> BadInputError:
     return BadInputError(str(Problem(str(source.path), number, message)))

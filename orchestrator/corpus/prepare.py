@@ -1,23 +1,24 @@
-"""From input files to train.bin, validation.bin and their manifest."""
+"""From input files to train.bin, validation.bin and their manifest, in a folder that appears whole or not at all."""
 
+import errno
+import glob
 import hashlib
+import logging
 import os
+import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from orchestrator.armdir.folders import require_space
-from orchestrator.corpus.documents import fragments
-from orchestrator.corpus.encoding import encoded
-from orchestrator.corpus.output import building
+from orchestrator.armdir.folders import nearest_existing, require_space
+from orchestrator.corpus.documents import CorpusFile, fragments, opened
 from orchestrator.corpus.recipe import Recipe
 from orchestrator.corpus.shuffle import ENTRY, Deck
-from orchestrator.corpus.sources import Source, opened
-from orchestrator.corpus.tokenizer import Tokenizer
-from orchestrator.errors import BadInputError
+from orchestrator.corpus.tokenizer import Tokenizer, encoded
+from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
 from orchestrator.progress import Progress, unwatched
-from trainonce.storage import Record, Storage
+from trainonce.storage import Record, Storage, sync
 
 TRAIN, VALIDATION, MANIFEST = "train.bin", "validation.bin", "manifest.json"
 _SAMPLE = 1 << 20
@@ -26,7 +27,7 @@ _REPORT_EVERY = 1 << 18
 
 
 def prepare(
-    sources: Sequence[Source], tokenizer: Tokenizer, recipe: Recipe, out: Path, progress: Progress = unwatched
+    sources: Sequence[CorpusFile], tokenizer: Tokenizer, recipe: Recipe, out: Path, progress: Progress = unwatched
 ) -> Record:
     """Returns the manifest."""
     require_space(out, _space_needed(sources, tokenizer, recipe), "Free some space, or choose another --out.")
@@ -46,9 +47,9 @@ def prepare(
     return manifest
 
 
-def _space_needed(sources: Sequence[Source], tokenizer: Tokenizer, recipe: Recipe) -> int:
+def _space_needed(sources: Sequence[CorpusFile], tokenizer: Tokenizer, recipe: Recipe) -> int:
     """Bytes out for each byte in are measured on the start of the largest file of each kind."""
-    kinds: dict[tuple[str, bool], list[Source]] = {}
+    kinds: dict[tuple[str, bool], list[CorpusFile]] = {}
     for source in sources:
         kinds.setdefault((source.format, source.gzipped), []).append(source)
     needed = 0.0
@@ -65,7 +66,9 @@ def _space_needed(sources: Sequence[Source], tokenizer: Tokenizer, recipe: Recip
     return round(needed * _MARGIN)
 
 
-def _read(sources: Sequence[Source], recipe: Recipe, read: list[Record], progress: Progress) -> Iterator[str | None]:
+def _read(
+    sources: Sequence[CorpusFile], recipe: Recipe, read: list[Record], progress: Progress
+) -> Iterator[str | None]:
     """Adds each file's entry for the manifest to `read`."""
     total, before, report_at = sum(source.size for source in sources), 0, 0
     for source in sources:
@@ -122,3 +125,52 @@ def _write(deck: Deck, first_training_lot: int, folder: Path, width: int, progre
         for name in names:
             counts[name]["tokens"] = files[name].tell() // width
     return {name: {**counts[name], "sha256": digests[name].hexdigest()} for name in names}
+
+
+log = logging.getLogger(__name__)
+
+
+def check_target(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise _taken(out)
+    if os.path.ismount(out) or out == Path.cwd():
+        raise BadInputError(f"{out} is a mount point or the current folder, so it cannot be replaced. Name one in it.")
+    if not (above := nearest_existing(out)).is_dir():
+        raise BadInputError(f"{out} cannot be made, because {above} is a file. Choose another --out.")
+    # One of these may belong to a run on another node, so they are not ours to delete.
+    for draft in sorted(out.parent.glob(f"{glob.escape(_draft_prefix(out))}*")):
+        log.warning("%r is from a run that was killed or is still going. If none is going, delete it.", str(draft))
+
+
+@contextmanager
+def building(out: Path) -> Iterator[Path]:
+    """Yields a hidden folder beside `out`, which takes its name once it is filled and on the disk."""
+    storage, draft = Storage(), out.with_name(f"{_draft_prefix(out)}{uuid.uuid4().hex[:8]}")
+    try:
+        storage.make_folder(draft)
+        yield draft
+        for path in (*draft.iterdir(), draft):
+            sync(path)
+        try:
+            storage.move(draft, out)
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):  # another run finished first
+                raise _taken(out) from None
+            raise
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise ImpossibleError(
+            f"{out} was not made: {error.strerror}. Free some space, or choose another --out."
+        ) from None
+    finally:
+        if draft.exists():
+            storage.remove(draft)
+
+
+def _draft_prefix(out: Path) -> str:
+    return f".{out.name}.unfinished-"
+
+
+def _taken(out: Path) -> ConflictError:
+    return ConflictError(f"{out} exists and is not an empty folder. Choose another --out, or remove it first.")

@@ -18,9 +18,9 @@ from orchestrator.schedulers.slurm import SlurmScheduler
 from orchestrator.service.pitfalls import launch_pitfalls
 from orchestrator.service.settings import Settings as Installation
 from orchestrator.spec.arms import expand
-from orchestrator.spec.documents import parse_overrides, read_document
-from orchestrator.spec.layers import Clusters, with_includes
-from orchestrator.spec.nodes import Node, Origin
+from orchestrator.spec.parsing.documents import parse_overrides, read_document
+from orchestrator.spec.parsing.layers import Clusters, with_includes
+from orchestrator.spec.parsing.nodes import Node, Origin
 
 
 def examine(

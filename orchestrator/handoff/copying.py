@@ -13,7 +13,7 @@ BLOCK = 1 << 20
 REACH = 1 << 14  # how far a pattern may look, on either side
 
 
-class Meter:
+class CopyMeter:
     def __init__(self, progress: Progress, what: str, total: int) -> None:
         self._progress, self._what, self._total, self._done = progress, what, total, 0
         progress(what, 0, total)

@@ -8,24 +8,19 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.importer import flags, prologue, surroundings
-from orchestrator.importer.choosing import choose_launch
-from orchestrator.importer.container import carry_inside
-from orchestrator.importer.evaluation import INDEX
-from orchestrator.importer.findings import Finding, Findings
+from orchestrator.importer import environment, flags, setup_lines
+from orchestrator.importer.campaign_file import campaign_name, comment, shows_a_hook, write_yaml
+from orchestrator.importer.findings import ImportFinding, ImportFindings
 from orchestrator.importer.folders import Route, follow
 from orchestrator.importer.header import Header, read_header
-from orchestrator.importer.launch import Launch, take_apart
+from orchestrator.importer.launch import LaunchLine, carry_inside, choose_launch, take_apart
 from orchestrator.importer.pinning import pin
-from orchestrator.importer.resources import Shape, check_values, map_resources, read_shape
-from orchestrator.importer.script import Script
+from orchestrator.importer.resources import JobShape, check_values, map_resources, read_shape
+from orchestrator.importer.script import Script, Variables
 from orchestrator.importer.shell import scan
-from orchestrator.importer.starter import shows_a_hook
-from orchestrator.importer.sweep import read_sweep
-from orchestrator.importer.variables import Variables
-from orchestrator.importer.writing import campaign_name, comment, write_yaml
+from orchestrator.importer.sweep import INDEX, read_sweep
 from orchestrator.model.resources import Resources
-from orchestrator.spec.documents import read_text
+from orchestrator.spec.parsing.documents import read_text
 
 _SHOWN = 8  # of a sweep's values, which are alike
 _REMARKS = {
@@ -38,9 +33,9 @@ _REMARKS = {
 }
 
 
-def convert(script: Path, folder: Path, launch_line: int | None = None) -> tuple[str, list[Finding]]:
+def convert(script: Path, folder: Path, launch_line: int | None = None) -> tuple[str, list[ImportFinding]]:
     """The text of a campaign file in `folder`. The script is taken to be submitted from the current folder."""
-    findings = Findings(str(script))
+    findings = ImportFindings(str(script))
     text = _read(script, findings)
     header = read_header(text, findings)
     check_values(header, findings)
@@ -52,7 +47,7 @@ def convert(script: Path, folder: Path, launch_line: int | None = None) -> tuple
         "code": None,
         "resources": map_resources(header, shape, findings),
     }
-    start = prologue.shell_start(text.partition("\n")[0], findings)
+    start = setup_lines.shell_start(text.partition("\n")[0], findings)
     _convert_body(document, _read_body(text, header, shape, launch_line, findings), start, header, shape, folder)
     try:
         Resources.model_validate(document["resources"])
@@ -67,7 +62,7 @@ def convert(script: Path, folder: Path, launch_line: int | None = None) -> tuple
     return write_yaml(heading, {key: value for key, value in document.items() if value}, _REMARKS), found
 
 
-def _read(script: Path, findings: Findings) -> str:
+def _read(script: Path, findings: ImportFindings) -> str:
     text = read_text(script)
     if "\0" in text:
         raise findings.refusal(None, "This is not a text file. Name the job script.")
@@ -77,7 +72,7 @@ def _read(script: Path, findings: Findings) -> str:
     return text
 
 
-def _read_body(text: str, header: Header, shape: Shape, launch_line: int | None, findings: Findings) -> Script:
+def _read_body(text: str, header: Header, shape: JobShape, launch_line: int | None, findings: ImportFindings) -> Script:
     body = "\n".join([*text.split("\n")[header.length :], ""])  # so that a backslash at the very end is no word
     commands = scan(body, findings, header.length + 1)
     given = {
@@ -92,47 +87,47 @@ def _read_body(text: str, header: Header, shape: Shape, launch_line: int | None,
     return Script(body, header.length + 1, commands, chosen, given, findings)
 
 
-def _job_variables(header: Header, shape: Shape, findings: Findings) -> dict[str, str]:
-    return {"SLURM_JOB_NAME": Path(findings.file).name, **surroundings.slurm_variables(header, shape)}
+def _job_variables(header: Header, shape: JobShape, findings: ImportFindings) -> dict[str, str]:
+    return {"SLURM_JOB_NAME": Path(findings.file).name, **environment.slurm_variables(header, shape)}
 
 
-def _route(script: Script, header: Header, shape: Shape) -> Route:
+def _route(script: Script, header: Header, shape: JobShape) -> Route:
     # Its findings are dropped: the line is taken apart again when its paths have been mended.
-    launch = take_apart(script.launch, shape, script.variables, Findings(script.findings.file))
+    launch = take_apart(script.launch, shape, script.variables, ImportFindings(script.findings.file))
     program = next((word for word in launch.words if re.search(r"\.(py|sh)\b", script.variables.in_full(word))), None)
     return follow(script, header.last("chdir"), launch.folder, program)
 
 
 def _convert_body(
-    document: dict[str, Any], original: Script, start: list[str], header: Header, shape: Shape, folder: Path
+    document: dict[str, Any], original: Script, start: list[str], header: Header, shape: JobShape, folder: Path
 ) -> None:
     findings, route = original.findings, _route(original, header, shape)
     script, code = route.script, route.code
-    files = surroundings.named_files(script, route.folder)
+    files = environment.named_files(script, route.folder)
     sweep = read_sweep(header, "\n".join([script.body, *files.values()]), findings)
     launch = take_apart(script.launch, shape, script.variables, findings)
     text = sweep.lift(flags.literally(" ".join(launch.words)), script)
     rewritten = flags.rewrite(text, launch, shape.nodes, script.variables, findings)
     for value in sweep.values[:_SHOWN]:
         flags.report_hidden(value, "`params`", launch.line, findings)
-    passed = surroundings.exported(list(filter(None, [header.last("export")])), findings)
-    stepped = surroundings.exported(launch.exported, findings)
+    passed = environment.exported(list(filter(None, [header.last("export")])), findings)
+    stepped = environment.exported(launch.exported, findings)
 
     # The container is started in the command's folder, as it was: it binds that, and may name its image from there.
     wrap = launch.wrap and route.cds + launch.wrap
     command = rewritten.command if wrap else flags.literally(route.cds) + rewritten.command
     sweep_env, arms = sweep.keys(command, script)
     provided = {*passed, *stepped, *sweep_env, *sweep.variables, *([INDEX] if sweep.indices else []), "LAUNCH_FOLDER"}
-    surroundings.report_unset(f"{wrap or ''} {command}", script, header, {*provided, "CODE_COPY"})
-    surroundings.report_variables(command, script)
-    surroundings.report_files(files, code, route.folder, launch.line, findings)
-    prologue.report_ending(script.commands, script.launch, findings)
+    environment.report_unset(f"{wrap or ''} {command}", script, header, {*provided, "CODE_COPY"})
+    environment.report_variables(command, script)
+    environment.report_files(files, code, route.folder, launch.line, findings)
+    setup_lines.report_ending(script.commands, script.launch, findings)
 
     pinned = pin(script, [command, wrap or ""], launch.spelled, shape.nodes, launch.tasks)
     (command, wrap), carried = pinned.texts, list[str]()
     if wrap:
         command, carried = carry_inside(command, wrap, launch.line, script.variables, findings)
-    kept = prologue.keep_setup(pinned.script, shape.nodes)
+    kept = setup_lines.keep_setup(pinned.script, shape.nodes)
     before, after = [*pinned.before_setup, *route.before_setup], [*route.after_setup, *pinned.after_setup, *carried]
 
     _add_step(document["resources"], launch, rewritten.ranks, header, shape, findings)
@@ -162,7 +157,12 @@ def _convert_body(
 
 
 def _add_step(
-    resources: dict[str, Any], launch: Launch, launched: int | None, header: Header, shape: Shape, findings: Findings
+    resources: dict[str, Any],
+    launch: LaunchLine,
+    launched: int | None,
+    header: Header,
+    shape: JobShape,
+    findings: ImportFindings,
 ) -> None:
     ranks = launch.tasks if launch.tasks > 1 else launched
     resources |= {"ranks": ranks} if ranks and ranks != (shape.gpus or 1) else {}
@@ -184,7 +184,7 @@ def _env(passed: dict[str, str], stepped: dict[str, str], script: Script) -> dic
     return env
 
 
-def _other_root(folder: Path, code: Path, lines: str, findings: Findings) -> str | None:
+def _other_root(folder: Path, code: Path, lines: str, findings: ImportFindings) -> str | None:
     """The default root is left out of the snapshot, and so is what the script reads from a folder of that name."""
     runs = folder / "runs"
     theirs = runs.is_dir() and runs.is_relative_to(code) and not (runs / ".trainonce").exists()

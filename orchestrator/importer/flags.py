@@ -3,10 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from orchestrator.importer.choosing import LAUNCHER
-from orchestrator.importer.findings import Findings
-from orchestrator.importer.launch import Launch
-from orchestrator.importer.variables import Variables
+from orchestrator.importer.findings import ImportFindings
+from orchestrator.importer.launch import LAUNCHER, LaunchLine
+from orchestrator.importer.script import Variables
 from orchestrator.model.placeholders import PLACEHOLDER
 
 # A value may stand in the quotes of `bash -c`, whose closing quote is no part of it.
@@ -36,7 +35,7 @@ def literally(text: str) -> str:
     return PLACEHOLDER.sub(lambda match: '{{"{{"}}' + match[0][2:], text)
 
 
-def rewrite(text: str, launch: Launch, nodes: int, variables: Variables, findings: Findings) -> Rewritten:
+def rewrite(text: str, launch: LaunchLine, nodes: int, variables: Variables, findings: ImportFindings) -> Rewritten:
     line = launch.line
 
     def replace(match: re.Match[str], value: str) -> str:
@@ -91,7 +90,7 @@ def rewrite(text: str, launch: Launch, nodes: int, variables: Variables, finding
     return Rewritten(text, resume_args, _ranks(text, nodes, variables) if launch.launcher else None)
 
 
-def report_hidden(value: str, carrier: str, line: int, findings: Findings) -> None:
+def report_hidden(value: str, carrier: str, line: int, findings: ImportFindings) -> None:
     for hidden in _flag("|".join([*_MEETING, _OUTPUT, _RESUME, "load"])).finditer(value):
         findings.check(
             line,
@@ -111,7 +110,7 @@ def _bare(value: str) -> str:
     return re.sub(r"""["'{}\\]""", "", value).rstrip("/")
 
 
-def _complete(text: str, launch: Launch, nodes: int, findings: Findings) -> str:
+def _complete(text: str, launch: LaunchLine, nodes: int, findings: ImportFindings) -> str:
     """torchrun finds these in its environment. The other launchers would fall back on port 29500, or on ssh."""
     found = LAUNCHER.search(text)
     if found is None or found[1].startswith("torch"):

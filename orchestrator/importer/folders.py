@@ -7,10 +7,9 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.importer.options import Option
-from orchestrator.importer.script import Script
+from orchestrator.importer.header import Option
+from orchestrator.importer.script import DECLARING, Script, assignments_of, names_in
 from orchestrator.importer.shell import Command, substitutes
-from orchestrator.importer.variables import DECLARING, assignments_of, names_in
 
 _MOVES = ("cd", "pushd", "popd")
 _FROM_HERE = re.compile(r"\bPWD\b|\bpwd\b|SLURM_SUBMIT_DIR")

@@ -3,9 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from orchestrator.importer.script import Script
+from orchestrator.importer.script import DECLARING, Script, assignments_of, names_in
 from orchestrator.importer.shell import Command, Expansion, expansions, spliced
-from orchestrator.importer.variables import DECLARING, assignments_of, names_in
 
 # A hard link is made whole or not at all, and only once, so all nodes read the same value. The one beside the output
 # outlasts a change of code, and the copy in the working folder goes along when the arm is handed off.

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.errors import SpecError
-from orchestrator.importer.findings import Findings
-from orchestrator.importer.header import Header
-from orchestrator.importer.options import SBATCH, Option
+from orchestrator.importer.findings import ImportFindings
+from orchestrator.importer.header import SBATCH, Header, Option
 from orchestrator.model import fields
 
 _RENAMED = {"mem": "memory", "time": "time", "time-min": "time_min"} | {n: n for n in ("partition", "account", "qos")}
@@ -30,7 +29,7 @@ _DROPPED_WITH_DOUBT = {
 
 
 @dataclass(frozen=True)
-class Shape:
+class JobShape:
     nodes: int
     tasks: int  # on each node, as are the GPUs
     gpus: int
@@ -38,7 +37,7 @@ class Shape:
     cpus_per_task: int | None
 
 
-def check_values(header: Header, findings: Findings) -> None:
+def check_values(header: Header, findings: ImportFindings) -> None:
     """All at once, before the first could stop the import."""
     problems = []
     for option in filter(None, map(header.last, (*_COUNTED[:5], *_RENAMED))):
@@ -50,7 +49,7 @@ def check_values(header: Header, findings: Findings) -> None:
         raise SpecError(problems)
 
 
-def read_shape(header: Header, findings: Findings) -> Shape:
+def read_shape(header: Header, findings: ImportFindings) -> JobShape:
     nodes, total, tasks, per_gpu, cpus = (_count(header.last(name), findings) for name in _COUNTED[:5])
     if nodes is None and total and tasks:
         nodes = -(-total // tasks)
@@ -63,10 +62,10 @@ def read_shape(header: Header, findings: Findings) -> Shape:
     gpus, gpu_type = _gpus(header, nodes, tasks or 1, findings)
     if per_gpu:
         gpus, tasks = (gpus, gpus * per_gpu) if gpus else ((tasks or 1) // per_gpu, tasks)
-    return Shape(nodes, tasks or 1, gpus, gpu_type, cpus)
+    return JobShape(nodes, tasks or 1, gpus, gpu_type, cpus)
 
 
-def map_resources(header: Header, shape: Shape, findings: Findings) -> dict[str, Any]:
+def map_resources(header: Header, shape: JobShape, findings: ImportFindings) -> dict[str, Any]:
     resources: dict[str, Any] = {"nodes": shape.nodes, "gpus": shape.gpus, "gpu_type": shape.gpu_type}
     if shape.cpus_per_task or (shape.tasks > 1 and not (header.last("exclusive") or header.last("cpus-per-gpu"))):
         resources["cpus"] = shape.tasks * (shape.cpus_per_task or 1)
@@ -97,7 +96,7 @@ def map_resources(header: Header, shape: Shape, findings: Findings) -> dict[str,
     return {key: value for key, value in {**resources, "sbatch": kept}.items() if value}
 
 
-def _remark(option: Option, findings: Findings) -> None:
+def _remark(option: Option, findings: ImportFindings) -> None:
     if option.name.startswith("container") or option.name == "environment":
         findings.check(option.line, f"{option} also holds trainonce's own Python, which must work in that container.")
     elif meant := SBATCH.meant_by(option.name):
@@ -112,7 +111,7 @@ def _remark(option: Option, findings: Findings) -> None:
         )
 
 
-def _checked(option: Option, findings: Findings) -> str:
+def _checked(option: Option, findings: ImportFindings) -> str:
     value = option.value or ""
     if option.name.startswith("time"):
         if fields.parse_slurm_time(value) is None and value.lower() not in ("-1", "infinite", "unlimited"):
@@ -127,7 +126,7 @@ def _checked(option: Option, findings: Findings) -> str:
     return value
 
 
-def _count(option: Option | None, findings: Findings) -> int | None:
+def _count(option: Option | None, findings: ImportFindings) -> int | None:
     if option is None:
         return None
     match = re.fullmatch(r"0*([1-9][0-9]{0,8})(-[0-9]+)?", option.value or "")
@@ -138,7 +137,7 @@ def _count(option: Option | None, findings: Findings) -> int | None:
     return int(match[1])
 
 
-def _each(total: int, nodes: int, option: Option | None, findings: Findings) -> int:
+def _each(total: int, nodes: int, option: Option | None, findings: ImportFindings) -> int:
     if total % nodes and option:
         raise findings.refusal(
             option.line, f"{option} does not divide among {nodes} nodes, and an arm's are alike. Make it a multiple."
@@ -154,7 +153,7 @@ def _is_gpu(entry: str) -> bool:
     return re.match(r"(gres[:/])?gpu(:|$)", entry) is not None
 
 
-def _gpus(header: Header, nodes: int, tasks: int, findings: Findings) -> tuple[int, str | None]:
+def _gpus(header: Header, nodes: int, tasks: int, findings: ImportFindings) -> tuple[int, str | None]:
     for option in filter(None, map(header.last, ("gres", *_GPUS))):
         entries = _entries(option)
         if option.name == "gres":

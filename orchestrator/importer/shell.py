@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from orchestrator.importer.findings import Findings
+from orchestrator.importer.findings import ImportFindings
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)((?:\[[^=]*\])?\+?)=(.*)", re.DOTALL)
 _GAP = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
@@ -19,7 +19,7 @@ _PARAMETER = re.compile(r"\$(?:[A-Za-z_]\w*|[0-9$@*#?!])")
 
 
 @dataclass
-class Span:
+class TextSpan:
     start: int
     end: int
 
@@ -38,12 +38,12 @@ class Command:
     line: int
     inside: str  # the outermost compound command, or nothing at the top
     before: str  # the operators on either side
-    statement: Span  # the whole of the list or the compound command, at the top, that it is a part of
+    statement: TextSpan  # the whole of the list or the compound command, at the top, that it is a part of
     repeated: bool = False  # in a loop or a function
     heads: str = ""  # `for`, `select` or `case`, if these are the words that follow it
     after: str = "\n"
     end: int = 0
-    document: Span | None = None  # its here-document, if the shell expands that
+    document: TextSpan | None = None  # its here-document, if the shell expands that
     words: list[str] = field(default_factory=list)  # with their quotes
     redirects: list[str] = field(default_factory=list)
 
@@ -87,16 +87,16 @@ def count_prefixes(words: list[str]) -> int:
     return len(words)
 
 
-def scan(text: str, findings: Findings, first_line: int = 1) -> list[Command]:
+def scan(text: str, findings: ImportFindings, first_line: int = 1) -> list[Command]:
     commands: list[Command] = []
     nesting: list[str] = []
     documents: list[tuple[str, Command]] = []  # the end marks of here-documents that start after this line
-    statement: Span | None = None
+    statement: TextSpan | None = None
     current, before, heads, at = None, "\n", "", 0
     counted = 0
     while (at := _after(_GAP, text, at)) < len(text):
         redirect = _REDIRECT.match(text, at)
-        statement = statement or Span(at, at)
+        statement = statement or TextSpan(at, at)
         if not redirect and (operator := _OPERATOR.match(text, at)):
             at = operator.end()
             if current:
@@ -117,7 +117,7 @@ def scan(text: str, findings: Findings, first_line: int = 1) -> list[Command]:
                 end_mark = re.compile(rf"^\t*{re.escape(mark)}$", re.MULTILINE).search(text, at)
                 if end_mark is None:
                     raise findings.refusal(line, f"This here-document never ends: no line is exactly {mark}.")
-                reader.document = Span(at, end_mark.start()) if mark == written else None
+                reader.document = TextSpan(at, end_mark.start()) if mark == written else None
                 at = end_mark.end()
             current = None
             continue

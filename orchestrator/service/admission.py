@@ -14,9 +14,8 @@ from orchestrator.model.records import ArmRecord, Site, State
 from orchestrator.model.secrets import shown_params
 from orchestrator.schemas.bodies import SubmitBody
 from orchestrator.service.revisions import Revision, review
-from orchestrator.spec.differences import describe_files
+from orchestrator.spec.identity.science import as_written_here, by_value, describe_files, first_edition_digest
 from orchestrator.spec.resolve import ResolvedArm
-from orchestrator.spec.science import as_written_here, by_value, first_edition_digest
 from orchestrator.store.models import Arm, Attempt, Campaign, Event, Identity
 from trainonce.hashing import hash_json
 

@@ -7,12 +7,12 @@ from sqlalchemy.exc import IntegrityError
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.errors import ConflictError, NotFoundError
-from orchestrator.handoff import arriving
-from orchestrator.handoff.adoption import Adopter, Adoption
-from orchestrator.handoff.arriving import Arrival
 from orchestrator.handoff.bundle import Bundle
-from orchestrator.handoff.mapping import PathMap
-from orchestrator.handoff.unpacking import read_history
+from orchestrator.handoff.receive import arrival
+from orchestrator.handoff.receive.adoption import Adopter, Adoption
+from orchestrator.handoff.receive.arrival import Arrival
+from orchestrator.handoff.receive.path_map import PathMap
+from orchestrator.handoff.receive.unpacking import read_history
 from orchestrator.model.history import History
 from orchestrator.model.records import Handoff
 from orchestrator.model.secrets import Masker
@@ -23,7 +23,7 @@ from orchestrator.service import admission
 from orchestrator.service.changing import check_reason
 from orchestrator.service.moving import Moving, absolute
 from orchestrator.service.reindex import restore
-from orchestrator.spec.documents import parse_overrides
+from orchestrator.spec.parsing.documents import parse_overrides
 from orchestrator.store.index import lock_arm
 from orchestrator.store.models import Identity
 from trainonce.storage import Storage
@@ -43,11 +43,11 @@ class Adopting(Moving):
         brought, handoff, me = read_history(opened), opened.record.handoff, self.installation().name
         with self._alone(brought):
             here, notes = self._recorded(brought), []
-            arrival = arriving.kind_of_arrival(here, brought, handoff)
-            if arrival is Arrival.DONE:
+            arriving = arrival.kind_of_arrival(here, brought, handoff)
+            if arriving is Arrival.DONE:
                 notes = [_NOT_APPLIED] if body.map or body.set or body.hold else []
             else:
-                arriving.check_owner(Storage(), folder, handoff, me)
+                arrival.check_owner(Storage(), folder, handoff, me)
                 adoption = Adoption(opened, brought, here, changes, paths, self._settings.home)
                 if here is None and os.path.lexists(adoption.spec.directory):
                     here = _unrecorded(adoption.spec.directory, handoff)
@@ -62,7 +62,7 @@ class Adopting(Moving):
         arm_id = self._record_adopted(here)
         self._reconciler.run([arm_id], ask=True)
         return Adopted(
-            changed=arrival is not Arrival.DONE,
+            changed=arriving is not Arrival.DONE,
             arm=self._summaries([arm_id])[arm_id],
             directory=str(here.spec.directory),
             checkpoints=[each.update for each in reversed(here.adoption.checkpoints)] if here.adoption else [],

@@ -20,10 +20,9 @@ from orchestrator.service.looking import Looking
 from orchestrator.service.pruning import free_space
 from orchestrator.service.reseal import reseal
 from orchestrator.service.revisions import Revision, drift
-from orchestrator.spec.amend import accept, amend
-from orchestrator.spec.differences import compare
+from orchestrator.spec.changes import accept, amend, respecify
+from orchestrator.spec.identity.science import compare
 from orchestrator.spec.resolve import ResolvedArm
-from orchestrator.spec.restart import respecify
 from orchestrator.store.index import wake
 from orchestrator.store.lookup import get_arm
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
+from orchestrator.checkpoints.inspection import judge
 from orchestrator.checkpoints.shape import shape_of
-from orchestrator.checkpoints.verdict import judge
 from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import CurveQuery, EventQuery, LogQuery, Search, UpdateQuery
 from orchestrator.schemas.reports import CampaignDetail, Curve, Overview, Timeline

@@ -11,11 +11,12 @@ from pathlib import Path
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.folders import require_space
 from orchestrator.errors import BadInputError, ConflictError
-from orchestrator.handoff import arriving, bundle, contents, copying, leaving, packing
+from orchestrator.handoff import bundle, copying
 from orchestrator.handoff.bundle import Bundle
-from orchestrator.handoff.readme import next_command
-from orchestrator.handoff.spotting import find_secrets
-from orchestrator.handoff.withholding import Secrets
+from orchestrator.handoff.receive import arrival
+from orchestrator.handoff.secrets import Secrets, find_secrets
+from orchestrator.handoff.send import contents, departure, packing
+from orchestrator.handoff.send.readme import next_command
 from orchestrator.model.fields import parse_memory
 from orchestrator.model.history import History
 from orchestrator.model.records import Handoff, Request
@@ -44,9 +45,9 @@ class Moving(Changing):
         with self._alone(directory.history()):
             history = directory.history()
             handoff = self._plan_handoff(history, out, body.to)
-            place, ours = leaving.place_of_bundle(history), packing.handoff_in(out) == handoff.id
+            place, ours = departure.place_of_bundle(history), packing.handoff_in(out) == handoff.id
             if place and not (ours and place == str(out)):
-                raise leaving.one_bundle_only(history)
+                raise departure.one_bundle_only(history)
             finished = ours and (out / bundle.SUMS).exists()
             notes = [] if finished else self._pack(arm_id, directory, handoff, body, progress)
             (out / bundle.UNFINISHED).unlink(missing_ok=True)
@@ -69,10 +70,10 @@ class Moving(Changing):
         directory = self._reconciler.open(self._id(campaign, arm))
 
         def decide(history: History, time: float) -> Request | None:
-            if history.handed_off and arriving.is_coming_back(directory, history):
+            if history.handed_off and arrival.is_coming_back(directory, history):
                 raise ConflictError(f"{history.spec.full_name} is half adopted here. Run that `trainonce adopt` again.")
-            request = leaving.reclaim(history, self._actor, time, body.force)
-            if request is None or request.handoff is None or leaving.place_of_bundle(history) is None:
+            request = departure.reclaim(history, self._actor, time, body.force)
+            if request is None or request.handoff is None or departure.place_of_bundle(history) is None:
                 return request
             return request.model_copy(
                 update={"reason": f"{request.reason.rstrip('.')}. {self._void(request.handoff, time)}"}
@@ -117,7 +118,7 @@ class Moving(Changing):
         self._request(
             spec.campaign,
             spec.name,
-            lambda now, time: leaving.ask_to_leave(now, self._actor, time, handoff, now=body.now),
+            lambda now, time: departure.ask_to_leave(now, self._actor, time, handoff, now=body.now),
             even_if_handed_off=True,
         )
         directory = directory.attempts()[-1]
@@ -126,7 +127,7 @@ class Moving(Changing):
                 f"{spec.full_name} was handed off or reclaimed by another command just now. See `trainonce events`."
             )
         scheduler = scheduler_for(spec.scheduler, history.site)
-        leaving.entomb(directory, scheduler, self._clock, handoff, lambda: self._reconciler.run([arm_id], ask=True))
+        departure.entomb(directory, scheduler, self._clock, handoff, lambda: self._reconciler.run([arm_id], ask=True))
         progress("Verifying its checkpoints", 0, 0)
         history = directory.history()
         choices, gathered = contents.choose_checkpoints(directory, history), contents.gather(directory, small)
@@ -139,7 +140,7 @@ class Moving(Changing):
         )
         packer.notes += [*contents.describe_choice(directory, choices), *contents.describe_ignored(spec)]
         packer.copy_files(progress)
-        leaving.note_bundle(directory, self._actor, self._clock.now(), handoff)
+        departure.note_bundle(directory, self._actor, self._clock.now(), handoff)
         which = UpdateQuery()
         packer.finish(
             updates_as_csv(
@@ -154,8 +155,8 @@ class Moving(Changing):
         out, me = Path(handoff.out), self.installation().name
         if packing.handoff_in(out) == handoff.id:
             with suppress(TrainonceError):
-                arriving.leave_receipt(Storage(), out, handoff, me, time)
-        owner = arriving.receipt_of(Storage(), out, handoff)
+                arrival.leave_receipt(Storage(), out, handoff, me, time)
+        owner = arrival.receipt_of(Storage(), out, handoff)
         if owner not in (None, me):
             return f"WARNING: {owner} has adopted it. Unless it is cancelled there, it is trained twice."
         voided = f"The bundle in {out} can no longer be adopted. " if owner else ""

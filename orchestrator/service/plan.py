@@ -18,9 +18,9 @@ from orchestrator.service.admission import Admission
 from orchestrator.service.pitfalls import launch_pitfalls
 from orchestrator.service.programs import doubtful_factory
 from orchestrator.service.promises import promises_for
-from orchestrator.spec.science import named_paths
-from orchestrator.spec.snapshot import CodeTree
-from orchestrator.spec.supply import describe_supply
+from orchestrator.spec.identity.science import named_paths
+from orchestrator.spec.identity.snapshot import CodeTree
+from orchestrator.spec.trainer_section import describe_supply
 
 _NAMED = 8
 

@@ -12,9 +12,9 @@ from pathlib import Path, PurePosixPath
 from orchestrator.errors import BadInputError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.placeholders import PLACEHOLDER, fill_command, values_of
-from orchestrator.spec.nodes import suggest
+from orchestrator.spec.identity.science import files_of_module
+from orchestrator.spec.parsing.nodes import suggest
 from orchestrator.spec.resolve import ResolvedArm
-from orchestrator.spec.science import files_of_module
 
 UNKNOWN = "$"  # in place of what only a job can tell
 _RUNNER = re.compile(r"(.*/)?(python[0-9.]*|torchrun|accelerate|deepspeed|bash|sh|uv|srun|mpirun)")

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from orchestrator.model.arm import ArmSpec
 from orchestrator.schemas.views import Promise
 from orchestrator.service.outputs import uses_its_output_folder
-from orchestrator.spec.snapshot import CodeTree
+from orchestrator.spec.identity.snapshot import CodeTree
 
 _IMPORT = re.compile(r"^\s*(?:from|import) .*", re.MULTILINE)
 _USES_US = re.compile(r"(?:from|import) .*\btrainonce\b")

@@ -10,9 +10,9 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.folders import hide_from_git
 from orchestrator.armdir.journal import read_journal
 from orchestrator.chain.advance import Chain
+from orchestrator.checkpoints.comparison import lost_state
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.checkpoints.weights import WeightsError, write_weights
-from orchestrator.checkpoints.weights.comparing import lost_state
 from orchestrator.clock import Clock
 from orchestrator.errors import ImpossibleError
 from orchestrator.model.arm import ArmSpec

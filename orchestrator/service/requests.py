@@ -11,7 +11,7 @@ from orchestrator.model.placeholders import names_in
 from orchestrator.model.records import Request, State
 from orchestrator.model.secrets import strings_in
 from orchestrator.rules.state import after_status
-from orchestrator.spec.differences import Differences
+from orchestrator.spec.identity.science import Differences
 
 LONGER = "To train it further, raise that total in the campaign file or the script, and submit with `--accept REASON`."
 SHORT_OF_UNTIL = f"It will not go beyond its own total, whatever `until` says. {LONGER}"

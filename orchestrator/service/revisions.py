@@ -12,12 +12,17 @@ from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
 from orchestrator.model.secrets import shown_submit
 from orchestrator.schemas.bodies import SubmitBody
-from orchestrator.spec.amend import in_place_of, with_settings_of
-from orchestrator.spec.differences import Differences, compare
-from orchestrator.spec.documents import parse_overrides
+from orchestrator.spec.changes import (
+    as_its_file_has_it,
+    carry_over,
+    in_place_of,
+    known_digests,
+    resolve_again,
+    with_settings_of,
+)
+from orchestrator.spec.identity.science import Differences, by_value, compare, first_edition_digest
+from orchestrator.spec.parsing.documents import parse_overrides
 from orchestrator.spec.resolve import ResolvedArm
-from orchestrator.spec.restart import as_its_file_has_it, carry_over, known_digests, resolve_again
-from orchestrator.spec.science import by_value, first_edition_digest
 from trainonce.errors import TrainonceError
 
 Action = Literal["amend", "accept", "restart"]

@@ -23,8 +23,8 @@ from orchestrator.service.probes import cron_notes
 from orchestrator.service.programs import require_programs
 from orchestrator.service.rehearsal import Rehearsal
 from orchestrator.service.reindex import reindex
-from orchestrator.spec.documents import parse_document
-from orchestrator.spec.nodes import Node, Origin
+from orchestrator.spec.parsing.documents import parse_document
+from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.resolve import ResolvedArm, resolve
 from orchestrator.store.models import Arm, Campaign, Event
 from trainonce.hashing import hash_json

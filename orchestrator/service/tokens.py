@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from orchestrator.clock import Clock
 from orchestrator.errors import BadInputError, ConflictError, NotFoundError
 from orchestrator.schemas.views import NewToken, TokenView
-from orchestrator.spec.nodes import suggest
+from orchestrator.spec.parsing.nodes import suggest
 from orchestrator.store.database import Database
 from orchestrator.store.models import SignIn, Token
 

@@ -9,12 +9,10 @@ from orchestrator.errors import Problem, SpecError
 from orchestrator.model.arm import ArmSpec, Settings
 from orchestrator.model.fields import check_name, composed
 from orchestrator.model.placeholders import PLACEHOLDER, Typed, fill, names_in, param_values
-from orchestrator.spec.layers import Clusters, stack
-from orchestrator.spec.nodes import Node, Origin, merge, suggest
-from orchestrator.spec.proofreading import check_paths, check_placeholders, check_shell_lines
-from orchestrator.spec.supply import validate_with_epochs
-from orchestrator.spec.trainer_files import complete
-from orchestrator.spec.validation import make_paths_absolute
+from orchestrator.spec.parsing.layers import Clusters, stack
+from orchestrator.spec.parsing.nodes import Node, Origin, merge, suggest
+from orchestrator.spec.parsing.validation import check_paths, check_placeholders, check_shell_lines, make_paths_absolute
+from orchestrator.spec.trainer_section import complete, validate_with_epochs
 
 MAX_ARMS, MAX_VALUES = 20_000, 10_000_000
 _WHOLE_FILE_KEYS = ("campaign", "arms", "include")

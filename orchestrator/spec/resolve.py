@@ -16,13 +16,13 @@ from orchestrator.model.placeholders import PER_ALLOCATION, values_of
 from orchestrator.model.rendering import render
 from orchestrator.model.script import OUTPUT_PREFIX
 from orchestrator.spec.arms import Draft, expand, spellings_in
-from orchestrator.spec.documents import parse_overrides, read_text
-from orchestrator.spec.layers import Clusters, keys_from_cluster, with_includes
-from orchestrator.spec.nodes import Node, Origin, suggest
-from orchestrator.spec.proofreading import check_gpus, check_placeholders, known_in, unknown_in
-from orchestrator.spec.science import describe_science, named_paths
-from orchestrator.spec.snapshot import CodeTree, scan
-from orchestrator.spec.supply import check_supply
+from orchestrator.spec.identity.science import describe_science, named_paths
+from orchestrator.spec.identity.snapshot import CodeTree, scan
+from orchestrator.spec.parsing.documents import parse_overrides, read_text
+from orchestrator.spec.parsing.layers import Clusters, keys_from_cluster, with_includes
+from orchestrator.spec.parsing.nodes import Node, Origin, suggest
+from orchestrator.spec.parsing.validation import check_gpus, check_placeholders, known_in, unknown_in
+from orchestrator.spec.trainer_section import check_supply
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.errors import BadInputError, NotFoundError
 from orchestrator.model.fields import composed
-from orchestrator.spec.nodes import suggest
+from orchestrator.spec.parsing.nodes import suggest
 from orchestrator.store.models import Allocation, Arm, Attempt, Campaign
 
 

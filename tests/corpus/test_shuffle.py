@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.corpus import encoding, prepare, shuffle
+from orchestrator.corpus import prepare, shuffle, tokenizer
 
 DOCUMENTS = [f"{number:04d}" for number in range(1000)]
 
@@ -73,7 +73,7 @@ def test_the_fraction_must_be_one(bench, corpus, fraction):
 
 @pytest.mark.parametrize("between", ["", "\n", "\n\n"], ids=["one line", "one document", "many documents"])
 def test_memory_does_not_grow_with_the_text(bench, monkeypatch, between):
-    monkeypatch.setattr(encoding, "BATCH", 50_000)
+    monkeypatch.setattr(tokenizer, "BATCH", 50_000)
     monkeypatch.setattr(prepare, "_SAMPLE", 50_000)
     monkeypatch.setattr(shuffle, "_BLOCK", 50_000)
 

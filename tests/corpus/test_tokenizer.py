@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from orchestrator.corpus import encoding
+from orchestrator.corpus import tokenizer
 
 TEXT = " ".join(random.Random(0).choices(["the", "cat", "sat,", "on\na", "mat.", " naïve", "12"], k=3000)).strip()
 
@@ -37,12 +37,12 @@ def test_a_long_document_gets_the_tokens_it_would_get_whole(bench, tokenizers, t
         steps = [tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")]
         model.normalizer = tokenizers.normalizers.Sequence(steps)
         save(bench, tokenizers, model)
-    monkeypatch.setattr(encoding, "PIECE", 200)
+    monkeypatch.setattr(tokenizer, "PIECE", 200)
     assert bench.prepare(bench.put("a.txt", TEXT), tokenizer=tiny).ids() == [*ids(tokenizers, tiny, TEXT), 1]
 
 
 def test_a_cut_inside_a_word_loses_no_text(bench, tokenizers, tiny, monkeypatch):
-    monkeypatch.setattr(encoding, "PIECE", 100)
+    monkeypatch.setattr(tokenizer, "PIECE", 100)
     *found, _ = bench.prepare(bench.put("a.txt", "cat" * 500), tokenizer=tiny).ids()
     model = tokenizers.Tokenizer.from_file(str(tiny / "tokenizer.json"))
     assert "".join(map(model.id_to_token, found)) == "cat" * 500

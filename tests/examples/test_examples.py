@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.waiting import until
 
-from orchestrator.spec.documents import read_document
+from orchestrator.spec.parsing.documents import read_document
 
 LOCAL = ("--set", "cluster=local")
 

@@ -13,7 +13,7 @@ from support.sites import Elsewhere, interactive_job, joining
 from support.waiting import until
 
 from orchestrator.model.placeholders import fill_command
-from orchestrator.spec.documents import read_document
+from orchestrator.spec.parsing.documents import read_document
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("launchers", "cpu_adam")]
 SAVES_MINUTES_OF_COMPILING = """

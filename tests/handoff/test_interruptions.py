@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.handoff import copying
 
 pytestmark = pytest.mark.slow
 KILLED = 137
@@ -94,14 +93,3 @@ def test_a_kill_at_any_step_leaves_one_owner_at_most_and_running_it_again_finish
     lab.cli("amend", "a", "--set", "until=6")
     lab.wait()
     assert lab.trained() == [1, 2, 3, 4, 5, 6]
-
-
-@pytest.mark.parametrize("left", [b"", b"abcdef", b"abcX", b"abcdefghijk", b"abcdefghijk and more"])
-def test_a_copy_goes_on_from_whatever_an_earlier_one_left(tmp_path, monkeypatch, left):
-    monkeypatch.setattr(copying, "BLOCK", 3)
-    (tmp_path / "source").write_bytes(b"abcdefghijk")
-    (tmp_path / "target").write_bytes(left)
-
-    copying.copy(tmp_path / "source", tmp_path / "target")
-
-    assert (tmp_path / "target").read_bytes() == b"abcdefghijk"

@@ -15,7 +15,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.importer.findings import Findings
+from orchestrator.importer.findings import ImportFindings
 from orchestrator.importer.header import read_header
 from orchestrator.importer.resources import read_shape
 from orchestrator.job.start.launch import plan_launch
@@ -145,7 +145,7 @@ class Bench:
         script = self.lab.folder / "spool" / "slurm_script"
         script.parent.mkdir(exist_ok=True)
         script.write_text(text)
-        header = read_header(text, Findings("job.sh"))
+        header = read_header(text, ImportFindings("job.sh"))
         options = ["-e"] if re.match(r"#!.* -e", text) else []
         return self._record([([*options, script], variables)], header.value("chdir"))
 
@@ -205,7 +205,7 @@ class Bench:
 
 def _header_variables(text, index):
     """What sbatch sets from the header. Real sbatch judges how that is read, in another test."""
-    findings = Findings("job.sh")
+    findings = ImportFindings("job.sh")
     header = read_header(text, findings)
     shape = read_shape(header, findings)
     variables = {

@@ -11,7 +11,7 @@ import pytest
 from support.waiting import until
 
 from orchestrator.errors import SpecError
-from orchestrator.importer.findings import Findings
+from orchestrator.importer.findings import ImportFindings
 from orchestrator.importer.header import read_header
 
 SCRIPTS = sorted(path.name for path in (Path(__file__).parent / "scripts").iterdir())
@@ -100,7 +100,7 @@ def test_random_headers_are_read_as_sbatch_reads_them(lab, slurm):
         command = ["sbatch", "--parsable", "--hold", "-o", "/dev/null", lab.write("job.sh", text)]
         real = subprocess.run(command, capture_output=True, text=True, timeout=60)
         try:
-            header = read_header(text, Findings("job.sh"))
+            header = read_header(text, ImportFindings("job.sh"))
         except SpecError:
             assert real.returncode, text
             rejected += 1

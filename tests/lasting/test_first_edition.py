@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.model.arm import ArmSpec
-from orchestrator.spec.amend import amend
+from orchestrator.spec.changes import amend
 
 CAMPAIGN = r"""campaign: old
 cluster: local

@@ -11,8 +11,9 @@ from unittest import mock
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.advance import Chain
-from orchestrator.handoff import arriving, leaving
-from orchestrator.handoff.arriving import Arrival
+from orchestrator.handoff.receive import arrival
+from orchestrator.handoff.receive.arrival import Arrival
+from orchestrator.handoff.send import departure
 from orchestrator.model.observation import Phase
 from orchestrator.model.records import Brought, Handoff, Outcome, Request
 from orchestrator.rules.state import state_of
@@ -87,7 +88,9 @@ class Side:
 
     def _reclaim(self, process, directory):
         """Only while that is safe: before there is a bundle."""
-        directory.request(lambda now: None if leaving.place_of_bundle(now) else leaving.reclaim(now, "user", 0, "why"))
+        directory.request(
+            lambda now: None if departure.place_of_bundle(now) else departure.reclaim(now, "user", 0, "why")
+        )
         self._tick(process, directory)
 
     def _handoff(self, process, directory, out, handoff_id):
@@ -95,14 +98,14 @@ class Side:
         handoff = handoff or Handoff(id=handoff_id, source=self.name, out=str(out))
         if directory.history().has_lifted(handoff_id) or handoff.id != handoff_id or storage.exists(out / "sums"):
             return
-        directory.request(lambda history: leaving.ask_to_leave(history, "user", process.now(), handoff, now=False))
-        leaving.entomb(
+        directory.request(lambda history: departure.ask_to_leave(history, "user", process.now(), handoff, now=False))
+        departure.entomb(
             directory, Client(self.cluster, process), process, handoff, partial(self._tick, process, directory)
         )
         there, output = ArmDirectory(out / "arm", storage), directory.paths.attempt(1).output
         for name in sorted(storage.names(output))[-2:]:
             storage.make_folder(there.paths.attempt(1).output / name)
-        leaving.note_bundle(directory, "user", process.now(), handoff)
+        departure.note_bundle(directory, "user", process.now(), handoff)
         _copy_records(directory, there)
         storage.replace(out / "sums", {})
 
@@ -111,8 +114,8 @@ class Side:
         process.sleep(0.4 * TTL)  # a bundle is copied whole
         brought, here = bundle.history(), directory.history() if directory.arm() else None
         handoff = brought.handed_off
-        if (arrival := arriving.kind_of_arrival(here, brought, handoff)) is not Arrival.DONE:
-            arriving.check_owner(storage, out, handoff, self.name)
+        if (arriving := arrival.kind_of_arrival(here, brought, handoff)) is not Arrival.DONE:
+            arrival.check_owner(storage, out, handoff, self.name)
             staged = ArmDirectory(self.folder.with_name(f".adopt-{handoff.id}"), storage)
             storage.remove(staged.paths.folder)
             _copy_records(bundle, staged)
@@ -127,9 +130,9 @@ class Side:
             bring_files(staged)
             details = {"after": len(brought.allocations), "spec": self.spec, "site": SITE, "checkpoints": checkpoints}
             staged.append(brought, Request(kind="adopt", time=0, by="user", reason="", handoff=handoff, **details))
-            arriving.leave_receipt(storage, out, handoff, self.name, 0)
-            if arrival is Arrival.BACK:
-                arriving.come_back(staged, directory, partial(bring_files, directory))
+            arrival.leave_receipt(storage, out, handoff, self.name, 0)
+            if arriving is Arrival.BACK:
+                arrival.come_back(staged, directory, partial(bring_files, directory))
             else:
                 storage.move(staged.paths.folder, self.folder)
         self._tick(process, ArmDirectory(self.folder, storage))
@@ -223,7 +226,7 @@ class Journey:
         elif side and kind == "control":
             history = side.truth()
             side.leaving_since = (side.leaving_since or self.world.now) if history.handed_off else None
-            if leaving.place_of_bundle(history):
+            if departure.place_of_bundle(history):
                 self.entombed = side
             elif self.entombed is side:
                 self.entombed = None
@@ -251,7 +254,7 @@ class Journey:
 def _copy_records(source, target):
     storage, history = source.storage, source.history()
     paths = [source.paths.record, *map(source.paths.request, range(1, len(history.requests) + 1))]
-    for each in (source.allocation(each.number) for each in leaving.settled_allocations(history)):
+    for each in (source.allocation(each.number) for each in departure.settled_allocations(history)):
         paths += [each.intent, each.submitted, each.started, each.outcome]
     for path in paths:
         if record := storage.read(path):

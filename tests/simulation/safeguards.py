@@ -6,7 +6,8 @@ from unittest import mock
 from orchestrator.armdir.lease import Lease, LeaseBook
 from orchestrator.chain import takeover
 from orchestrator.chain.advance import Chain
-from orchestrator.handoff import arriving, leaving
+from orchestrator.handoff.receive import arrival
+from orchestrator.handoff.send import departure
 from orchestrator.job.lifecycle import Life
 from orchestrator.model.history import History
 from orchestrator.model.observation import JobStatus, Phase, jobs_of_interest
@@ -71,8 +72,8 @@ SAFEGUARDS = {
         story.ENDS,
     ),
     "a failed query is no news": (lambda: mock.patch.object(Chain, "observe", _silence_means_gone), story.ENDS),
-    "the tombstone": (lambda: mock.patch.object(leaving, "entomb", lambda *_: None), journey.ONE_SIDE),
-    "the receipt": (lambda: mock.patch.object(arriving, "receipt_of", lambda *_: None), journey.ONE_SIDE),
+    "the tombstone": (lambda: mock.patch.object(departure, "entomb", lambda *_: None), journey.ONE_SIDE),
+    "the receipt": (lambda: mock.patch.object(arrival, "receipt_of", lambda *_: None), journey.ONE_SIDE),
     "a job heeds the hand-off": (_deaf_to_a_hand_off, journey.STANDBY),
     "confirming a successor before leaving": (
         lambda: mock.patch.object(Life, "_hand_over", lambda *_: None),

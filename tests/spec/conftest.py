@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from orchestrator.spec.documents import read_document
+from orchestrator.spec.parsing.documents import read_document
 from orchestrator.spec.resolve import resolve
 
 

@@ -15,7 +15,7 @@ from support.forker import Forker
 from support.lab import SCRIPTS
 
 from orchestrator.job.start.launch import trainer_settings
-from orchestrator.spec.nodes import Node, Origin
+from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.resolve import resolve
 
 pytestmark = pytest.mark.frameworks

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
 
-from orchestrator.checkpoints.layouts import hf, single
+from orchestrator.checkpoints.layouts import hf, loose_files
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import find_problems, read_seal
 
@@ -68,4 +68,4 @@ def _marked_best(candidates: Sequence[Found], witnesses: Collection[Found]) -> I
 
 
 def _recorded_best(checkpoint: Path) -> list[str]:
-    return hf.recorded_best(checkpoint) if checkpoint.is_dir() else single.recorded_best(checkpoint)
+    return hf.recorded_best(checkpoint) if checkpoint.is_dir() else loose_files.recorded_best(checkpoint)

@@ -1,7 +1,5 @@
 """torch's distributed checkpoint: data files, and a `.metadata` that says what lies where in them."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections import defaultdict
@@ -9,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from orchestrator.checkpoints.layouts import safetensors_file
+from orchestrator.checkpoints.layouts import tensor_files
 from orchestrator.checkpoints.layouts.pickles import count, dig, fields, read_pickle
-from orchestrator.checkpoints.layouts.spans import DamageError, Scan, Span, Window
+from orchestrator.checkpoints.layouts.spans import ByteSpan, DamageError, Scan, SpanFile
 from orchestrator.checkpoints.layouts.survey import Survey, ranks
-from orchestrator.checkpoints.layouts.torch_file import ZIP_MAGIC, read_torch_file
+from orchestrator.checkpoints.layouts.tensor_files import ZIP_MAGIC, read_torch_file
 
 _MEMBER = re.compile(r"(.*/|)(?:__\d+_\d+\.distcp|(?:__\d+)?\.metadata(?:\.tmp)?)")
 _DATA = re.compile(r"__(\d+)_\d+\.distcp")
@@ -49,8 +47,8 @@ def metadata_files(names: list[str]) -> list[str]:
     return [".metadata"] if ".metadata" in names else sorted(filter(_OF_RANK.fullmatch, names))
 
 
-def read_metadata(span: Span) -> Any:
-    with io.BufferedReader(Window(span)) as stream:
+def read_metadata(span: ByteSpan) -> Any:
+    with io.BufferedReader(SpanFile(span)) as stream:
         metadata = read_pickle(stream).value
     if "state_dict_metadata" not in fields(metadata):
         raise DamageError("is not the metadata of a distributed checkpoint")
@@ -95,14 +93,14 @@ def _check_data(survey: Survey, prefix: str, metadata: Any) -> None:
         with survey.reading(name):
             span = survey.span(name)
             span.part(0, max(offset + size for offset, size, _ in items[name]))
-            if safetensors_file.looks_like_safetensors(span.head(16)):
-                survey.scan(name, safetensors_file.scans(safetensors_file.read_safetensors(span)))
+            if tensor_files.looks_like_safetensors(span.head(16)):
+                survey.scan(name, tensor_files.entry_scans(tensor_files.read_safetensors(span)))
                 continue
             for offset, size, is_torch in sorted(items[name]):
                 survey.scan(name, [Scan(size, partial(_scan_item, span.part(offset, size), is_torch))])
 
 
-def _scan_item(item: Span, is_torch: bool, progress: Callable[[int], None]) -> str | None:
+def _scan_item(item: ByteSpan, is_torch: bool, progress: Callable[[int], None]) -> str | None:
     """A tensor is a torch.save file of its own. Other items usually are, but a planner may write any bytes."""
     head = item.head(16)
     if head.startswith(ZIP_MAGIC):

@@ -1,16 +1,13 @@
 """DeepSpeed: a tag folder, or a folder that holds `latest` and the tag that it names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from orchestrator.checkpoints.layouts.names import likely_update, stated_update
 from orchestrator.checkpoints.layouts.pickles import count, dig, fields
-from orchestrator.checkpoints.layouts.survey import Survey, ranks
-from orchestrator.checkpoints.layouts.torch_file import TorchFile
+from orchestrator.checkpoints.layouts.survey import Survey, likely_update, ranks, stated_update
+from orchestrator.checkpoints.layouts.tensor_files import TorchFile
 
 MODEL = re.compile(r"(?:zero_pp_rank_(\d+)_)?mp_rank_(\d+)_model_states\.pt")
 OPTIMIZER = re.compile(r"(?:bf16_)?zero_pp_rank_(\d+)_mp_rank_(\d+)_optim_states\.pt")

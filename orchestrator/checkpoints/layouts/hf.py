@@ -1,16 +1,13 @@
 """HF Trainer's `checkpoint-N`: plain, with DeepSpeed, or with FSDP."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any
 
 from orchestrator.checkpoints.layouts import dcp, deepspeed
-from orchestrator.checkpoints.layouts.names import TORCH_SUFFIXES
 from orchestrator.checkpoints.layouts.pickles import count, dig, fields
 from orchestrator.checkpoints.layouts.spans import DamageError
-from orchestrator.checkpoints.layouts.survey import GONE, Survey, ranks, read_json
+from orchestrator.checkpoints.layouts.survey import GONE, TORCH_SUFFIXES, Survey, ranks, read_json
 
 STATE, ARGUMENTS = "trainer_state.json", "training_args.bin"
 _UNFINISHED = "checkpoint-is-incomplete.txt"

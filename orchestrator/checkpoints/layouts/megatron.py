@@ -1,7 +1,5 @@
 """Megatron's `iter_NNNNNNN`: the distributed format, or the legacy one with a folder for each rank."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from pathlib import Path

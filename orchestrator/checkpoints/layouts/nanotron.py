@@ -1,7 +1,5 @@
 """nanotron's step folder. The name of each rank's file gives the size of the whole grid."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

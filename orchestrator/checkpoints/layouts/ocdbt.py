@@ -1,31 +1,32 @@
 """TensorStore's OCDBT, where Orbax keeps arrays: a manifest, a tree of nodes, and values in data files."""
 
-from __future__ import annotations
-
 import io
-from collections.abc import Callable
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial, reduce
 
-from orchestrator.checkpoints.layouts import zstd
-from orchestrator.checkpoints.layouts.spans import DamageError, Scan, Span, UncheckedError
+from orchestrator.checkpoints.layouts.spans import BLOCK, ByteSpan, DamageError, Scan, UncheckedError
 from orchestrator.checkpoints.layouts.survey import Survey
 
 MANIFEST = "manifest.ocdbt"
 _MANIFEST_MAGIC, _NODE_MAGIC = b"\x0c\xdb\x3a\x2a", b"\x0c\xdb\x20\xde"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_HOLE = bytes(4096)
 _LARGEST_NODE = 256 << 20
 _NO_ROOT = 2**64 - 1
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Location:
     name: str
     base: str  # what the names inside a node are relative to
     offset: int
     size: int
 
 
-class _Body(io.BytesIO):
+class _IndexReader(io.BytesIO):
     def take(self, size: int) -> bytes:
         data = self.read(min(size, _LARGEST_NODE))
         if len(data) < size:
@@ -54,18 +55,18 @@ class _Body(io.BytesIO):
             found.append((base + path.decode(errors="replace"), base + path[:base_size].decode(errors="replace")))
         return found
 
-    def places(self, files: list[tuple[str, str]], count: int, sizes: list[int] | None = None) -> list[_Place]:
+    def places(self, files: list[tuple[str, str]], count: int, sizes: list[int] | None = None) -> list[_Location]:
         numbers, offsets = self.numbers(count), self.numbers(count)
         listed = zip(numbers, offsets, self.numbers(count) if sizes is None else sizes, strict=True)
         if any(number >= len(files) for number in numbers):
             raise DamageError("is garbled: its index refers to a file that it does not list")
-        return [_Place(*files[number], offset, size) for number, offset, size in listed]
+        return [_Location(*files[number], offset, size) for number, offset, size in listed]
 
 
 def check(survey: Survey, prefix: str) -> None:
     """Follow the newest version of the tree down to every value."""
-    nodes: list[_Place] = []
-    values: list[_Place] = []
+    nodes: list[_Location] = []
+    values: list[_Location] = []
     with survey.reading(prefix + MANIFEST):
         nodes += _root(_open(survey, prefix + MANIFEST, survey.span(prefix + MANIFEST), _MANIFEST_MAGIC), prefix)
     visited = set()
@@ -86,10 +87,10 @@ def check(survey: Survey, prefix: str) -> None:
             survey.span(name).part(0, ends[name])
     for value in values:
         if survey.files.get(value.name, -1) >= ends[value.name]:
-            survey.scan(value.name, [zstd.chunk_scan(survey.span(value.name).part(value.offset, value.size))])
+            survey.scan(value.name, [chunk_scan(survey.span(value.name).part(value.offset, value.size))])
 
 
-def _open(survey: Survey, name: str, span: Span, magic: bytes) -> _Body:
+def _open(survey: Survey, name: str, span: ByteSpan, magic: bytes) -> _IndexReader:
     head = span.part(0, 14).read()
     length = int.from_bytes(head[4:12], "little")
     if head[:4] != magic:
@@ -100,17 +101,15 @@ def _open(survey: Survey, name: str, span: Span, magic: bytes) -> _Body:
     version, compressed = head[12:]
     if version != 0 or compressed > 1:
         raise UncheckedError("is in a newer format, so the data files were not compared with it")
-    if compressed and not zstd.library():
-        raise UncheckedError("cannot be unpacked without libzstd, so the data files were not compared with it")
-    body, blocks = _Body(), span.part(14, span.size - 18).blocks()
-    for block in zstd.unpack(blocks) if compressed else blocks:
+    body, blocks = _IndexReader(), span.part(14, span.size - 18).blocks()
+    for block in _unpack(blocks) if compressed else blocks:
         if body.write(block) and body.tell() > _LARGEST_NODE:
             raise UncheckedError("holds an index too large to look into")
     body.seek(0)
     return body
 
 
-def _root(body: _Body, prefix: str) -> list[_Place]:
+def _root(body: _IndexReader, prefix: str) -> list[_Location]:
     body.take(16)  # the identity of the database
     kind, _, _ = body.numbers(3)
     if kind != 0:
@@ -125,7 +124,7 @@ def _root(body: _Body, prefix: str) -> list[_Place]:
     return [place for place in body.places(files, versions)[-1:] if place.offset != _NO_ROOT]
 
 
-def _entries(body: _Body, base: str, is_leaf: bool) -> list[_Place]:
+def _entries(body: _IndexReader, base: str, is_leaf: bool) -> list[_Location]:
     files = body.files(base)
     count = body.number()
     body.numbers(count - 1)
@@ -139,18 +138,50 @@ def _entries(body: _Body, base: str, is_leaf: bool) -> list[_Place]:
     return body.places(files, len(elsewhere), elsewhere)
 
 
-def _compare_checksum(span: Span, progress: Callable[[int], None]) -> None:
-    table, checksum = _crc32c_table(), 0xFFFFFFFF
-    for block in span.part(0, span.size - 4).blocks(progress):
-        for byte in block:
-            checksum = table[(checksum ^ byte) & 0xFF] ^ (checksum >> 8)
-    if checksum ^ 0xFFFFFFFF != int.from_bytes(b"".join(span.part(span.size - 4, 4).blocks(progress)), "little"):
+def _compare_checksum(span: ByteSpan, progress: Callable[[int], None]) -> None:
+    import google_crc32c  # here, like zstd below, so that a job with another layout starts without it
+
+    checksum = reduce(google_crc32c.extend, span.part(0, span.size - 4).blocks(progress), 0)
+    if checksum != int.from_bytes(b"".join(span.part(span.size - 4, 4).blocks(progress)), "little"):
         raise DamageError("is damaged: its index does not match its checksum")
 
 
-@cache
-def _crc32c_table() -> list[int]:
-    table = list(range(256))
-    for _ in range(8):
-        table = [(value >> 1) ^ (0x82F63B78 if value & 1 else 0) for value in table]
-    return table
+def _unpack(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """The contents of the zstd frame that the blocks begin with, at most a block at a time."""
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    frame = zstd.ZstdDecompressor()
+    try:
+        for block in blocks:
+            yield frame.decompress(block, BLOCK)
+            while not (frame.eof or frame.needs_input):
+                yield frame.decompress(b"", BLOCK)
+            if frame.eof:
+                return
+    except zstd.ZstdError:
+        raise DamageError("is damaged: its compressed data cannot be unpacked") from None
+    raise DamageError("is cut short: its compressed data has no end")
+
+
+def chunk_scan(chunk: ByteSpan) -> Scan:
+    """A chunk of an array has no checksum, but damage usually breaks its compression, and zeros would compress."""
+
+    def run(progress: Callable[[int], None]) -> str | None:
+        head = chunk.head(16)
+        compressed, suspect = head.startswith(_ZSTD_MAGIC), not any(head)
+
+        def watched() -> Iterator[bytes]:
+            nonlocal suspect
+            for block in chunk.blocks(progress):
+                suspect = suspect or (compressed and _HOLE in block)
+                yield block
+
+        blocks = watched()
+        for _ in itertools.chain(_unpack(blocks) if compressed else (), blocks):
+            pass
+        return "has zeros where compressed data is expected, and no checksum to tell why" if suspect else None
+
+    return Scan(chunk.size, run)

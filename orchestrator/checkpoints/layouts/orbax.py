@@ -1,12 +1,10 @@
 """An Orbax step: flat, with one tree in the folder itself, or composite, with a folder for each item."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import Any
 
-from orchestrator.checkpoints.layouts import ocdbt, zstd
+from orchestrator.checkpoints.layouts import ocdbt
 from orchestrator.checkpoints.layouts.pickles import dig, fields
 from orchestrator.checkpoints.layouts.survey import Survey
 
@@ -105,7 +103,7 @@ def _check_array(survey: Survey, prefix: str, zarr3: bool, every_chunk: bool) ->
     for name in chunks:
         if survey.files[prefix + name] == 0:
             survey.problems.append(f"{prefix}{name} is empty")
-        survey.scan(prefix + name, [zstd.chunk_scan(survey.span(prefix + name))])
+        survey.scan(prefix + name, [ocdbt.chunk_scan(survey.span(prefix + name))])
     steps = dig(description, "chunk_grid", "configuration", "chunk_shape") if zarr3 else dig(description, "chunks")
     try:
         wanted = math.prod(-(-size // step) for size, step in zip(description["shape"], steps, strict=True))

@@ -1,7 +1,5 @@
 """Reading a pickle as data. Nothing that it names is imported or called."""
 
-from __future__ import annotations
-
 import pickletools
 from dataclasses import dataclass
 from typing import IO, Any

@@ -1,14 +1,12 @@
 """A run of bytes in a file, and reading it in flat memory."""
 
-from __future__ import annotations
-
 import errno
 import io
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from trainonce.errors import TrainonceError
 
@@ -24,19 +22,19 @@ class UncheckedError(DamageError):
 
 
 @dataclass(frozen=True)
-class Span:
+class ByteSpan:
     path: Path
     start: int
     size: int
 
     @classmethod
-    def whole(cls, path: Path) -> Span:
+    def whole(cls, path: Path) -> Self:
         return cls(path, 0, path.stat().st_size)
 
-    def part(self, offset: int, size: int) -> Span:
+    def part(self, offset: int, size: int) -> "ByteSpan":
         if offset < 0 or size < 0 or offset + size > self.size:
             raise DamageError(f"is cut short: it has {self.size} bytes, and its contents need {offset + size}")
-        return Span(self.path, self.start + offset, size)
+        return ByteSpan(self.path, self.start + offset, size)
 
     def blocks(self, progress: Callable[[int], None] | None = None) -> Iterator[bytes]:
         with self.path.open("rb") as file:
@@ -57,13 +55,13 @@ class Span:
         return self.part(0, min(size, self.size)).read()
 
 
-class Window(io.RawIOBase):
+class SpanFile(io.RawIOBase):
     """A span as a file of its own.
 
     zipfile reports a failed read as a bad archive, so the real error is kept in `failure`.
     """
 
-    def __init__(self, span: Span) -> None:
+    def __init__(self, span: ByteSpan) -> None:
         self.failure: OSError | None = None
         self._span = span
         self._position = 0

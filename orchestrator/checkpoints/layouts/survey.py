@@ -1,17 +1,16 @@
-"""One look at one checkpoint: its files, and what has been found so far."""
-
-from __future__ import annotations
+"""One look at one checkpoint: what its name says, its files, and what has been found so far."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from orchestrator.checkpoints.layouts import safetensors_file
-from orchestrator.checkpoints.layouts.spans import DamageError, Scan, Span, UncheckedError
-from orchestrator.checkpoints.layouts.torch_file import ZIP_MAGIC, TorchFile, read_torch_file
+from orchestrator.checkpoints.layouts import tensor_files
+from orchestrator.checkpoints.layouts.spans import ByteSpan, DamageError, Scan, UncheckedError
+from orchestrator.checkpoints.layouts.tensor_files import ZIP_MAGIC, TorchFile, read_torch_file
 
 GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 MAX_RANKS = 1 << 20  # a larger count is damage, and must not be turned into a list of names
@@ -40,8 +39,8 @@ class Survey:
     def under(self, prefix: str) -> list[str]:
         return [name.removeprefix(prefix) for name in self.files if name.startswith(prefix)]
 
-    def span(self, name: str) -> Span:
-        return Span(self.folder / name, 0, self.files[name])
+    def span(self, name: str) -> ByteSpan:
+        return ByteSpan(self.folder / name, 0, self.files[name])
 
     def require(self, names: Iterable[str], why: str = "") -> bool:
         lacking = [name for name in dict.fromkeys(names) if name not in self.files]
@@ -79,7 +78,7 @@ class Survey:
         opened = self.open(name, needed=needed)
         return opened.value if isinstance(opened, TorchFile) else opened
 
-    def open(self, name: str, *, needed: bool = True) -> TorchFile | dict[str, safetensors_file.Entry] | None:
+    def open(self, name: str, *, needed: bool = True) -> TorchFile | dict[str, tensor_files.Entry] | None:
         """Unless it is `needed`, a file that cannot be judged leaves the verdict on the rest alone."""
         if not self.require([name]):
             return None
@@ -87,9 +86,9 @@ class Survey:
         with self.reading(name):
             span = self.span(name)
             head = span.head(16)
-            if name.endswith(".safetensors") or safetensors_file.looks_like_safetensors(head):
-                entries = safetensors_file.read_safetensors(span)
-                self.scan(name, () if again else safetensors_file.scans(entries))
+            if name.endswith(".safetensors") or tensor_files.looks_like_safetensors(head):
+                entries = tensor_files.read_safetensors(span)
+                self.scan(name, () if again else tensor_files.entry_scans(entries))
                 return entries
             if head.startswith(ZIP_MAGIC):
                 file = read_torch_file(span)
@@ -121,7 +120,7 @@ def ranks(value: Any) -> int | None:
     return value if type(value) is int and 0 < value <= MAX_RANKS else None
 
 
-def read_json(span: Span) -> Any:
+def read_json(span: ByteSpan) -> Any:
     if span.size > _LARGEST_JSON:
         raise UncheckedError("is too large to be checked as JSON")
     text = span.read()
@@ -134,3 +133,27 @@ def read_json(span: Span) -> Any:
             return [json.loads(line) for line in text.splitlines() if line.strip()]  # a log, with a value a line
     except (ValueError, RecursionError):
         raise DamageError("is cut short or garbled: it is not valid JSON") from None
+
+
+TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".pth.tar", ".pt.tar")
+_STATED = re.compile(
+    r"^checkpoint-(\d+)$|(?<![a-z])(?:(?:global)?step|iter|iteration|update)[-_=]?(\d+)(?![a-z\d]|\.\d)"
+    r"|_s(\d+)\.(?:pth?|safetensors)$",
+    re.IGNORECASE,
+)
+_LAST_NUMBER = re.compile(r"(?:^|[-_.]|_s|steps|ckpt|checkpoint)(\d+)$")
+_COUNTS_SOMETHING_ELSE = re.compile(r"(?:epoch|rank|seed|hpc_ckpt|of|state|=\d+)[-_.]\d+$", re.IGNORECASE)
+_SUFFIX = re.compile(r"(\.(pt|pth|ckpt|bin|tar|pkl|safetensors)|\.orbax-checkpoint-tmp.*)+$")
+
+
+def stated_update(name: str) -> int | None:
+    """The number in a name that says it counts updates, so that contents can be held against it."""
+    match = _STATED.search(name) or _STATED.search(_SUFFIX.sub("", name))
+    return int(match[match.lastindex or 0]) if match else None
+
+
+def likely_update(name: str) -> int | None:
+    """Also a bare number, as in `400` or `model_400.pt`, which might count epochs."""
+    stated, stem = stated_update(name), _SUFFIX.sub("", name)
+    match = None if stated is not None or _COUNTS_SOMETHING_ELSE.search(stem) else _LAST_NUMBER.search(stem)
+    return int(match[1]) if match else stated

@@ -1,16 +1,17 @@
-"""Choosing, by a checkpoint's layout, where its weights come from."""
+"""Finding a checkpoint's weights: by its layout, by the names that HF gives them, or in the one file that has any."""
 
 import re
 from pathlib import Path
 
 from orchestrator.checkpoints.inspection import list_files
-from orchestrator.checkpoints.layouts import dcp, deepspeed, megatron, nanotron, orbax
-from orchestrator.checkpoints.layouts.spans import DamageError
-from orchestrator.checkpoints.layouts.survey import Survey
-from orchestrator.checkpoints.weights import from_files, from_orbax, from_zero
-from orchestrator.checkpoints.weights.choice import unknown_item
-from orchestrator.checkpoints.weights.output import Output, Written
-from orchestrator.checkpoints.weights.tensors import Tensor, WeightsError, from_entry, refusal
+from orchestrator.checkpoints.layouts import dcp, deepspeed, hf, loose_files, megatron, nanotron, orbax
+from orchestrator.checkpoints.layouts.pickles import dig, fields
+from orchestrator.checkpoints.layouts.spans import ByteSpan, DamageError
+from orchestrator.checkpoints.layouts.survey import Survey, read_json
+from orchestrator.checkpoints.layouts.tensor_files import Entry, looks_like_safetensors, read_safetensors
+from orchestrator.checkpoints.weights import from_orbax, from_torch, from_zero
+from orchestrator.checkpoints.weights.items import ambiguous, choose, is_training_state, unknown_item
+from orchestrator.checkpoints.weights.tensors import MODEL, Output, Tensor, WeightsError, Written, from_entry, refusal
 from trainonce.storage import sync
 
 _COMPANIONS = re.compile(
@@ -47,13 +48,13 @@ def write_weights(checkpoint: Path, out: Path, *, item: str | None = None) -> Wr
 
 def _write(checkpoint: Path, item: str | None, output: Output) -> str:
     if not checkpoint.is_dir():
-        source, tensors = from_files.read(checkpoint, item, output.notes)
+        source, tensors = _read_weights(checkpoint, item, output.notes)
         output.write(tensors)
         return source
     survey = Survey(checkpoint, checkpoint.absolute().name, list_files(checkpoint))
     if orbax.recognises(survey):
         return from_orbax.write(survey, item, output)
-    pretrained = None if item else from_files.write_pretrained(survey, output, may_be_stub=deepspeed.recognises(survey))
+    pretrained = None if item else _write_pretrained(survey, output, may_be_stub=deepspeed.recognises(survey))
     if pretrained:
         source = pretrained
     else:
@@ -68,7 +69,7 @@ def _write(checkpoint: Path, item: str | None, output: Output) -> str:
 
 def _read_folder(survey: Survey, item: str | None, notes: list[str]) -> tuple[str, dict[str, Tensor]]:
     if item and item.partition(":")[0] in survey.files:
-        return from_files.read_only_candidate(survey, item, notes)
+        return _read_only_candidate(survey, item, notes)
     if deepspeed.recognises(survey):
         if item not in (None, "module"):
             raise unknown_item(item or "", ["module"])
@@ -82,11 +83,11 @@ def _read_folder(survey: Survey, item: str | None, notes: list[str]) -> tuple[st
     if ranked := {match[1] for match in map(megatron.RANK_FILE.fullmatch, survey.files) if match}:
         if ranked != {"00"}:
             raise refusal("it is a legacy Megatron checkpoint that is split over ranks, along axes it does not record")
-        return from_files.read(survey.folder / "mp_rank_00" / "model_optim_rng.pt", item or "model", notes)
+        return _read_weights(survey.folder / "mp_rank_00" / "model_optim_rng.pt", item or "model", notes)
     if dcp.recognises(survey):
-        return from_files.read(survey.folder, item, notes)
+        return _read_weights(survey.folder, item, notes)
     if f"{_FSDP}/" in dcp.folders(survey):
-        return from_files.read(survey.folder / _FSDP, item, notes)
+        return _read_weights(survey.folder / _FSDP, item, notes)
     if "pytorch_model_fsdp_rank0.bin" in survey.files:
         raise refusal("it holds FSDP's local state, which only the same ranks can load")
     if nanotron.recognises(survey):
@@ -94,7 +95,7 @@ def _read_folder(survey: Survey, item: str | None, notes: list[str]) -> tuple[st
             raise unknown_item(item or "", ["model"])
         notes.append("The names and shapes are nanotron's own.")
         return "model/", _nanotron_weights(survey)
-    return from_files.read_only_candidate(survey, item, notes)
+    return _read_only_candidate(survey, item, notes)
 
 
 def _nanotron_weights(survey: Survey) -> dict[str, Tensor]:
@@ -106,6 +107,99 @@ def _nanotron_weights(survey: Survey) -> dict[str, Tensor]:
             continue
         if any(int(size) > 1 for size in re.findall(r"(?:tp|exp)-rank-\d+-of-(\d+)", name)):
             raise refusal("it is a nanotron checkpoint that is split over tensor-parallel or expert ranks")
-        for entry in from_files.entries(survey.folder / "model" / name).values():
+        for entry in _entries(survey.folder / "model" / name).values():
             tensors[f"{match[1].replace('/', '.')}.{match[2]}"] = from_entry(entry)
     return tensors
+
+
+_OF_HF = ("adapter_model.safetensors", "adapter_model.bin", MODEL, "pytorch_model.bin", "pytorch_model_fsdp.bin")
+
+
+def _read_weights(path: Path, item: str | None, notes: list[str]) -> tuple[str, dict[str, Tensor]]:
+    """From one file or DCP folder."""
+    if path.is_dir():
+        key, tensors = from_torch.dcp_weights(path, item, notes)
+    elif _is_safetensors(path):
+        key, chosen = choose(_entries(path), item, notes)
+        tensors = {name: from_entry(entry) for name, entry in chosen.items()}
+    else:
+        key, tensors = from_torch.file_weights(from_torch.load(ByteSpan.whole(path)), item, notes)
+    return f"the item {key} of {path.name}" if key else path.name, tensors
+
+
+def _entries(path: Path) -> dict[str, Entry]:
+    try:
+        return read_safetensors(ByteSpan.whole(path))
+    except DamageError as error:
+        raise DamageError(f"{path.name} {error}") from None
+
+
+def _is_safetensors(path: Path) -> bool:
+    return path.suffix == ".safetensors" or looks_like_safetensors(ByteSpan.whole(path).head(16))
+
+
+def _write_pretrained(survey: Survey, output: Output, *, may_be_stub: bool) -> str | None:
+    """From what `save_pretrained` writes, if that is here. Under ZeRO-3 it can be a stub, with nothing in it."""
+    name = next((name for name in _OF_HF if {name, f"{name}.index.json"} & survey.files.keys()), None)
+    if name is None:
+        return None
+    index = [] if name in survey.files else [f"{name}.index.json"]
+    shards = _shards(survey, index[0]) if index else [name]
+    tensors: dict[str, Tensor] = {}
+    for path in (survey.folder / shard for shard in shards):
+        if _is_safetensors(path):
+            tensors |= {key: from_entry(entry) for key, entry in _entries(path).items()}
+        elif from_torch.tree((file := from_torch.load(ByteSpan.whole(path))).value):
+            tensors |= from_torch.file_weights(file, None, output.notes)[1]
+    sizes = [tensor.size for tensor in tensors.values()]
+    if not any(sizes) or (may_be_stub and not all(sizes)):
+        output.notes.append(f"{name} is only a stub, and was passed over.")
+        return None
+    if name.endswith(".safetensors"):
+        for each in (*shards, *index):
+            output.copy(survey.folder / each, each)
+    else:
+        output.write(tensors, "adapter_model.safetensors" if name.startswith("adapter") else MODEL)
+    return index[0] if index else name
+
+
+def _shards(survey: Survey, index: str) -> list[str]:
+    shards = sorted(set(map(str, fields(dig(read_json(survey.span(index)), "weight_map")).values())))
+    for shard in shards:
+        if shard not in survey.files:
+            raise DamageError(f"{shard}, which {index} names, is missing")
+    return shards
+
+
+def _read_only_candidate(survey: Survey, item: str | None, notes: list[str]) -> tuple[str, dict[str, Tensor]]:
+    """`item` is a file, a key in the only file, or FILE:KEY."""
+    folders = [prefix[:-1] for prefix in dcp.folders(survey)]
+    name, _, key = (item or "").partition(":")
+    if name in survey.files or (name and name in folders):
+        return _read_weights(survey.folder / name, key or None, notes)
+    files = [name for name in survey.files if not name.endswith(".distcp") and name != hf.ARGUMENTS]
+    candidates = [name for name in folders if not _is_state_file(name)]
+    candidates += [name for name in files if not _is_state_file(name) and _holds_weights(survey, name)]
+    if len(candidates) > 1:
+        raise ambiguous(candidates)
+    if not candidates:
+        raise WeightsError(
+            "no torch.save or safetensors file in it holds weights. To convert another format, give the command "
+            "as the `after` key of the campaign file."
+        )
+    return _read_weights(survey.folder / candidates[0], item, notes)
+
+
+def _is_state_file(name: str) -> bool:
+    words = re.split(r"[-_./\d]+", name.lower())
+    return not {"model", "weights"} & set(words) and any(
+        is_training_state(word) for word in words if word not in ("step", "steps", "epoch", "loss")
+    )
+
+
+def _holds_weights(survey: Survey, name: str) -> bool:
+    path = survey.folder / name
+    if name.endswith((".npz", ".zip")) or not loose_files.holds_tensors(survey, name):
+        return False
+    tree = _entries(path) if _is_safetensors(path) else from_torch.tree(from_torch.load(ByteSpan.whole(path)).value)
+    return not all(map(is_training_state, tree))

@@ -9,9 +9,9 @@ from typing import Any
 
 from orchestrator.checkpoints.layouts import ocdbt, orbax
 from orchestrator.checkpoints.layouts.pickles import dig
-from orchestrator.checkpoints.layouts.spans import Span
+from orchestrator.checkpoints.layouts.spans import ByteSpan
 from orchestrator.checkpoints.layouts.survey import Survey, read_json
-from orchestrator.checkpoints.weights.choice import (
+from orchestrator.checkpoints.weights.items import (
     Tree,
     ambiguous,
     choose,
@@ -21,8 +21,7 @@ from orchestrator.checkpoints.weights.choice import (
     nest,
     unknown_item,
 )
-from orchestrator.checkpoints.weights.output import Output
-from orchestrator.checkpoints.weights.tensors import DTYPES, Tensor, WeightsError, in_order, refusal
+from orchestrator.checkpoints.weights.tensors import DTYPES, Output, Tensor, WeightsError, in_order, refusal
 
 _INSTALL = "pip install 'trainonce[orbax]'"
 _SLAB = 256 << 20
@@ -33,7 +32,7 @@ def write(survey: Survey, item: str | None, output: Output) -> str:
     folder, prefix = survey.folder / name, f"{name}/" if name else ""
     if prefix + orbax.TREE_METADATA not in survey.files:
         raise refusal(f"{prefix}{orbax.TREE_METADATA} is missing, as in early releases of Orbax")
-    metadata = read_json(Span.whole(folder / orbax.TREE_METADATA))
+    metadata = read_json(ByteSpan.whole(folder / orbax.TREE_METADATA))
     tree: Tree = nest((path, ".".join(path)) for path in orbax.arrays(metadata))
     path, chosen = choose(tree, inner, output.notes, is_model=names_weights(name), modules_nest=True)
 

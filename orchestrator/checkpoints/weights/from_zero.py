@@ -8,11 +8,11 @@ from typing import Any
 
 from orchestrator.checkpoints.layouts import deepspeed
 from orchestrator.checkpoints.layouts.pickles import dig, fields
-from orchestrator.checkpoints.layouts.spans import DamageError, Span
+from orchestrator.checkpoints.layouts.spans import ByteSpan, DamageError
 from orchestrator.checkpoints.layouts.survey import ranks
-from orchestrator.checkpoints.layouts.torch_file import TorchFile
+from orchestrator.checkpoints.layouts.tensor_files import TorchFile
 from orchestrator.checkpoints.weights import from_torch
-from orchestrator.checkpoints.weights.choice import flatten
+from orchestrator.checkpoints.weights.items import flatten
 from orchestrator.checkpoints.weights.tensors import WIDTHS, Tensor, View, in_order, refusal
 
 _WHOLE = "mp_rank_00_model_states.pt"
@@ -49,7 +49,7 @@ def weights(tag: Path, notes: list[str]) -> tuple[str, dict[str, Tensor]]:
 
 
 def _load(tag: Path, name: str) -> TorchFile:
-    return from_torch.load(Span.whole(tag / name))
+    return from_torch.load(ByteSpan.whole(tag / name))
 
 
 def _masters(file: TorchFile) -> list[View]:

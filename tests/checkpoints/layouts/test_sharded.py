@@ -2,12 +2,12 @@
 
 import json
 import shutil
+import tracemalloc
 
 import pytest
 from support.checkpoints import cut, largest, megatron_legacy, nanotron, problems, save, warnings, zero
 
 from orchestrator.checkpoints.inspection import inspect
-from orchestrator.checkpoints.layouts import zstd
 
 pytestmark = pytest.mark.frameworks
 
@@ -85,9 +85,31 @@ def test_a_deep_ocdbt_tree_is_followed_to_every_value(real):
     assert problems(step, quick=True) == f"d/{file.name} is missing"
 
 
-def test_without_libzstd_orbax_says_what_it_left_unchecked(written, monkeypatch):
-    monkeypatch.setattr(zstd, "library", lambda: None)
-    assert "without libzstd" in warnings(written("orbax-flat/2"))
+def test_a_changed_byte_in_an_ocdbt_index_is_found_by_its_checksum(real):
+    manifest = real("orbax-flat/2") / "manifest.ocdbt"
+    *rest, last = manifest.read_bytes()
+    manifest.write_bytes(bytes([*rest, last ^ 1]))
+    assert warnings(manifest.parent, quick=True) == ""
+    assert problems(manifest.parent) == "manifest.ocdbt is damaged: its index does not match its checksum"
+
+
+def test_a_chunk_that_unpacks_to_far_more_than_its_size_is_read_in_flat_memory(real):
+    import tensorstore
+
+    step = real("orbax-no-ocdbt/2")
+    place = {"driver": "file", "path": f"{step}/params.dense.kernel/"}
+    metadata = {"shape": [32 << 20], "chunks": [32 << 20], "dtype": "|u1", "compressor": {"id": "zstd"}}
+    array = tensorstore.open(
+        {"driver": "zarr", "kvstore": place, "metadata": metadata}, create=True, delete_existing=True
+    )
+    array.result()[...] = 1
+    assert (step / "params.dense.kernel/0").stat().st_size < 10_000
+    tracemalloc.start()
+    try:
+        assert warnings(step) == ""
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_distributed_megatron_needs_its_metadata_json_but_no_common_pt(real, torch):

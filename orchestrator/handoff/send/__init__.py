@@ -1,0 +1,1 @@
+"""The side that an arm leaves: it stops for good, and its bundle is written."""

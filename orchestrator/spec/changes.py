@@ -1,0 +1,183 @@
+"""New specs for a recorded arm.
+
+An amendment stays within the attempt: freely where the experiment stays the same, and else on record. A restart
+resolves the arm again with today's code, from its recorded settings or from its campaign file.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.errors import BadInputError, ConflictError, SpecError
+from orchestrator.model.arm import ArmSpec, CampaignFile, Input, Settings
+from orchestrator.model.fields import composed
+from orchestrator.model.trainer import FREE
+from orchestrator.spec.arms import Draft, as_tree, expand, make_draft, spellings_in
+from orchestrator.spec.identity.science import as_written_here, compare
+from orchestrator.spec.parsing.documents import parse_overrides, read_document
+from orchestrator.spec.parsing.layers import Clusters, stack, with_includes
+from orchestrator.spec.parsing.nodes import Node, Origin, merge, suggest
+from orchestrator.spec.parsing.validation import check_gpus, check_placeholders, check_shell_lines, make_paths_absolute
+from orchestrator.spec.resolve import ResolvedArm, Resolver, not_code
+from orchestrator.spec.trainer_section import check_supply, validate_with_epochs
+from trainonce.hashing import hash_json
+
+AMENDABLE = (
+    *("resources", "until", "checkpoints", "stop", "policy", "setup", "exports", "wrap", "gate"),
+    *("watch", "hook", "resume_args", "links", "after"),
+)
+ACCEPTABLE = ("code", "command", "env", "inputs", "params", "render")
+_MAY_HOLD_SECRETS = ("command", "env", "params")  # a new secret is a setting, and any other change to them is science
+
+
+def amend(spec: ArmSpec, assignments: Sequence[str], folder: Path) -> ArmSpec:
+    """Relative paths in `assignments` start from `folder`."""
+    changes = _parse(spec, assignments, folder, (*AMENDABLE, *_MAY_HOLD_SECRETS))
+    if not changes.value:
+        raise BadInputError("Say what to change, such as --set resources.time=12h, or --accept REASON for new code.")
+    tree = merge(as_tree(spec, spec.stored(), Origin("--set", None, folder)), make_paths_absolute(changes))
+    if free := changes.get("trainer"):
+        tree = merge(tree, Node({"trainer_as_written": free}, tree.origin))
+    amended = validate_with_epochs(tree, ArmSpec).model_copy(update={"spellings": spellings_in(tree)})
+    if science := compare(spec, amended).science:
+        raise _part_of_it(next(iter(science)).partition(".")[0], spec)
+    gpus = check_gpus(tree, amended.resources) if changes.get("resources") else ()
+    if problems := [*check_placeholders(tree), *check_shell_lines(changes), *gpus]:
+        raise SpecError(problems)
+    check_world_size(spec, amended)
+    if changes.get("until") or amended.target != spec.target:
+        check_supply(amended, tree)
+    return amended
+
+
+def accept(spec: ArmSpec, assignments: Sequence[str], folder: Path, home: Path) -> ResolvedArm:
+    """With today's code and `render` files. Inputs are read again if they are named, or if nothing is."""
+    changes = _parse(spec, assignments, folder, (*AMENDABLE, *ACCEPTABLE))
+    named = changes.value["inputs"].mapping("inputs") if changes.get("inputs") else {}
+    again = {source for name, source in spec.all_inputs().items() if name in named or not changes.value}
+    unread = {source: digest for source, digest in known_digests(spec).items() if source not in again}
+    arm = resolve_again(spec, changes, home, unread)
+    check_world_size(spec, arm.spec)
+    if spec.science.get("trainer") != arm.spec.science.get("trainer"):
+        raise ConflictError(f"That would change the trainer of {spec.full_name}. Restart it, or submit a new arm.")
+    return ResolvedArm(in_place_of(spec, arm.spec), arm.code)
+
+
+def in_place_of(old: ArmSpec, new: ArmSpec) -> ArmSpec:
+    """The new one, as it goes on from the old one's checkpoints."""
+    accepted = [digest for digest in dict.fromkeys([*old.accepted, old.digest]) if digest != new.digest]
+    return new.model_copy(update={"accepted": accepted, "start_from": old.start_from})
+
+
+def with_settings_of(old: ArmSpec, new: ArmSpec) -> ArmSpec:
+    """For two of the same science. The code stays, and so does the command line of an arm of edition 1."""
+    keys = [*AMENDABLE, *_MAY_HOLD_SECRETS, "launch", "inputs", "render", "templates", "trainer", "trainer_as_written"]
+    keys += ["from_cluster", "source", *(["spellings"] if old.edition > 1 else [])]
+    return old.model_copy(update={key: getattr(new, key) for key in keys})
+
+
+def _part_of_it(key: str, spec: ArmSpec) -> ConflictError:
+    how = "only with --accept REASON, which goes on record" if key in ACCEPTABLE else "by no amend"
+    return ConflictError(
+        f"{key} is part of what {spec.full_name} is, and can be changed {how}. "
+        "To train something else, restart it, or submit it as a new arm."
+    )
+
+
+def _parse(spec: ArmSpec, assignments: Sequence[str], folder: Path, allowed: Sequence[str]) -> Node:
+    changes = parse_overrides(list(assignments), folder)
+    for key, node in changes.value.items():
+        if key not in Settings.model_fields:
+            raise node.origin.error(
+                f"{key} is not a known key. {suggest(key, (*AMENDABLE, *ACCEPTABLE), 'keys to amend')}"
+            )
+        if key == "command" and spec.trainer:
+            raise ConflictError(f"{spec.full_name} uses the built-in trainer. Restart it, or submit a new arm.")
+        free = key == "trainer" and spec.trainer and node.mapping(key).keys() <= set(FREE)
+        if key not in allowed and not free:
+            raise _part_of_it(key, spec)
+    return changes
+
+
+def check_world_size(spec: ArmSpec, amended: ArmSpec) -> None:
+    before, after = spec.resources.world_size, amended.resources.world_size
+    if before != after:
+        raise ConflictError(
+            f"That would change the world size of {spec.full_name} from {before} to {after}, and its checkpoints "
+            f"fit only {before} ranks. Keep nodes times ranks at {before}, or submit a new arm."
+        )
+
+
+_FIXED = ("campaign", "root", "cluster", "scheduler", "seeds", "arms", "include")
+
+
+def respecify(spec: ArmSpec, assignments: Sequence[str], folder: Path, home: Path) -> ResolvedArm:
+    """Relative paths in `assignments` start from `folder`."""
+    changes = parse_overrides(list(assignments), folder)
+    for key in _FIXED:
+        if key in changes.value:
+            raise ConflictError(f"{key} of {spec.full_name} cannot change at a restart. Submit a new arm instead.")
+    return resolve_again(spec, changes, home)
+
+
+def resolve_again(spec: ArmSpec, changes: Node, home: Path, digests: Mapping[Input, str] | None = None) -> ResolvedArm:
+    recorded = {key: value for key, value in spec.stored().items() if key in Settings.model_fields}
+    if spec.trainer:
+        recorded["trainer"] = spec.trainer_as_written
+        del recorded["launch"]
+    tree = stack(as_tree(spec, recorded, Origin(spec.full_name, None, changes.origin.folder, literal=True)), changes)
+    draft = make_draft(spec.name, spec.name, tree)
+    arm = _resolver(spec, [draft], not_code([], home), digests).resolve(draft)
+    unchanged = {"source": spec.source, "from_cluster": spec.from_cluster}
+    return ResolvedArm(carry_over(spec, arm.spec.model_copy(update=unchanged)), arm.code)
+
+
+def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> ResolvedArm | None:
+    """None if the file has no such arm any more. Inputs that are where they were are not read again."""
+    path = Path(source.file)
+    files, clusters = [path], Clusters.load(home, path.parent)
+    layers = [with_includes(read_document(path), files), parse_overrides(source.set, Path(source.set_dir))]
+    for index, layer in enumerate(layers):  # a file may hold thousands of other arms
+        if arms := layer.get("arms"):
+            others = (name for name in arms.mapping("arms") if not spec.name.startswith(composed(name)))
+            layers[index] = replace(layer, value={**layer.value, "arms": arms.without(*others)})
+    if not layers[0].nearest(["arms"]).value:
+        return None
+    drafts, problems = expand(layers[0], layers[1], clusters)
+    if problems:
+        raise SpecError(problems)
+    resolver = _resolver(spec, drafts, not_code([*files, *clusters.files], home), known_digests(spec))
+    mine = (each for each in drafts if (each.settings.campaign, each.name) == (spec.campaign, spec.name))
+    return next(map(resolver.resolve, mine), None)
+
+
+def known_digests(spec: ArmSpec) -> dict[Input, str]:
+    return {source: spec.input_digest(name) for name, source in spec.all_inputs().items()}
+
+
+def _resolver(
+    spec: ArmSpec, drafts: list[Draft], leave_out: set[Path], digests: Mapping[Input, str] | None
+) -> Resolver:
+    # Other arms' inputs were linked at submit, and would swell the snapshot now.
+    linked = {Path(path) for path in spec.snapshot.links.values()} if spec.snapshot else set()
+    left_out = {Path(spec.code or "", name) for name in spec.snapshot.left_out} if spec.snapshot else set()
+    named = spec.snapshot.unversioned if spec.snapshot else ()
+    return Resolver(drafts, leave_out={*leave_out, *left_out}, linked=linked, digests=digests, named=named)
+
+
+def carry_over(old: ArmSpec, new: ArmSpec) -> ArmSpec:
+    """What nobody has changed is still the science that it was, though an adoption has rewritten its paths."""
+    science, found, written = dict(new.science), new.science.get("inputs", {}), as_written_here(old)
+    for key in ("command", "params", "env", "render"):
+        if key in old.science and hash_json(written.get(key)) == hash_json(new.science.get(key)):
+            science[key] = old.science[key]
+    if rewritten := {name: digest for name, digest in old.rewritten.items() if found.get(name) == digest}:
+        science["inputs"] = {**found, **{name: old.science["inputs"][name] for name in rewritten}}
+    kept_digest = old.kept_digest if hash_json(science) == hash_json(old.science) else None
+    return new.model_copy(
+        update={
+            "science": science,
+            "rewritten": rewritten,
+            "kept_digest": kept_digest,
+        }
+    )

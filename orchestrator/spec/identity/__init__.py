@@ -1,0 +1,1 @@
+"""What an arm is known by: the digests of its science and of its code."""

@@ -1,0 +1,1 @@
+"""From YAML and JSON to validated settings, with the file and line of every value."""
