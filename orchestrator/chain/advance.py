@@ -165,18 +165,18 @@ class Chain:
                 assert_never(action)
 
     def _submit(self, history: History, action: rule.Submit) -> None:
-        token = secrets.token_hex(8)
-        job = job_request(history.spec, history.site, history.attempt, action.number, token, action.after)
-        job = replace(job, avoid=action.avoid, resources=history.resources_for(action.purpose))
+        token, slot = secrets.token_hex(8), action.slot
+        job = job_request(history.spec, history.site, history.attempt, action.number, token, slot.after)
+        job = replace(job, avoid=slot.avoid, resources=action.resources)
         intent = Intent(
             token=token,
             name=job.name,
             time=self._clock.now(),
             resources=job.resources,
-            avoid=action.avoid,
-            purpose=action.purpose,
+            avoid=slot.avoid,
+            purpose=slot.purpose,
             requests=len(history.requests),
-            behind=action.after,
+            behind=slot.after,
         )
         if not self._directory.intend(action.number, intent):
             return
@@ -192,7 +192,7 @@ class Chain:
             return
         except RefusedError as error:
             if not self._exists_anyway(allocation):
-                ending = rule.ending_of_refusal(history, str(error), error.temporary, self._clock.now())
+                ending = rule.ending_of_refusal(history, job.resources, str(error), error.temporary, self._clock.now())
                 self._withdraw(allocation, ending, None)
             return
         self._directory.record_submission(action.number, submission)

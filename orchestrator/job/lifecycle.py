@@ -13,7 +13,7 @@ from orchestrator.clock import Clock
 from orchestrator.model.history import History
 from orchestrator.model.observation import Holder, Phase
 from orchestrator.model.records import Ending, Outcome, Start
-from orchestrator.rules.state import next_purpose
+from orchestrator.rules.slots import next_purpose
 from orchestrator.schedulers.base import Placement, Scheduler
 from trainonce.errors import DamagedRecordError, SupersededError
 

@@ -1,8 +1,6 @@
 """What follows from the records of an arm directory alone."""
 
 import itertools
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,37 +11,12 @@ from orchestrator.model.records import (
     Handoff,
     Intent,
     Outcome,
-    Purpose,
     Request,
     Site,
     Start,
     Submission,
     Unanswered,
 )
-from orchestrator.model.resources import Resources
-
-SLOWER = 1.5  # than the job before, as on a busier file system
-ENDING = 600.0  # for what nobody has measured: the script's last evaluation and export
-WORTH_IT = 0.8  # of the full time
-
-
-def shortened(spec: ArmSpec, endings: Sequence[Ending]) -> Resources:
-    """`endings` are of the jobs that ran on this cluster. One that saved nothing new has measured no pace."""
-    resources, last = spec.resources, endings[-1] if endings else None
-    if not (resources.shorten and resources.time and last and last.pace and last.sealed):
-        return resources
-    end = min((update for update in (spec.target, last.total) if update), default=0)
-    if end <= last.sealed:
-        return resources
-    work = (last.startup_seconds or 0.0) + (end - last.sealed) * last.pace
-    margin = spec.stop.margin or 2 * ((last.update_seconds or 0.0) + (last.save_seconds or 0.0))
-    needed = math.ceil((SLOWER * work + margin + ENDING) / 60) * 60.0
-    if needed > WORTH_IT * resources.time:
-        return resources
-    return resources.model_copy(
-        update={"time": needed, "time_min": resources.time_min and min(resources.time_min, needed)}
-    )
-
 
 _LEAVING = ("handoff", "bundled")
 
@@ -225,21 +198,6 @@ class History:
     @property
     def goes_on(self) -> bool:
         return not (self.held or self.halt or self.completion)
-
-    def resources_for(self, purpose: Purpose) -> Resources:
-        if purpose == "after":
-            return self.spec.after_resources
-        ran = (each for each in self.allocations_here if each.started and each.trains)
-        # What was measured in the user's own job, or with other resources, says little about the next one.
-        alike = [
-            each.ending
-            for each in ran
-            if each.ending
-            and each.ending.outcome is not Outcome.UNUSED
-            and not each.intent.joined
-            and each.intent.resources.same_but_for_time(self.spec.resources)
-        ]
-        return shortened(self.spec, alike)
 
     def forgiven(self, allocation: Allocation) -> bool:
         resume = next((each for each in reversed(self.own_requests) if each.kind in ("resume", "adopt")), None)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import Observation, Phase
-from orchestrator.model.records import Ending, Outcome, Purpose, Request, Submission
+from orchestrator.model.records import Ending, Outcome, Request, Submission
 from orchestrator.model.resources import Resources
-from orchestrator.rules.avoidance import nodes_to_avoid
 from orchestrator.rules.failures import ending_without_a_word, verdict
-from orchestrator.rules.state import next_purpose
+from orchestrator.rules.slots import Slot, candidates_for, wanted_slots
 
 JOIN_WITHIN = 5  # lease TTLs
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 0.5, 15.0  # in lease TTLs
@@ -19,9 +18,8 @@ FIRST_BACK_OFF, LONGEST_BACK_OFF = 0.5, 15.0  # in lease TTLs
 @dataclass(frozen=True)
 class Submit:
     number: int
-    after: tuple[str, ...]  # job ids
-    avoid: tuple[str, ...] = ()  # nodes
-    purpose: Purpose = "train"
+    slot: Slot
+    resources: Resources  # one of its candidates
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,8 @@ def next_actions(history: History, jobs: Observation, now: float, me: str | None
         return facts
     if history.goes_on and (request := verdict(history, jobs, now)):
         return [Halt(request)]
-    return [*_remove_jobs(history, jobs, now, me)] or [*_queue(history, now, me)]
+    slots = wanted_slots(history, now)
+    return [*_remove_jobs(history, slots, jobs, now, me)] or _queue(history, slots, now, me)
 
 
 def retry_time(history: History, me: str | None = None) -> float:
@@ -80,7 +79,8 @@ def retry_time(history: History, me: str | None = None) -> float:
         if not (allocation.ending and allocation.ending.back_off) or history.forgiven(allocation):
             break
         intent = allocation.intent  # another request may fare better
-        if intent.resources != history.resources_for(intent.purpose) or intent.avoid or allocation.ending.time < left:
+        still_wanted = intent.resources in candidates_for(history, intent.purpose)
+        if not still_wanted or intent.avoid or allocation.ending.time < left:
             break
         refusals.append(allocation.ending)
     if not refusals:
@@ -89,10 +89,9 @@ def retry_time(history: History, me: str | None = None) -> float:
     return refusals[0].time + ttls * history.site.lease_ttl
 
 
-def ending_of_refusal(history: History, why: str, temporary: bool, now: float) -> Ending:
+def ending_of_refusal(history: History, asked: Resources, why: str, temporary: bool, now: float) -> Ending:
     """What it means that the scheduler would not take the next job."""
     # In maintenance a site can turn away what it took yesterday, in words that sound final.
-    asked = history.resources_for(next_purpose(history) or "train")
     taken_before = any(
         a.started and _is_no_more(asked, a.intent.resources) and not a.intent.joined for a in history.allocations_here
     )
@@ -139,29 +138,17 @@ def _another_lives(history: History, jobs: Observation, allocation: Allocation, 
     )
 
 
-def _remove_jobs(history: History, jobs: Observation, now: float, me: str | None) -> Iterator[Action]:
+def _remove_jobs(
+    history: History, slots: list[Slot], jobs: Observation, now: float, me: str | None
+) -> Iterator[Action]:
     urgent = history.halt is not None and history.halt.now
-    wanted = next_purpose(history)
-    joins = [allocation for allocation in history.allocations_here if allocation.intent.joined]
     for allocation in history.allocations:
         status = jobs.get(allocation.token)
         live = status is not None and status.phase in (Phase.PENDING, Phase.RUNNING)
         # It appeared after it was given up, or someone else has ended it.
         stray = allocation.ending is not None and (allocation.ending.evicted or not allocation.started)
-        if allocation.pending and allocation.intent.purpose != wanted:
-            yield Withdraw(allocation, _unused("The arm did not need it.", now))
-        elif allocation.pending and any(join.number > allocation.number and not join.ending for join in joins):
-            yield Withdraw(allocation, _unused("It was replaced by a join.", now))
-        elif allocation.pending and allocation.intent.joined:
-            continue
-        elif allocation.pending and _waits_for_a_shell(allocation, joins):
-            yield Withdraw(
-                allocation, _unused("It was replaced by one that does not wait for the interactive job.", now)
-            )
-        elif allocation.pending and allocation.intent.resources != history.resources_for(allocation.intent.purpose):
-            yield Withdraw(allocation, _unused("It was replaced by one with other resources.", now))
-        elif allocation.pending and allocation.intent.avoid != nodes_to_avoid(history, now):
-            yield Withdraw(allocation, _unused("It was replaced, as the nodes to avoid have changed.", now))
+        if allocation.pending and (why := _why_unwanted(history, slots, allocation)):
+            yield Withdraw(allocation, _unused(why, now))
         elif allocation.running and allocation.token != me and urgent:
             # On record before the kill, which could otherwise not be told from a user's scancel.
             reason = "Was stopped on request, without waiting for a save."
@@ -170,18 +157,40 @@ def _remove_jobs(history: History, jobs: Observation, now: float, me: str | None
             yield Kill(allocation)
 
 
+def _why_unwanted(history: History, slots: list[Slot], waiting: Allocation) -> str | None:
+    """None if it fills a slot."""
+    intent = waiting.intent
+    slot = next((slot for slot in slots if slot.purpose == intent.purpose), None)
+    joins = [allocation for allocation in history.allocations_here if allocation.intent.joined]
+    if slot is None:
+        return "The arm did not need it."
+    if any(join.number > waiting.number and not join.ending for join in joins):
+        return "It was replaced by a join."
+    if intent.joined:
+        return None
+    if _waits_for_a_shell(waiting, joins):
+        return "It was replaced by one that does not wait for the interactive job."
+    if intent.resources not in slot.candidates:
+        return "It was replaced by one with other resources."
+    if intent.avoid != slot.avoid:
+        return "It was replaced, as the nodes to avoid have changed."
+    return None
+
+
 def _waits_for_a_shell(standby: Allocation, joins: list[Allocation]) -> bool:
     """A join's standby is for when the user's whole job is killed. After a join that has ended, that job may last."""
     left = {join.job_id for join in joins if join.ending} - {join.job_id for join in joins if not join.ending}
     return not left.isdisjoint(standby.intent.behind)
 
 
-def _queue(history: History, now: float, me: str | None) -> Iterator[Action]:
-    purpose = next_purpose(history)
-    if purpose and not any(a.pending for a in history.allocations) and now >= retry_time(history, me):
-        # Behind every running job: Slurm releases a job at once when the one job it waits for is cancelled.
-        after = tuple(a.job_id for a in history.allocations if a.running and a.job_id)
-        yield Submit(len(history.allocations) + 1, after, nodes_to_avoid(history, now), purpose)
+def _queue(history: History, slots: list[Slot], now: float, me: str | None) -> list[Action]:
+    """One job at a time, since each takes the next number. A join stands in for all of its slot's candidates."""
+    for slot in slots:
+        waiting = [each.intent for each in history.allocations if each.pending and each.intent.purpose == slot.purpose]
+        for shape in slot.candidates:
+            if not any(intent.joined or intent.resources == shape for intent in waiting):
+                return [Submit(len(history.allocations) + 1, slot, shape)] if now >= retry_time(history, me) else []
+    return []
 
 
 def _unused(reason: str, now: float) -> Ending:

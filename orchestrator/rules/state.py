@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from orchestrator.model.history import History
 from orchestrator.model.observation import Observation
-from orchestrator.model.records import Outcome, Purpose, State
+from orchestrator.model.records import Outcome, State
 
 _NOT_ITS_FAULT = (Outcome.PREEMPTED, Outcome.NODE_FAILURE)
 
@@ -32,14 +32,6 @@ def after_status(history: History) -> AfterStatus | None:
         last = failures[-1]
         return AfterStatus(State.CANCELLED if last.outcome is Outcome.CANCELLED else State.FAILED, last.reason)
     return AfterStatus(State.QUEUED, "Its job has not started yet.")
-
-
-def next_purpose(history: History) -> Purpose | None:
-    """What a job that waits in the queue would be wanted for."""
-    if history.goes_on:
-        return "train"
-    status = after_status(history)
-    return "after" if status and status.state is State.QUEUED else None
 
 
 def state_of(history: History, jobs: Observation) -> tuple[State, str]:

@@ -4,6 +4,7 @@ from support.histories import PENDING, RUNNING, SPEC, TTL, UNCONFIRMED, ended, h
 from orchestrator.model.records import Ending, Outcome, Start
 from orchestrator.model.resources import Resources
 from orchestrator.rules.chain import Close, Halt, Kill, RecordJob, Submit, Withdraw, ending_of_refusal, next_actions
+from orchestrator.rules.slots import Slot
 from orchestrator.rules.state import state_of
 
 
@@ -14,14 +15,14 @@ def only(kind, past, jobs=None, now=1.0, me=None):
 
 
 def test_an_arm_gets_one_job_and_a_standby_once_that_runs():
-    assert only(Submit, history()) == Submit(1, after=())
+    assert only(Submit, history()) == Submit(1, Slot("train", (SPEC.resources,)), SPEC.resources)
     assert next_actions(history(PENDING), {}, 1) == []
-    assert only(Submit, history(RUNNING)) == Submit(2, after=("1",))
+    assert only(Submit, history(RUNNING)) == Submit(2, Slot("train", (SPEC.resources,), ("1",)), SPEC.resources)
     assert next_actions(history(RUNNING, PENDING), {}, 1) == []
 
 
 def test_a_standby_waits_for_every_running_job():
-    assert only(Submit, history(RUNNING, ended("unused"), RUNNING)).after == ("1", "3")
+    assert only(Submit, history(RUNNING, ended("unused"), RUNNING)).slot.after == ("1", "3")
 
 
 def test_a_held_arm_waits_for_resume():
@@ -112,15 +113,23 @@ def test_amended_resources_replace_a_waiting_job():
 
 
 def test_a_refusal_is_final_only_for_a_request_that_was_never_taken():
-    assert ending_of_refusal(history(), "no", temporary=False, now=0).fatal
-    assert ending_of_refusal(history(), "limit", temporary=True, now=0).back_off
-    assert ending_of_refusal(history(ended("time_limit")), "no", temporary=False, now=0).back_off
+    assert ending_of_refusal(history(), SPEC.resources, "no", temporary=False, now=0).fatal
+    assert ending_of_refusal(history(), SPEC.resources, "limit", temporary=True, now=0).back_off
+    assert ending_of_refusal(history(ended("time_limit")), SPEC.resources, "no", temporary=False, now=0).back_off
 
 
 def test_refusals_are_retried_ever_more_slowly_but_a_leaving_job_tries_at_once():
-    refused = {**UNCONFIRMED, "ending": ending_of_refusal(history(), "limit", temporary=True, now=-1)}
+    refused = {**UNCONFIRMED, "ending": ending_of_refusal(history(), SPEC.resources, "limit", temporary=True, now=-1)}
     past = history(ended("time_limit", sealed=1), refused, refused)
     assert next_actions(past, {}, 58) == []
     assert "limit" in state_of(past, {})[1]
     only(Submit, past, now=59)
     only(Submit, past, me="t1")
+
+
+def test_each_candidate_of_a_slot_gets_one_job(monkeypatch):
+    small, large = SPEC.resources, Resources(gpus=8)
+    monkeypatch.setattr("orchestrator.rules.slots.candidates_for", lambda *_: (small, large))
+    assert only(Submit, history()).resources == small
+    assert only(Submit, history(PENDING)).resources == large
+    assert next_actions(history(PENDING, {"intent": {"resources": large}}), {}, 1) == []

@@ -7,9 +7,9 @@ from orchestrator.model.arm import Policy
 from orchestrator.model.records import Start, State
 from orchestrator.rules import diagnosis, timing
 from orchestrator.rules.advice import next_step
-from orchestrator.rules.avoidance import AVOID_FOR, nodes_to_avoid
 from orchestrator.rules.exits import Exit, judge
 from orchestrator.rules.failures import verdict
+from orchestrator.rules.slots import AVOID_FOR, nodes_to_avoid
 from orchestrator.rules.timing import between_failures
 from trainonce.chunk.pacing import Timings
 

@@ -16,7 +16,9 @@ def history(*allocations, requests=(), held=False):
     numbered = (
         Allocation(
             number,
-            Intent(token=f"t{number}", name=f"a.t{number}", time=0, resources=Resources()),
+            Intent(
+                token=f"t{number}", name=f"a.t{number}", time=0, **{"resources": Resources(), **parts.get("intent", {})}
+            ),
             Submission(job_id=str(number)) if parts.get("submitted", True) else None,
             parts.get("start"),
             parts.get("ending"),
