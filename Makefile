@@ -7,7 +7,7 @@ WORKERS ?= 3
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-fast lint surface simulate soak benchmark benchmark-dashboard
+.PHONY: demo test test-fast lint reference simulate soak benchmark benchmark-dashboard
 
 demo: $(VENV)/.installed
 	$(BIN)/trainonce demo
@@ -20,8 +20,8 @@ test: lint
 test-fast: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not slow"
 
-surface: $(VENV)/.installed-dev
-	PYTHONPATH=tests $(BIN)/python -m lasting.surface
+reference: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m manual.reference
 
 simulate: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)

@@ -1,1 +1,1 @@
-"""Benchmarks. docs/performance.md has their method and their figures."""
+"""Benchmarks. docs/reference/performance.md has their method and their figures."""

@@ -5,7 +5,7 @@
 #     template: apptainer
 #     exports: {IMAGE: $HOME/images/torch.sif}
 #
-# This has not been run at any centre, nor on a GPU. docs/templates.md says what has been run.
+# This has not been run at any centre, nor on a GPU. docs/reference/clusters.md says what has been run.
 #
 # Sources: https://apptainer.org/docs/user/latest/bind_paths_and_mounts.html, and `apptainer exec --help` of 1.4.5.
 template: generic

@@ -1,4 +1,5 @@
-# Run prepare.py first. docs/moving.md takes this arm through an interactive job, a batch job and another cluster.
+# Run `python prepare.py FOLDER` first. To move this arm, see docs/how-to/train-in-an-interactive-job.md
+# and docs/how-to/move-to-another-cluster.md.
 include: [science.yaml, hardware.yaml]
 campaign: episodic-memory
 arms:

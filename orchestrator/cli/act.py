@@ -47,7 +47,7 @@ def submit(
         bool, typer.Option("--rehearse", help="Only try, in a scratch folder, whether the script resumes exactly.")
     ] = False,
     updates: Annotated[
-        int, typer.Option("--rehearse-updates", min=2, max=10**6, help="Before the stop, and again after it.")
+        int, typer.Option("--rehearse-updates", min=2, max=10**6, help="How many before the stop, and again after it.")
     ] = 4,
     as_json: AsJson = False,
 ) -> None:

@@ -24,6 +24,8 @@ def init(
 ) -> None:
     """Write a campaign file to start from. It never overwrites one.
 
+    With no job script, it is a short campaign for your train.py, or for a small script of its own if there is none.
+
     Example: trainonce init --from-sbatch job.sh
     """
     from orchestrator.importer.campaign_file import comment, start

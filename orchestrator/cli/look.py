@@ -36,7 +36,7 @@ def status(names: AnyArms = None, as_json: AsJson = False) -> None:
 
 
 def show(name: OneArm, as_json: AsJson = False) -> None:
-    """Show an arm's allocations and checkpoints.
+    """Show an arm's attempts, allocations, checkpoints and warnings, and the cause of a failure.
 
     Example: trainonce show ablation/M1
     """
@@ -67,7 +67,7 @@ def events(name: OneArm, as_json: AsJson = False) -> None:
 
 def updates(
     name: OneArm,
-    redone: Annotated[bool, typer.Option("--redone", help="Also list updates that do not count.")] = False,
+    redone: Annotated[bool, typer.Option("--redone", help="Also those that were lost or trained again.")] = False,
     attempt: Attempt = None,
     points: Annotated[
         int | None, typer.Option(min=2, max=10_000, help="Only about this many for each metric, spikes kept.")
@@ -103,7 +103,7 @@ def logs(
     supervisor: Annotated[bool, typer.Option("--supervisor", help="The supervisor's and Slurm's own log.")] = False,
     gate: Annotated[bool, typer.Option("--gate", help="The gate's report. --rank is then a node.")] = False,
 ) -> None:
-    """Print an arm's output, across its chunks.
+    """Print an arm's output across all its jobs, without control sequences other than colours.
 
     Example: trainonce logs ablation/M1 -f --tail 20
     """

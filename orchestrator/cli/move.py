@@ -36,7 +36,7 @@ def handoff(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder for the bundle.")],
     to: Annotated[
         str | None,
-        typer.Option(metavar="INSTALLATION", help="Who may adopt it, as `installation` prints it there; or `anyone`."),
+        typer.Option(metavar="INSTALLATION", help="Required: what `installation` prints there, or `anyone`."),
     ] = None,
     now: Annotated[bool, typer.Option("--now", help="Do not wait for a save.")] = False,
     inputs_up_to: Annotated[

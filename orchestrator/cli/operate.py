@@ -12,10 +12,12 @@ from orchestrator.cli.text import printable
 
 def demo(
     folder: Annotated[
-        Path | None, typer.Option(help="An empty folder to work in. By default, a new temporary one.")
+        Path | None, typer.Option(metavar="DIR", help="An empty folder to work in. By default, a new temporary one.")
     ] = None,
 ) -> None:
-    """Run the whole story on this machine, with no cluster. Needs the `train` extra.
+    """Train two arms on this machine, interrupt one, and compare them. Needs the `train` extra.
+
+    It leaves its folder for you to look at, and offers the dashboard.
 
     Example: trainonce demo
     """
@@ -26,6 +28,8 @@ def demo(
 
 def tick(as_json: AsJson = False) -> None:
     """Bring all arms up to date once, mend any broken chain, and send alerts. For cron and scrontab.
+
+    It prints only problems, unless on a terminal.
 
     Example: trainonce tick
     """

@@ -38,8 +38,11 @@ def _inside(name: str) -> str:
 
 
 class After(Section):
-    command: Command
-    resources: Resources = Resources()  # only those that differ from the arm's
+    command: Command = Field(description="The command. `{{checkpoint}}` is the final checkpoint.")
+    resources: Resources = Field(
+        default=Resources(),
+        description="Those keys of `resources` in which this job differs from the arm's. It has one node.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -59,50 +62,135 @@ class After(Section):
 
 
 class Policy(Section):
-    max_failures: Positive = 3
-    max_running: Positive | None = None
-    hang_after: Annotated[Patience | None, word_for_none("auto")] = None
-    start_within: Annotated[Patience | None, word_for_none("auto")] = None
-    on_mismatch: Annotated[Literal["fail", "warn"], Word] = "fail"
+    max_failures: Positive = Field(
+        default=3,
+        description="The arm fails after this many jobs in a row have saved nothing new. Unless you raise it, the same "
+        "traceback twice is enough.",
+    )
+    max_running: Positive | None = Field(
+        default=None,
+        description="How many of the campaign's arms under one root may have jobs at once. The job that ends an arm "
+        "queues the next. By default there is no limit.",
+    )
+    hang_after: Annotated[Patience | None, word_for_none("auto")] = Field(
+        default=None,
+        description="How long training may go without an update or a save: a duration, or `never`. The default, "
+        "`auto`, is ten times the longest such wait so far, and at least 30 minutes.",
+    )
+    start_within: Annotated[Patience | None, word_for_none("auto")] = Field(
+        default=None,
+        description="How long the command may take to reach its first update, and to exit after its last save: a "
+        "duration, or `never`. The default, `auto`, is 3 hours, or no limit for a script with neither a "
+        "hook nor `watch.update`.",
+    )
+    on_mismatch: Annotated[Literal["fail", "warn"], Word] = Field(
+        default="fail",
+        description="With `warn`, the arm goes on when an input or a term of the contract has changed, or when the "
+        "learning rate jumps. A changed world size always fails it.",
+    )
 
 
 class Input(Section):
-    path: str
-    check: Annotated[Literal["content", "sizes"], Word] = "content"
+    path: str = Field(description="The file or folder.")
+    check: Annotated[Literal["content", "sizes"], Word] = Field(
+        default="content", description="What every job compares: the `content`, or only the files' `sizes`."
+    )
 
 
 class Settings(Section):
     """One arm at one seed, with all layers merged and all paths absolute."""
 
-    campaign: Name
-    cluster: str
-    scheduler: Annotated[Literal["slurm", "local"], Word] = "slurm"
-    root: str
-    code: str | None = None
-    command: Command | None = None
-    trainer: Trainer | None = None
-    launch: Annotated[Literal["node", "rank"], Word] = "node"
-    resume_args: Command | None = None
-    render: dict[Name, str] = Field(default_factory=dict)
-    links: dict[Annotated[Text, AfterValidator(_inside)], Text] = Field(default_factory=dict)
-    env: dict[Variable, Text] = Field(default_factory=dict)
-    setup: Annotated[list[Text], Listed] = Field(default_factory=list)
-    exports: dict[Variable, Text] = Field(default_factory=dict)
-    wrap: Line | None = None
-    gate: Command | None = None
-    after: After | None = None
-    hook: bool = True
-    inputs: dict[str, Annotated[Input, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]] = Field(
-        default_factory=dict
+    campaign: Name = Field(
+        description="The campaign's name, which is required. A name holds no `/`, and starts with neither `.` nor `-`."
     )
-    params: dict[str, Any] = Field(default_factory=dict)
-    seed: Count = 0
-    resources: Resources = Resources()
-    until: Positive | None = None
-    checkpoints: CheckpointPolicy = CheckpointPolicy()
-    stop: Stop = Stop()
-    watch: Watch = Watch()
-    policy: Policy = Policy()
+    cluster: str = Field(
+        description="`slurm`, `local`, or a name from `clusters.yaml`. By default it is `slurm` if `sbatch` is on the "
+        "`PATH`, and otherwise `local`."
+    )
+    scheduler: Annotated[Literal["slurm", "local"], Word] = "slurm"
+    root: str = Field(
+        description="A folder on storage that all nodes share, by default `runs`. An arm lives in `ROOT/CAMPAIGN/ARM`."
+    )
+    code: str | None = Field(
+        default=None,
+        description="The folder of which `submit` takes a snapshot, or `null` for none. By default it is the campaign "
+        "file's folder, and none for a `trainer` with no factory.",
+    )
+    command: Command | None = Field(
+        default=None,
+        description="What trains: a line that bash runs with `pipefail`, or a list of words, which nothing expands. "
+        "Give this or `trainer`.",
+    )
+    trainer: Trainer | None = Field(
+        default=None, description="The settings of the built-in trainer, which takes the place of `command`."
+    )
+    launch: Annotated[Literal["node", "rank"], Word] = Field(
+        default="node", description="Whether the command runs once for each `node` or once for each `rank`."
+    )
+    resume_args: Command | None = Field(
+        default=None,
+        description="Arguments that are added to the command when there is a checkpoint, such as `--resume "
+        "{{checkpoint}}`.",
+    )
+    render: dict[Name, str] = Field(
+        default_factory=dict,
+        description="Files by name. Each job gets a copy with its placeholders filled, at `{{render.NAME}}`.",
+    )
+    links: dict[Annotated[Text, AfterValidator(_inside)], Text] = Field(
+        default_factory=dict,
+        description='Links to make in the working folder, from name to target, such as `{runs: "{{output}}"}`.',
+    )
+    env: dict[Variable, Text] = Field(
+        default_factory=dict,
+        description="Environment variables that are part of the science, unless they are credentials.",
+    )
+    setup: Annotated[list[Text], Listed] = Field(
+        default_factory=list,
+        description="Lines of shell that run once on each node, after `exports` and before the command, and are no "
+        "part of the science. A failing line does not stop them unless you add `set -e`. `trainonce_once "
+        "'LINE'` runs a line on the first node only, while the others wait.",
+    )
+    exports: dict[Variable, Text] = Field(
+        default_factory=dict,
+        description="Environment variables that are no part of the science. The node's shell expands `$VAR` in them.",
+    )
+    wrap: Line | None = Field(
+        default=None,
+        description="A prefix, such as a container's, that is given `bash -c` and the command, the gate or `after`.",
+    )
+    gate: Command | None = Field(
+        default=None,
+        description="A command that must pass on each node before a job trains. Otherwise the arm fails, and no "
+        "checkpoint is touched. `logs --gate` shows what it printed.",
+    )
+    after: After | None = Field(
+        default=None,
+        description="A command that runs each time the arm completes, in a job of its own. Give it alone, or with its "
+        "`resources`.",
+    )
+    hook: bool = Field(default=True, description="Whether to attach to a Hugging Face Trainer.")
+    inputs: dict[str, Annotated[Input, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]] = Field(
+        default_factory=dict,
+        description="Files and folders by name, for `{{inputs.NAME}}`. They are part of the science, and every job "
+        "checks them again. Give each as a path alone, or with its `check`.",
+    )
+    params: dict[str, Any] = Field(
+        default_factory=dict, description="Any values, for `{{params.NAME}}`. A command gets each as you typed it."
+    )
+    seed: Count = Field(default=0, description="The seed, for `{{seed}}` and the built-in trainer.")
+    resources: Resources = Field(default=Resources(), description="What each job asks of the scheduler.")
+    until: Positive | None = Field(
+        default=None,
+        description="The update to stop at, by default the script's own total. It does not shorten the schedule. The "
+        "built-in trainer also takes epochs, as in `2 epochs`.",
+    )
+    checkpoints: CheckpointPolicy = Field(
+        default=CheckpointPolicy(),
+        description="When checkpoints are saved, which are kept, and where a script puts its own.",
+    )
+    stop: Stop = Field(default=Stop(), description="How and when a script is stopped at the end of a job.")
+    watch: Watch = Field(default=Watch(), description="What to look for in the script's output.")
+    policy: Policy = Field(default=Policy(), description="When an arm fails, and how many run at once.")
 
     @field_validator("until")
     @classmethod

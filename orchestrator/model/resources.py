@@ -48,21 +48,47 @@ Options = Annotated[list[Annotated[Line, AfterValidator(_slurm_option)]], Listed
 
 
 class Resources(Section):
-    nodes: Positive = 1
-    gpus: Count = 0
-    cpus: Positive | None = None
-    memory: Memory | None = None
-    ranks: Positive | None = None
-    time: TimeLimit | None = None
-    time_min: TimeLimit | None = None
-    shorten: bool = True  # the last chunk
-    partition: Line | None = None
-    account: Line | None = None
-    qos: Line | None = None
-    gpu_type: Line | None = None
-    sbatch: Options = Field(default_factory=list)
-    srun: Options = Field(default_factory=list)
-    omit: Annotated[list[Annotated[Line, AfterValidator(_omitted)]], Listed] = Field(default_factory=list)
+    nodes: Positive = Field(default=1, description="How many nodes a job has.")
+    gpus: Count = Field(default=0, description="GPUs on each node.")
+    cpus: Positive | None = Field(
+        default=None,
+        description="CPUs on each node, all of which the command gets. By default it is the site's number, and at "
+        "least one for each rank.",
+    )
+    memory: Memory | None = Field(
+        default=None,
+        description="Memory on each node, such as `512G` or `800M`. A bare number is megabytes, as in Slurm. By "
+        "default it is the site's.",
+    )
+    ranks: Positive | None = Field(
+        default=None, description="Ranks on each node. By default there is one for each GPU, or one if there is none."
+    )
+    time: TimeLimit | None = Field(
+        default=None,
+        description="The length of one job, such as `2h30m` or `24:00:00`. By default it is the partition's, and on "
+        "`local` there is no limit.",
+    )
+    time_min: TimeLimit | None = Field(
+        default=None,
+        description="The shortest job worth having. Slurm may then start one early, in a gap, and the job uses "
+        "whatever time it is granted.",
+    )
+    shorten: bool = Field(default=True, description="Whether the last job asks only for the time that it needs.")
+    partition: Line | None = Field(default=None, description="The Slurm partition, by default the site's.")
+    account: Line | None = Field(default=None, description="The Slurm account, by default the site's.")
+    qos: Line | None = Field(default=None, description="The Slurm quality of service, by default the site's.")
+    gpu_type: Line | None = Field(default=None, description="The type of GPU, as Slurm names it, such as `a100`.")
+    sbatch: Options = Field(
+        default_factory=list, description="Further options for sbatch, such as `[--constraint=a100, --exclusive]`."
+    )
+    srun: Options = Field(
+        default_factory=list, description="Further options for the srun that starts the command on the nodes."
+    )
+    omit: Annotated[list[Annotated[Line, AfterValidator(_omitted)]], Listed] = Field(
+        default_factory=list,
+        description="Long options to leave out of the job script, ours or a template's, such as `[--no-requeue]`. Only "
+        "`--job-name`, `--dependency` and `--output` must stay.",
+    )
 
     @model_validator(mode="after")
     def _least_is_less(self) -> Self:

@@ -77,14 +77,38 @@ Regex = Annotated[str, AfterValidator(_regex)]
 
 
 class CheckpointPolicy(Section):
-    every: Positive | Literal["auto"] | None = None
-    first: Positive | None = None
+    every: Positive | Literal["auto"] | None = Field(
+        default=None,
+        description="Save at each multiple of this many updates, or with `auto` at the interval that loses least time. "
+        "By default there is a save every 30 minutes.",
+    )
+    first: Positive | None = Field(default=None, description="Also save at this update.")
     # Not stored, since a job that is running through an upgrade could not read the word.
-    keep: Positive | Literal["auto", "all"] = Field(default="auto", exclude_if=lambda keep: keep == "auto")
-    pin: Annotated[list[Positive], Listed] = Field(default_factory=list)
-    path: Annotated[Line, AfterValidator(_pattern)] | None = None
-    require: Annotated[list[Annotated[Line, AfterValidator(_required)]], Listed] = Field(default_factory=list)
-    latest: dict[Annotated[Line, AfterValidator(_below_the_output)], str] = Field(default_factory=dict)
+    keep: Positive | Literal["auto", "all"] = Field(
+        default="auto",
+        exclude_if=lambda keep: keep == "auto",
+        description="How many of the newest checkpoints to keep, or `all`. `auto` keeps the two newest, and leaves the "
+        "script's own saves to the script.",
+    )
+    pin: Annotated[list[Positive], Listed] = Field(
+        default_factory=list, description="Updates that are saved and never deleted."
+    )
+    path: Annotated[Line, AfterValidator(_pattern)] | None = Field(
+        default=None,
+        description="The script's checkpoints, as folders or files below the output folder or one of the `links`. "
+        "`{update}` stands for the number, and `*` or `?` for what varies, as in `v*/checkpoint-{update}` "
+        "or `iter_{update:07d}`. By default it is `checkpoint-{update}`.",
+    )
+    require: Annotated[list[Annotated[Line, AfterValidator(_required)]], Listed] = Field(
+        default_factory=list,
+        description="Globs that must match inside a checkpoint, or beside a single file, before it counts as saved. "
+        "They may hold `{update}`. Name the file that the script writes last.",
+    )
+    latest: dict[Annotated[Line, AfterValidator(_below_the_output)], str] = Field(
+        default_factory=dict,
+        description="Files that tell the script where to resume, each with the text to write into it. The text may "
+        "hold `{update}`, `{path}`, and `{name}`, which is relative to the file.",
+    )
 
     @field_validator("every", "keep", mode="wrap")
     @classmethod
@@ -97,10 +121,26 @@ class CheckpointPolicy(Section):
 
 
 class Stop(Section):
-    margin: Annotated[Duration | None, word_for_none("auto")] = None
-    by: Annotated[Line, AfterValidator(_way_to_stop)] = "checkpoint"
+    margin: Annotated[Duration | None, word_for_none("auto")] = Field(
+        default=None,
+        description="Save and stop at the first update that ends within this duration of the time limit. The default, "
+        "`auto`, follows the time that updates and saves take.",
+    )
+    by: Annotated[Line, AfterValidator(_way_to_stop)] = Field(
+        default="checkpoint",
+        description="How to stop a script with no hook. `signal:NAME` sends it that signal, `file:PATH` creates that "
+        "file, and `checkpoint` kills it after one of its own saves.",
+    )
 
 
 class Watch(Section):
-    update: Annotated[Regex, AfterValidator(_with_an_update)] | None = None
-    fail: Annotated[Regex, BeforeValidator(_any_of)] | None = None
+    update: Annotated[Regex, AfterValidator(_with_an_update)] | None = Field(
+        default=None,
+        description="A regular expression for the lines that tell of an update, with a group named `update`. Every "
+        "other named group becomes a metric, and `loss` and `lr` are audited at a resume.",
+    )
+    fail: Annotated[Regex, BeforeValidator(_any_of)] | None = Field(
+        default=None,
+        description="A regular expression, or a list of them. A line that matches fails the arm, whether or not the "
+        "script has a hook.",
+    )

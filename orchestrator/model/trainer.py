@@ -67,12 +67,14 @@ Epochs = Annotated[Real, Field(gt=0)]
 
 
 class Gpt(Section):
-    layers: Positive = 2
-    width: Positive = 64
-    heads: Positive = 4
-    context: Positive = 64
-    dropout: Fraction = 0.0
-    vocabulary: Positive = 256
+    layers: Positive = Field(default=2, description="The number of blocks.")
+    width: Positive = Field(default=64, description="The width of the embeddings, a multiple of `heads`.")
+    heads: Positive = Field(default=4, description="The number of attention heads.")
+    context: Positive = Field(default=64, description="Tokens in a sample.")
+    dropout: Fraction = Field(default=0.0, description="The probability of dropout.")
+    vocabulary: Positive = Field(
+        default=256, description="The number of token ids. It follows the manifest of a token file that has one."
+    )
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
@@ -82,13 +84,27 @@ class Gpt(Section):
 
 
 class Model(Section):
-    gpt: Gpt = Gpt()
-    hf: Line | None = None  # a name, or the absolute path of a folder
-    revision: Line | None = None
-    pretrained: bool = True
-    factory: Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")] | None = None
-    options: dict[str, Any] = Field(default_factory=dict)
-    context: Positive | None = None
+    gpt: Gpt = Field(default=Gpt(), description="A pre-norm GPT, trained from scratch.")
+    # A folder is stored as its absolute path.
+    hf: Line | None = Field(
+        default=None,
+        description="The name or folder of a Hugging Face causal language model. A name is looked up by the job, and a "
+        "resume under another commit is refused.",
+    )
+    revision: Line | None = Field(default=None, description="The branch, tag or commit of `hf`.")
+    pretrained: bool = Field(default=True, description="With `false`, `hf` starts from random weights.")
+    factory: Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")] | None = Field(
+        default=None,
+        description="A function that builds the model, as `package.module:function`. It is imported from the snapshot "
+        "of `code`, or its `src/`, and called with the generators seeded.",
+    )
+    options: dict[str, Any] = Field(
+        default_factory=dict, description="Keyword arguments for `factory`, or changes to the configuration of `hf`."
+    )
+    context: Positive | None = Field(
+        default=None,
+        description="Tokens in a sample, for `hf` by default 1024. A factory without it brings its own data.",
+    )
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -115,9 +131,11 @@ class Model(Section):
 
 
 class Source(Section):
-    path: str | None = None  # only a factory can do without
-    dtype: Annotated[Literal["uint16", "uint32"], Word] = "uint16"  # of a .bin file
-    field: Line = "text"
+    path: str | None = Field(default=None, description="The file. Only a factory with data of its own can do without.")
+    dtype: Annotated[Literal["uint16", "uint32"], Word] = Field(
+        default="uint16", description="The type of the ids in a `.bin` file that has no manifest."
+    )
+    field: Line = Field(default="text", description="The field of a JSONL record that holds its text.")
 
     @property
     def kind(self) -> Literal["records", "tokens", "bytes"]:
@@ -130,14 +148,16 @@ class Source(Section):
 
 
 class Stage(Source):
-    start: Positive = 1
-    epochs: Epochs | None = None
-    shuffle: bool = True
+    start: Positive = Field(default=1, description="The stage's first update. It lasts until the next stage starts.")
+    epochs: Epochs | None = Field(
+        default=None, description="How often this stage may go through its data, by default `trainer.epochs`."
+    )
+    shuffle: bool = Field(default=True, description="With `false`, the samples keep the file's order.")
 
 
 class Validation(Source):
-    every: Positive = 100
-    samples: Positive = 1024  # at most
+    every: Positive = Field(default=100, description="Validate at each multiple of this many updates, and at `until`.")
+    samples: Positive = Field(default=1024, description="At most this many samples, which are the same each time.")
 
 
 def _source(value: Any) -> Any:
@@ -145,15 +165,24 @@ def _source(value: Any) -> Any:
 
 
 class Optimizer(Section):
-    name: Annotated[Literal["adamw", "muon"], Word] = "adamw"
-    lr: Real = 3e-4
-    betas: tuple[Fraction, Fraction] = (0.9, 0.95)
-    eps: Real = 1e-8
-    weight_decay: Real = 0.1
-    clip: Real | None = None
-    offload: bool = False
-    momentum: Fraction = 0.95  # Muon's
-    adamw_lr: Real | None = None  # for what Muon leaves to AdamW
+    name: Annotated[Literal["adamw", "muon"], Word] = Field(
+        default="adamw",
+        description="`adamw`, or `muon` for the matrices with AdamW for the embeddings, the head and the rest.",
+    )
+    lr: Real = Field(default=3e-4, description="The peak learning rate.")
+    betas: tuple[Fraction, Fraction] = Field(default=(0.9, 0.95), description="AdamW's two decay rates.")
+    eps: Real = Field(default=1e-8, description="AdamW's epsilon.")
+    weight_decay: Real = Field(default=0.1, description="The weight decay. Biases and norms get none.")
+    clip: Real | None = Field(
+        default=None,
+        description="The norm at which the gradient is clipped: by default 1, and 0 for no clipping. Muon takes none, "
+        "since DeepSpeed would clip its orthogonalized step.",
+    )
+    offload: bool = Field(default=False, description="Whether the optimizer is kept on the CPU.")
+    momentum: Fraction = Field(default=0.95, description="Muon's momentum.")
+    adamw_lr: Real | None = Field(
+        default=None, description="Under Muon, the peak rate of what is left to AdamW, by default `lr`."
+    )
 
     @model_validator(mode="after")
     def _muon_is_not_clipped(self) -> Self:
@@ -167,11 +196,21 @@ class Optimizer(Section):
 
 
 class Schedule(Section):
-    kind: Annotated[Literal["cosine", "linear", "constant", "wsd"], Word] = "cosine"
-    updates: Positive
-    warmup: Count = 0
-    decay: Positive | None = None
-    min_ratio: Annotated[Real, Field(le=1)] = 0.1
+    kind: Annotated[Literal["cosine", "linear", "constant", "wsd"], Word] = Field(
+        default="cosine",
+        description="What follows the warm-up: a `cosine` or `linear` decay, a `constant` rate, or `wsd`, which is "
+        "constant until the last `decay` updates and then linear.",
+    )
+    updates: Positive = Field(
+        description="The schedule's length, which is required. It is also the default for `until`."
+    )
+    warmup: Count = Field(default=0, description="The update at which the rate, rising linearly, reaches its peak.")
+    decay: Positive | None = Field(
+        default=None, description="For `wsd`, how many updates the decay takes, by default a tenth of them."
+    )
+    min_ratio: Annotated[Real, Field(le=1)] = Field(
+        default=0.1, description="The share of the peak rate at which a decay ends."
+    )
 
     @model_validator(mode="after")
     def _its_parts_fit(self) -> Self:
@@ -184,28 +223,66 @@ class Schedule(Section):
 
 
 class Batch(Section):
-    micro: Positive = 1
-    accumulation: Positive = 1
-    coalesce: bool = False  # reduce the gradients once for each update
+    micro: Positive = Field(default=1, description="Samples in one forward pass of one rank.")
+    accumulation: Positive = Field(default=1, description="Micro-batches in an update.")
+    coalesce: bool = Field(
+        default=False,
+        description="Reduce the gradients once for each update, not for each micro-batch. That is quicker, but each "
+        "rank holds all gradients meanwhile, as in ZeRO-1.",
+    )
 
 
 class Trainer(Section):
-    model: Model = Model()
-    data: Annotated[list[Annotated[Stage, BeforeValidator(_source)]], Field(min_length=1), Listed] = Field(
-        default=[Stage()]
+    model: Model = Field(
+        default=Model(), description="One of `gpt`, `hf` and `factory`. By default it is a small `gpt`."
     )
-    epochs: Epochs = 1.0
-    validation: Annotated[Validation, BeforeValidator(_source)] | None = None
-    optimizer: Optimizer = Optimizer()
-    schedule: Schedule
-    batch: Batch = Batch()
-    precision: Annotated[Literal["fp32", "bf16"], Word] = "fp32"
-    deterministic: bool = True
-    deepspeed: dict[str, Any] = Field(default_factory=dict)
-    activation_checkpointing: bool = False
-    background_saves: bool = True
-    workers: Count = 0
-    tensorboard: bool = False
+    data: Annotated[list[Annotated[Stage, BeforeValidator(_source)]], Field(min_length=1), Listed] = Field(
+        default=[Stage()],
+        description="The stages of training data, each a path alone or with its settings. It is required, unless a "
+        "factory has data of its own.",
+    )
+    epochs: Epochs = Field(
+        default=1.0,
+        description="How often a stage may go through its data. This changes no weight, so `amend` may change it.",
+    )
+    validation: Annotated[Validation, BeforeValidator(_source)] | None = Field(
+        default=None, description="The data for `val_loss`: a path alone, or with its settings."
+    )
+    optimizer: Optimizer = Field(default=Optimizer(), description="The optimizer and its settings.")
+    schedule: Schedule = Field(description="The learning rate over the updates.")
+    batch: Batch = Field(
+        default=Batch(), description="The global batch is `micro` times `accumulation` times the number of ranks."
+    )
+    precision: Annotated[Literal["fp32", "bf16"], Word] = Field(
+        default="fp32",
+        description="`fp32`, or `bf16` with fp32 master weights. Floats are cast as they enter the model, so a loss "
+        "gets its targets unrounded.",
+    )
+    deterministic: bool = Field(
+        default=True,
+        description="On GPUs, use only deterministic kernels. Without it a resume is right, but not the same to the "
+        "bit.",
+    )
+    deepspeed: dict[str, Any] = Field(
+        default_factory=dict,
+        description="Further DeepSpeed settings, such as bucket sizes, as a mapping or a JSON file. `auto` is ignored. "
+        "`submit` refuses `optimizer`, `scheduler`, and a batch, precision, clipping, stage or offload "
+        "that contradicts the keys here.",
+    )
+    activation_checkpointing: bool = Field(
+        default=False, description="Recompute activations to save memory. `amend` may change it."
+    )
+    background_saves: bool = Field(
+        default=True, description="Write a checkpoint while training goes on. `amend` may change it."
+    )
+    workers: Count = Field(
+        default=0, description="How many processes load the data for each rank. `amend` may change it."
+    )
+    tensorboard: bool = Field(
+        default=False,
+        description="Write one curve, across all jobs, to `tensorboard/` in the output folder. It needs the "
+        "`tensorboard` extra. `amend` may change it.",
+    )
 
     @model_validator(mode="after")
     def _its_data_are_in_order(self) -> Self:

@@ -34,18 +34,46 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TRAINONCE_", env_ignore_empty=True)
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
-        default_factory=lambda: user_data_path("trainonce")
+        default_factory=lambda: user_data_path("trainonce"),
+        description="The folder with the SQLite database, `clusters.yaml`, the owner's token and the local queue. By "
+        "default it is `~/.local/share/trainonce`.",
     )
-    database_url: SecretStr | None = None
-    url: Annotated[str, AfterValidator(_http)] | None = None
-    token: SecretStr | None = None
-    host: str = "127.0.0.1"
-    port: Annotated[int, Field(ge=0, le=65535)] = 8642
-    allowed_hosts: str = ""  # names by which the service may be reached, beside this host's own
-    alerts: Annotated[SecretStr, AfterValidator(_urls)] = SecretStr("")
-    lease_ttl: Annotated[Duration, Field(ge=1)] = Field(default=60.0, validate_default=False)
-    poll_interval: Duration | None = None
-    local_cpus: Positive | None = None
+    database_url: SecretStr | None = Field(
+        default=None,
+        description="`postgresql://user:password@host/name` or `sqlite:////path/file.db`. By default it is SQLite in "
+        "the home.",
+    )
+    url: Annotated[str, AfterValidator(_http)] | None = Field(
+        default=None, description="The service that commands talk to. Without it they work straight on the database."
+    )
+    token: SecretStr | None = Field(
+        default=None,
+        description="The owner's token for `serve`, and any token for a command that talks to a service. By default it "
+        "is the file `token` in the home, which is sent only to a service on loopback.",
+    )
+    host: str = Field(default="127.0.0.1", description="The address that `serve` listens on.")
+    port: Annotated[int, Field(ge=0, le=65535)] = Field(default=8642, description="The port that `serve` listens on.")
+    allowed_hosts: str = Field(
+        default="",
+        description="Further host names by which the service may be reached, with spaces or commas between them.",
+    )
+    alerts: Annotated[SecretStr, AfterValidator(_urls)] = Field(
+        default=SecretStr(""), description="The URLs that get alerts, with spaces between them."
+    )
+    lease_ttl: Annotated[Duration, Field(ge=1)] = Field(
+        default=60.0,
+        validate_default=False,
+        description="How long a job waits for the ranks of one that died without a word, and the unit of other waits. "
+        "It is fixed for an arm at `submit`.",
+    )
+    poll_interval: Duration | None = Field(
+        default=None,
+        description="How often Slurm is asked about the jobs. By default it is 60s, or the lease's TTL if that is "
+        "less.",
+    )
+    local_cpus: Positive | None = Field(
+        default=None, description="How many CPUs the local scheduler hands out, by default all."
+    )
 
     @classmethod
     def load(cls) -> "Settings":

@@ -15,14 +15,25 @@ _NUMBER: Schema = {"type": ["number", "string", "null"]}  # or such as 1_000, 2h
 _FLAG: Schema = {"type": ["boolean", "string", "null"]}
 _MAY_BE_TEXT = (After, Input, Source)  # a command or a path alone stands for these
 _OTHER_FORMS: dict[str, Schema] = {"until": {"type": "object"}, "hf": {"type": "object"}, "deepspeed": _SCALAR}
+# These keys are used up in making the arms, so no model has them.
+_SEEDS = "One arm for each of these seeds, named `ARM-s1`, `ARM-s2` and so on. It takes the place of `seed`."
+_INCLUDE = "Files to merge under this one, in order."
+_ARMS = (
+    "The experiments by name, which are required. Each has the keys in which it differs from the file: "
+    "any but `campaign`, `include` and `arms`."
+)
 
 
 def campaign_schema() -> Schema:
-    keys = {**_keys(Settings), "seeds": _of(list[int])}
+    keys = {**_keys(Settings), "seeds": {**_of(list[int]), "description": _SEEDS}}
     del keys["scheduler"]
     shared = {name: {"$ref": f"#/$defs/{name}"} for name in keys}
     arm = _mapping({name: value for name, value in shared.items() if name != "campaign"})
-    top = {**shared, "include": _of(list[str]), "arms": {"type": "object", "additionalProperties": arm}}
+    top = {
+        **shared,
+        "include": {**_of(list[str]), "description": _INCLUDE},
+        "arms": {"type": "object", "additionalProperties": arm, "description": _ARMS},
+    }
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "trainonce campaign file"}
     return {**heading, **_mapping(top), "$defs": keys}
 
@@ -37,9 +48,9 @@ def _keys(model: type[BaseModel]) -> Schema:
     for name, field in model.model_fields.items():
         forms = [_of(field.annotation), *([_OTHER_FORMS[name]] if name in _OTHER_FORMS else [])]
         forms += [_of(list[str])] if name == "fail" else []
-        keys[name] = _any_of(forms)
-        if type(field.default) in (str, int, float, bool):
-            keys[name] = {**keys[name], "default": field.default}
+        keys[name] = {**_any_of(forms), "description": field.description}
+        if type(field.default) in (str, int, float, bool, tuple):
+            keys[name]["default"] = field.default
     return keys
 
 

@@ -3,16 +3,20 @@
 import os
 import re
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-
-from lasting.test_manual import PAGES
+from manual.pages import CHECKOUT, PAGES, README, blocks
 
 # These need a terminal or never end. The tests of `join` and of the service run them.
 RUN_ELSEWHERE = ("trainonce serve", "trainonce join")
-TESTED = {"quickstart.md", "contributing.md", "README.md"}
-TESTED |= {"from-sbatch.md", "clusters.md", "checkpoints.md", "moving.md", "operating.md", "data.md", "editing.md"}
+TESTED = """
+    change-an-arm check-before-a-long-run continue-a-run edit-a-checkpoint export-weights follow-an-arm
+    import-a-job-script manage-the-database move-to-another-cluster run-the-service train-in-an-interactive-job
+    use-the-built-in-trainer
+"""
 SCRIPT = """
 import json, struct, trainonce
 run = trainonce.attach()
@@ -26,14 +30,13 @@ for update in run.updates(10):
 
 
 def commands_of(page):
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", PAGES[page], re.DOTALL))
-    return [line for line in re.findall(r"^trainonce .*", blocks, re.MULTILINE) if not line.startswith(RUN_ELSEWHERE)]
+    text = "".join(blocks("sh", page if page in PAGES else f"how-to/{page}.md"))
+    return [line for line in re.findall(r"^trainonce .*", text, re.MULTILINE) if not line.startswith(RUN_ELSEWHERE)]
 
 
 def run(lab, lines, mine=()):
     assert lines
     for line in lines:
-        line = re.sub(r" \[--.*", "", line)
         for theirs, ours in dict(mine).items():
             line = re.sub(rf"(?<![\w-]){re.escape(theirs)}(?![\w-])", str(ours), line)
         said = lab.cli(*shlex.split(line, comments=True)[1:])
@@ -49,47 +52,54 @@ def project(lab, monkeypatch):
 
 
 def test_every_page_with_commands_is_tested():
-    assert {page for page in PAGES if commands_of(page)} == TESTED
+    pages = {page for page in PAGES if commands_of(page)} - {"reference/commands.md"}
+    assert pages == {README, "quickstart.md", "contributing.md", *(f"how-to/{name}.md" for name in TESTED.split())}
+
+
+@pytest.mark.slow
+def test_the_quickstart(lab):
+    shutil.copytree(CHECKOUT / "examples/own-script", lab.project / "examples/own-script")
+
+    done = subprocess.run(["bash", "-ec", blocks("sh", "quickstart.md")[0]], cwd=lab.project, capture_output=True)
+
+    assert (done.returncode, b"y = 2.9395 x + 0.9968" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 def test_from_a_job_script_to_a_finished_arm(lab, slurm, project):
-    assert "#SBATCH --time=5" in run(lab, commands_of("from-sbatch.md"))
-    lab.file.unlink()
-    run(lab, commands_of("clusters.md"))
+    assert "#SBATCH --time=5" in run(lab, commands_of("import-a-job-script"))
+    run(lab, commands_of("check-before-a-long-run"))
     assert lab.wait(arm="main")["update"] == 10
 
 
 def test_the_readme_and_the_contributors_page(lab, slurm, project):
-    campaign = re.search(r"```yaml\n(.*?)```", PAGES["README.md"], re.DOTALL)[1]
-    campaign = re.sub("torchrun .* train.py", "python3 train.py", campaign).replace("gpus: 2, ", "")
+    campaign = re.sub("torchrun .* train.py", "python3 train.py", blocks("yaml", README)[0]).replace("gpus: 2, ", "")
     lab.write("campaign.yaml", campaign.replace(", partition: gpu", ""))
     lab.write("train.py", f"{SCRIPT}print('trained')")
-    assert run(lab, commands_of("README.md")) == "trained\n"
-    example = Path(__file__).parents[2] / "examples"
-    assert "new: queued" in run(
-        lab, [f"{line} --set root=runs" for line in commands_of("contributing.md")], {"examples": example}
-    )
+    assert run(lab, commands_of(README)) == "trained\n"
+    lines = [f"{line} --set root=runs" for line in commands_of("contributing.md")]
+    assert "new: queued" in run(lab, lines, {"examples": CHECKOUT / "examples"})
 
 
 @pytest.mark.slow
-def test_continuing_resealing_and_exporting(lab, project):
-    old = lab.campaign(campaign="old", command="python3 train.py old", until=5)
-    lab.cli("submit", old)
+def test_continuing_following_exporting_and_editing(lab, project):
+    lab.cli("submit", lab.campaign(campaign="old", command="python3 train.py old", until=5))
     (lab.folder / "seed-0").symlink_to(lab.wait()["output"])
-    lab.campaign(command="python3 train.py")
-    continuing, *others = commands_of("checkpoints.md")
+    lab.campaign(campaign="ablation", command="python3 train.py", arms={"low": {}})
 
-    assert "continues from update 5" in run(lab, [continuing], {"/old/runs": lab.folder})
-    lab.wait(arm="c/a")
-    assert "wrote update 10" in run(lab, others, {"ARM": "c/a", "DIR": "weights"})
+    assert "continues from update 5" in run(lab, commands_of("continue-a-run"), {"/old/runs": lab.folder})
+    run(lab, commands_of("follow-an-arm"))
+    assert "wrote update 10" in run(lab, commands_of("export-weights"))
+    Path(lab.wait(arm="low")["output"], "checkpoint-10/manifest.txt").write_text("new paths")
+    run(lab, commands_of("edit-a-checkpoint"))
+    assert "the manifest has new paths" in lab.cli("events", "low").out
 
 
 @pytest.mark.slow
 def test_moving_an_arm(lab, project, monkeypatch):
     lab.campaign(command="python3 train.py", arms={"M1": {}})
     lab.write("clusters.yaml", "newton: {scheduler: local, root: there}")
-    submit, installation, handoff, adopt = commands_of("moving.md")
-    run(lab, [submit])
+    installation, handoff, adopt = commands_of("move-to-another-cluster")
+    run(lab, commands_of("train-in-an-interactive-job"))
     with monkeypatch.context() as there:
         there.setenv("TRAINONCE_HOME", str(lab.folder / "other-home"))
         name = run(lab, [installation]).strip()
@@ -106,7 +116,7 @@ def test_submitting_again(lab, project):
     lab.submit("--hold")
     edits = [{"until": 3}, {"until": 3}, {"params": {"mended": True}}, {"seed": 1}]
     said = []
-    for line, keys in zip(commands_of("editing.md"), edits, strict=True):
+    for line, keys in zip(commands_of("change-an-arm"), edits, strict=True):
         lab.campaign(command="python3 train.py", **keys)
         said.append(re.search(r"c/a +(\w+)", run(lab, [line]))[1])
     assert (said, lab.wait()["update"]) == (["none", "amended", "accepted", "restarted"], 10)
@@ -115,11 +125,14 @@ def test_submitting_again(lab, project):
 def test_tokens_and_reindex(lab, project):
     lab.campaign(command="python3 train.py")
     lab.submit("--hold")
-    assert "c/a" in run(lab, commands_of("operating.md"), {"/scratch/me/runs": "runs"})
+    assert "c/a" in run(lab, commands_of("manage-the-database"), {"/scratch/me/runs": "runs"})
+    run(lab, commands_of("run-the-service"))
     assert [bool(each["revoked_at"]) for each in lab.json("token", "list")] == [False, True]
 
 
 def test_preparing_data(lab, project):
     lab.write("corpus/a.txt", "one\n\ntwo\n\nthree")
-    run(lab, commands_of("data.md"), {"openai-community/gpt2": "bytes", "/scratch/me/tokens": "tokens"})
+    run(
+        lab, commands_of("use-the-built-in-trainer"), {"openai-community/gpt2": "bytes", "/scratch/me/tokens": "tokens"}
+    )
     assert sorted(os.listdir("tokens")) == ["manifest.json", "train.bin", "validation.bin"]

@@ -1,11 +1,7 @@
-import re
-from pathlib import Path
-
 import jsonschema_rs
 import pytest
+from manual.pages import CHECKOUT, blocks
 from ruamel.yaml import YAML
-
-CHECKOUT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -16,11 +12,10 @@ def faults(lab):
 
 def test_every_campaign_in_the_examples_and_the_manual_fits(faults):
     files = [path.read_text() for path in CHECKOUT.glob("examples/*/campaign.yaml")]
-    pages = "".join(path.read_text() for path in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")))
-    blocks = [block for block in re.findall(r"```yaml\n(.*?)```", pages, re.DOTALL) if "campaign:" in block]
+    shown = [block for block in blocks("yaml") if "campaign:" in block]
 
-    assert min(len(files), len(blocks)) >= 5
-    assert [fault for text in (*files, *blocks) for fault in faults(text)] == []
+    assert min(len(files), len(shown)) >= 5
+    assert [fault for text in (*files, *shown) for fault in faults(text)] == []
 
 
 @pytest.mark.parametrize(
