@@ -11,7 +11,7 @@ from support import showcase
 
 from benchmarks.common import TRAINONCE, Row, run, seconds
 from orchestrator.service.service import Service
-from orchestrator.service.settings import Settings
+from orchestrator.service.settings import InstallationSettings
 
 UPDATES, MORE = 1_000_000, 100
 
@@ -40,7 +40,7 @@ def _once(folder: Path, journal: Path, lines: list[bytes]) -> tuple[float, float
     run(TRAINONCE, "reindex", folder.with_name("runs"))
     append(journal, lines[:-MORE])
     whole = seconds(lambda: run(TRAINONCE, "tick"))
-    with closing(Service(Settings.load(), "benchmark")) as service:
+    with closing(Service(InstallationSettings.load(), "benchmark")) as service:
         service.reconcile(ask=False)
         append(journal, lines[-MORE:])
         before = _bytes_read()

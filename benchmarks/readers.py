@@ -18,7 +18,7 @@ from benchmarks.common import TRAINONCE, Row, run
 from benchmarks.journals import append, running_arm
 from benchmarks.scale import add_finished
 from orchestrator.store.database import Database
-from orchestrator.store.models import Arm
+from orchestrator.store.tables import ArmRow
 
 READERS, SECONDS, LIVE, EACH_SECOND, TOKEN = 50, 15, 20, 100, "the-token-of-a-benchmark"
 MOST_BEHIND = 6  # seconds
@@ -71,7 +71,7 @@ def _on_one_database(folder: Path, runs: int) -> list[list[float]]:
                     del lines[:EACH_SECOND]
                 time.sleep(1)
             with closing(Database(os.environ["TRAINONCE_DATABASE_URL"])) as database, database.read() as session:
-                indexed = session.scalars(select(func.min(Arm.last_update)).where(Arm.active)).one()
+                indexed = session.scalars(select(func.min(ArmRow.last_update)).where(ArmRow.active)).one()
             assert indexed >= ((len(results) + 1) * SECONDS - MOST_BEHIND) * EACH_SECOND, "the index fell behind"
             results.append(sorted(each for reader in readers for each in reader.result()))
     return results

@@ -13,7 +13,7 @@ from support.sandbox import Sandbox
 
 from benchmarks.common import TRAINONCE, Row, run, seconds, submit
 from orchestrator.service.service import Service
-from orchestrator.service.settings import Settings
+from orchestrator.service.settings import InstallationSettings
 
 ARMS = 10_000
 
@@ -31,7 +31,7 @@ def add_live(folder: Path, count: int) -> None:
 
 def _pass(folder: Path, runs: int) -> tuple[float, float]:
     """Its time, and how often it asks Slurm."""
-    with closing(Service(Settings.load(), "benchmark")) as service:
+    with closing(Service(InstallationSettings.load(), "benchmark")) as service:
         service.reconcile(ask=True)
         (folder / "calls").write_text("")
         took = seconds(lambda: service.reconcile(ask=True), runs)

@@ -1,8 +1,8 @@
-"""Alembic's entry point. `orchestrator.store.migrate` passes a connection that is already in a transaction."""
+"""Alembic's entry point. `orchestrator.store.database` passes a connection that is already in a transaction."""
 
 from alembic import context
 
-from orchestrator.store.models import Base
+from orchestrator.store.tables import Base
 
 context.configure(
     connection=context.config.attributes["connection"],

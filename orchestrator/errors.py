@@ -1,5 +1,6 @@
 """Errors that a user can act on. Each kind has its own exit status and HTTP status."""
 
+import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -42,3 +43,14 @@ class SpecError(BadInputError):
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = sorted(dict.fromkeys(problems), key=lambda problem: (problem.file, problem.line or 0))
         super().__init__("\n".join(map(str, self.problems)))
+
+
+def suggest(word: str, known: Iterable[str], plural: str) -> str:
+    """For the message about a name that is not known."""
+    options = sorted(known)
+    close = difflib.get_close_matches(word, options, n=1, cutoff=0.7)
+    if close:
+        return f"Did you mean {close[0]}?"
+    if not options:
+        return f"There are no {plural}."
+    return f"The {plural} are {', '.join(options[:25])}{', ...' if len(options) > 25 else ''}."

@@ -1,22 +1,44 @@
-"""Puts the FastAPI application together."""
+"""Puts the FastAPI application together, and runs it under uvicorn beside the reconciler."""
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+import gc
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from typing import Any
 
+import uvicorn
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 import trainonce
-from orchestrator.api import acting, looking, metrics, signing, stream
-from orchestrator.api.background import Background
-from orchestrator.api.guard import Doorkeeper, Guard
+from orchestrator.api import authentication
+from orchestrator.api.authentication import SIGN_IN, Doorkeeper, Guard
 from orchestrator.api.problems import ProblemDetails
-from orchestrator.api.responses import handle
+from orchestrator.api.routes import arms, campaigns, events, installation
+from orchestrator.api.routing import handle
 from orchestrator.dashboard import pages
+from orchestrator.errors import BadInputError, UnavailableError
 from orchestrator.service.service import Service
+from orchestrator.service.settings import InstallationSettings
+from orchestrator.service.tokens import OWNER
 from trainonce.errors import TrainonceError
+
+log = logging.getLogger(__name__)
+PASS_INTERVAL = 2.0  # between looks at the arm directories; Slurm is asked far less often
+_RESOURCES = (campaigns, arms, events, installation)
+ROUTERS = (
+    *(resource.reads for resource in _RESOURCES),
+    *(resource.writes for resource in _RESOURCES),
+    installation.unlisted,
+    authentication.router,
+    pages.router,
+)
 
 
 class _App(FastAPI):
@@ -50,8 +72,8 @@ def create_app(service: Service, token: str, hosts: Iterable[str] = ()) -> FastA
     app.state.service, app.state.background, app.state.closing = service, background, lambda: False
     app.state.doorkeeper = Doorkeeper(service.tokens, token, hosts)
     app.add_middleware(Guard, doorkeeper=app.state.doorkeeper)
-    for part in (looking, stream, acting, metrics, signing, pages):
-        app.include_router(part.router)
+    for router in ROUTERS:
+        app.include_router(router)
     for kind in (TrainonceError, OSError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, handle)
 
@@ -61,3 +83,86 @@ def create_app(service: Service, token: str, hosts: Iterable[str] = ()) -> FastA
         return {"status": "ok"}
 
     return app
+
+
+class Background:
+    """What runs beside the routes: the reconciler, and the sending of alerts, which must not hold it up."""
+
+    def __init__(self, service: Service) -> None:
+        self.reconciled_at = 0.0
+        self._service = service
+        self._stop = threading.Event()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        threads = [
+            threading.Thread(target=self._repeat, args=(step,), daemon=True) for step in (self._reconcile, self._alert)
+        ]
+        for thread in threads:
+            thread.start()
+        yield
+        self._stop.set()
+        for thread in threads:
+            thread.join(3)  # a pass that is cut short loses nothing
+
+    def _reconcile(self) -> None:
+        self._service.reconcile(ask=False)
+        self.reconciled_at = time.time()
+
+    def _alert(self) -> None:
+        for problem in self._service.alerts.deliver(patient=True):
+            log.warning("%s", problem)
+
+    def _repeat(self, step: Callable[[], None]) -> None:
+        while True:
+            try:
+                step()
+            except TrainonceError as error:
+                log.warning("%s", error)
+            except Exception:
+                log.exception("A background pass failed.")
+            if self._stop.wait(PASS_INTERVAL):
+                return
+
+
+def serve(settings: InstallationSettings, announce: Callable[[str], None]) -> None:
+    token = settings.token.get_secret_value() if settings.token else _stored_token(settings)
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        raise UnavailableError(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. Try another --port."
+        ) from None
+    with listener, closing(Service(settings, actor=OWNER)) as service:
+        app = create_app(service, token, [settings.host, *settings.allowed_hosts.replace(",", " ").split()])
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+        url = f"http://{f'[{host}]' if family == socket.AF_INET6 else host}:{listener.getsockname()[1]}"
+        announce(f"Serving on {url}")
+        code = service.tokens.issue("link", app.state.doorkeeper.owner)
+        announce(f"Open the dashboard within an hour: {url}{SIGN_IN}?code={code}")
+        where = "is TRAINONCE_TOKEN" if settings.token else f"is in {settings.token_file}"
+        announce(f"The owner's token {where}. It, and that link, can run commands as this user.")
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10))
+        app.state.closing = lambda: server.should_exit  # or event streams would hold up every restart
+        gc.freeze()  # or each full collection would walk all that was imported, in the middle of a request
+        server.run([listener])
+
+
+def _stored_token(settings: InstallationSettings) -> str:
+    """On a login node every user can reach loopback, so there is always a token."""
+    path = settings.token_file
+    if not path.exists():
+        draft = settings.make_home() / f".token-{secrets.token_hex(8)}"
+        draft.touch(0o600, exist_ok=False)
+        draft.write_text(f"{secrets.token_urlsafe(32)}\n")
+        try:
+            os.link(draft, path)
+        except FileExistsError:
+            pass  # another service has just made one
+        finally:
+            draft.unlink()
+    token = path.read_text().strip()
+    if path.stat().st_mode & 0o077 or not token:
+        raise BadInputError(f"{path} is empty, or other users may read it. Delete it, and a new token will be made.")
+    return token

@@ -31,21 +31,24 @@ from orchestrator.schemas.bodies import (
     TickBody,
     UpdateQuery,
 )
-from orchestrator.schemas.reports import CampaignDetail, Curve, Overview, Timeline
 from orchestrator.schemas.views import (
     Adopted,
     ArmDetail,
     ArmSummary,
+    CampaignDetail,
     Change,
+    Curve,
     EventView,
     Exported,
     HandedOff,
     InstallationView,
     LogPiece,
+    Overview,
     Page,
     Pass,
     Plan,
     Rehearsed,
+    Timeline,
     UpdateView,
     VerifiedCheckpoint,
 )

@@ -11,43 +11,43 @@ from typing import Annotated
 import typer
 
 import trainonce
-from orchestrator.cli import act, data, doctor, init, look, move, operate, tokens, verify
-from orchestrator.cli.text import printable
+from orchestrator.cli.commands import arms, campaigns, checkpoints, control, data, installation, moves
+from orchestrator.cli.output.text import printable
 from orchestrator.errors import BadInputError, ConflictError
 from trainonce.errors import TrainonceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for verb in (
-    operate.demo,
-    init.init,
-    init.schema,
-    doctor.doctor,
-    act.submit,
-    look.status,
-    look.show,
-    look.events,
-    look.logs,
-    look.updates,
-    look.wait,
-    act.cancel,
-    act.resume,
-    act.amend,
-    act.restart,
-    verify.verify,
-    act.reseal,
-    act.export,
-    move.join,
-    move.handoff,
-    move.adopt,
-    move.reclaim,
-    move.installation,
-    operate.reindex,
-    operate.tick,
-    operate.serve,
+    installation.demo,
+    campaigns.init,
+    campaigns.schema,
+    campaigns.doctor,
+    campaigns.submit,
+    arms.status,
+    arms.show,
+    arms.events,
+    arms.logs,
+    arms.updates,
+    arms.wait,
+    control.cancel,
+    control.resume,
+    control.amend,
+    control.restart,
+    checkpoints.verify,
+    checkpoints.reseal,
+    checkpoints.export,
+    moves.join,
+    moves.handoff,
+    moves.adopt,
+    moves.reclaim,
+    moves.installation,
+    installation.reindex,
+    installation.tick,
+    installation.serve,
 ):
     app.command()(verb)
 app.add_typer(data.app, name="data")
-app.add_typer(tokens.app, name="token")
+app.add_typer(installation.token_app, name="token")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,35 +1,59 @@
-"""Runs the checks for each distinct place and request among a campaign's arms."""
+"""Runs the checks for each distinct place and request among a campaign's arms, and checks their storage."""
 
+import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from orchestrator.doctor import storage
-from orchestrator.doctor.findings import Finding, ok, problem, warning
+import psutil
+
+from orchestrator.armdir.folders import nearest_existing
+from orchestrator.doctor.findings import CheckResult, ok, problem, warning
 from orchestrator.doctor.probe import probe
 from orchestrator.doctor.slurm import SlurmChecks
 from orchestrator.errors import SpecError
 from orchestrator.model.arm import Settings
+from orchestrator.model.fields import format_size
 from orchestrator.model.resources import Resources
 from orchestrator.progress import Progress
 from orchestrator.schedulers.base import JobRequest, SchedulerError
 from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.schedulers.slurm import SlurmScheduler
-from orchestrator.service.pitfalls import launch_pitfalls
-from orchestrator.service.settings import Settings as Installation
+from orchestrator.service.settings import InstallationSettings
+from orchestrator.service.submit.command import launch_pitfalls
 from orchestrator.spec.arms import expand
 from orchestrator.spec.parsing.documents import parse_overrides, read_document
 from orchestrator.spec.parsing.layers import Clusters, with_includes
 from orchestrator.spec.parsing.nodes import Node, Origin
 
+_SHARED = (
+    "nfs",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "ceph",
+    "cifs",
+    "smb",
+    "panfs",
+    "weka",
+    "gluster",
+    "afs",
+    "dvs",
+    "pvfs",
+    "sshfs",
+    "daos",
+)
+_TOO_LITTLE, _LITTLE = 10**8, 50 * 10**9
+
 
 def examine(
-    installation: Installation,
+    installation: InstallationSettings,
     file: Path | None,
     overrides: Sequence[str],
     probe_within: float | None,
     progress: Progress,
-) -> list[Finding]:
+) -> list[CheckResult]:
     """With no file, for an arm that has only its cluster's defaults."""
     here = Path.cwd()
     bare = Node.wrap({"campaign": "doctor", "command": "true", "arms": {"any": {}}}, Origin("--set", None, here))
@@ -41,11 +65,11 @@ def examine(
     )
     if problems:
         raise SpecError(problems)
-    findings = [storage.check_database(installation.database())]
+    findings = [check_database(installation.database())]
     places: dict[tuple[str, str], dict[str, Settings]] = {}
     for draft in drafts:
         places.setdefault((draft.settings.cluster, draft.settings.root), {})[draft.name] = draft.settings
-    merged: dict[tuple[str, str], Finding] = {}
+    merged: dict[tuple[str, str], CheckResult] = {}
     for arms in places.values():
         for finding in _of_a_place(arms, installation, probe_within, progress):
             names = finding.arms or list(arms)
@@ -57,8 +81,11 @@ def examine(
 
 
 def _of_a_place(
-    arms: dict[str, Settings], installation: Installation, probe_within: float | None, progress: Progress
-) -> Iterator[Finding]:
+    arms: dict[str, Settings],
+    installation: InstallationSettings,
+    probe_within: float | None,
+    progress: Progress,
+) -> Iterator[CheckResult]:
     first, site = next(iter(arms.values())), installation.site()
     requests: dict[str, tuple[Resources, list[str]]] = {}
     for name, arm in arms.items():
@@ -67,7 +94,7 @@ def _of_a_place(
         yield from _about(
             [name], (warning("command", note, "Change it in the campaign file.") for note in launch_pitfalls(arm))
         )
-    of_root = list(storage.check_root(Path(first.root), for_nodes=first.scheduler == "slurm" and not probe_within))
+    of_root = list(check_root(Path(first.root), for_nodes=first.scheduler == "slurm" and not probe_within))
     yield from of_root
     for resources, names in requests.values():
         notes = scheduler_for(first.scheduler, site).warnings(resources)
@@ -95,11 +122,11 @@ def _of_a_place(
         yield from probe(widest, slurm, site, installation.home, probe_within, progress)
 
 
-def _about(arms: list[str], findings: Iterable[Finding]) -> Iterator[Finding]:
+def _about(arms: list[str], findings: Iterable[CheckResult]) -> Iterator[CheckResult]:
     return (finding.model_copy(update={"arms": arms}) for finding in findings)
 
 
-def _ask_sbatch(slurm: SlurmScheduler, resources: Resources) -> Finding:
+def _ask_sbatch(slurm: SlurmScheduler, resources: Resources) -> CheckResult:
     with tempfile.TemporaryDirectory() as scratch:
         script = Path(scratch, "job.sh")
         script.write_text(
@@ -113,3 +140,50 @@ def _ask_sbatch(slurm: SlurmScheduler, resources: Resources) -> Finding:
             )
             return problem("sbatch", f"It would refuse the job: {error}.", fix)
     return ok("sbatch", "It would take the job script.")
+
+
+def file_system(path: Path) -> str:
+    real = Path(os.path.realpath(path))
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
+    return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else "unknown"
+
+
+def is_shared(kind: str) -> bool:
+    return kind.removeprefix("fuse.").startswith(_SHARED)
+
+
+def check_root(root: Path, *, for_nodes: bool) -> Iterator[CheckResult]:
+    existing = nearest_existing(root)
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        yield problem("root", f"{existing} cannot be written to: {error.strerror}.", "Set `root` to a folder of yours.")
+        return
+    kind, free = file_system(existing), shutil.disk_usage(existing).free
+    if for_nodes and not is_shared(kind):
+        yield warning(
+            "root",
+            f"{root} is on {kind}, which is usually a disk of this host alone.",
+            "Set `root` to shared storage, or see whether the nodes have it with --probe.",
+        )
+    else:
+        yield ok("root", f"{root} is on {kind}.")
+    said = f"{format_size(free)} are free below {root}, not counting any quota."
+    fix = (
+        "Free some, or set another `root`. An arm holds three checkpoints at a time, "
+        "of about 16 bytes for each parameter."
+    )
+    yield ok("space", said) if free >= _LITTLE else (warning if free >= _TOO_LITTLE else problem)("space", said, fix)
+
+
+def check_database(url: str) -> CheckResult:
+    if not url.startswith("sqlite:///"):
+        return ok("database", "It is PostgreSQL.")
+    path = Path(url.removeprefix("sqlite:///"))
+    if not is_shared(kind := file_system(path)):
+        return ok("database", f"SQLite, at {path}, is on {kind}.")
+    return warning(
+        "database",
+        f"SQLite, at {path}, is on a network file system ({kind}), whose locks may not hold between hosts.",
+        "Run trainonce on one login node only, or set TRAINONCE_DATABASE_URL to PostgreSQL. Jobs never open it.",
+    )

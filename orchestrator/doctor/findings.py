@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 
-class Finding(BaseModel):
+class CheckResult(BaseModel):
     check: str
     status: Literal["ok", "warning", "problem"]
     message: str
@@ -13,13 +13,13 @@ class Finding(BaseModel):
     arms: list[str] = Field(default_factory=list, description="Those that it concerns, unless that is all.")
 
 
-def ok(check: str, message: str) -> Finding:
-    return Finding(check=check, status="ok", message=message)
+def ok(check: str, message: str) -> CheckResult:
+    return CheckResult(check=check, status="ok", message=message)
 
 
-def warning(check: str, message: str, fix: str) -> Finding:
-    return Finding(check=check, status="warning", message=message, fix=fix)
+def warning(check: str, message: str, fix: str) -> CheckResult:
+    return CheckResult(check=check, status="warning", message=message, fix=fix)
 
 
-def problem(check: str, message: str, fix: str) -> Finding:
-    return Finding(check=check, status="problem", message=message, fix=fix)
+def problem(check: str, message: str, fix: str) -> CheckResult:
+    return CheckResult(check=check, status="problem", message=message, fix=fix)

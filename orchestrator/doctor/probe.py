@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.armdir.folders import hide_from_git
-from orchestrator.doctor.findings import Finding, ok, problem, warning
+from orchestrator.doctor.findings import CheckResult, ok, problem, warning
 from orchestrator.doctor.on_node import ROUNDS
 from orchestrator.model.arm import Settings
 from orchestrator.model.observation import JobRef, JobStatus
@@ -19,7 +19,7 @@ from orchestrator.model.records import Site
 from orchestrator.progress import Progress
 from orchestrator.rules.advice import STUCK
 from orchestrator.schedulers.base import JobRequest, RefusedError, Scheduler, SchedulerError
-from orchestrator.service.probes import note_probe, tick_advice
+from orchestrator.service.submit.plan import note_probe, tick_advice
 from trainonce.storage import Storage
 
 _TIME = 300.0
@@ -32,7 +32,7 @@ test -e "$0/site.json" || { echo "probe $SLURM_PROCID blind $SLURMD_NODENAME"; e
 
 def probe(
     settings: Settings, scheduler: Scheduler, site: Site, home: Path, timeout: float, progress: Progress
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     token, storage = secrets.token_hex(8), Storage()
     hide_from_git(Path(settings.root, ".trainonce"))
     folder, nodes = Path(settings.root, ".trainonce", f"probe-{token}"), settings.resources.nodes
@@ -86,7 +86,7 @@ def _wait(scheduler: Scheduler, ref: JobRef, job: JobRequest, timeout: float, pr
 
 def _judge(
     log: str, status: JobStatus | None, nodes: int, settings: Settings, site: Site, home: Path
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     reports = _reports(log)
     last = next((line for line in reversed(log.splitlines()) if line.strip() and not line.startswith("probe ")), "")
     lacking = {what: [text.split()[-1] for text in reports if text.startswith(what)] for what in ("blind", "python")}
@@ -119,7 +119,7 @@ def _judge(
     )
 
 
-def _judge_storage(results: list[dict[str, Any]], ttl: float) -> Finding:
+def _judge_storage(results: list[dict[str, Any]], ttl: float) -> CheckResult:
     check, fix = (
         "create and rename",
         "Set `root` to a POSIX file system such as Lustre, GPFS or NFS. A mounted object store will not do.",

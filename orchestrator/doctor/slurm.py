@@ -7,11 +7,11 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from orchestrator.doctor.findings import Finding, ok, problem, warning
+from orchestrator.doctor.findings import CheckResult, ok, problem, warning
 from orchestrator.model.fields import format_duration, format_memory, parse_slurm_time
 from orchestrator.model.resources import Resources
 from orchestrator.schedulers.base import SchedulerError
-from orchestrator.service.plan import describe_resources
+from orchestrator.service.submit.plan import describe_resources
 
 Run = Callable[..., str]
 OLDEST, NEWEST = (22, 5), (25, 11)
@@ -24,7 +24,7 @@ class SlurmChecks:
         self._config = dict(re.findall(r"^(\w+)\s*= (.*)$", run("scontrol", "show", "config"), re.MULTILINE))
         self._accounts = "slurmdbd" in self._config.get("AccountingStorageType", "")
 
-    def of_the_cluster(self) -> Iterator[Finding]:
+    def of_the_cluster(self) -> Iterator[CheckResult]:
         version = self._config.get("SLURM_VERSION", "unknown")
         if OLDEST <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= NEWEST:
             yield ok("version", f"Slurm {version}.")
@@ -49,7 +49,7 @@ class SlurmChecks:
         else:
             yield ok("accounting", "sacct answers.")
 
-    def of_a_request(self, resources: Resources) -> Iterator[Finding]:
+    def of_a_request(self, resources: Resources) -> Iterator[CheckResult]:
         lines = self._run("scontrol", "--all", "--oneliner", "show", "partition").splitlines()
         partitions = {
             each["PartitionName"]: each
@@ -71,7 +71,7 @@ class SlurmChecks:
         ]
         yield from min(options, key=lambda findings: sum(finding.status == "problem" for finding in findings))
 
-    def _of_a_partition(self, partition: dict[str, str], resources: Resources) -> Iterator[Finding]:
+    def _of_a_partition(self, partition: dict[str, str], resources: Resources) -> Iterator[CheckResult]:
         name = partition["PartitionName"]
         if partition.get("State", "UP") != "UP":
             yield problem(
@@ -124,7 +124,7 @@ class SlurmChecks:
             partition.get("PriorityTier", 0)
         )
 
-    def _of_the_nodes(self, partition: str, resources: Resources) -> Finding:
+    def _of_the_nodes(self, partition: str, resources: Resources) -> CheckResult:
         listing = self._run("sinfo", "--noheader", "--Node", f"--partition={partition}", "--format=%N|%c|%m|%G")
         nodes = {
             row[0]: (int(row[1]), int(row[2]), _gpus(row[3], resources.gpu_type))
@@ -145,7 +145,7 @@ class SlurmChecks:
             ).replace("  ", " "),
         )
 
-    def _of_the_account(self, partition: dict[str, str], resources: Resources) -> Iterator[Finding]:
+    def _of_the_account(self, partition: dict[str, str], resources: Resources) -> Iterator[CheckResult]:
         account, qos = _option(resources, "account", "A"), _option(resources, "qos", "q")
         with suppress(SchedulerError):
             usual = (
@@ -168,7 +168,7 @@ class SlurmChecks:
 
     def _of_the_limits(
         self, partition: dict[str, str], resources: Resources, account: str | None, qos: str | None
-    ) -> Iterator[Finding]:
+    ) -> Iterator[CheckResult]:
         user, cluster = getpass.getuser(), f"cluster={self._config.get('ClusterName')}"
         mine = self._table(
             "associations", f"user={user}", cluster, "format=Account,Partition,QOS,DefaultQOS,MaxWall,MaxSubmit"
@@ -221,7 +221,7 @@ class SlurmChecks:
         ]
 
 
-def _too_long(resources: Resources, limit: float | None, whose: str) -> Finding | None:
+def _too_long(resources: Resources, limit: float | None, whose: str) -> CheckResult | None:
     if limit is None or (resources.time_min or resources.time or 0) <= limit:
         return None
     message = (

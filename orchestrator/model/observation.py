@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from orchestrator.model.history import Allocation, History
-from orchestrator.model.records import Outcome, Submission
+from orchestrator.model.records import Outcome, Site, Submission
 from trainonce.storage import Record
 
 
@@ -95,3 +95,12 @@ class Claim:
     holder: Holder
     heartbeat: int | None
     release: Record | None
+
+
+def queue_key(kind: str, site: Site) -> tuple[str, ...]:
+    """Equal for arms whose jobs are in the same queue, so that one question covers them all."""
+    return (
+        (kind, str(site.uid), site.environment.get("SLURM_CONF", ""))
+        if kind == "slurm"
+        else (kind, site.host, site.spool)
+    )

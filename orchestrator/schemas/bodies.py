@@ -9,11 +9,11 @@ from orchestrator.model.records import State
 Number = Annotated[int, Field(ge=1, le=10**15)]
 
 
-class _Body(BaseModel):
+class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class CampaignBody(_Body):
+class CampaignBody(_Strict):
     spec: dict[str, Any] | str = Field(description="The campaign, as an object or as the text of its file.")
     base_dir: str = Field(description="The folder on the service's host that relative paths start from.")
     file: str = Field(default="spec", description="What to call the campaign file in errors.")
@@ -46,11 +46,11 @@ class SubmitBody(CampaignBody):
     )
 
 
-class CancelBody(_Body):
+class CancelBody(_Strict):
     now: bool = False
 
 
-class AmendBody(_Body):
+class AmendBody(_Strict):
     set: list[str] = Field(default_factory=list)
     set_dir: str | None = Field(
         default=None, description="Where relative paths in `set` start; by default, the code folder."
@@ -62,7 +62,7 @@ class AmendBody(_Body):
     dry_run: bool = Field(default=False, description="Only say what would change.")
 
 
-class ExportOptions(_Body):
+class ExportOptions(_Strict):
     out: str = Field(description="A new or empty folder: an absolute path on the service's host.")
     update: Number | None = Field(default=None, description="By default, the newest valid checkpoint.")
     item: str | None = Field(default=None, description="Which part of the checkpoint holds the weights.")
@@ -73,7 +73,7 @@ class ExportBody(ExportOptions):
     mixed: bool = Field(default=False, description="Allow the arms to be at different updates.")
 
 
-class RestartBody(_Body):
+class RestartBody(_Strict):
     set: list[str] = Field(default_factory=list)
     set_dir: str | None = Field(
         default=None, description="Where relative paths in `set` start; by default, the code folder."
@@ -82,12 +82,12 @@ class RestartBody(_Body):
     dry_run: bool = Field(default=False, description="Only say what would change.")
 
 
-class ResealBody(_Body):
+class ResealBody(_Strict):
     accept: str = Field(description="Why the checkpoint was edited.")
     update: Number | None = Field(default=None, description="By default, the newest checkpoint.")
 
 
-class HandoffBody(_Body):
+class HandoffBody(_Strict):
     out: str = Field(description="A new or empty folder: an absolute path on the service's host.")
     to: str | None = Field(
         default=None,
@@ -100,7 +100,7 @@ class HandoffBody(_Body):
     )
 
 
-class AdoptBody(_Body):
+class AdoptBody(_Strict):
     bundle: str = Field(description="An absolute path on the service's host.")
     map: list[str] = Field(default_factory=list, description="OLD=NEW path prefixes.")
     check_paths: bool = Field(
@@ -117,19 +117,19 @@ class AdoptBody(_Body):
     duplicate: str | None = None
 
 
-class ReclaimBody(_Body):
+class ReclaimBody(_Strict):
     force: str = Field(description="Why the arm is taken back without a bundle.")
 
 
-class ReindexBody(_Body):
+class ReindexBody(_Strict):
     root: str = Field(description="An absolute path on the service's host.")
 
 
-class TickBody(_Body):
+class TickBody(_Strict):
     names: list[str] = Field(default_factory=list)
 
 
-class Window(_Body):
+class Window(_Strict):
     attempt: Number | None = Field(default=None, description="By default, the newest.")
     first: Number = Field(default=1, description="The first update.")
     last: Number | None = None
@@ -150,14 +150,14 @@ class CurveQuery(Window):
     points: int = Field(default=1000, ge=2, le=10_000)
 
 
-class EventQuery(_Body):
+class EventQuery(_Strict):
     kind: list[str] = Field(default_factory=list, max_length=100, description="Only these kinds.")
     tail: int | None = Field(
         default=None, ge=1, le=10_000, description="Without a cursor: start this many from the end."
     )
 
 
-class Search(_Body):
+class Search(_Strict):
     search: str = Field(
         default="", max_length=500, description="Words that the name, the reason or a job id must hold."
     )
@@ -167,7 +167,7 @@ class Search(_Body):
     limit: int = Field(default=50, ge=1, le=1000, description="For each list.")
 
 
-class LogQuery(_Body):
+class LogQuery(_Strict):
     cursor: str | None = Field(default=None, pattern=r"^([0-9]{1,9}:){2}[0-9]{1,15}$")
     tail: int | None = Field(
         default=None, ge=0, le=10**9, description="Without a cursor: start this many lines from the end."

@@ -1,11 +1,15 @@
 """The objects that the API returns, and that `--json` prints."""
 
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
 from orchestrator.model.records import Outcome, Purpose, State
+from orchestrator.rules.timeline import Phase
 
 ItemT = TypeVar("ItemT")
 Metrics = dict[str, int | float | bool | Literal["NaN", "Infinity", "-Infinity"] | None]
@@ -261,3 +265,106 @@ class TokenView(BaseModel):
 
 class NewToken(TokenView):
     token: str = Field(description="Shown this once.")
+
+
+class CampaignSummary(BaseModel):
+    name: str
+    arms: int
+    states: dict[State, int]
+    attention: int = Field(description="How many of its arms need a person.")
+    progress: float = Field(description="From 0 to 1: the mean over its arms.")
+    loss: float | None = Field(description="Of the arm that trained last.")
+    seconds_left: float | None = Field(description="Of the arm that has longest to train.")
+    left_is_a_minimum: bool = Field(description="Whether some arms are waiting, or have no estimate yet.")
+    gpu_hours: float
+    changed_at: datetime
+
+
+class Overview(BaseModel):
+    """`states` counts all arms. The lists hold what matches the search, and `matching` counts that."""
+
+    states: dict[State, int]
+    needing_attention: int
+    attention: list[ArmSummary]
+    campaigns: list[CampaignSummary]
+    arms: list[ArmSummary]
+    matching: dict[str, int] = Field(description="The full length of `attention`, `campaigns` and `arms`.")
+
+
+class ComparedArm(ArmSummary):
+    params: dict[str, Any] = Field(description="Those that differ within the campaign, the seed included.")
+
+
+class CampaignDetail(BaseModel):
+    summary: CampaignSummary
+    params: list[str] = Field(description="The names of those that differ between its arms.")
+    shared: dict[str, Any] = Field(description="The params that all its arms have alike.")
+    metric_names: list[str]
+    arms: list[ComparedArm]
+    matching: int
+
+
+class Series(BaseModel):
+    """Columns of equal length, in the order of the updates."""
+
+    updates: list[int] = Field(default_factory=list)
+    times: list[float] = Field(default_factory=list, description="Seconds since the epoch.")
+    values: list[float | None] = Field(default_factory=list, description="Null where it was not finite.")
+    means: list[float | None] = Field(default_factory=list, description="Of the updates that each point stands for.")
+
+
+class Curve(BaseModel):
+    metric: str
+    counted: Series
+    redone: list[Series]
+    stride: int = Field(description="How many updates share one lowest and one highest point; 1 if all are there.")
+
+
+class SpanView(BaseModel):
+    attempt: int
+    allocation: int
+    phase: Phase
+    start: float
+    end: float
+
+
+class SaveView(BaseModel):
+    attempt: int
+    update: int
+    time: float
+
+
+class Timeline(BaseModel):
+    """Times are seconds since the epoch."""
+
+    spans: list[SpanView]
+    saves: list[SaveView]
+    seconds: dict[Phase, float] = Field(description="In each phase, over all attempts.")
+    allocated: float = Field(description="Seconds in all phases but `queued`.")
+    goodput: float | None = Field(description="The share of the allocated time that trained updates which count.")
+
+
+_FIXED = ("update", "allocation", "time", "counts")
+_PIECE = 1 << 16
+
+
+def updates_as_csv(metrics: Sequence[str], updates: Iterable[UpdateView]) -> Iterator[str]:
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    writer.writerow([*_FIXED, *map(_heading, metrics)])
+    for each in updates:
+        fixed = (each.update, each.allocation, each.time.isoformat(), str(each.counts).lower())
+        writer.writerow([*fixed, *map(each.metrics.get, metrics)])
+        if buffer.tell() > _PIECE:
+            yield buffer.getvalue()
+            buffer.seek(0)
+            buffer.truncate()
+    yield buffer.getvalue()
+
+
+def _heading(name: str) -> str:
+    """A spreadsheet would run a name that looks like a formula."""
+    name = "".join(character if character.isprintable() else " " for character in name)
+    return (
+        f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else f"metrics.{name}" if name in _FIXED else name
+    )

@@ -19,13 +19,13 @@ from orchestrator.model.secrets import Masker
 from orchestrator.progress import Progress, unwatched
 from orchestrator.schemas.bodies import AdoptBody
 from orchestrator.schemas.views import Adopted
-from orchestrator.service import admission
 from orchestrator.service.changing import check_reason
 from orchestrator.service.moving import Moving, absolute
 from orchestrator.service.reindex import restore
+from orchestrator.service.submit import admission
 from orchestrator.spec.parsing.documents import parse_overrides
 from orchestrator.store.index import lock_arm
-from orchestrator.store.models import Identity
+from orchestrator.store.tables import IdentityRow
 from trainonce.storage import Storage
 
 _NOT_APPLIED = (
@@ -78,7 +78,7 @@ class Adopting(Moving):
     def _check_twin(self, brought: History, duplicate: str | None) -> str | None:
         spec = brought.spec
         with self._database.read() as session:
-            owner = session.get(Identity, (spec.digest, spec.code_digest))
+            owner = session.get(IdentityRow, (spec.digest, spec.code_digest))
             twin = owner.arm.full_name if owner and owner.arm.full_name != spec.full_name else None
         if twin and not (duplicate or brought.arm.duplicate_reason):
             raise admission.twin_conflict(spec, twin)

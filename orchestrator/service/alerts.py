@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, func, select, update
 from orchestrator.clock import Clock
 from orchestrator.service.tokens import digest
 from orchestrator.store.database import Database
-from orchestrator.store.models import AlertTarget, Arm, Event
+from orchestrator.store.tables import AlertTargetRow, ArmRow, EventRow
 from orchestrator.urls import is_loopback
 
 TIMEOUT = 10.0
@@ -39,15 +39,15 @@ class Alerts:
         self._urls = {digest(url): url for url in urls}
         if len(self._targets()) < len(self._urls):
             with database.write() as session:
-                newest = session.scalar(select(func.max(Event.id))) or 0
+                newest = session.scalar(select(func.max(EventRow.id))) or 0
                 for key in self._urls:
-                    if session.get(AlertTarget, key) is None:
-                        session.add(AlertTarget(digest=key, since=clock.now(), sent_until=newest))
+                    if session.get(AlertTargetRow, key) is None:
+                        session.add(AlertTargetRow(digest=key, since=clock.now(), sent_until=newest))
 
     def waiting(self) -> int:
         with self._database.read() as session:
             return sum(
-                session.scalars(select(func.count(Event.id)).where(*_unsent(each))).one() for each in self._targets()
+                session.scalars(select(func.count(EventRow.id)).where(*_unsent(each))).one() for each in self._targets()
             )
 
     def deliver(self, *, patient: bool) -> list[str]:
@@ -64,19 +64,19 @@ class Alerts:
                     )
         return problems
 
-    def _targets(self) -> Sequence[AlertTarget]:
+    def _targets(self) -> Sequence[AlertTargetRow]:
         if not self._urls:
             return []
         with self._database.read() as session:
-            return session.scalars(select(AlertTarget).where(AlertTarget.digest.in_(self._urls))).all()
+            return session.scalars(select(AlertTargetRow).where(AlertTargetRow.digest.in_(self._urls))).all()
 
-    def _send_next(self, target: AlertTarget) -> bool:
+    def _send_next(self, target: AlertTargetRow) -> bool:
         with self._database.read() as session:
             found = session.execute(
-                select(Event, Arm).join(Arm).where(*_unsent(target)).order_by(Event.id).limit(1)
+                select(EventRow, ArmRow).join(ArmRow).where(*_unsent(target)).order_by(EventRow.id).limit(1)
             ).first()
         now = self._clock.now()
-        if found is None or not self._change(target, AlertTarget.claimed_until < now, claimed_until=now + _CLAIM):
+        if found is None or not self._change(target, AlertTargetRow.claimed_until < now, claimed_until=now + _CLAIM):
             return False
         try:
             _send(self._urls[target.digest], _describe(*found))
@@ -88,12 +88,12 @@ class Alerts:
         target.sent_until, target.failures = found[0].id, 0
         return True
 
-    def _change(self, target: AlertTarget, *conditions: ColumnElement[bool], **values: float) -> bool:
+    def _change(self, target: AlertTargetRow, *conditions: ColumnElement[bool], **values: float) -> bool:
         """Unless another service or `tick` has moved on meanwhile."""
-        same = (AlertTarget.digest == target.digest, AlertTarget.sent_until == target.sent_until)
+        same = (AlertTargetRow.digest == target.digest, AlertTargetRow.sent_until == target.sent_until)
         with self._database.write() as session:
             changed = session.scalar(
-                update(AlertTarget).where(*same, *conditions).values(values).returning(AlertTarget.digest)
+                update(AlertTargetRow).where(*same, *conditions).values(values).returning(AlertTargetRow.digest)
             )
         return changed is not None
 
@@ -102,12 +102,12 @@ class _UndeliveredError(Exception):
     pass
 
 
-def _unsent(target: AlertTarget) -> tuple[ColumnElement[bool], ...]:
+def _unsent(target: AlertTargetRow) -> tuple[ColumnElement[bool], ...]:
     """What a reindex finds has new ids, but is no news."""
-    return Event.alert.in_(_TITLES), Event.id > target.sent_until, Event.time > target.since - _SKEW
+    return EventRow.alert.in_(_TITLES), EventRow.id > target.sent_until, EventRow.time > target.since - _SKEW
 
 
-def _describe(event: Event, arm: Arm) -> dict[str, Any]:
+def _describe(event: EventRow, arm: ArmRow) -> dict[str, Any]:
     title = f"{arm.full_name}{': its `after` command' if event.kind == 'after' else ''} {_TITLES[event.alert or '']}"
     message = f"It is at update {arm.last_update}." if event.alert == "completed" else event.message
     return {

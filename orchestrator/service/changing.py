@@ -15,16 +15,16 @@ from orchestrator.model.secrets import Masker
 from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.schemas.bodies import AmendBody, ResealBody, RestartBody, SubmitBody
 from orchestrator.schemas.views import Change
-from orchestrator.service import admission, requests
+from orchestrator.service import requests
+from orchestrator.service.artifacts import free_space, reseal
 from orchestrator.service.looking import Looking
-from orchestrator.service.pruning import free_space
-from orchestrator.service.reseal import reseal
-from orchestrator.service.revisions import Revision, drift
+from orchestrator.service.submit import admission
+from orchestrator.service.submit.revisions import Revision, drift
 from orchestrator.spec.changes import accept, amend, respecify
 from orchestrator.spec.identity.science import compare
 from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.store.index import wake
-from orchestrator.store.lookup import get_arm
+from orchestrator.store.queries import get_arm
 
 
 class Changing(Looking):

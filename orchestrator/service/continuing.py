@@ -5,10 +5,9 @@ from pathlib import Path
 
 from orchestrator.checkpoints.origin import candidates
 from orchestrator.checkpoints.shape import Shape, shape_of
-from orchestrator.errors import BadInputError, ConflictError
+from orchestrator.errors import BadInputError, ConflictError, suggest
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.placeholders import fill, names_in, values_of
-from orchestrator.spec.parsing.nodes import suggest
 from orchestrator.spec.resolve import ResolvedArm
 from trainonce.contract import WORLD_SIZE
 from trainonce.saving.pattern import Found

@@ -12,21 +12,21 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.clock import Clock
 from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.views import ArmSummary
-from orchestrator.service import queries
 from orchestrator.service.alerts import Alerts
 from orchestrator.service.crowd import Crowd
 from orchestrator.service.reconciler import Reconciler
-from orchestrator.service.settings import Settings
+from orchestrator.service.settings import InstallationSettings
 from orchestrator.service.tokens import Tokens
+from orchestrator.store import queries
 from orchestrator.store.database import Database
-from orchestrator.store.lookup import find_arms, get_arm
-from orchestrator.store.models import Arm
+from orchestrator.store.queries import find_arms, get_arm
+from orchestrator.store.tables import ArmRow
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
 
 
 class Core:
-    def __init__(self, settings: Settings, actor: str) -> None:
+    def __init__(self, settings: InstallationSettings, actor: str) -> None:
         self._settings = settings
         self._actor = actor
         self._clock = Clock()
@@ -58,7 +58,7 @@ class Core:
         if done.exists():
             return
         with self._database.read() as session:
-            folders = session.scalars(select(Arm.directory)).all()
+            folders = session.scalars(select(ArmRow.directory)).all()
         for folder in folders:
             with suppress(TrainonceError, OSError):  # whoever opens it next reports that, and tries again
                 ArmDirectory(Path(folder)).tighten()
@@ -77,11 +77,11 @@ class Core:
         with self._database.read() as session:
             if names:
                 return dict(sorted({(arm.id, arm.active) for name in names for arm in find_arms(session, name)}))
-            query = select(Arm.id, Arm.active).order_by(Arm.id)
-            return dict(session.execute(query.where(Arm.active) if only_active else query).all())
+            query = select(ArmRow.id, ArmRow.active).order_by(ArmRow.id)
+            return dict(session.execute(query.where(ArmRow.active) if only_active else query).all())
 
     def _summaries(self, ids: Sequence[int]) -> dict[int, ArmSummary]:
         with self._database.read() as session:
             pages = (ids[start : start + PAGE] for start in range(0, len(ids), PAGE))
-            found = (queries.summaries(session, Arm.id.in_(page), self._clock.now()) for page in pages)
+            found = (queries.summaries(session, ArmRow.id.in_(page), self._clock.now()) for page in pages)
             return {arm_id: summary for page in found for arm_id, summary in page.items()}

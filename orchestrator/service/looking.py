@@ -8,14 +8,27 @@ from orchestrator.checkpoints.inspection import judge
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import CurveQuery, EventQuery, LogQuery, Search, UpdateQuery
-from orchestrator.schemas.reports import CampaignDetail, Curve, Overview, Timeline
-from orchestrator.schemas.views import ArmDetail, ArmSummary, EventView, LogPiece, Page, UpdateView, VerifiedCheckpoint
-from orchestrator.service import curves, overview, queries, statistics
+from orchestrator.schemas.views import (
+    ArmDetail,
+    ArmSummary,
+    CampaignDetail,
+    Curve,
+    EventView,
+    LogPiece,
+    Overview,
+    Page,
+    Timeline,
+    UpdateView,
+    VerifiedCheckpoint,
+)
 from orchestrator.service.core import Core
-from orchestrator.service.logs import read_logs
-from orchestrator.service.timeline import timeline
-from orchestrator.store.lookup import get_arm
-from orchestrator.store.models import Arm
+from orchestrator.service.reports import curves, overview
+from orchestrator.service.reports.logs import read_logs
+from orchestrator.service.reports.overview import Statistics
+from orchestrator.service.reports.timeline import timeline
+from orchestrator.store import queries
+from orchestrator.store.queries import get_arm
+from orchestrator.store.tables import ArmRow
 
 
 class Looking(Core):
@@ -25,7 +38,9 @@ class Looking(Core):
             ids = [arm_id for arm_id in self._find(names) if arm_id > after]
         else:
             with self._database.read() as session:
-                ids = [*session.scalars(select(Arm.id).where(Arm.id > after).order_by(Arm.id).limit(limit + 1))]
+                ids = [
+                    *session.scalars(select(ArmRow.id).where(ArmRow.id > after).order_by(ArmRow.id).limit(limit + 1))
+                ]
         if cursor is None:
             self._crowd.unless_crowded(lambda: self.reconcile(names, ask=False))
         return Page(items=[*self._summaries(ids[:limit]).values()], cursor=str(ids[limit - 1]) if ids[limit:] else None)
@@ -41,7 +56,7 @@ class Looking(Core):
         if not cursor:
             self._refresh(campaign, arm)
         with self._database.read() as session:
-            return queries.updates(session, get_arm(session, campaign, arm), which, cursor, limit)
+            return curves.updates(session, get_arm(session, campaign, arm), which, cursor, limit)
 
     def events(
         self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE, which: EventQuery | None = None
@@ -85,9 +100,9 @@ class Looking(Core):
         with self._database.read() as session:
             return timeline(session, get_arm(session, campaign, arm), self._clock.now())
 
-    def statistics(self) -> statistics.Statistics:
+    def statistics(self) -> Statistics:
         with self._database.read() as session:
-            return statistics.gather(session, self._clock.now())
+            return overview.gather(session, self._clock.now())
 
     def verify(self, campaign: str, arm: str, quick: bool = False) -> list[VerifiedCheckpoint]:
         directory = self._reconciler.open(self._id(campaign, arm)).attempts()[-1]

@@ -24,10 +24,9 @@ from orchestrator.progress import Progress, unwatched
 from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.schemas.backend import every
 from orchestrator.schemas.bodies import HandoffBody, ReclaimBody, UpdateQuery
-from orchestrator.schemas.views import Change, HandedOff, InstallationView
+from orchestrator.schemas.views import Change, HandedOff, InstallationView, updates_as_csv
 from orchestrator.service.changing import Changing, check_reason
-from orchestrator.service.csv_text import updates_as_csv
-from orchestrator.store.installation import NAME, installation_name
+from orchestrator.store.queries import INSTALLATION_NAME, installation_name
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
 from trainonce.storage import Storage
@@ -88,7 +87,7 @@ class Moving(Changing):
                 "Say who may adopt it, since every copy of a bundle that names nobody can be adopted and trained. "
                 "Run `trainonce installation` on the other side, and pass that name as --to NAME; or pass --to anyone."
             )
-        if to not in (None, ANYONE) and (to == me or not NAME.fullmatch(to or "")):
+        if to not in (None, ANYONE) and (to == me or not INSTALLATION_NAME.fullmatch(to or "")):
             raise BadInputError(f"--to {to}: name another installation, as `trainonce installation` prints it there.")
         if earlier and to not in (None, earlier.to or ANYONE):
             raise ConflictError(

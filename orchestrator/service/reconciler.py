@@ -6,26 +6,27 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import select
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.advance import Chain
+from orchestrator.chain.eviction import evict_if_frozen
 from orchestrator.clock import Clock
 from orchestrator.errors import UnavailableError
 from orchestrator.model.history import History
-from orchestrator.model.observation import Observation, jobs_of_interest
+from orchestrator.model.observation import Observation, jobs_of_interest, queue_key
 from orchestrator.model.records import ArmRecord, State
 from orchestrator.rules.chain import next_actions
 from orchestrator.schedulers.base import Scheduler, SchedulerError
-from orchestrator.schedulers.choose import queue_key, scheduler_for
-from orchestrator.service.eviction import evict_if_frozen
+from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.store import polls
 from orchestrator.store.database import Database
 from orchestrator.store.index import index, lock_arm, set_state
-from orchestrator.store.models import Arm, Event
-from orchestrator.store.rest import Rest, files_are_still, jobs_are_still, jobs_of
+from orchestrator.store.tables import ArmRow, EventRow
+from orchestrator.store.unchanged import Rest, files_are_still, jobs_are_still, jobs_of
 from trainonce.errors import DamagedRecordError, NewerFormatError
 
 log = logging.getLogger(__name__)
@@ -82,8 +83,8 @@ class Reconciler:
 
     def _resting(self, arm_ids: Sequence[int]) -> dict[int, Rest]:
         with self._database.read() as session:
-            query = select(Arm.id, Arm.rest).where(Arm.active, Arm.rest.is_not(None))
-            rows = session.execute(query.where(Arm.id.in_(arm_ids)) if len(arm_ids) < _FEW else query).all()
+            query = select(ArmRow.id, ArmRow.rest).where(ArmRow.active, ArmRow.rest.is_not(None))
+            rows = session.execute(query.where(ArmRow.id.in_(arm_ids)) if len(arm_ids) < _FEW else query).all()
         wanted = set(arm_ids)
         return {arm_id: rest for arm_id, rest in rows if arm_id in wanted and rest and files_are_still(rest)}
 
@@ -100,7 +101,7 @@ class Reconciler:
         """Another user's jobs, or another host's, would look as if they had vanished. Those are only indexed."""
         scheduler, settled = _scheduler(arm), None
         for directory, history in arm.attempts if scheduler.within_reach() else ():
-            evict_if_frozen(self._database, directory, history, jobs, self._clock)
+            evict_if_frozen(directory, history, jobs, self._clock, partial(polls.sighting, self._database))
             settled = Chain(directory, scheduler, self._clock).advance(jobs)
         # An answer that calls for an action, such as a kill, must be acted on until it changes.
         if settled and any(next_actions(each.history(), jobs, self._clock.now()) for each, _ in arm.attempts):
@@ -111,7 +112,7 @@ class Reconciler:
         """The arm's directory, made now if whoever recorded the arm did not get that far."""
         with self._database.read() as session:
             folder, bound, record = session.execute(
-                select(Arm.directory, Arm.bound, Arm.record).where(Arm.id == arm_id)
+                select(ArmRow.directory, ArmRow.bound, ArmRow.record).where(ArmRow.id == arm_id)
             ).one()
         directory = ArmDirectory(Path(folder))
         if not bound and record["site"]["uid"] != os.getuid():  # its user could not read what we would write
@@ -158,7 +159,7 @@ class Reconciler:
             gone = isinstance(error, DamagedRecordError) and (State(arm.state).moving or arm.state == State.HELD)
             if gone:
                 session.add(
-                    Event(arm_id=arm.id, time=self._clock.now(), kind="fail", message=str(error), alert="failed")
+                    EventRow(arm_id=arm.id, time=self._clock.now(), kind="fail", message=str(error), alert="failed")
                 )
             set_state(session, arm, State.FAILED if gone else State(arm.state), str(error), self._clock.now())
             arm.next_step = "Its directory cannot be read. Check that its file system is mounted."

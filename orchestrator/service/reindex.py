@@ -11,23 +11,23 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.model.history import History
 from orchestrator.model.records import ArmRecord
-from orchestrator.service.admission import add_arm, claim_identity
+from orchestrator.service.submit.admission import add_arm, claim_identity
 from orchestrator.store.database import Database
-from orchestrator.store.models import Arm, Campaign
+from orchestrator.store.tables import ArmRow, CampaignRow
 from trainonce.errors import TrainonceError
 
 
 @dataclass
-class Found:
+class Reindexed:
     ids: list[int] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
-def reindex(database: Database, root: Path) -> Found:
+def reindex(database: Database, root: Path) -> Reindexed:
     folders = [record.parent for record in sorted(root.resolve().glob("*/*/arm.json"))]
     if not folders:
         raise BadInputError(f"There is no arm under {root}. Name a root: the folder that holds CAMPAIGN/ARM/arm.json.")
-    found, histories = Found(), []
+    found, histories = Reindexed(), []
     for folder in folders:
         try:
             histories.append(_read(folder))
@@ -55,7 +55,9 @@ def _read(folder: Path) -> History:
 def restore(session: Session, history: History, message: str) -> int:
     record = history.arm
     arm = session.scalar(
-        select(Arm).join(Campaign).where(Campaign.name == record.spec.campaign, Arm.name == record.spec.name)
+        select(ArmRow)
+        .join(CampaignRow)
+        .where(CampaignRow.name == record.spec.campaign, ArmRow.name == record.spec.name)
     )
     if arm is None:
         arm = add_arm(session, _campaign(session, record), record, history.spec, message)
@@ -70,6 +72,6 @@ def restore(session: Session, history: History, message: str) -> int:
     return arm.id
 
 
-def _campaign(session: Session, record: ArmRecord) -> Campaign:
-    known = session.scalar(select(Campaign).where(Campaign.name == record.spec.campaign))
-    return known or Campaign(id=record.campaign_id, name=record.spec.campaign, created_at=record.time)
+def _campaign(session: Session, record: ArmRecord) -> CampaignRow:
+    known = session.scalar(select(CampaignRow).where(CampaignRow.name == record.spec.campaign))
+    return known or CampaignRow(id=record.campaign_id, name=record.spec.campaign, created_at=record.time)

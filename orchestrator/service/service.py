@@ -14,19 +14,18 @@ from orchestrator.model.arm import ArmSpec, CampaignFile
 from orchestrator.progress import Progress, unwatched
 from orchestrator.schemas.bodies import CampaignBody, ExportBody, RehearseBody, SubmitBody
 from orchestrator.schemas.views import Exported, Pass, Plan, Rehearsed
-from orchestrator.service import admission, continuing, export
+from orchestrator.service import artifacts, continuing
 from orchestrator.service.adopting import Adopting
 from orchestrator.service.changing import check_reason, store_code
-from orchestrator.service.outputs import shared_outputs
-from orchestrator.service.plan import plan_arm
-from orchestrator.service.probes import cron_notes
-from orchestrator.service.programs import require_programs
-from orchestrator.service.rehearsal import Rehearsal
 from orchestrator.service.reindex import reindex
+from orchestrator.service.submit import admission
+from orchestrator.service.submit.command import require_programs, shared_outputs
+from orchestrator.service.submit.plan import cron_notes, plan_arm
+from orchestrator.service.submit.rehearsal import Rehearsal
 from orchestrator.spec.parsing.documents import parse_document
 from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.resolve import ResolvedArm, resolve
-from orchestrator.store.models import Arm, Campaign, Event
+from orchestrator.store.tables import ArmRow, CampaignRow, EventRow
 from trainonce.hashing import hash_json
 
 _RACES = 5
@@ -74,7 +73,9 @@ class Service(Adopting):
         ]
         campaign = arms[0].spec.campaign
         with self._database.read() as session:
-            size = session.scalars(select(func.count(Arm.id)).join(Campaign).where(Campaign.name == campaign)).one()
+            size = session.scalars(
+                select(func.count(ArmRow.id)).join(CampaignRow).where(CampaignRow.name == campaign)
+            ).one()
         return Plan(campaign=campaign, campaign_size=size, dry_run=body.dry_run, fingerprint=fingerprint, arms=planned)
 
     def rehearse(self, body: RehearseBody, progress: Progress = unwatched) -> list[Rehearsed]:
@@ -91,12 +92,12 @@ class Service(Adopting):
 
     def export(self, body: ExportBody) -> list[Exported]:
         ids = list(self._find(body.names))
-        exported = export.export([self._reconciler.open(arm_id) for arm_id in ids], body)
+        exported = artifacts.export([self._reconciler.open(arm_id) for arm_id in ids], body)
         with self._database.write() as session:
             for arm_id, each in zip(ids, exported, strict=True):
                 message = f"Update {each.update} was exported to {each.out} by {self._actor}."
                 session.add(
-                    Event(arm_id=arm_id, time=self._clock.now(), kind="export", message=message, by=self._actor)
+                    EventRow(arm_id=arm_id, time=self._clock.now(), kind="export", message=message, by=self._actor)
                 )
         return exported
 
@@ -122,7 +123,9 @@ class Service(Adopting):
     def _siblings(self, arms: list[ResolvedArm]) -> list[ResolvedArm]:
         """The campaign's latest arms that this submit does not name."""
         names = {arm.spec.name for arm in arms}
-        recorded = select(Arm).join(Campaign).where(Campaign.name == arms[0].spec.campaign).order_by(Arm.id.desc())
+        recorded = (
+            select(ArmRow).join(CampaignRow).where(CampaignRow.name == arms[0].spec.campaign).order_by(ArmRow.id.desc())
+        )
         with self._database.read() as session:
             others = itertools.islice((arm for arm in session.scalars(recorded) if arm.name not in names), _SIBLINGS)
             return [ResolvedArm(ArmSpec.model_validate(arm.spec), None) for arm in others]

@@ -30,7 +30,7 @@ def _urls(urls: SecretStr) -> SecretStr:
     return urls
 
 
-class Settings(BaseSettings):
+class InstallationSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TRAINONCE_", env_ignore_empty=True)
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
@@ -76,7 +76,7 @@ class Settings(BaseSettings):
     )
 
     @classmethod
-    def load(cls) -> "Settings":
+    def load(cls) -> "InstallationSettings":
         try:
             return cls()
         except ValidationError as error:

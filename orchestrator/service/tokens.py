@@ -11,11 +11,10 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from orchestrator.clock import Clock
-from orchestrator.errors import BadInputError, ConflictError, NotFoundError
+from orchestrator.errors import BadInputError, ConflictError, NotFoundError, suggest
 from orchestrator.schemas.views import NewToken, TokenView
-from orchestrator.spec.parsing.nodes import suggest
 from orchestrator.store.database import Database
-from orchestrator.store.models import SignIn, Token
+from orchestrator.store.tables import SignInRow, TokenRow
 
 OWNER = "owner"  # the name of the service's own token
 Kind = Literal["link", "cookie"]
@@ -48,9 +47,9 @@ class Tokens:
             )
         secret = f"to_{secrets.token_urlsafe(32)}"
         with self._database.write() as session:
-            if session.get(Token, name):
+            if session.get(TokenRow, name):
                 raise ConflictError(f"There is, or was, a token named {name}, and events may name it. Choose another.")
-            row = Token(
+            row = TokenRow(
                 name=name,
                 digest=digest(secret),
                 scope="write" if write else "read",
@@ -62,13 +61,13 @@ class Tokens:
 
     def all(self) -> list[TokenView]:
         with self._database.read() as session:
-            return [*map(_view, session.scalars(select(Token).order_by(Token.created_at)))]
+            return [*map(_view, session.scalars(select(TokenRow).order_by(TokenRow.created_at)))]
 
     def revoke(self, name: str, by: str) -> TokenView:
         with self._database.write() as session:
-            row = session.get(Token, name) if _NAME.fullmatch(name) else None
+            row = session.get(TokenRow, name) if _NAME.fullmatch(name) else None
             if row is None:
-                names = session.scalars(select(Token.name)).all()
+                names = session.scalars(select(TokenRow.name)).all()
                 raise NotFoundError(
                     f"There is no token {name!r}. {suggest(name, names, 'tokens') if names else ''}".rstrip()
                 )
@@ -85,9 +84,9 @@ class Tokens:
     def issue(self, kind: Kind, caller: Caller) -> str:
         secret, now = secrets.token_urlsafe(32), self._clock.now()
         with self._database.write() as session:
-            session.execute(delete(SignIn).where(SignIn.expires_at < now))
+            session.execute(delete(SignInRow).where(SignInRow.expires_at < now))
             session.add(
-                SignIn(
+                SignInRow(
                     digest=digest(secret), kind=kind, token_digest=caller.token_digest, expires_at=now + LIFETIME[kind]
                 )
             )
@@ -95,20 +94,20 @@ class Tokens:
 
     def redeem(self, kind: Kind, secret: str, owner: Caller) -> Caller | None:
         with self._database.read() as session:
-            row = session.get(SignIn, digest(secret))
+            row = session.get(SignInRow, digest(secret))
             if row is None or row.kind != kind or row.expires_at < self._clock.now():
                 return None
             return owner if row.token_digest == owner.token_digest else _named(session, row.token_digest)
 
     def withdraw(self, secret: str) -> None:
         with self._database.write() as session:
-            session.execute(delete(SignIn).where(SignIn.digest == digest(secret)))
+            session.execute(delete(SignInRow).where(SignInRow.digest == digest(secret)))
 
 
 def _named(session: Session, token_digest: str) -> Caller | None:
-    row = session.scalar(select(Token).where(Token.digest == token_digest, Token.revoked_at.is_(None)))
+    row = session.scalar(select(TokenRow).where(TokenRow.digest == token_digest, TokenRow.revoked_at.is_(None)))
     return Caller(row.name, row.scope == "write", row.digest) if row else None
 
 
-def _view(row: Token) -> TokenView:
+def _view(row: TokenRow) -> TokenView:
     return TokenView.model_validate(row, from_attributes=True)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestrator.errors import Problem, SpecError
+from orchestrator.errors import Problem, SpecError, suggest
 from orchestrator.model.arm import ArmSpec, Settings
 from orchestrator.model.fields import check_name, composed
 from orchestrator.model.placeholders import PLACEHOLDER, Typed, fill, names_in, param_values
 from orchestrator.spec.parsing.layers import Clusters, stack
-from orchestrator.spec.parsing.nodes import Node, Origin, merge, suggest
+from orchestrator.spec.parsing.nodes import Node, Origin, merge
 from orchestrator.spec.parsing.validation import check_paths, check_placeholders, check_shell_lines, make_paths_absolute
 from orchestrator.spec.trainer_section import complete, validate_with_epochs
 

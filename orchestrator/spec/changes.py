@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.errors import BadInputError, ConflictError, SpecError
+from orchestrator.errors import BadInputError, ConflictError, SpecError, suggest
 from orchestrator.model.arm import ArmSpec, CampaignFile, Input, Settings
 from orchestrator.model.fields import composed
 from orchestrator.model.trainer import FREE
@@ -16,7 +16,7 @@ from orchestrator.spec.arms import Draft, as_tree, expand, make_draft, spellings
 from orchestrator.spec.identity.science import as_written_here, compare
 from orchestrator.spec.parsing.documents import parse_overrides, read_document
 from orchestrator.spec.parsing.layers import Clusters, stack, with_includes
-from orchestrator.spec.parsing.nodes import Node, Origin, merge, suggest
+from orchestrator.spec.parsing.nodes import Node, Origin, merge
 from orchestrator.spec.parsing.validation import check_gpus, check_placeholders, check_shell_lines, make_paths_absolute
 from orchestrator.spec.resolve import ResolvedArm, Resolver, not_code
 from orchestrator.spec.trainer_section import check_supply, validate_with_epochs

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import ConflictError, SpecError
+from orchestrator.errors import ConflictError, SpecError, suggest
 from orchestrator.model.arm import ArmSpec, Settings
 from orchestrator.model.secrets import change_strings
 from orchestrator.spec.changes import AMENDABLE, check_world_size
 from orchestrator.spec.parsing.layers import Clusters, keys_from_cluster
-from orchestrator.spec.parsing.nodes import Node, Origin, merge, suggest
+from orchestrator.spec.parsing.nodes import Node, Origin, merge
 from orchestrator.spec.parsing.validation import check_placeholders, make_paths_absolute, validate
 
 _MOVABLE = (*AMENDABLE, "cluster", "root", "code", "inputs")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.armdir.folders import nearest_existing
 from orchestrator.armdir.inputs import digest_input
-from orchestrator.errors import BadInputError, SpecError
+from orchestrator.errors import BadInputError, SpecError, suggest
 from orchestrator.model.arm import EDITION, ArmSpec, Input
 from orchestrator.model.fields import composed
 from orchestrator.model.placeholders import PER_ALLOCATION, values_of
@@ -20,7 +20,7 @@ from orchestrator.spec.identity.science import describe_science, named_paths
 from orchestrator.spec.identity.snapshot import CodeTree, scan
 from orchestrator.spec.parsing.documents import parse_overrides, read_text
 from orchestrator.spec.parsing.layers import Clusters, keys_from_cluster, with_includes
-from orchestrator.spec.parsing.nodes import Node, Origin, suggest
+from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.parsing.validation import check_gpus, check_placeholders, known_in, unknown_in
 from orchestrator.spec.trainer_section import check_supply
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
-from orchestrator.store.models import Bucket
+from orchestrator.store.tables import BucketRow
 
 WIDTHS = (32, 1024)
 
@@ -96,13 +96,17 @@ def add_to_buckets(session: Session, allocation_id: int, rows: Iterable[tuple[in
 
 
 def _store(session: Session, allocation_id: int, width: int, new: dict[int, Stats]) -> None:
-    place = (Bucket.allocation_id == allocation_id, Bucket.width == width, Bucket.number.between(min(new), max(new)))
-    for bucket in session.scalars(select(Bucket).where(*place)):
+    place = (
+        BucketRow.allocation_id == allocation_id,
+        BucketRow.width == width,
+        BucketRow.number.between(min(new), max(new)),
+    )
+    for bucket in session.scalars(select(BucketRow).where(*place)):
         if bucket.number in new:
             bucket.stats = merge(merge({}, bucket.stats), new.pop(bucket.number))
     rows = [{"allocation_id": allocation_id, "width": width, "number": n, "stats": stats} for n, stats in new.items()]
     if rows:
-        session.execute(insert(Bucket), rows)
+        session.execute(insert(BucketRow), rows)
 
 
 def _capped(total: float) -> float:

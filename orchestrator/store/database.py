@@ -1,4 +1,4 @@
-"""Opening SQLite or PostgreSQL, and transactions on either."""
+"""Opening SQLite or PostgreSQL, transactions on either, and migrations."""
 
 import stat
 from collections.abc import Iterator
@@ -6,15 +6,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import Connection, Engine, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.orm import Session
 
+from orchestrator.bundled import bundled
 from orchestrator.errors import BadInputError, UnavailableError
-from orchestrator.store.migrate import is_current, upgrade
+from trainonce.errors import NewerFormatError
 
 _BUSY_TIMEOUT = 60.0
 _WRITERS_LOCK = 0x7472_6169_6E6F_6E64
+# Spares every command the import of Alembic. A test holds it equal to the newest revision.
+HEAD = "0001"
+_ADVISORY_LOCK = 0x7472_6169_6E6F_6E63
 
 
 class Database:
@@ -98,3 +102,38 @@ def _prepare_sqlite(connection: Any, _record: object) -> None:
 def _begin_sqlite(connection: Connection) -> None:
     # A reader that turns into a writer fails at once if another is writing. One that says so first waits.
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+
+
+def is_current(connection: Connection) -> bool:
+    return _revision(connection) == HEAD
+
+
+def upgrade(connection: Connection) -> None:
+    """In one transaction, under a lock, and never of a newer database.
+
+    `connection` is in a write transaction, which on SQLite is the lock.
+    """
+    from alembic import command
+    from alembic.config import Config
+    from alembic.script import ScriptDirectory
+
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _ADVISORY_LOCK})
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(bundled("migrations")).replace("%", "%%"))
+    revision = _revision(connection)
+    if revision and revision not in {
+        script.revision for script in ScriptDirectory.from_config(config).walk_revisions()
+    }:
+        raise NewerFormatError(
+            f"The database {connection.engine.url} has schema {revision}, and this release knows up to {HEAD}. "
+            "Upgrade trainonce."
+        )
+    command.upgrade(config, "head")
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision

@@ -4,26 +4,37 @@ Files are read outside any transaction, and applied only if the arm's version is
 """
 
 import itertools
+from dataclasses import dataclass, field
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import read_journal
-from orchestrator.model.history import History
+from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_of_interest
-from orchestrator.model.records import State
+from orchestrator.model.records import Outcome, State
 from orchestrator.model.secrets import Masker, shown_params
 from orchestrator.rules.advice import next_step
 from orchestrator.rules.state import after_status, state_of
-from orchestrator.store.attempts import AttemptIndexer, News
 from orchestrator.store.database import Database
 from orchestrator.store.entries import parse_entry
-from orchestrator.store.models import Allocation, Arm, Attempt, Event
-from orchestrator.store.rest import describe_rest
+from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
+from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, EventRow, UpdateRow
+from orchestrator.store.unchanged import describe_rest
+from trainonce.storage import Record
 
 BATCH = 10_000
 _LINGERS_AT_MOST = 3600.0
+
+
+@dataclass
+class News:
+    """Of one attempt."""
+
+    history: History
+    entries: dict[int, list[tuple[Record, int]]] = field(default_factory=dict)
+    whole: bool = True  # no journal has more to read
 
 
 def index(
@@ -37,11 +48,11 @@ def index(
     """`settled` is the history in which the chain rule has just found nothing to do."""
     while True:
         with database.read() as session:
-            version, rest = session.execute(select(Arm.version, Arm.rest).where(Arm.id == arm_id)).one()
-            columns = select(Allocation.token, Allocation.journal_offset, Allocation.outcome)
+            version, rest = session.execute(select(ArmRow.version, ArmRow.rest).where(ArmRow.id == arm_id)).one()
+            columns = select(AllocationRow.token, AllocationRow.journal_offset, AllocationRow.outcome)
             known = {
                 row[0]: (row[1], row[2])
-                for row in session.execute(columns.join(Attempt).where(Attempt.arm_id == arm_id))
+                for row in session.execute(columns.join(AttemptRow).where(AttemptRow.arm_id == arm_id))
             }
         news = [_read(attempt, known) for attempt in directory.attempts()]
         if news[-1].history == settled and all(each.whole for each in news):
@@ -60,22 +71,24 @@ def index(
             return
 
 
-def lock_arm(session: Session, arm_id: int) -> Arm:
+def lock_arm(session: Session, arm_id: int) -> ArmRow:
     """On SQLite, the write transaction itself is the lock."""
-    return session.scalars(select(Arm).where(Arm.id == arm_id).with_for_update(of=Arm)).one()
+    return session.scalars(select(ArmRow).where(ArmRow.id == arm_id).with_for_update(of=ArmRow)).one()
 
 
-def set_state(session: Session, arm: Arm, state: State, reason: str, now: float) -> None:
+def set_state(session: Session, arm: ArmRow, state: State, reason: str, now: float) -> None:
     if arm.state != state:
         alert = "completed" if state is State.COMPLETED else None  # the event of a failure is its request
-        session.add(Event(arm_id=arm.id, time=now, kind="state", message=f"Now {state}.", alert=alert))
+        session.add(EventRow(arm_id=arm.id, time=now, kind="state", message=f"Now {state}.", alert=alert))
     arm.state, arm.reason = state.value, reason
 
 
 def wake(database: Database, arm_id: int) -> None:
     """Have the reconciler look at an arm, even if the caller dies before it can."""
     with database.write() as session:
-        session.execute(update(Arm).where(Arm.id == arm_id).values(active=True, rest=None, version=Arm.version + 1))
+        session.execute(
+            update(ArmRow).where(ArmRow.id == arm_id).values(active=True, rest=None, version=ArmRow.version + 1)
+        )
 
 
 def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]]) -> News:
@@ -92,12 +105,12 @@ def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]]) -> 
     return news
 
 
-def _apply(session: Session, arm: Arm, news: list[News], jobs: Observation, now: float) -> None:
+def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, now: float) -> None:
     history = news[-1].history
     mask = Masker(history.specs)
     requests = history.requests[arm.requests_read :]
     events = [
-        Event(
+        EventRow(
             time=each.time,
             kind="pruned" if each.deleted else each.kind,
             message=each.reason,
@@ -113,7 +126,7 @@ def _apply(session: Session, arm: Arm, news: list[News], jobs: Observation, now:
     while len(arm.attempts) < len(news):
         arm.attempts[-1].live = False
         session.flush()  # only one may be live, at every moment
-        arm.attempts.append(Attempt(number=len(arm.attempts) + 1))
+        arm.attempts.append(AttemptRow(number=len(arm.attempts) + 1))
         session.flush()
     for attempt, each in zip(arm.attempts, news, strict=True):
         _drop_strays(session, attempt, each.history)
@@ -129,7 +142,7 @@ def _apply(session: Session, arm: Arm, news: list[News], jobs: Observation, now:
         _note_change(arm, history, now)
 
 
-def _drop_strays(session: Session, attempt: Attempt, history: History) -> None:
+def _drop_strays(session: Session, attempt: AttemptRow, history: History) -> None:
     """An allocation that was begun just after a hand-off never trains, and gives way when the arm comes back."""
     kept = sum(
         1
@@ -145,7 +158,7 @@ def _drop_strays(session: Session, attempt: Attempt, history: History) -> None:
 
 
 def _apply_state(
-    session: Session, arm: Arm, histories: list[History], jobs: Observation, now: float, mask: Masker
+    session: Session, arm: ArmRow, histories: list[History], jobs: Observation, now: float, mask: Masker
 ) -> None:
     history = histories[-1]
     # The last reason that the scheduler gave, also when it was not asked this time.
@@ -154,7 +167,7 @@ def _apply_state(
     set_state(session, arm, state, mask(reason), min(now, _last_moment(history)))
     after = after_status(history)
     if after and after.state is State.FAILED != arm.after_state:
-        session.add(Event(arm_id=arm.id, time=now, kind="after", message=mask(after.reason), alert="failed"))
+        session.add(EventRow(arm_id=arm.id, time=now, kind="after", message=mask(after.reason), alert="failed"))
     arm.after_state, arm.after_reason = (after.state.value, mask(after.reason)) if after else (None, None)
     arm.next_step = next_step(history, state, reason, after)
     statuses = [jobs.get(job.token) for each in histories for job in jobs_of_interest(each)]
@@ -171,10 +184,135 @@ def _last_moment(history: History) -> float:
     return max(record.time for record in (history.arm, *history.requests, *records) if record)
 
 
-def _note_change(arm: Arm, history: History, now: float) -> None:
+def _note_change(arm: ArmRow, history: History, now: float) -> None:
     rows = [row for attempt in arm.attempts for row in attempt.allocations]
     arm.changed_at = then = min(now, max([_last_moment(history), *(row.last_update_at or 0.0 for row in rows)]))
     arm.gpu_seconds = sum(
         row.gpus * max(0.0, (row.ended_at or then) - row.started_at) for row in rows if row.started_at
     )
     arm.gpus = sum(row.gpus for row in rows if row.started_at and row.ended_at is None)
+
+
+class AttemptIndexer:
+    """Brings one attempt's allocations, updates and checkpoints up to date, and says which events that makes."""
+
+    def __init__(
+        self, session: Session, arm: ArmRow, attempt: AttemptRow, news: News, jobs: Observation, mask: Masker
+    ) -> None:
+        self._session = session
+        self._arm = arm
+        self._attempt = attempt
+        self._news = news
+        self._history = news.history
+        self._jobs = jobs
+        self._mask = mask
+        self._events: list[EventRow] = []
+
+    def apply(self) -> list[EventRow]:
+        self._apply_adoptions(0)
+        for allocation in self._history.allocations:
+            self._apply_allocation(allocation)
+            self._apply_adoptions(allocation.number)
+        self._apply_deletions()
+        self._count()
+        return self._events
+
+    def _apply_adoptions(self, after: int) -> None:
+        """The journals so far speak of checkpoints on another cluster."""
+        adoptions = [request for request in self._history.own_requests if request.kind == "adopt"]
+        if self._news.whole or after < max(self._news.entries):
+            for request in itertools.takewhile(lambda each: each.after <= after, adoptions[self._attempt.adoptions :]):
+                replace_checkpoints(self._session, self._attempt, request.checkpoints)
+                self._attempt.adoptions += 1
+
+    def _apply_deletions(self) -> None:
+        """Those by a command, unless a later job has saved the same update again."""
+        for request in self._history.own_requests:
+            later = (save[0] for row in self._attempt.allocations[request.after :] for save in row.saves)
+            if request.deleted and request.deleted not in later:
+                forget_deleted(self._session, self._attempt, request.deleted)
+
+    def _apply_allocation(self, allocation: Allocation) -> None:
+        def note(time: float, kind: str, message: str, alert: str | None = None) -> None:
+            place = {"attempt": self._attempt.number, "allocation": allocation.number}
+            self._events.append(EventRow(time=time, kind=kind, message=message, alert=alert, **place))
+
+        if allocation.number > len(self._attempt.allocations):
+            intent = allocation.intent
+            self._attempt.allocations.append(
+                AllocationRow(
+                    number=allocation.number,
+                    token=intent.token,
+                    purpose=intent.purpose,
+                    gpus=intent.resources.gpus * intent.resources.nodes,
+                    queued_at=intent.time,
+                )
+            )
+            self._session.flush()
+        row = self._attempt.allocations[allocation.number - 1]
+        if allocation.job_id and row.job_id is None:
+            row.job_id = allocation.job_id
+            note(
+                row.queued_at, "queued", f"{'Joined in' if allocation.intent.joined else 'Queued as'} job {row.job_id}."
+            )
+        if allocation.start and allocation.started and row.started_at is None:
+            row.started_at, row.nodes = allocation.start.time, allocation.start.nodes
+            note(row.started_at, "started", f"Job {row.job_id} started on {row.nodes}.")
+        if entries := self._news.entries.get(allocation.number):
+            ingest(self._session, self._attempt, row, [entry for entry, _ in entries])
+            row.journal_offset = entries[-1][1]
+            for entry, _ in entries:
+                if "message" in entry:
+                    note(
+                        entry["time"],
+                        entry["kind"],
+                        entry["message"],
+                        "fell_back" if entry["kind"] == "fell_back" else None,
+                    )
+        if (ending := allocation.ending) and row.outcome is None and self._news.whole:
+            row.outcome, row.reason, row.ended_at = ending.outcome.value, self._mask(ending.reason), ending.time
+            row.failed_rank, row.failed_node, row.log = (
+                ending.failed_rank,
+                ending.failed_node,
+                [*map(self._mask, ending.log)],
+            )
+            note(
+                ending.time,
+                "ended",
+                f"Ended: {ending.outcome.replace('_', ' ')}. {ending.reason}",
+                "hung" if ending.outcome is Outcome.HANG else None,
+            )
+        if (status := self._jobs.get(allocation.token)) and status.state:
+            row.scheduler_state, row.scheduler_reason = status.state, status.reason
+
+    def _count(self) -> None:
+        """Work out, from the newest allocation back, which updates still count."""
+        redone_after: int | None = None
+        newest: tuple[AllocationRow, int] | None = None
+        for row, allocation in reversed(list(zip(self._attempt.allocations, self._history.allocations, strict=False))):
+            if row.resumed_from is None:
+                continue
+            if redone_after is None:
+                ending = allocation.ending
+                open_ended = ending and ending.outcome is Outcome.FINISHED and ending.until is None
+                row.counts_until = (ending.sealed or 0) if ending and not open_ended else None
+            else:
+                row.counts_until = redone_after
+            redone_after = row.resumed_from if redone_after is None else min(redone_after, row.resumed_from)
+            reached = min(n for n in (row.last_update or 0, row.counts_until) if n is not None)
+            if newest is None and reached > row.resumed_from:
+                newest = row, reached
+        if self._history.replaced_by:
+            return
+        latest = self._session.get(UpdateRow, (newest[0].id, newest[1])) if newest else None
+        self._arm.last_update = newest[1] if newest else redone_after or 0
+        self._arm.metrics = latest.metrics if latest else {}
+        self._arm.updated_at = latest.time if latest else None
+        self._arm.loss = loss if isinstance(loss := self._arm.metrics.get("loss"), float) else None
+        self._arm.seconds_per_update = next(filter(None, map(_pace, reversed(self._attempt.allocations))), None)
+        self._arm.until = min((n for n in (self._history.spec.target, self._attempt.total) if n), default=None)
+
+
+def _pace(row: AllocationRow) -> float | None:
+    updates = (row.last_update or 0) - (row.first_update or 0)
+    return ((row.last_update_at or 0.0) - (row.first_update_at or 0.0)) / updates if updates else None

@@ -8,13 +8,13 @@ from sqlalchemy.orm import Session
 
 from orchestrator.model.records import Brought
 from orchestrator.store.buckets import add_to_buckets
-from orchestrator.store.models import Allocation, Attempt, Checkpoint, Update
+from orchestrator.store.tables import AllocationRow, AttemptRow, CheckpointRow, UpdateRow
 from trainonce.storage import Record
 
 _as_json = SchemaSerializer(core_schema.any_schema()).to_json
 
 
-def ingest(session: Session, attempt: Attempt, allocation: Allocation, entries: Sequence[Record]) -> None:
+def ingest(session: Session, attempt: AttemptRow, allocation: AllocationRow, entries: Sequence[Record]) -> None:
     """Kinds that this release does not know are passed over."""
     new: dict[int, Record] = {}
     late: list[tuple[int, dict[str, Any]]] = []  # more metrics for updates that are stored already
@@ -28,7 +28,7 @@ def ingest(session: Session, attempt: Attempt, allocation: Allocation, entries: 
             case "update" if entry["update"] in new:
                 new[entry["update"]]["metrics"].update(entry["metrics"])
             case "update" if entry["update"] <= stored_until:
-                if stored := session.get(Update, (allocation.id, entry["update"])):
+                if stored := session.get(UpdateRow, (allocation.id, entry["update"])):
                     stored.metrics = {**stored.metrics, **entry["metrics"]}
                     late.append((entry["update"], entry["metrics"]))
             case "update":
@@ -75,37 +75,37 @@ def _insert(session: Session, allocation_id: int, updates: dict[int, Record]) ->
     connection.exec_driver_sql(f"INSERT INTO updates (allocation_id, number, time, metrics) VALUES ({marks})", rows)
 
 
-def replace_checkpoints(session: Session, attempt: Attempt, checkpoints: Sequence[Brought]) -> None:
+def replace_checkpoints(session: Session, attempt: AttemptRow, checkpoints: Sequence[Brought]) -> None:
     _forget(session, attempt, list(attempt.checkpoints))
     for each in checkpoints:
         _note_valid(attempt, each.model_dump())
 
 
-def forget_deleted(session: Session, attempt: Attempt, update: int) -> None:
+def forget_deleted(session: Session, attempt: AttemptRow, update: int) -> None:
     _forget(session, attempt, [checkpoint for checkpoint in _valid(attempt) if checkpoint.number == update])
 
 
-def _valid(attempt: Attempt) -> list[Checkpoint]:
+def _valid(attempt: AttemptRow) -> list[CheckpointRow]:
     return [checkpoint for checkpoint in attempt.checkpoints if checkpoint.status == "valid"]
 
 
-def _note_valid(attempt: Attempt, entry: Record) -> None:
+def _note_valid(attempt: AttemptRow, entry: Record) -> None:
     checkpoint = next((known for known in attempt.checkpoints if known.path == entry["path"]), None)
     if checkpoint is None:
-        checkpoint = Checkpoint(number=entry["update"], path=entry["path"])
+        checkpoint = CheckpointRow(number=entry["update"], path=entry["path"])
         attempt.checkpoints.append(checkpoint)
     checkpoint.status, checkpoint.size, checkpoint.problems = "valid", entry["size"], []
 
 
-def _note_invalid(session: Session, attempt: Attempt, entry: Record) -> None:
+def _note_invalid(session: Session, attempt: AttemptRow, entry: Record) -> None:
     """It lies at `path` now: in quarantine, or still where it `was` if there was nothing to fall back to."""
     _forget(session, attempt, [known for known in attempt.checkpoints if known.path == entry["was"]])
     attempt.checkpoints.append(
-        Checkpoint(number=entry["update"], path=entry["path"], status="invalid", problems=entry["problems"])
+        CheckpointRow(number=entry["update"], path=entry["path"], status="invalid", problems=entry["problems"])
     )
 
 
-def _forget(session: Session, attempt: Attempt, checkpoints: Sequence[Checkpoint]) -> None:
+def _forget(session: Session, attempt: AttemptRow, checkpoints: Sequence[CheckpointRow]) -> None:
     for checkpoint in checkpoints:
         attempt.checkpoints.remove(checkpoint)
     if checkpoints:

@@ -6,8 +6,7 @@ import pytest
 from starlette.testclient import TestClient
 from support import showcase
 
-from orchestrator.api import acting, looking, metrics, signing, stream
-from orchestrator.dashboard import pages
+from orchestrator.api.app import ROUTERS
 from orchestrator.service import tokens
 
 ARM = "/api/v1/campaigns/c/arms/a"
@@ -25,7 +24,7 @@ def bearer(token):
 
 
 def every_route():
-    routes = [route for part in (acting, looking, metrics, signing, stream, pages) for route in part.router.routes]
+    routes = [route for router in ROUTERS for route in router.routes]
     paths = [
         (method, route.path.format(campaign="c", arm="a", version="1", name="main.js"))
         for route in routes

@@ -10,7 +10,7 @@ import typer
 
 from orchestrator.cli.main import app
 from orchestrator.model.fields import format_duration
-from orchestrator.service.settings import Settings
+from orchestrator.service.settings import InstallationSettings
 from orchestrator.spec.schema import campaign_schema
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
@@ -78,7 +78,7 @@ def _keys(schema, path):
 
 
 def variables():
-    return {f"TRAINONCE_{name.upper()}": field for name, field in Settings.model_fields.items()}
+    return {f"TRAINONCE_{name.upper()}": field for name, field in InstallationSettings.model_fields.items()}
 
 
 def _entry(name, text, default=None):

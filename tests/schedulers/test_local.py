@@ -11,7 +11,7 @@ from orchestrator.model.observation import JobRef
 from orchestrator.model.resources import Resources
 from orchestrator.schedulers.base import JobRequest
 from orchestrator.schedulers.local import LocalScheduler
-from orchestrator.service.settings import Settings
+from orchestrator.service.settings import InstallationSettings
 
 
 class Queue:
@@ -40,7 +40,7 @@ class Queue:
         return until(lambda: path.exists() and path.read_text(), name).strip()
 
     def _scheduler(self):
-        return LocalScheduler(Settings.load().site())
+        return LocalScheduler(InstallationSettings.load().site())
 
 
 @pytest.fixture

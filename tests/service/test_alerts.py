@@ -11,7 +11,7 @@ from support.showcase import Job
 from support.waiting import until
 
 from orchestrator.service.service import Service
-from orchestrator.service.settings import Settings
+from orchestrator.service.settings import InstallationSettings
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_many_senders_send_each_alert_once_and_none_from_before_the_target_was_k
     complete(lab, *"abcdef")
 
     def send(_):
-        with closing(Service(Settings.load(), "me")) as service:
+        with closing(Service(InstallationSettings.load(), "me")) as service:
             return service.alerts.deliver(patient=False)
 
     with ThreadPoolExecutor(4) as pool:

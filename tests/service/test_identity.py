@@ -9,7 +9,7 @@ from orchestrator.errors import ConflictError
 from orchestrator.schemas.bodies import SubmitBody
 from orchestrator.service.reconciler import Reconciler
 from orchestrator.service.service import Service
-from orchestrator.service.settings import Settings
+from orchestrator.service.settings import InstallationSettings
 
 pytestmark = pytest.mark.usefixtures("database_url")
 
@@ -86,7 +86,7 @@ def test_of_submits_at_the_same_moment_one_records_the_arm(lab, same_name):
             "command": "true",
             "arms": {"a" if same_name else f"a{number}": {}},
         }
-        with closing(Service(Settings.load(), "test")) as service:
+        with closing(Service(InstallationSettings.load(), "test")) as service:
             try:
                 return service.submit(SubmitBody(spec=spec, base_dir=str(lab.project), hold=True)).arms[0].new
             except ConflictError:

@@ -12,7 +12,7 @@ from support.sites import Elsewhere
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.schemas.bodies import LogQuery
-from orchestrator.service.logs import read_logs
+from orchestrator.service.reports.logs import read_logs
 
 pytestmark = pytest.mark.slow
 SECRET = "nothing-gives-it-away"  # so it is the file's mode that keeps it, and not a guess at what secrets look like

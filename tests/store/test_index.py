@@ -13,7 +13,7 @@ from orchestrator.model.resources import Resources
 from orchestrator.schemas.backend import every
 from orchestrator.schemas.bodies import UpdateQuery
 from orchestrator.service.service import Service
-from orchestrator.service.settings import Settings
+from orchestrator.service.settings import InstallationSettings
 from orchestrator.store import index
 
 
@@ -93,7 +93,7 @@ def test_many_readers_in_many_batches_index_everything_once(lab, past, monkeypat
     past.end("finished", sealed=300)
 
     def look(_):
-        with closing(Service(Settings.load(), "test")) as service:
+        with closing(Service(InstallationSettings.load(), "test")) as service:
             service.show("c", "a")
             updates = [
                 each.update

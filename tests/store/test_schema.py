@@ -12,9 +12,8 @@ from sqlalchemy.exc import IntegrityError
 from support.lab import TRAINONCE
 
 from orchestrator.bundled import bundled
-from orchestrator.store import migrate
-from orchestrator.store.database import Database, _create_engine
-from orchestrator.store.models import Arm, Attempt, Base, Identity
+from orchestrator.store.database import HEAD, Database, _create_engine
+from orchestrator.store.tables import ArmRow, AttemptRow, Base, IdentityRow
 
 
 def describe(engine):
@@ -47,7 +46,7 @@ def test_the_migrated_schema_equals_the_models(database_url):
 
 
 def test_head_is_the_newest_revision():
-    assert ScriptDirectory(str(bundled("migrations"))).get_heads() == [migrate.HEAD]
+    assert ScriptDirectory(str(bundled("migrations"))).get_heads() == [HEAD]
 
 
 @pytest.mark.slow
@@ -75,9 +74,9 @@ def test_a_newer_database_is_refused(database_url, lab):
 @pytest.mark.parametrize(
     "break_it",
     [
-        lambda session, arm: session.add(Attempt(arm_id=arm.id, number=2, live=True)),
-        lambda session, arm: session.add(Identity(digest=arm.digest, code_digest="", arm_id=arm.id)),
-        lambda session, arm: session.add(Attempt(arm_id=arm.id + 1, number=1)),
+        lambda session, arm: session.add(AttemptRow(arm_id=arm.id, number=2, live=True)),
+        lambda session, arm: session.add(IdentityRow(digest=arm.digest, code_digest="", arm_id=arm.id)),
+        lambda session, arm: session.add(AttemptRow(arm_id=arm.id + 1, number=1)),
         lambda session, arm: setattr(arm, "state", "napping"),
     ],
     ids=["one live attempt", "one owner of an identity", "no attempt without an arm", "known states"],
@@ -87,9 +86,9 @@ def test_constraints_hold_the_invariants(database_url, lab, break_it):
     lab.submit("--hold")
     with closing(Database(database_url)) as database:
         with database.write() as session:
-            session.add(Attempt(arm_id=session.scalar(select(Arm.id)), number=3, live=False))
+            session.add(AttemptRow(arm_id=session.scalar(select(ArmRow.id)), number=3, live=False))
         with pytest.raises(IntegrityError), database.write() as session:
-            break_it(session, session.scalar(select(Arm)))
+            break_it(session, session.scalar(select(ArmRow)))
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ import pytest
 def app(lab):
     from orchestrator.api.app import create_app
     from orchestrator.service.service import Service
-    from orchestrator.service.settings import Settings
+    from orchestrator.service.settings import InstallationSettings
 
-    with closing(Service(Settings.load(), "owner")) as service:
+    with closing(Service(InstallationSettings.load(), "owner")) as service:
         yield create_app(service, "sesame", ["lab.example"])
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.bundled import bundled
-from orchestrator.errors import SpecError
+from orchestrator.errors import SpecError, suggest
 from orchestrator.spec.parsing.documents import read_document
-from orchestrator.spec.parsing.nodes import Node, Origin, merge, suggest
+from orchestrator.spec.parsing.nodes import Node, Origin, merge
 
 CLUSTERS_FILE = "clusters.yaml"
 TEMPLATES = "slurm_templates"

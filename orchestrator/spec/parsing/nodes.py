@@ -1,6 +1,5 @@
 """A tree of settings in which every value remembers the file and line that gave it."""
 
-import difflib
 import math
 import os
 import re
@@ -131,13 +130,3 @@ def merge(lower: Node, higher: Node) -> Node:
     for key, node in higher.value.items():
         merged[key] = merge(merged[key], node) if key in merged else node
     return Node(merged, higher.origin)
-
-
-def suggest(word: str, known: Iterable[str], plural: str) -> str:
-    options = sorted(known)
-    close = difflib.get_close_matches(word, options, n=1, cutoff=0.7)
-    if close:
-        return f"Did you mean {close[0]}?"
-    if not options:
-        return f"There are no {plural}."
-    return f"The {plural} are {', '.join(options[:25])}{', ...' if len(options) > 25 else ''}."

@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from orchestrator.errors import Problem, SpecError
+from orchestrator.errors import Problem, SpecError, suggest
 from orchestrator.model.arm import Settings
 from orchestrator.model.placeholders import PER_ALLOCATION, bare_characters, flatten, names_in
 from orchestrator.model.resources import Resources, contradictions
-from orchestrator.spec.parsing.nodes import Node, merge, suggest
+from orchestrator.spec.parsing.nodes import Node, merge
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 

@@ -1,0 +1,143 @@
+"""The routes of one arm, and the list of all."""
+
+import re
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import Query
+from fastapi.responses import StreamingResponse
+
+from orchestrator.api.routing import ARM, Paging, Using, in_query, new_routers
+from orchestrator.schemas.backend import every
+from orchestrator.schemas.bodies import (
+    AmendBody,
+    CancelBody,
+    CurveQuery,
+    ExportBody,
+    ExportOptions,
+    HandoffBody,
+    LogQuery,
+    ReclaimBody,
+    ResealBody,
+    RestartBody,
+    UpdateQuery,
+)
+from orchestrator.schemas.views import (
+    ArmDetail,
+    ArmSummary,
+    Change,
+    Curve,
+    Exported,
+    HandedOff,
+    LogPiece,
+    Timeline,
+    UpdateView,
+    VerifiedCheckpoint,
+    updates_as_csv,
+)
+
+reads, writes = new_routers()
+Updates = Annotated[UpdateQuery, in_query(UpdateQuery)]
+
+
+@reads.get("/arms")
+def arms(service: Using, paging: Paging, name: Annotated[list[str] | None, Query()] = None) -> list[ArmSummary]:
+    """All arms, or those that each `name` means: CAMPAIGN/ARM, a campaign, a short name or a job id."""
+    return paging.items(service.arms(name or (), paging.cursor, paging.limit))
+
+
+@reads.get(ARM)
+def show(campaign: str, arm: str, service: Using) -> ArmDetail:
+    """An arm with its attempts, allocations and checkpoints."""
+    return service.show(campaign, arm)
+
+
+@reads.get(f"{ARM}/updates")
+def updates(campaign: str, arm: str, service: Using, paging: Paging, which: Updates) -> list[UpdateView]:
+    """Each update once. With `points`, a sample of them, in one page."""
+    return paging.items(service.updates(campaign, arm, which, paging.cursor, paging.limit))
+
+
+@reads.get(f"{ARM}/updates.csv", response_class=StreamingResponse, responses={200: {"content": {"text/csv": {}}}})
+def updates_csv(campaign: str, arm: str, service: Using, which: Updates) -> StreamingResponse:
+    """The same as a file, with a column for each metric."""
+    names = service.metric_names(campaign, arm, which)
+    rows = every(lambda cursor: service.updates(campaign, arm, which, cursor, 10_000))
+    file = f"{campaign}-{arm}.csv"
+    disposition = f"attachment; filename=\"{re.sub(r'[^A-Za-z0-9._-]', '_', file)}\"; filename*=UTF-8''{quote(file)}"
+    return StreamingResponse(
+        updates_as_csv(names, rows), headers={"Content-Disposition": disposition}, media_type="text/csv"
+    )
+
+
+@reads.get(f"{ARM}/curves")
+def curves(campaign: str, arm: str, service: Using, query: Annotated[CurveQuery, in_query(CurveQuery)]) -> list[Curve]:
+    """Metrics for drawing: one curve across resumes, with the redone updates apart."""
+    return service.curves(campaign, arm, query)
+
+
+@reads.get(f"{ARM}/timeline")
+def timeline(campaign: str, arm: str, service: Using) -> Timeline:
+    """What each allocation was doing when, and the goodput."""
+    return service.timeline(campaign, arm)
+
+
+@reads.get(f"{ARM}/logs")
+def logs(campaign: str, arm: str, service: Using, query: Annotated[LogQuery, in_query(LogQuery)]) -> LogPiece:
+    """The next piece of the arm's output, across allocations."""
+    return service.logs(campaign, arm, query)
+
+
+@writes.post(f"{ARM}/cancel")
+def cancel(campaign: str, arm: str, service: Using, body: CancelBody | None = None) -> Change:
+    """Save and stop, and remove the standby."""
+    return service.cancel(campaign, arm, now=body is not None and body.now)
+
+
+@writes.post(f"{ARM}/resume")
+def resume(campaign: str, arm: str, service: Using) -> Change:
+    """Carry on a held, cancelled or failed arm."""
+    return service.resume(campaign, arm)
+
+
+@writes.post(f"{ARM}/amend")
+def amend(campaign: str, arm: str, body: AmendBody, service: Using) -> Change:
+    """Change an arm, and keep its checkpoints."""
+    return service.amend(campaign, arm, body)
+
+
+@writes.post(f"{ARM}/restart")
+def restart(campaign: str, arm: str, service: Using, body: RestartBody | None = None) -> Change:
+    """Begin a new attempt from zero, with today's code. The old one is stopped and kept."""
+    return service.restart(campaign, arm, body or RestartBody())
+
+
+@writes.post(f"{ARM}/export")
+def export(campaign: str, arm: str, body: ExportOptions, service: Using) -> Exported:
+    """Write the arm's weights for serving, on the service's host."""
+    name = f"{campaign}/{service.show(campaign, arm).name}"
+    return service.export(ExportBody(**dict(body), names=[name]))[0]
+
+
+@writes.post(f"{ARM}/verify")
+def verify(campaign: str, arm: str, service: Using, quick: bool = False) -> list[VerifiedCheckpoint]:
+    """Judge the arm's checkpoints as they are now, oldest first. Unless `quick`, this reads every byte."""
+    return service.verify(campaign, arm, quick)
+
+
+@writes.post(f"{ARM}/reseal")
+def reseal(campaign: str, arm: str, body: ResealBody, service: Using) -> Change:
+    """Accept a deliberate edit of a checkpoint's files, on record."""
+    return service.reseal(campaign, arm, body)
+
+
+@writes.post(f"{ARM}/handoff")
+def handoff(campaign: str, arm: str, body: HandoffBody, service: Using) -> HandedOff:
+    """Stop the arm for good here, and write its bundle on the service's host. Sending it again finishes the job."""
+    return service.handoff(campaign, arm, body)
+
+
+@writes.post(f"{ARM}/reclaim")
+def reclaim(campaign: str, arm: str, body: ReclaimBody, service: Using) -> Change:
+    """Take back an arm that was handed off, without a bundle and on record."""
+    return service.reclaim(campaign, arm, body)

@@ -1,0 +1,108 @@
+"""What the routes share: their service, paging, queries, and the response to an error."""
+
+import json
+from inspect import Parameter, Signature
+from typing import Annotated, Any, TypeVar
+from urllib.parse import quote, urlencode
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from orchestrator.api.problems import MEDIA_TYPE, ProblemDetails
+from orchestrator.schemas.backend import PAGE
+from orchestrator.schemas.views import ItemT, Page
+from orchestrator.service.service import Service
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+ARM = "/campaigns/{campaign}/arms/{arm}"
+_PROBLEM: dict[str, Any] = {"content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}}
+
+
+def new_routers() -> tuple[APIRouter, APIRouter]:
+    """For the routes that only read, and for those that need a write token. The API's document lists them apart."""
+    return _router("Looking"), _router("Acting")
+
+
+def _router(tag: str) -> APIRouter:
+    return APIRouter(
+        prefix="/api/v1",
+        tags=[tag],
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the OpenAPI document; `Guard` checks the token
+        responses=dict.fromkeys((400, 401, 403, 404, 409, 413, 422, 424, 503), _PROBLEM),
+        generate_unique_id_function=lambda route: route.name,
+    )
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service.acting_as(request.state.caller.name)
+
+
+class _Paging:
+    """A list is a plain array. If there is more, the Link header has the address of the next page."""
+
+    def __init__(
+        self,
+        request: Request,
+        response: Response,
+        cursor: Annotated[str | None, Query(description="From the Link header of the page before.")] = None,
+        limit: Annotated[int, Query(ge=1, le=10_000)] = PAGE,
+    ) -> None:
+        self.cursor = cursor
+        self.limit = limit
+        self._request = request
+        self._response = response
+
+    def items(self, page: Page[ItemT]) -> list[ItemT]:
+        if page.cursor:
+            kept = [pair for pair in self._request.query_params.multi_items() if pair[0] != "cursor"]
+            query = urlencode([*kept, ("cursor", page.cursor)])
+            self._response.headers["Link"] = f'<{quote(self._request.scope["path"])}?{query}>; rel="next"'
+        return page.items
+
+
+def in_query(model: type[ModelT]) -> Any:
+    """A dependency with the model's fields as query parameters. FastAPI's own way allows no others beside them."""
+
+    async def read(**values: Any) -> ModelT:
+        return model.model_validate(values)
+
+    parameters = [
+        Parameter(
+            name,
+            Parameter.KEYWORD_ONLY,
+            default=field.get_default(call_default_factory=True),
+            annotation=Annotated[field.annotation, *field.metadata, Query(description=field.description)],
+        )
+        for name, field in model.model_fields.items()
+    ]
+    vars(read)["__signature__"] = Signature(parameters)
+    return Depends(read)
+
+
+Using = Annotated[Service, Depends(_service)]
+Paging = Annotated[_Paging, Depends()]
+
+
+def problem(status: int, detail: str) -> Response:
+    return _respond(ProblemDetails.of(status, detail))
+
+
+def handle(_request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        response = problem(error.status_code, error.detail)
+        response.headers.update(error.headers or {})
+        return response
+    if isinstance(error, RequestValidationError):
+        if any(detail["type"] == "json_invalid" or tuple(detail["loc"]) == ("body",) for detail in error.errors()):
+            return problem(422, "The body must be a JSON object, sent as application/json.")
+        return problem(422, "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()))
+    return _respond(ProblemDetails.from_error(error))
+
+
+def _respond(details: ProblemDetails) -> Response:
+    # A message may quote input that is not valid Unicode.
+    return Response(json.dumps(details.model_dump()), details.status, media_type=MEDIA_TYPE)

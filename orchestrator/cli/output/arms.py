@@ -1,0 +1,215 @@
+"""Arms, events and the like, as text for people."""
+
+import itertools
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+
+from orchestrator.cli.output.text import print_table, printable
+from orchestrator.model.fields import format_duration, format_size
+from orchestrator.model.records import State
+from orchestrator.schemas.views import (
+    AllocationView,
+    ArmDetail,
+    ArmSummary,
+    Change,
+    EventView,
+    Exported,
+    TokenView,
+    UpdateView,
+)
+
+
+def progress_of(arm: ArmSummary) -> str:
+    return f"{arm.update}/{arm.until}" if arm.until else str(arm.update)
+
+
+def reason_of(arm: ArmSummary) -> str:
+    return f"{arm.reason} Its `after` is {arm.after.state}. {arm.after.reason}" if arm.after else arm.reason
+
+
+def advice_while_moving(arm: ArmSummary) -> str:
+    """Its reason tells nothing of that."""
+    return f" NEEDS ATTENTION: {arm.next_step}" if arm.next_step and arm.state.moving else ""
+
+
+def time_left(arm: ArmSummary) -> str:
+    return "" if arm.seconds_left is None else _roughly(arm.seconds_left)
+
+
+def print_status(arms: Sequence[ArmSummary]) -> None:
+    if not arms:
+        print("No arms yet. Start with `trainonce submit FILE`, or `trainonce demo`.")
+        return
+    rows = (
+        (
+            *(arm.full_name, arm.state, progress_of(arm), _number(arm.metrics.get("loss")), time_left(arm)),
+            reason_of(arm) + advice_while_moving(arm),
+        )
+        for arm in arms
+    )
+    print_table(("ARM", "STATE", "UPDATE", "LOSS", "LEFT", "REASON"), rows)
+
+
+def print_detail(arm: ArmDetail) -> None:
+    resources = ", ".join(f"{key} {value}" for key, value in arm.resources.items() if value and value is not True)
+    facts = {
+        "Arm": arm.full_name,
+        "State": f"{arm.state}. {arm.reason}{advice_while_moving(arm)}",
+        "After": arm.after and f"{arm.after.state}. {arm.after.reason}",
+        "Update": progress_of(arm) + (f", about {time_left(arm)} left" if time_left(arm) else ""),
+        "Metrics": ", ".join(f"{name} {_number(value)}" for name, value in arm.metrics.items()),
+        "Params": ", ".join(f"{name}={value}" for name, value in {**arm.params, "seed": arm.seed}.items()),
+        "Cluster": f"{arm.cluster}: {resources}",
+        "GPU hours": f"{arm.gpu_hours:.1f}" if arm.gpu_hours else None,
+        "Digest": arm.digest[:12] + (f", code {arm.code_digest[:12]}" if arm.code_digest else ""),
+        "Duplicate": arm.duplicate_reason,
+        "Output": arm.output,
+    }
+    for name, fact in facts.items():
+        if fact:
+            print(printable(f"{name:<10}{fact}"))
+    for attempt in arm.attempts:
+        if attempt.allocations:
+            print(f"\nAttempt {attempt.number}")
+            headings = ("ALLOCATION", "JOB", "OUTCOME", "UPDATES", "WAITED", "RAN", "REASON")
+            print_table(headings, map(_allocation_row, _worth_showing(attempt.allocations)))
+    if arm.checkpoints:
+        print()
+        rows = (
+            (
+                each.update,
+                each.status,
+                format_size(each.size) if each.size else "",
+                f"{each.path} ({'; '.join(each.problems)})" if each.problems else each.path,
+            )
+            for each in arm.checkpoints
+        )
+        print_table(("CHECKPOINT", "STATUS", "SIZE", "PATH"), rows)
+    print(end="\n" if arm.warnings else "")
+    for warning in arm.warnings:
+        print(printable(f"WARNING: {warning}"))
+    _print_last_failure(arm.attempts[-1].allocations)
+    if arm.state is State.FAILED:
+        print(printable("\n  trainonce ".join(["\nNext:", *_ways_on(arm)])))
+
+
+def _ways_on(arm: ArmDetail) -> Iterator[str]:
+    """For one that has failed."""
+    name, saved = shlex.quote(arm.full_name), any(each.status == "valid" for each in arm.checkpoints)
+    if any(allocation.started_at for allocation in arm.attempts[-1].allocations):
+        yield f"logs {name} --tail 50"
+    if advised := re.search(r"`amend (--set \S+)`", arm.reason):
+        yield f"amend {name} {advised[1]}"
+    if arm.submit is None:
+        yield f"amend {name} --accept REASON  (to take today's code, before you resume)"
+    yield f"resume {name}  (as it is on record, from {'the newest valid checkpoint' if saved else 'the start'})"
+    submit = (arm.submit or "").removeprefix("trainonce ")
+    if arm.submit is None:
+        yield f"restart {name}  (from zero, with today's code)"
+    elif arm.checkpoints:
+        yield f"{submit} --accept REASON  (with the mended file or code, from the checkpoint)"
+        yield f"{submit} --restart  (with the mended file or code, from zero)"
+    else:
+        yield f"{submit}  (with the mended file or code)"
+
+
+def _worth_showing(allocations: Sequence[AllocationView]) -> list[AllocationView]:
+    """Of a run of tries that the scheduler turned away, only the last."""
+    runs = itertools.groupby(allocations, key=lambda each: each.job_id and each.number)
+    return [list(run)[-1] for _, run in runs]
+
+
+def _print_last_failure(allocations: Sequence[AllocationView]) -> None:
+    """Unless a later allocation has got past it."""
+    last = next((each for each in reversed(allocations) if each.log or each.first_update), None)
+    if last and last.log:
+        rank = "" if last.failed_rank is None else f", rank {last.failed_rank}"
+        node = f" on {last.failed_node}" if last.failed_node else ""
+        print(printable(f"\nFrom the log of allocation {last.number}{rank}{node}:"))
+        print("\n".join(f"  {printable(line)}" for line in last.log))
+
+
+def print_events(events: Sequence[EventView]) -> None:
+    several = len({event.arm for event in events}) > 1
+    rows = (
+        (
+            f"{event.time.astimezone():%Y-%m-%d %H:%M:%S}",
+            *([event.arm] if several else []),
+            event.allocation,
+            event.message,
+        )
+        for event in events
+    )
+    print_table(("TIME", *(["ARM"] if several else []), "ALLOCATION", "EVENT"), rows)
+
+
+def print_updates(updates: Sequence[UpdateView]) -> None:
+    """Written line by line, as there may be millions."""
+    names = list(dict.fromkeys(name for update in updates for name in update.metrics))
+    widths = [10, 10, *(max(12, len(name)) for name in names)]
+
+    def line(cells: Iterable[object]) -> str:
+        return printable("  ".join(f"{cell!s:<{width}}" for cell, width in zip(cells, widths, strict=True)))
+
+    print(line(("UPDATE", "ALLOCATION", *(name.upper() for name in names))).rstrip())
+    for update in updates:
+        cells = (update.update, update.allocation, *(_number(update.metrics.get(name)) for name in names))
+        print(line(cells).rstrip() if update.counts else f"{line(cells)}  (does not count)")
+
+
+def print_change(change: Change) -> None:
+    arm = change.arm
+    print(printable(f"{arm.full_name}: {change.message}"))
+    if change.changed:
+        print(printable(f"  It is {arm.state}. {'' if arm.reason == change.message else reason_of(arm)}".rstrip()))
+    for note in change.notes:
+        print(printable(f"  {note}"))
+    if change.changed and arm.state in (State.FAILED, State.HELD):
+        print(f"  Carry it on with: trainonce resume {shlex.quote(arm.full_name)}")
+
+
+def print_tokens(tokens: Sequence[TokenView]) -> None:
+    if not tokens:
+        print("No named tokens yet. Make one with `trainonce token create NAME`.")
+        return
+    rows = (
+        (
+            each.name,
+            each.scope,
+            f"{each.created_at.astimezone():%Y-%m-%d} by {each.created_by}",
+            each.revoked_at and f"{each.revoked_at.astimezone():%Y-%m-%d} by {each.revoked_by}",
+        )
+        for each in tokens
+    )
+    print_table(("NAME", "SCOPE", "CREATED", "REVOKED"), rows)
+
+
+def print_exports(exports: Sequence[Exported]) -> None:
+    for each in exports:
+        print(printable(f"{each.campaign}/{each.name}: wrote update {each.update} to {each.out}, from {each.source}."))
+        for remark in filter(None, (each.fell_back, *each.notes)):
+            print(printable(f"  {remark}"))
+
+
+def _allocation_row(row: AllocationView) -> tuple[object, ...]:
+    span = f"{row.first_update}-{row.last_update}" if row.first_update else "(after)" if row.purpose == "after" else ""
+    waited = (row.started_at - row.queued_at).total_seconds() if row.started_at else None
+    ran = (row.ended_at - row.started_at).total_seconds() if row.started_at and row.ended_at else None
+    return (
+        row.number,
+        row.job_id,
+        row.outcome or ("running" if row.started_at else "queued"),
+        span + (f" ({row.redone} not kept)" if row.redone else ""),
+        None if waited is None else _roughly(waited),
+        None if ran is None else _roughly(ran),
+        row.reason or row.scheduler_reason,
+    )
+
+
+def _roughly(seconds: float) -> str:
+    return format_duration(round(max(0.0, seconds)) if seconds < 600 else round(seconds / 60) * 60)
+
+
+def _number(value: object) -> str:
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,107 @@
+"""Waiting for arms, with a progress bar on a terminal and a line for each change elsewhere."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+
+from orchestrator.cli.connection import find
+from orchestrator.cli.output.arms import progress_of, reason_of, time_left
+from orchestrator.cli.output.text import printable
+from orchestrator.model.fields import format_size
+from orchestrator.model.records import State
+from orchestrator.schemas.backend import Backend
+from orchestrator.schemas.views import ArmSummary
+
+POLL_INTERVAL = 0.5
+LINE_INTERVAL = 30.0
+_LOOKS_AT_THE_QUEUE = (0.3, 1.5, 6.0)
+
+
+def wait_for(backend: Backend, names: Sequence[str], timeout: float) -> list[ArmSummary]:
+    deadline = time.monotonic() + timeout
+    console = Console(stderr=True)
+    display = _Bars(console) if console.is_terminal else _Lines(console)
+    with display.progress if isinstance(display, _Bars) else nullcontext():
+        while True:
+            arms = find(backend, names)
+            for arm in arms:
+                display.show(arm)
+            if not any(arm.moving or arm.state is State.HELD for arm in arms):
+                break
+            if time.monotonic() >= deadline:
+                console.out("Time ran out. Nothing was cancelled.", highlight=False)
+                return arms
+            time.sleep(min(POLL_INTERVAL, max(0.0, deadline - time.monotonic())))
+    # An arm ends a moment before its last job leaves the queue, and scripts go on to use those GPUs.
+    for pause in _LOOKS_AT_THE_QUEUE:
+        if not any(arm.active for arm in arms) or time.monotonic() >= deadline:
+            break
+        time.sleep(pause)
+        backend.tick(names)
+        arms = find(backend, names)
+    return arms
+
+
+def working(what: str) -> AbstractContextManager[object]:
+    """A spinner, on a terminal."""
+    console = Console(stderr=True)
+    return console.status(what) if console.is_terminal else nullcontext()
+
+
+@contextmanager
+def steps() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on a terminal. Elsewhere, a line for each step and one now and then."""
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[size]}"),
+        TimeRemainingColumn(),
+    )
+    bar, said = Progress(*columns, console=console, transient=True), dict[str, float]()
+    task = bar.add_task("", total=None, size="")
+
+    def show(what: str, done: int, total: int) -> None:
+        size = f"{format_size(done)} of {format_size(total)}" if total else ""
+        if console.is_terminal:
+            bar.update(task, description=printable(what), completed=done, total=total or None, size=size)
+        elif what not in said or (total and time.monotonic() - said[what] > LINE_INTERVAL):
+            said[what] = time.monotonic()
+            console.out(f"{what}: {size}" if total else f"{what}.", highlight=False)
+
+    with bar if console.is_terminal else nullcontext():
+        yield show
+
+
+class _Bars:
+    def __init__(self, console: Console) -> None:
+        words = [TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("name", "count", "left", "state")]
+        self.progress = Progress(words[0], BarColumn(), *words[1:], console=console, transient=True)
+        self._tasks: dict[str, TaskID] = {}
+
+    def show(self, arm: ArmSummary) -> None:
+        name, left = printable(arm.full_name), time_left(arm)
+        state = f"queued: {printable(arm.reason)}" if arm.state is State.QUEUED else arm.state.value
+        fields = {"name": name, "count": progress_of(arm), "left": f"{left} left" if left else "", "state": state}
+        if name not in self._tasks:
+            self._tasks[name] = self.progress.add_task("", True, None, 0, True, **fields)
+        task = self._tasks[name]
+        self.progress.tasks[task].fields.update(fields)
+        self.progress.update(task, total=arm.until, completed=arm.update)
+
+
+class _Lines:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._said: dict[str, tuple[str, int, float]] = {}
+
+    def show(self, arm: ArmSummary) -> None:
+        reason, update, at = self._said.get(arm.full_name, ("", 0, 0.0))
+        if reason_of(arm) != reason or (arm.update != update and time.monotonic() - at > LINE_INTERVAL):
+            self._said[arm.full_name] = reason_of(arm), arm.update, time.monotonic()
+            left = f", {time_left(arm)} left" if time_left(arm) else ""
+            line = f"{arm.full_name}: {arm.state} at {progress_of(arm)}{left}. {reason_of(arm)}"
+            self._console.out(printable(line), highlight=False)

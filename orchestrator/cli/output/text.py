@@ -1,0 +1,65 @@
+"""Plain text, tables and JSON. What scripts and other people wrote must not be obeyed by the terminal."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SEQUENCE = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_COLOURS = {"completed": "green", "running": "cyan", "failed": "red", "invalid": "red", "stopping": "yellow"}
+_MOST_TO_WRAP = 500  # rows; Rich takes a millisecond for each
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else _CONTROL.sub("?", text)
+
+
+def log_text(text: str, *, colours: bool) -> str:
+    """Progress bars keep their carriage returns. Nothing else may move the cursor, or set the clipboard."""
+    return _SEQUENCE.sub(lambda match: match[0] if colours and _COLOUR.fullmatch(match[0]) else "", text)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """On a terminal the last column wraps. Elsewhere nothing does, so that lines can be searched.
+
+    Every cell passes as plain text: Rich's markup would eat `[rank0]`.
+    """
+    rows = list(rows)
+    if not sys.stdout.isatty() or len(rows) > _MOST_TO_WRAP:
+        print("\n".join(aligned(headings, rows)))
+        return
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
+    for row in _cells(rows):
+        table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
+    Console().print(table)
+
+
+def aligned(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    cells = [headings, *_cells(rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _cells(rows: Iterable[Sequence[object]]) -> list[list[str]]:
+    return [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
+
+
+def print_json(value: "BaseModel | Sequence[BaseModel]") -> None:
+    items = value if isinstance(value, Sequence) else [value]
+    plain = [item.model_dump(mode="json") for item in items]
+    print(json.dumps(plain if isinstance(value, Sequence) else plain[0], indent=2))

@@ -1,0 +1,260 @@
+"""The use cases for an arm's checkpoints: verify, export, reseal, and free the space of those that are not kept."""
+
+import math
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.journal import read_journal
+from orchestrator.chain.takeover import take_lease
+from orchestrator.checkpoints.shape import shape_of
+from orchestrator.checkpoints.weights import WeightsError, write_weights
+from orchestrator.clock import Clock
+from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import History
+from orchestrator.model.observation import Holder
+from orchestrator.model.records import Request
+from orchestrator.model.secrets import Masker
+from orchestrator.schedulers.base import Scheduler
+from orchestrator.schedulers.choose import scheduler_for
+from orchestrator.schemas.bodies import ExportBody
+from orchestrator.schemas.views import Exported
+from trainonce.contract import WORLD_SIZE
+from trainonce.errors import DamagedRecordError
+from trainonce.hashing import files_under, hash_files
+from trainonce.saving.checkpoints import Checkpoints
+from trainonce.saving.pattern import Found
+from trainonce.saving.retention import Retention
+from trainonce.saving.seal import Files, Seal, measure, member, read_seal
+from trainonce.storage import Storage, sync
+
+RECORD_NAME = "trainonce-export.json"
+
+
+@dataclass(frozen=True)
+class _Source:
+    history: History
+    found: Found
+    spec: ArmSpec  # as it was when that was saved
+    fell_back: str | None
+
+
+def export(directories: Sequence[ArmDirectory], body: ExportBody) -> list[Exported]:
+    """Everything is chosen and checked before anything is written."""
+    if not os.path.isabs(body.out):
+        raise BadInputError(f"out must be an absolute path, and {body.out!r} is not.")
+    sources = [_choose(directory.attempts()[-1], body.update) for directory in directories]
+    if len({source.found.update for source in sources}) > 1 and not body.mixed:
+        lines = (
+            f"  {each.history.spec.full_name}: {each.found.update}. {each.fell_back or ''}".rstrip() for each in sources
+        )
+        advice = "Choose one update for all with --update N, or allow this with --mixed. Nothing was written."
+        raise ConflictError("\n".join(["The arms' newest valid checkpoints are of different updates:", *lines, advice]))
+    specs = [source.history.spec for source in sources]
+    one_campaign = len({spec.campaign for spec in specs}) == 1
+    targets = [
+        Path(body.out, "" if len(specs) == 1 else spec.name if one_campaign else spec.full_name) for spec in specs
+    ]
+    for target in targets:
+        if file := next((path for path in target.parents if os.path.isfile(path)), None):
+            raise BadInputError(f"{target} cannot be made, as {file} is a file. Name another --out.")
+        if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
+            raise ConflictError(f"{target} exists and is not an empty folder. Name another. Nothing was written.")
+    return [_write(source, target, body.item) for source, target in zip(sources, targets, strict=True)]
+
+
+def _choose(directory: ArmDirectory, update: int | None) -> _Source:
+    history = directory.history()
+    shape, name = shape_of(history.spec), history.spec.full_name
+    found = shape.pattern.find(directory.paths.attempt(history.attempt).output)
+    wanted = [each for each in found if update in (None, each.update)]
+    if update and not wanted:
+        kept = ", ".join(str(each.update) for each in reversed(found)) or "none"
+        raise BadInputError(f"{name} has no checkpoint of update {update}. It has: {kept}.")
+    choice = directory.choose(wanted, shape)
+    if choice.found is None:
+        raise ImpossibleError(
+            f"{name} has no valid checkpoint to export ({choice.describe_rejected() or 'none is there'}). "
+            "Wait for a save, or restore one."
+        )
+    last_sealed = history.last_sealed
+    gone = update is None and last_sealed > choice.update and f"the checkpoint of update {last_sealed} is gone"
+    why = choice.describe_rejected() or gone
+    return _Source(
+        history,
+        choice.found,
+        _trained_with(directory, history, choice.update),
+        f"Fell back to update {choice.update} ({why})." if why else None,
+    )
+
+
+def _trained_with(directory: ArmDirectory, history: History, update: int) -> ArmSpec:
+    """That of the last job which began before this update: the arm may have been amended since."""
+    known = len(history.requests)
+    for allocation in reversed([each for each in history.allocations if each.started]):
+        entries = (entry for entry, _ in read_journal(directory.allocation(allocation.number).journal))
+        start = next((entry for entry in entries if entry["kind"] in ("fresh", "resumed")), None)
+        if start and start.get("update", 0) < update:
+            known = start.get("requests", known)
+            break
+    return replace(history, requests=history.requests[:known]).spec
+
+
+def _write(source: _Source, target: Path, item: str | None) -> Exported:
+    history, spec, found = source.history, source.spec, source.found
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
+        draft = Path(scratch, "weights")
+        draft.mkdir()
+        try:
+            written = write_weights(found.path, draft, item=item)
+        except WeightsError as error:
+            raise ImpossibleError(str(error)) from None
+        if not found.path.exists():
+            raise ImpossibleError(f"{found.path} was pruned while it was being read. Export again.")
+        names = files_under(draft)
+        record = Exported(
+            campaign=spec.campaign,
+            name=spec.name,
+            id=history.arm.id,
+            attempt=history.attempt,
+            update=found.update,
+            checkpoint=str(found.path),
+            source=written.source,
+            fell_back=source.fell_back,
+            notes=[*written.notes, *([] if history.completion else ["The arm is not complete."])],
+            out=str(target),
+            files=dict(zip(names, hash_files([draft / name for name in names]), strict=True)),
+            digest=spec.digest,
+            code_digest=spec.code_digest or None,
+            commit=spec.snapshot.commit if spec.snapshot else None,
+            seed=spec.seed,
+            params=Masker([spec]).within(spec.params),
+            time=datetime.now(UTC),
+        )
+        Storage().replace(draft / RECORD_NAME, record.model_dump(mode="json"))
+        if target.is_dir():  # it may be the user's current folder, or a link
+            for name in sorted(os.listdir(draft), key=RECORD_NAME.__eq__):
+                shutil.move(draft / name, target / name)
+        else:
+            draft.rename(target)
+    return record
+
+
+def reseal(
+    directory: ArmDirectory, scheduler: Scheduler, clock: Clock, update: int | None, by: str, why: str
+) -> Request | None:
+    history = directory.history()
+    _require_rest(history)
+    paths, shape = directory.paths.attempt(history.attempt), shape_of(history.spec)
+    present = shape.pattern.find(paths.output)
+    found = next((each for each in present if update in (None, each.update)), None)
+    if found is None:
+        kept = ", ".join(str(each.update) for each in reversed(present)) or "none"
+        raise BadInputError(f"{history.spec.full_name} has no such checkpoint. It has: {kept}.")
+    seal = _read_seal(found)
+    files = measure(found.path, shape.names_in(found))
+    if files == seal.files:
+        return None
+    report = shape.examine(found, seal.contract.get(WORLD_SIZE))
+    gone = [f"{name} is missing" for name in seal.files.keys() - files.keys()]
+    if problems := gone or (report.problems if report.status == "invalid" else []):
+        raise ImpossibleError(
+            f"{found.path} is not whole, so it was not sealed again: {'; '.join(problems)}. Restore that first."
+        )
+    reason = f"{found.name} was sealed again by {by}: {_changes(found, seal.files, files)}. Accepted, because: {why}"
+    request = Request(kind="reseal", time=clock.now(), by=by, reason=reason)
+    me = Holder(history.attempt, 0, secrets.token_hex(8), "", history.site.lease_ttl)
+    takeover = take_lease(directory, scheduler, clock, me, lambda: False)
+    if takeover is None:
+        raise ConflictError(
+            f"{history.spec.full_name} has begun to train, or has been handed off. Nothing was sealed. "
+            "See `trainonce show`."
+        )
+
+    def decide(now: History) -> Request:
+        _require_rest(now)
+        return request
+
+    def seal_again() -> None:
+        """On record first, so that no edit is ever accepted unseen."""
+        directory.request(decide)
+        for name in files:
+            sync(member(found.path, name))
+        checkpoints = Checkpoints(paths.output, paths.staging, paths.quarantine, takeover.lease, shape)
+        checkpoints.seal_in_place(found.path, replace(seal, files=files))
+        checkpoints.discard_staging()
+
+    takeover.wait_and_release(clock, seal_again)
+    return request
+
+
+def _require_rest(history: History) -> None:
+    if history.handed_off:
+        raise ConflictError(f"{history.spec.full_name} has been handed off. Edit the checkpoint where it is adopted.")
+    if history.running:
+        raise ConflictError(
+            f"{history.spec.full_name} is running. Cancel it, wait until it has stopped, and then edit."
+        )
+
+
+def _read_seal(found: Found) -> Seal:
+    try:
+        return read_seal(found.path)
+    except DamagedRecordError as error:
+        raise ImpossibleError(
+            f"{found.path} cannot be sealed again, as nothing shows that it ever was whole: {error}. Restore its seal."
+        ) from None
+
+
+def _changes(found: Found, old: Files, new: Files) -> str:
+    def change(name: str) -> str:
+        shown = name if found.path.is_dir() else member(found.path, name).name
+        return f"{shown} {old[name]['sha256'][:12] if name in old else '(new)'} -> {new[name]['sha256'][:12]}"
+
+    return "; ".join(change(name) for name in new if old.get(name) != new[name])
+
+
+def free_space(directory: ArmDirectory, clock: Clock, by: str) -> list[Request]:
+    """Return the record of each deletion."""
+    history, deleted = directory.history(), []
+    if not _surplus(directory, history, verify=False):
+        return []
+    paths = directory.paths.attempt(history.attempt)
+    me = Holder(history.attempt, 0, secrets.token_hex(8), "", history.site.lease_ttl)
+    takeover = take_lease(directory, scheduler_for(history.spec.scheduler, history.site), clock, me, lambda: False)
+    if takeover is None:
+        return []
+    checkpoints = Checkpoints(paths.output, paths.staging, paths.quarantine, takeover.lease, shape_of(history.spec))
+
+    def delete() -> None:
+        for found, why in _surplus(directory, directory.history(), verify=True).items():
+            reason, after = f"Deleted {found.name}: {why}.", len(history.allocations)
+            request = Request(kind="amend", time=clock.now(), by=by, reason=reason, after=after, deleted=found.update)
+            while not directory.append(directory.history(), request):
+                pass
+            checkpoints.take_out(found)
+            deleted.append(request)
+        checkpoints.discard_staging()
+
+    takeover.wait_and_release(clock, delete)
+    return deleted
+
+
+def _surplus(directory: ArmDirectory, history: History, *, verify: bool) -> dict[Found, str]:
+    if history.goes_on or history.handed_off or any(each.running and each.trains for each in history.allocations):
+        return {}
+    shape, policy = shape_of(history.spec), history.spec.checkpoints
+    present, below = shape.pattern.find(directory.paths.attempt(history.attempt).output), math.inf
+    if verify:  # every byte of the one that the others go for
+        below = directory.choose(present, shape).update + 1
+    if history.halt and history.halt.kind == "fail" and present:  # nothing has shown that its newest is any good
+        below = min(below - 1, present[0].update)
+    return Retention(policy.keep, policy.pin).surplus(present, below)

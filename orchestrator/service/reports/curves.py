@@ -1,0 +1,174 @@
+"""An arm's updates, in pages or downsampled.
+
+Each stretch of updates gives its lowest and its highest, so no spike is lost at any zoom.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.schemas.bodies import CurveQuery, UpdateQuery, Window
+from orchestrator.schemas.views import Curve, Page, Series, UpdateView
+from orchestrator.store.buckets import WIDTHS, Stats, merge, stats_of
+from orchestrator.store.queries import attempt_of, parse_cursor
+from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, BucketRow, UpdateRow
+
+_AT_ONCE = 5000
+
+
+@dataclass
+class _Segment:
+    """Updates of one allocation that all count, or all do not."""
+
+    allocation: AllocationRow
+    first: int
+    last: int
+    counts: bool
+    stretches: dict[int, Stats] = field(default_factory=lambda: defaultdict(dict))
+    rows: dict[int, tuple[float, dict[str, Any]]] = field(default_factory=dict)
+
+    def picks(self, metric: str) -> Iterator[tuple[int, float | None]]:
+        """Its updates that are shown, each with the mean of its stretch."""
+        means: dict[int, float | None] = {}
+        edges = ((self.first, min(self.stretches, default=0)), (self.last, max(self.stretches, default=0)))
+        for number, stats in sorted(self.stretches.items()):
+            if stat := stats.get(metric):
+                ends = [edge for edge, place in edges if place == number]
+                mean = stat.total / stat.size if stat.size else None
+                means.update(dict.fromkeys(filter(None, (stat.low_at, stat.high_at, stat.bad_at, *ends)), mean))
+        return iter(sorted(means.items()))
+
+
+def updates(session: Session, arm: ArmRow, which: UpdateQuery, cursor: str | None, limit: int) -> Page[UpdateView]:
+    attempt = attempt_of(arm, which.attempt)
+    if which.points:
+        return Page(items=sampled_updates(session, attempt, which, which.points, redone=which.redone))
+    after, rows = tuple(parse_cursor(cursor, 2)), list[tuple[Any, ...]]()
+    # One allocation at a time, along its index: a page of a long run must not sort all of it.
+    for row in sorted(attempt.allocations, key=lambda row: row.first_update or 0):
+        kept = row.last_update if row.counts_until is None else row.counts_until
+        first = max(which.first, after[0] + ((after[0], row.number) <= after))
+        last = min(n for n in (row.last_update or 0, which.last, None if which.redone else kept) if n is not None)
+        last = min(last, rows[limit][0]) if rows[limit:] else last
+        if max(first, row.first_update or 0) <= last:
+            query = select(UpdateRow.number, UpdateRow.time, UpdateRow.metrics).where(UpdateRow.allocation_id == row.id)
+            found = session.execute(
+                query.where(UpdateRow.number.between(first, last)).order_by(UpdateRow.number).limit(limit + 1)
+            )
+            rows += [(n, row.number, time, only(which, metrics), n <= (kept or 0)) for n, time, metrics in found]
+            rows.sort(key=lambda each: each[:2])
+    items = [*map(as_view, rows[:limit])]
+    return Page(items=items, cursor=f"{items[-1].update}:{items[-1].allocation}" if rows[limit:] else None)
+
+
+def curves(session: Session, attempt: AttemptRow, query: CurveQuery) -> list[Curve]:
+    metrics = names_in(attempt, query)
+    segments, stride = _sample(session, attempt, query, metrics, query.points)
+    found = []
+    for metric in metrics:
+        curve = Curve(metric=metric, counted=Series(), redone=[], stride=stride)
+        for segment in segments:
+            series = curve.counted if segment.counts else Series()
+            for update, mean in segment.picks(metric):
+                time, values = segment.rows.get(update, (0.0, {}))
+                if (value := values.get(metric)) is not None:
+                    series.updates.append(update)
+                    series.times.append(time)
+                    series.values.append(None if isinstance(value, str) or abs(value) > 1e300 else float(value))
+                    series.means.append(mean)
+            if not segment.counts and series.updates:
+                curve.redone.append(series)
+        found.append(curve)
+    return found
+
+
+def sampled_updates(
+    session: Session, attempt: AttemptRow, window: Window, points: int, *, redone: bool
+) -> list[UpdateView]:
+    segments, _ = _sample(session, attempt, window, names_in(attempt, window), points)
+    rows = [
+        (update, segment.allocation.number, time, only(window, values), segment.counts)
+        for segment in segments
+        for update, (time, values) in segment.rows.items()
+        if redone or segment.counts
+    ]
+    return [as_view(row) for row in sorted(rows, key=lambda row: row[:2])]
+
+
+def as_view(row: Sequence[Any]) -> UpdateView:
+    return UpdateView.model_validate(dict(zip(("update", "allocation", "time", "metrics", "counts"), row, strict=True)))
+
+
+def only(window: Window, metrics: dict[str, Any]) -> dict[str, Any]:
+    return {name: metrics[name] for name in window.metric if name in metrics} if window.metric else metrics
+
+
+def names_in(attempt: AttemptRow, window: Window) -> list[str]:
+    return [name for name in dict.fromkeys(window.metric or attempt.metric_names) if name in attempt.metric_names]
+
+
+def _sample(
+    session: Session, attempt: AttemptRow, window: Window, metrics: list[str], points: int
+) -> tuple[list[_Segment], int]:
+    segments = list(_segments(attempt, window))
+    length = max((each.last for each in segments), default=0) - min((each.first for each in segments), default=0) + 1
+    stride = 1 if length <= points else math.ceil(2 * length / points)
+    widths = [width for width in WIDTHS if width <= stride]
+    stride = round(stride / widths[-1]) * widths[-1] if widths else stride
+    for segment in segments:
+        for start, stats in _cover(session, segment.allocation, segment.first, segment.last, widths):
+            merge(segment.stretches[start // stride], {name: stats[name] for name in metrics if name in stats})
+        wanted = sorted({update for metric in metrics for update, _ in segment.picks(metric)})
+        for start in range(0, len(wanted), _AT_ONCE):
+            chosen = UpdateRow.number.in_(wanted[start : start + _AT_ONCE])
+            query = select(UpdateRow.number, UpdateRow.time, UpdateRow.metrics).where(
+                UpdateRow.allocation_id == segment.allocation.id, chosen
+            )
+            segment.rows.update((number, (time, values)) for number, time, values in session.execute(query))
+    return segments, stride
+
+
+def _segments(attempt: AttemptRow, window: Window) -> Iterator[_Segment]:
+    for row in attempt.allocations:
+        if row.first_update and row.last_update:
+            cut = row.last_update if row.counts_until is None else min(row.counts_until, row.last_update)
+            for first, last, counts in (
+                (row.first_update, cut, True),
+                (max(cut + 1, row.first_update), row.last_update, False),
+            ):
+                first, last = max(first, window.first), min(last, window.last or last)
+                if first <= last:
+                    yield _Segment(row, first, last, counts)
+
+
+def _cover(
+    session: Session, row: AllocationRow, first: int, last: int, widths: Sequence[int]
+) -> Iterator[tuple[int, Any]]:
+    """Stats, each with the update at which it starts: the widest buckets that fit, and finer ones at the edges."""
+    if first > last:
+        return
+    if not widths:
+        query = select(UpdateRow.number, UpdateRow.metrics).where(
+            UpdateRow.allocation_id == row.id, UpdateRow.number.between(first, last)
+        )
+        yield from ((number, stats_of([(number, metrics)])) for number, metrics in session.execute(query))
+        return
+    width = widths[-1]
+    # Where the allocation itself begins or ends, a bucket holds nothing beyond.
+    low = first // width if first == row.first_update else math.ceil(first / width)
+    high = last // width if last == row.last_update else (last + 1) // width - 1
+    if low > high:
+        yield from _cover(session, row, first, last, widths[:-1])
+        return
+    place = (BucketRow.allocation_id == row.id, BucketRow.width == width, BucketRow.number.between(low, high))
+    yield from (
+        (number * width, stats)
+        for number, stats in session.execute(select(BucketRow.number, BucketRow.stats).where(*place))
+    )
+    yield from _cover(session, row, first, low * width - 1, widths[:-1])
+    yield from _cover(session, row, (high + 1) * width, last, widths[:-1])

@@ -1,0 +1,64 @@
+"""An arm's allocations on the clock, and its goodput."""
+
+import math
+from itertools import pairwise
+from typing import get_args
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from orchestrator.rules.timeline import Moments, Phase, Save, spans_of
+from orchestrator.schemas.views import SaveView, SpanView, Timeline
+from orchestrator.store.tables import AllocationRow, ArmRow, UpdateRow
+
+_LAG = 10.0  # before a journal is seen
+
+
+def timeline(session: Session, arm: ArmRow, now: float) -> Timeline:
+    spans, saves, free_at = [], [], 0.0
+    for attempt in arm.attempts:
+        rows = select(AllocationRow).where(AllocationRow.attempt_id == attempt.id).options(undefer(AllocationRow.saves))
+        for row in session.scalars(rows.order_by(AllocationRow.number)).all():
+            waits = row.started_at is None and row.outcome is None
+            if row.purpose != "train" or not (row.started_at or waits):
+                continue
+            moments = _moments(session, row, max(row.queued_at, free_at), now)
+            for phase, start, end in spans_of(moments):
+                spans.append(
+                    SpanView(
+                        attempt=attempt.number,
+                        allocation=row.number,
+                        phase=phase,
+                        start=round(start, 3),
+                        end=round(end, 3),
+                    )
+                )
+            saves += [SaveView(attempt=attempt.number, update=save.update, time=save.ended) for save in moments.saves]
+            free_at = max(free_at, moments.ended)
+    totals = {phase: sum(span.end - span.start for span in spans if span.phase == phase) for phase in get_args(Phase)}
+    allocated = sum(totals.values()) - totals["queued"]
+    goodput = totals["training"] / allocated if allocated else None
+    return Timeline(spans=spans, saves=saves, seconds=totals, allocated=allocated, goodput=goodput)
+
+
+def _moments(session: Session, row: AllocationRow, eligible: float, now: float) -> Moments:
+    if row.started_at is None:
+        return Moments(eligible, started=now, ended=now)
+    saves = [Save(int(update), ended, seconds) for update, ended, seconds in row.saves]
+    counted = reported = row.last_update_at or row.training_at
+    if row.ended_at is None and not _is_overdue(session, row, saves, now):
+        counted = reported = None
+    if row.counts_until is not None and row.counts_until < (row.last_update or 0):
+        kept = select(UpdateRow.time).where(UpdateRow.allocation_id == row.id, UpdateRow.number <= row.counts_until)
+        logged = session.scalar(kept.order_by(UpdateRow.number.desc()).limit(1)) or row.training_at or 0.0
+        # The log may have left out the update that was saved.
+        counted = max([logged, *(save.ended - save.seconds for save in saves if save.update <= row.counts_until)])
+    return Moments(eligible, row.started_at, row.ended_at or now, row.training_at, counted, reported, saves)
+
+
+def _is_overdue(session: Session, row: AllocationRow, saves: list[Save], now: float) -> bool:
+    """Whether a running job has been silent for much longer than it lately was between updates."""
+    newest = select(UpdateRow.time).where(UpdateRow.allocation_id == row.id).order_by(UpdateRow.number.desc()).limit(20)
+    times = session.scalars(newest).all()
+    usual = max((later - earlier for later, earlier in pairwise(times)), default=math.inf)
+    return bool(times) and now - times[0] > _LAG + 2 * usual + max((save.seconds for save in saves), default=0.0)

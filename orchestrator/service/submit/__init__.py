@@ -1,0 +1,1 @@
+"""`submit`: from a campaign file to recorded arms with queued jobs. Start at `submission`."""

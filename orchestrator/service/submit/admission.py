@@ -1,0 +1,217 @@
+"""Decides, for each submitted arm, whether it is new, already known, or in conflict; and records the new."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.errors import ConflictError
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.records import ArmRecord, Site, State
+from orchestrator.model.secrets import shown_params
+from orchestrator.schemas.bodies import SubmitBody
+from orchestrator.service.submit.revisions import Revision, review
+from orchestrator.spec.identity.science import as_written_here, by_value, describe_files, first_edition_digest
+from orchestrator.spec.resolve import ResolvedArm
+from orchestrator.store.tables import ArmRow, AttemptRow, CampaignRow, EventRow, IdentityRow
+from trainonce.hashing import hash_json
+
+
+@dataclass
+class Admission:
+    spec: ArmSpec
+    arm_id: int | None = None
+    new: bool = True
+    twin: str | None = None
+    notes: list[str] = field(default_factory=list)
+    revision: Revision | None = None  # of one that is on record
+
+
+class Twins:
+    """Finds the arm that has the same science and code as another."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._of_the_first_edition: dict[str, dict[str, ArmRow]] = {}
+
+    def of(self, arm: ResolvedArm) -> str | None:
+        spec = arm.spec
+        owner = self._session.get(IdentityRow, (spec.digest, spec.code_digest))
+        found = [owner.arm] if owner else []
+        for code in {spec.code_digest, arm.code.first_edition_digest if arm.code else spec.code_digest}:
+            if known := self._first_edition(code):
+                digests = (first_edition_digest(spec), hash_json(as_written_here(by_value(spec))))
+                found += [known[digest] for digest in digests if digest in known]
+        names = [each.full_name for each in found]
+        return None if spec.full_name in names[:1] else next((name for name in names if name != spec.full_name), None)
+
+    def _first_edition(self, code: str) -> dict[str, ArmRow]:
+        """Those arms keep their digests, so each is also known by the one that it would get today."""
+        if code not in self._of_the_first_edition:
+            old = func.coalesce(ArmRow.record[("spec", "edition")].as_integer(), 1) == 1
+            rows = self._session.execute(
+                select(IdentityRow.digest, ArmRow).join(ArmRow).where(IdentityRow.code_digest == code, old)
+            )
+            self._of_the_first_edition[code] = known = dict(rows.all())
+            for arm in set(known.values()):
+                specs = map(ArmSpec.model_validate, (arm.record["spec"], arm.spec))
+                known.update({hash_json(as_written_here(each)): arm for each in specs if each.code_digest == code})
+        return self._of_the_first_edition[code]
+
+
+def admit(
+    session: Session, arms: Sequence[ResolvedArm], body: SubmitBody, earlier: Sequence[Admission] = ()
+) -> list[Admission]:
+    """Writes nothing. Raises ConflictError, naming every conflict, if there is any.
+
+    What was decided `earlier` about arms that were on record then still holds.
+    """
+    recorded = select(ArmRow).join(CampaignRow).where(CampaignRow.name == arms[0].spec.campaign).order_by(ArmRow.id)
+    decided = {each.spec.name: each for each in earlier if not each.new}
+    while True:
+        known = {arm.name: arm for arm in session.scalars(recorded)}
+        try:
+            return _admit(session, arms, known, decided, body)
+        except ConflictError:
+            # On PostgreSQL each statement sees what is committed by then, so an arm can turn up as its own twin.
+            if len(session.scalars(recorded).all()) == len(known):
+                raise
+
+
+def _admit(
+    session: Session,
+    arms: Sequence[ResolvedArm],
+    known: dict[str, ArmRow],
+    decided: dict[str, Admission],
+    body: SubmitBody,
+) -> list[Admission]:
+    twins, in_this_file = Twins(session), dict[tuple[str, str], ArmSpec]()
+
+    def twin_of(arm: ResolvedArm) -> str | None:
+        first = in_this_file.setdefault((arm.spec.digest, arm.spec.code_digest), arm.spec)
+        twin = twins.of(arm) or (None if first is arm.spec else first.full_name)
+        if twin and not body.duplicate:
+            raise twin_conflict(arm.spec, twin)
+        return twin
+
+    admissions, conflicts = [], []
+    for arm in arms:
+        name = arm.spec.name
+        try:
+            if name in known:
+                admissions.append(again := decided.get(name) or _admit_again(arm, known[name], body))
+                if again.revision and (again.revision.changes.science or again.revision.changes.code):
+                    twin_of(again.revision.arm)
+            else:
+                admissions.append(_admit_new(session, arm.spec, twin_of(arm)))
+        except ConflictError as error:
+            conflicts.append(str(error))
+    if conflicts:
+        raise ConflictError("\n".join([*conflicts, "Nothing was recorded or queued."]))
+    revised = {each.spec.name for each in admissions if each.revision and each.revision.arm.code}
+    if sibling := next((arm for name, arm in reversed(known.items()) if name not in revised), None):
+        _compare_with(ArmSpec.model_validate(sibling.spec), arms, admissions)
+    return admissions
+
+
+def _compare_with(sibling: ArmSpec, arms: Sequence[ResolvedArm], admissions: list[Admission]) -> None:
+    """Arms are there to be compared, and a comparison across two versions of the code is easily made by mistake."""
+    for arm, admission in zip(arms, admissions, strict=True):
+        if admission.new and arm.code and sibling.snapshot and arm.spec.code_digest != sibling.code_digest:
+            files = arm.code.changes_since(sibling.code_folder)
+            which = f" ({describe_files(files).removeprefix('code: ')})" if files else ""
+            admission.notes.append(f"Its code differs from that of {sibling.full_name}{which}.")
+
+
+def record(
+    session: Session,
+    admissions: Sequence[Admission],
+    site: Site,
+    by: str,
+    now: float,
+    *,
+    hold: bool,
+    duplicate: str | None,
+) -> None:
+    """A constraint stops whoever loses a race to record the same name or the same identity."""
+    name = admissions[0].spec.campaign
+    campaign = session.scalar(select(CampaignRow).where(CampaignRow.name == name))
+    campaign = campaign or CampaignRow(id=str(uuid.uuid4()), name=name, created_at=now)
+    for admission in admissions:
+        if not admission.new:
+            continue
+        spec, reason = admission.spec, duplicate if admission.twin else None
+        identity = {"id": str(uuid.uuid4()), "campaign_id": campaign.id}
+        arm_record = ArmRecord(**identity, time=now, by=by, held=hold, duplicate_reason=reason, site=site, spec=spec)
+        message = f"Submitted as a duplicate of {admission.twin}: {reason}" if reason else "Submitted."
+        arm = add_arm(session, campaign, arm_record, spec, message)
+        admission.arm_id = arm.id
+        if not admission.twin:
+            session.add(IdentityRow(digest=spec.digest, code_digest=spec.code_digest, arm=arm))
+
+
+def add_arm(session: Session, campaign: CampaignRow, record: ArmRecord, spec: ArmSpec, message: str) -> ArmRow:
+    arm = ArmRow(
+        campaign=campaign,
+        name=spec.name,
+        directory=str(spec.directory),
+        digest=spec.digest,
+        record=record.model_dump(mode="json"),
+        spec=spec.stored(),
+        created_at=record.time,
+        changed_at=record.time,
+        params=shown_params(spec),
+        state=(State.HELD if record.held else State.QUEUED).value,
+        reason=message,
+        until=spec.target,
+        attempts=[AttemptRow(number=1)],
+    )
+    session.add(arm)
+    session.flush()
+    session.add(EventRow(arm_id=arm.id, time=record.time, kind="submitted", message=message, by=record.by))
+    return arm
+
+
+def claim_identity(session: Session, arm: ArmRow, spec: ArmSpec) -> None:
+    """Make a spec's science and code the arm's, unless they are another's."""
+    for digest in dict.fromkeys([spec.digest, *spec.accepted]):
+        if session.get(IdentityRow, (digest, spec.code_digest)) is None:
+            session.add(IdentityRow(digest=digest, code_digest=spec.code_digest, arm=arm))
+    session.flush()
+
+
+def twin_conflict(spec: ArmSpec, twin: str) -> ConflictError:
+    return ConflictError(
+        f"{spec.full_name} has the same science and code as {twin}, so it would train that experiment again. "
+        "If that is what you want, say why with --duplicate REASON."
+    )
+
+
+def _admit_again(today: ResolvedArm, arm: ArmRow, body: SubmitBody) -> Admission:
+    recorded = ArmSpec.model_validate(arm.spec)
+    if arm.state == State.HANDED_OFF:
+        raise ConflictError(
+            f"{recorded.full_name} is another installation's now. {arm.reason} To submit only other arms, name them."
+        )
+    reviewed = review(recorded, today, body)
+    return Admission(recorded, arm.id, new=False, notes=reviewed.notes, revision=reviewed.revision)
+
+
+def _admit_new(session: Session, spec: ArmSpec, twin: str | None) -> Admission:
+    bound = ArmDirectory(spec.directory).arm()
+    # If it has been recorded since we looked, a constraint will stop us and we will look again.
+    if bound and not session.scalar(
+        select(ArmRow.id).where(ArmRow.directory == str(spec.directory), ArmRow.name == spec.name)
+    ):
+        raise ConflictError(
+            f"{spec.directory} already holds an arm that this database does not know, submitted by {bound.by} on "
+            f"{bound.site.host}. Use the TRAINONCE_HOME that it was submitted from, take it in with "
+            "`trainonce reindex`, or choose another root or name."
+        )
+    notes = [f"A duplicate of {twin}, on record."] if twin else []
+    if not twin and (relative := session.scalar(select(ArmRow).where(ArmRow.digest == spec.digest).limit(1))):
+        notes.append(f"{relative.full_name} has the same science, with other code.")
+    return Admission(spec, twin=twin, notes=notes)

@@ -1,0 +1,242 @@
+"""What `submit` tells the user about each arm: what it gets, and which promises hold for it."""
+
+import importlib.util
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+from orchestrator.chain.advance import job_request
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.fields import format_count, format_duration, format_memory
+from orchestrator.model.observation import queue_key
+from orchestrator.model.placeholders import is_a_guess
+from orchestrator.model.records import Site, State
+from orchestrator.model.resources import Resources
+from orchestrator.model.secrets import mask_line
+from orchestrator.schedulers.choose import scheduler_for
+from orchestrator.schemas.views import ArmSummary, PlannedArm, Promise
+from orchestrator.service.submit.admission import Admission
+from orchestrator.service.submit.command import doubtful_factory, launch_pitfalls, uses_its_output_folder
+from orchestrator.spec.identity.science import named_paths
+from orchestrator.spec.identity.snapshot import CodeTree
+from orchestrator.spec.trainer_section import describe_supply
+from trainonce.hashing import hash_json
+from trainonce.storage import Storage
+
+_NAMED = 8
+_IMPORT = re.compile(r"^\s*(?:from|import) .*", re.MULTILINE)
+_USES_US = re.compile(r"(?:from|import) .*\btrainonce\b")
+# Lightning has a Trainer too, and its scripts often import a model from transformers.
+_USES_HF = re.compile(
+    r"from (?:transformers|trl)[\w.]* import (?:\([^)]*|.*)Trainer\b|\b(?:transformers|trl)\.[\w.]*Trainer\b"
+)
+_NOTHING_KNOWN = (
+    "the command names no script that we can see using trainonce.attach() or the HF Trainer; "
+    "describe any other with checkpoints.path, stop.by and watch.update"
+)
+_BY_CHECKPOINT = (
+    "the updates after the script's last save are redone; set stop.by to a signal or a file that makes it save"
+)
+_ELSEWHERE = "nothing tells the script to save in its output folder; pass it {{output}}, or use `links`"
+_NO_LOG = "set watch.update, with groups for the update, the loss and the rate"
+_EXACT = "needs a script that saves all its state, on deterministic kernels"
+
+
+def plan_arm(
+    admission: Admission,
+    code: CodeTree | None,
+    site: Site,
+    now: ArmSummary | None,
+    shared: tuple[str, str] | None,
+    dry_run: bool,
+) -> PlannedArm:
+    """`shared` is a path that it writes to, and another arm that does too."""
+    revision, notes, script = admission.revision, list(admission.notes), None
+    spec = revision.arm.spec if revision else admission.spec
+    if admission.new or revision:
+        scheduler = scheduler_for(spec.scheduler, site)
+        notes += [
+            *scheduler.warnings(spec.resources),
+            *launch_pitfalls(spec),
+            *_shared(shared),
+            *_linked(spec, code),
+            *_left_out(spec, code),
+            *_resume_args(spec),
+            *describe_supply(spec),
+            *doubtful_factory(spec),
+            *_without_deepspeed(spec),
+        ]
+        script = scheduler.script(job_request(spec, site, 1, 1, "TOKEN", ())) if dry_run else None
+        notes += _on_each_node(spec) if dry_run else []
+    stopped = now and now.state in (State.HELD, State.CANCELLED, State.FAILED)
+    goes_on = dry_run and revision and (revision.resumes or revision.action == "restart")
+    if not (admission.new or os.path.isdir(spec.directory)):
+        notes.append(
+            f"Its directory, {spec.directory}, is missing. "
+            "To train it again, give it another name and submit with `--duplicate REASON`."
+        )
+    elif now and stopped and not (admission.new or goes_on):
+        resume = shlex.join(["trainonce", "resume", spec.full_name])
+        notes.append(f"It is {now.state}, and was left so. Carry it on with `{resume}`.")
+    return PlannedArm(
+        campaign=spec.campaign,
+        name=spec.name,
+        new=admission.new,
+        action=revision.action if revision else None,
+        state=now.state if now else None,
+        reason=now.reason if now else None,
+        digest=spec.digest,
+        directory=str(spec.directory),
+        cluster=spec.cluster,
+        resources=describe_resources(spec.resources),
+        until=spec.target,
+        notes=notes,
+        promises=promises_for(spec, code, shared),
+        script=script,
+    )
+
+
+def describe_resources(resources: Resources) -> str:
+    each = [
+        format_count(resources.gpus, f"{resources.gpu_type} GPU" if resources.gpu_type else "GPU")
+        if resources.gpus
+        else "",
+        format_count(resources.cpus, "CPU") if resources.cpus else "",
+        format_memory(resources.memory) if resources.memory else "",
+    ]
+    parts = [
+        " of ".join(filter(None, (format_count(resources.nodes, "node"), ", ".join(filter(None, each))))),
+        f"chunks of {format_duration(resources.time)}" if resources.time else "",
+        f"partition {resources.partition}" if resources.partition else "",
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _shared(shared: tuple[str, str] | None) -> list[str]:
+    if shared is None:
+        return []
+    return [
+        f"IT SHARES THE OUTPUT PATH {shared[0]} with {shared[1]}, so each may overwrite the other's files, or resume "
+        "from them. Write {{output}} in its place."
+    ]
+
+
+def _linked(spec: ArmSpec, code: CodeTree | None) -> list[str]:
+    names = [name for name in code.ignored if name not in spec.links] if code and spec.edition > 1 else []
+    more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
+    return [
+        "What git ignores is linked into the working folder, or copied if it is small: "
+        f"{', '.join(names[:_NAMED])}{more}. To have every job check that data is unchanged, declare it under `inputs`."
+    ] * bool(names)
+
+
+def _left_out(spec: ArmSpec, code: CodeTree | None) -> list[str]:
+    if code is None:
+        return []
+    in_setup = {
+        os.path.normpath(word) for word in re.split(r"""[\s=;|&<>()'"]+""", " ".join(spec.setup)) if word[:1] not in "/"
+    }
+    return [
+        f"{'`setup`' if name in in_setup else 'The command'} names {name}, which is not in the working folder. "
+        "If it is read, declare it under `inputs`."
+        for name in sorted({*named_paths(spec, spec.spellings), *in_setup})
+        if (name in code.left_out and os.path.isfile(code.folder / name))
+        or (name.startswith("../") and os.path.exists(code.folder / name))
+    ]
+
+
+def _on_each_node(spec: ArmSpec) -> list[str]:
+    exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in spec.exports.items())
+    notes = [exports and f"Each node exports {exports}", spec.wrap and f"The command runs behind: {spec.wrap}"]
+    return [mask_line(note) for note in notes if note]
+
+
+def _resume_args(spec: ArmSpec) -> list[str]:
+    if not (spec.command and spec.resume_args and is_a_guess(spec.command)):
+        return []
+    return ["resume_args go to the last part of the command. To put them elsewhere, write {{resume_args}} there."]
+
+
+def _without_deepspeed(spec: ArmSpec) -> list[str]:
+    if spec.trainer is None or spec.setup or importlib.util.find_spec("deepspeed"):
+        return []
+    return [
+        "This installation has no DeepSpeed, so the trainer will fail unless the python3 on the PATH has it. "
+        "Install the `train` extra, or activate an environment in `setup`."
+    ]
+
+
+def promises_for(spec: ArmSpec, code: CodeTree | None, shared: tuple[str, str] | None) -> list[Promise]:
+    """`shared` is a path that it writes to, and another arm that does too."""
+    stops = valid = checked = None
+    if not _is_hooked(spec, code):
+        described = spec.checkpoints.path or spec.checkpoints.require or spec.resume_args or spec.watch.update
+        stops = None if spec.stop.by != "checkpoint" else _BY_CHECKPOINT if described else _NOTHING_KNOWN
+        valid = None if described else _NOTHING_KNOWN
+        checked = None if spec.watch.update else _NO_LOG if described else _NOTHING_KNOWN
+        sources = "".join(_sources(code, spec.science.get("files", {})) if code and described else ())
+        if described and not (uses_its_output_folder(spec) or "TRAINONCE_OUTPUT" in sources):
+            stops = valid = checked = _ELSEWHERE
+        elif described and not (spec.checkpoints.path or spec.checkpoints.require or "checkpoint-" in sources):
+            stops = valid = checked = "nothing shows that it saves as checkpoint-N; set checkpoints.path"
+        elif shared:
+            stops = valid = checked = "it shares an output path with another arm"
+    lacking = {
+        "one trainer at a time": None,
+        "no daemon needed": None,
+        "nothing lost at a planned stop": stops,
+        "only valid checkpoints": valid,
+        "a resume is checked": checked,
+        "the weights of an unbroken run": None if spec.trainer else _EXACT,
+    }
+    return [Promise(name=name, holds=note is None, note=note) for name, note in lacking.items()]
+
+
+def _is_hooked(spec: ArmSpec, code: CodeTree | None) -> bool:
+    if spec.trainer is not None or "trainonce.attach" in str(spec.command):
+        return True
+    if code is None or spec.watch.update or spec.stop.by != "checkpoint":
+        return False
+    return any(
+        _USES_US.search(text) or (spec.hook and _USES_HF.search(text))
+        for text in _sources(code, spec.science.get("files", {}))
+    )
+
+
+def _sources(code: CodeTree, named: Iterable[str]) -> Iterator[str]:
+    """The scripts that the command names, and those which they import or name in turn."""
+    unseen = {name: PurePosixPath(name) for name in code.files if name.endswith((".py", ".sh"))}
+    waiting = [name for name in named if unseen.pop(name, None)]
+    while waiting:
+        name = waiting.pop()
+        yield (text := (code.folder / name).read_text(encoding="utf-8", errors="replace"))
+        words = set(re.findall(r"\w+", " ".join(_IMPORT.findall(text)) if name.endswith(".py") else text))
+        found = [
+            other
+            for other, path in unseen.items()
+            if (path.parent.name if path.stem.startswith("__") else path.stem) in words
+        ]
+        waiting += [other for other in found if unseen.pop(other)]
+
+
+def note_probe(home: Path, cluster: str, site: Site, refusal: str | None) -> None:
+    _path(home, cluster, site).parent.mkdir(parents=True, exist_ok=True)
+    Storage().replace(_path(home, cluster, site), {"refusal": refusal})
+
+
+def cron_notes(home: Path, cluster: str, site: Site) -> list[str]:
+    record = Storage().read(_path(home, cluster, site))
+    return [f"On this cluster a job may not submit a job. {tick_advice(home)}"] if record and record["refusal"] else []
+
+
+def tick_advice(home: Path) -> str:
+    """Cron has next to no environment. The arms know their own PATH and cluster."""
+    line = f"TRAINONCE_HOME={shlex.quote(str(home))} {shlex.join([sys.executable, '-m', 'orchestrator.cli', 'tick'])}"
+    return f"Keep `trainonce serve` running, or add this with `crontab -e`: */5 * * * * {line}"
+
+
+def _path(home: Path, cluster: str, site: Site) -> Path:
+    return home / "probes" / f"{hash_json([cluster, queue_key('slurm', site)])[:16]}.json"

@@ -1,0 +1,217 @@
+"""Finds arms by the names that people type, and turns rows into views."""
+
+import re
+import secrets
+import socket
+from collections import namedtuple
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, select
+from sqlalchemy.orm import Session
+
+from orchestrator.errors import BadInputError, NotFoundError, suggest
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.fields import composed
+from orchestrator.model.paths import ArmPaths
+from orchestrator.model.records import State
+from orchestrator.model.secrets import Masker, shown_env, shown_submit
+from orchestrator.schemas.bodies import EventQuery
+from orchestrator.schemas.views import (
+    AfterView,
+    AllocationView,
+    ArmDetail,
+    ArmSummary,
+    AttemptView,
+    CheckpointView,
+    EventView,
+    Page,
+)
+from orchestrator.store.database import Database
+from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, CampaignRow, EventRow, InstallationRow
+
+_WARNINGS = 10
+_SUMMARY = (
+    *("id", "name", "state", "reason", "last_update", "until", "metrics", "seconds_per_update", "after_state"),
+    *("after_reason", "next_step", "gpu_seconds", "gpus", "updated_at", "changed_at", "active"),
+)
+_Summary = namedtuple("_Summary", _SUMMARY)  # type: ignore[misc]
+INSTALLATION_NAME = re.compile(r"[a-z0-9-]+-[0-9a-f]{10}")
+
+
+def get_arm(session: Session, campaign: str, name: str) -> ArmRow:
+    arms = _where(session, f"{campaign}{name}", CampaignRow.name == composed(campaign), ArmRow.name == composed(name))
+    if not arms:
+        raise _not_found(session, f"{campaign}/{name}")
+    return arms[0]
+
+
+def find_arms(session: Session, word: str) -> Sequence[ArmRow]:
+    """By CAMPAIGN/ARM, campaign, short name or job id. A name without its seed means all its seeds."""
+    campaign, _, name = composed(word).rpartition("/")
+    within = [CampaignRow.name == campaign] if campaign else []
+    if not campaign or not name:
+        whole = _where(session, word, CampaignRow.name == (campaign or name))
+        if whole:
+            return whole
+    arms = _where(session, word, *within, ArmRow.name == name)
+    if not arms:
+        seeded = _where(session, word, *within, ArmRow.name.startswith(f"{name}-s", autoescape=True))
+        arms = [arm for arm in seeded if re.fullmatch(rf"{re.escape(name)}-s[0-9]+", arm.name)]
+    if len({arm.campaign_id for arm in arms}) > 1:
+        raise BadInputError(f"{word} could be {' or '.join(arm.full_name for arm in arms)}. Give the full name.")
+    if arms:
+        return arms
+    # Ids are reused, so the newest job with this one.
+    owner = select(AttemptRow.arm_id).join(AllocationRow).where(AllocationRow.job_id == word)
+    arms = _where(session, word, ArmRow.id == owner.order_by(AllocationRow.queued_at.desc()).limit(1).scalar_subquery())
+    if not arms:
+        raise _not_found(session, word)
+    return arms
+
+
+def storable(text: str) -> bool:
+    """No name has these characters, and the drivers raise on them."""
+    return re.search("[\0\ud800-\udfff]", text) is None
+
+
+def _where(session: Session, typed: str, *conditions: ColumnElement[bool]) -> Sequence[ArmRow]:
+    if not storable(typed):
+        return []
+    return session.scalars(select(ArmRow).join(CampaignRow).where(*conditions).order_by(ArmRow.id)).all()
+
+
+def _not_found(session: Session, word: str) -> NotFoundError:
+    rows = session.execute(select(CampaignRow.name, ArmRow.name).join(ArmRow).order_by(ArmRow.id.desc()).limit(1000))
+    names = {f"{campaign}/{name}" if "/" in word else part for campaign, name in rows for part in (campaign, name)}
+    hint = suggest(word, names, "names") if names else "Nothing has been submitted yet."
+    return NotFoundError(f"No arm, campaign or job is called {word!r}. {hint}")
+
+
+def summaries(session: Session, condition: ColumnElement[bool], now: float) -> dict[int, ArmSummary]:
+    """By id, in order. Plain rows, since the ORM's objects would take most of the time."""
+    columns = (getattr(ArmRow, name) for name in _SUMMARY)
+    rows = session.connection().execute(
+        select(CampaignRow.name, *columns).join(CampaignRow).where(condition).order_by(ArmRow.id)
+    )
+    return {row[1]: summary(_Summary(*row[1:]), now, row[0]) for row in rows.all()}
+
+
+def summary(arm: Any, now: float, campaign: str | None = None) -> ArmSummary:
+    left = None
+    if State(arm.state).moving and arm.until and arm.seconds_per_update:
+        left = round(max(0, arm.until - arm.last_update) * arm.seconds_per_update, 1)
+    return ArmSummary(
+        campaign=campaign or arm.campaign.name,
+        name=arm.name,
+        state=State(arm.state),
+        reason=arm.reason,
+        update=arm.last_update,
+        until=arm.until,
+        metrics=arm.metrics,
+        seconds_left=left,
+        after=AfterView(state=State(arm.after_state), reason=arm.after_reason or "") if arm.after_state else None,
+        next_step=arm.next_step,
+        gpu_hours=round((arm.gpu_seconds + arm.gpus * (now - arm.changed_at)) / 3600, 3),
+        updated_at=datetime.fromtimestamp(arm.updated_at, UTC) if arm.updated_at else None,
+        changed_at=datetime.fromtimestamp(arm.changed_at, UTC),
+        active=arm.active,
+    )
+
+
+def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
+    spec = ArmSpec.model_validate(arm.spec)
+    attempt, mask = arm.attempts[-1], Masker([spec])
+    warned = (EventRow.arm_id == arm.id, EventRow.attempt == attempt.number, EventRow.kind == "warning")
+    newest = select(EventRow.message).where(*warned).group_by(EventRow.message).order_by(func.max(EventRow.id).desc())
+    return ArmDetail(
+        **dict(summary(arm, now)),
+        id=arm.record["id"],
+        campaign_id=arm.record["campaign_id"],
+        digest=arm.digest,
+        code_digest=spec.code_digest or None,
+        duplicate_reason=arm.record["duplicate_reason"],
+        directory=arm.directory,
+        output=str(ArmPaths(spec.directory).attempt(attempt.number).output),
+        submit=shown_submit(spec),
+        cluster=spec.cluster,
+        seed=spec.seed,
+        params=mask.within(spec.params),
+        command=mask.within(spec.command),
+        env=shown_env(spec),
+        logs=spec.processes,
+        resources=mask.within(arm.spec["resources"]),
+        attempts=[
+            AttemptView(
+                number=each.number,
+                contract=mask.within(each.contract),
+                metric_names=each.metric_names,
+                allocations=[*map(_allocation, each.allocations)],
+            )
+            for each in arm.attempts
+        ],
+        checkpoints=[
+            CheckpointView.model_validate({**_columns(row, "path", "status", "size", "problems"), "update": row.number})
+            for row in attempt.checkpoints
+        ],
+        warnings=session.scalars(newest.limit(_WARNINGS)).all()[::-1],
+    )
+
+
+def attempt_of(arm: ArmRow, number: int | None) -> AttemptRow:
+    if number and number > len(arm.attempts):
+        raise NotFoundError(f"{arm.full_name} has no attempt {number}. `trainonce show` lists them.")
+    return arm.attempts[(number or 0) - 1]
+
+
+def events(session: Session, arm: ArmRow | None, which: EventQuery, cursor: str | None, limit: int) -> Page[EventView]:
+    """Of one arm, or of all."""
+    (after,) = parse_cursor(cursor, 1)
+    wanted = [
+        *([EventRow.arm_id == arm.id] if arm else []),
+        *([EventRow.kind.in_([*filter(storable, which.kind)])] if which.kind else []),
+    ]
+    if which.tail and cursor is None:
+        after = (
+            session.scalar(select(EventRow.id).where(*wanted).order_by(EventRow.id.desc()).offset(which.tail).limit(1))
+            or 0
+        )
+    query = select(EventRow, CampaignRow.name + "/" + ArmRow.name).select_from(EventRow).join(ArmRow).join(CampaignRow)
+    rows = session.execute(query.where(*wanted, EventRow.id > after).order_by(EventRow.id).limit(limit + 1)).all()
+    names = [name for name in EventView.model_fields if name != "arm"]
+    items = [EventView.model_validate({**_columns(row, *names), "arm": name}) for row, name in rows[:limit]]
+    return Page(items=items, cursor=str(items[-1].id) if rows[limit:] else None)
+
+
+def parse_cursor(cursor: str | None, size: int) -> Sequence[Any]:
+    parts = cursor.split(":") if cursor else ["0"] * size
+    if len(parts) != size or not all(part.isascii() and part.isdigit() and len(part) < 16 for part in parts):
+        raise BadInputError(f"{cursor!r} is not a cursor. Take it from the Link header of the page before.")
+    return [int(part) for part in parts]
+
+
+def _allocation(row: AllocationRow) -> AllocationView:
+    # A script with no hook may log only some of its updates.
+    first = (row.resumed_from or 0) + 1 if row.first_update else None
+    redone = 0
+    if first and row.last_update and row.counts_until is not None:
+        redone = max(0, row.last_update - max(row.counts_until, first - 1))
+    names = (name for name in AllocationView.model_fields if name != "redone")
+    return AllocationView.model_validate({**_columns(row, *names), "first_update": first, "redone": redone})
+
+
+def _columns(row: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in names}
+
+
+def installation_name(database: Database) -> str:
+    """By which bundles and receipts know this installation. It lies in the database, which owns the arms."""
+    with database.read() as session:
+        if row := session.get(InstallationRow, 1):
+            return row.name
+    host = re.sub(r"[^a-z0-9]+", "-", socket.gethostname().partition(".")[0].lower())[:20].strip("-") or "host"
+    with database.write() as session:
+        row = session.get(InstallationRow, 1) or InstallationRow(number=1, name=f"{host}-{secrets.token_hex(5)}")
+        session.add(row)
+        return row.name
