@@ -11,11 +11,23 @@ from orchestrator.armdir.journal import read_journal
 from orchestrator.checkpoints.shape import Shape
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.paths import AllocationPaths, ArmPaths
-from orchestrator.model.records import ArmRecord, Ending, Intent, Request, Start, Stored, Submission, Unanswered
-from trainonce.errors import DamagedRecordError
+from orchestrator.model.records import (
+    KINDS,
+    ArmRecord,
+    Ending,
+    Intent,
+    Request,
+    RestartRequest,
+    Start,
+    Stored,
+    Submission,
+    Unanswered,
+    UnknownRequest,
+)
+from trainonce.errors import DamagedRecordError, NewerFormatError
 from trainonce.saving.checkpoints import Choice, Doubt, choose
 from trainonce.saving.pattern import Found
-from trainonce.storage import Storage
+from trainonce.storage import Record, Storage
 
 StoredT = TypeVar("StoredT", bound=Stored)
 
@@ -23,10 +35,14 @@ StoredT = TypeVar("StoredT", bound=Stored)
 class ArmDirectory:
     """An arm directory as one of its attempts sees it."""
 
-    def __init__(self, folder: Path, storage: Storage | None = None, attempt: int = 1) -> None:
+    def __init__(
+        self, folder: Path, storage: Storage | None = None, attempt: int = 1, *, in_a_job: bool = False
+    ) -> None:
+        """A job must end in good order whatever a later release writes. A command refuses what it cannot read."""
         self.paths = ArmPaths(folder)
         self.storage = storage or Storage()
         self.attempt = attempt
+        self._in_a_job = in_a_job
         # For a running job, which outlives an upgrade. Nobody else may act on a spec that is only partly understood.
         self.passes_over_new_keys = False
         self._known: dict[str, Stored] = {}
@@ -35,11 +51,15 @@ class ArmDirectory:
 
     def attempts(self) -> list["ArmDirectory"]:
         """All so far, oldest first."""
-        count = 1 + sum(request.kind == "restart" for request in self._read_requests())
+        count = 1 + sum(isinstance(request, RestartRequest) for request in self._read_requests())
         return [self.of_attempt(number) for number in range(1, count + 1)]
 
     def of_attempt(self, number: int) -> "ArmDirectory":
-        return self if number == self.attempt else ArmDirectory(self.paths.folder, self.storage, number)
+        if number == self.attempt:
+            return self
+        other = ArmDirectory(self.paths.folder, self.storage, number, in_a_job=self._in_a_job)
+        other.passes_over_new_keys = self.passes_over_new_keys
+        return other
 
     def allocation(self, number: int) -> AllocationPaths:
         if number not in self._allocation_paths:
@@ -149,30 +169,44 @@ class ArmDirectory:
 
     def _read_requests(self) -> tuple[Request, ...]:
         requests = whole = self._requests  # threads share this object, so it is replaced and never changed
-        while request := self._read(self.paths.request(len(requests) + 1), Request):
+        while request := self._read_request(self.paths.request(len(requests) + 1)):
             requests += (request,)
         while any(request.through > len(requests) for request in requests[len(whole) :]):
             requests = requests[:-1]
         self._requests = requests
         return requests
 
+    def _read_request(self, path: Path) -> Request | None:
+        if str(path) in self._known:
+            return cast(Request, self._known[str(path)])
+        record = self.storage.read(path)
+        if record is None:
+            return None
+        kind = record.get("kind")
+        if isinstance(kind, str) and kind in KINDS:
+            return self._parse(path, record, KINDS[kind])
+        if isinstance(kind, str) and not self._in_a_job:
+            raise NewerFormatError(
+                f"{path} is a request of the kind {kind!r}, which this release does not know. Upgrade trainonce."
+            )
+        return self._parse(path, record, UnknownRequest)
+
     def _create(self, path: Path, record: Stored) -> bool:
         return self.storage.create(path, record.model_dump(mode="json"), privacy.outline(record))
 
     def _read(self, path: Path, model: type[StoredT]) -> StoredT | None:
-        known = self._known.get(str(path))
-        if known is not None:
-            return cast(StoredT, known)
+        if str(path) in self._known:
+            return cast(StoredT, self._known[str(path)])
         record = self.storage.read(path)
-        if record is None:
-            return None
+        return None if record is None else self._parse(path, record, model)
+
+    def _parse(self, path: Path, record: Record, model: type[StoredT]) -> StoredT:
         try:
-            self._known[str(path)] = parsed = model.model_validate(
-                record, extra="ignore" if self.passes_over_new_keys else None
-            )
+            parsed = model.model_validate(record, extra="ignore" if self.passes_over_new_keys else None)
         except ValidationError as error:
             detail = error.errors()[0]
             raise DamagedRecordError(
                 f"{path} is damaged: {detail['loc']}: {detail['msg']}. Restore it from a backup."
             ) from None
+        self._known[str(path)] = parsed
         return parsed

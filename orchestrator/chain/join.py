@@ -17,6 +17,7 @@ from orchestrator.clock import Clock
 from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.records import Ending, Intent, Outcome, Start
+from orchestrator.rules.chain import eviction
 from orchestrator.schedulers import slurm_join
 from orchestrator.schedulers.base import clean_environment
 from orchestrator.schedulers.slurm import SlurmScheduler
@@ -100,11 +101,8 @@ class Join:
         self._directory.allocation(self.number).leave.touch()
 
     def leave_now(self) -> None:
-        reason = "Was stopped from the terminal, without waiting for a save."
         sealed = self._directory.sealed_by(self.number)
-        self._directory.end(
-            self.number, Ending(outcome=Outcome.CANCELLED, reason=reason, time=time.time(), sealed=sealed, evicted=True)
-        )
+        self._directory.end(self.number, eviction("from the terminal", time.time(), sealed))
 
     def close(self, why: str) -> None:
         """For when the supervisor has gone, or will not come: batch jobs take over."""

@@ -1,6 +1,5 @@
 """Getting the lease from whoever had it."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.lease import Lease, LeaseBook
 from orchestrator.clock import Clock
 from orchestrator.model.observation import Claim, Holder, JobStatus, reference
+from orchestrator.model.records import AdoptRequest
 from orchestrator.rules.takeover import Move, next_move
 from orchestrator.schedulers.base import Scheduler, SchedulerError
 
@@ -77,7 +77,6 @@ def _look(directory: ArmDirectory, scheduler: Scheduler, claim: Claim, me: Holde
 
 def _checkpoint_after(directory: ArmDirectory, claim: Claim) -> str | None:
     """The newest that its release names, unless the arm has since come back in a bundle."""
-    requests = directory.history().requests if claim.holder.tombstone else ()
-    since = itertools.dropwhile(lambda each: not each.handoff or each.handoff.id != claim.holder.tombstone, requests)
-    brought = [each.checkpoints[-1].path for each in since if each.checkpoints]
+    since = directory.history().moves_since(claim.holder.tombstone) if claim.holder.tombstone else ()
+    brought = [each.checkpoints[-1].path for each in since if isinstance(each, AdoptRequest) and each.checkpoints]
     return brought[-1] if brought else (claim.release or {}).get("checkpoint")

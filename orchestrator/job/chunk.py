@@ -119,6 +119,7 @@ class Chunk:
         ending = Ending(
             outcome=judgement.outcome,
             reason=judgement.reason,
+            code=judgement.code,
             fatal=judgement.fatal,
             time=time.time(),
             sealed=end.sealed,

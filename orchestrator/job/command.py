@@ -17,7 +17,7 @@ from orchestrator.job.start.verification import Verification
 from orchestrator.job.stopper import Stopper
 from orchestrator.job.watch import Watch
 from orchestrator.model.history import History
-from orchestrator.model.records import Outcome
+from orchestrator.model.records import Outcome, spec_in
 from orchestrator.rules.exits import Exit, with_cause
 from orchestrator.schedulers import slurm_join
 from orchestrator.schedulers.base import Placement, Scheduler
@@ -174,7 +174,7 @@ class RunningCommand:
         last = next(
             (each for each in reversed(history.allocations_here) if each.ending and each.ending.startup_seconds), None
         )
-        unchanged = last is not None and not any(each.spec for each in history.requests[last.intent.requests :])
+        unchanged = last is not None and not any(map(spec_in, history.requests[last.intent.requests :]))
         return history.spec.trainer is not None or (unchanged and self._context.directory.hooked())
 
     def examine(self) -> tuple[Exit, Findings]:

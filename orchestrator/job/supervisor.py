@@ -26,7 +26,7 @@ _FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMO
 
 def supervise(folder: Path, attempt: int, number: int, born: float, terminated: threading.Event) -> int:
     awake.watch()
-    directory = ArmDirectory(folder, attempt=attempt)
+    directory = ArmDirectory(folder, attempt=attempt, in_a_job=True)
     history = await_intent(directory, number, Clock())
     directory.tighten()
     directory.passes_over_new_keys = True
@@ -63,7 +63,7 @@ class _Training:
         if cause is None:
             return None
         judgement = judge(Exit(clean=False, cause=cause))
-        return Ending(outcome=judgement.outcome, reason=judgement.reason, time=time.time())
+        return Ending(outcome=judgement.outcome, reason=judgement.reason, code=judgement.code, time=time.time())
 
     def hold(self, lease: Lease) -> None:
         lease.confirm()

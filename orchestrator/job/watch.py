@@ -101,7 +101,7 @@ class Watch:
         if history.halt or written_off:
             cancelled = history.halt or (written_off and written_off.outcome is Outcome.CANCELLED)
             self._want_stop(Outcome.CANCELLED if cancelled else Outcome.NODE_FAILURE)
-        if (history.halt and history.halt.now) or (written_off and written_off.evicted):
+        if history.stops_at_once or (written_off and written_off.evicted):
             self._kill_at = 0.0
         self._ledger.pacer.cadence = cadence_of(history)
 

@@ -3,22 +3,37 @@
 import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import assert_never
 
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.records import (
+    AdoptRequest,
+    AmendRequest,
     ArmRecord,
+    BundledRequest,
+    CancelRequest,
     Ending,
+    FailRequest,
     Handoff,
+    HandoffRequest,
     Intent,
+    MoveRequest,
     Outcome,
+    ReclaimRequest,
     Request,
+    ResealRequest,
+    RestartRequest,
+    ResumeRequest,
     Site,
     Start,
     Submission,
     Unanswered,
+    UnknownRequest,
+    spec_in,
 )
 
-_LEAVING = ("handoff", "bundled")
+Leaving = HandoffRequest | BundledRequest
+Standing = CancelRequest | FailRequest | ResumeRequest | RestartRequest | AdoptRequest | Leaving
 
 
 @dataclass(frozen=True)
@@ -68,83 +83,103 @@ class History:
     @cached_property
     def own_requests(self) -> tuple[Request, ...]:
         """From the restart that began this attempt, up to the one that ended it."""
-        attempts = itertools.accumulate((request.kind == "restart" for request in self.requests), initial=1)
+        attempts = itertools.accumulate((isinstance(each, RestartRequest) for each in self.requests), initial=1)
         next(attempts)
         return tuple(
             request for request, attempt in zip(self.requests, attempts, strict=True) if attempt == self.attempt
         )
 
     @cached_property
-    def replaced_by(self) -> Request | None:
-        restarts = [request for request in self.requests if request.kind == "restart"]
+    def replaced_by(self) -> RestartRequest | None:
+        restarts = [request for request in self.requests if isinstance(request, RestartRequest)]
         return restarts[self.attempt - 1] if len(restarts) >= self.attempt else None
 
     @cached_property
+    def not_understood(self) -> UnknownRequest | None:
+        """No later request makes up for it, since it may have changed what those mean."""
+        return next((request for request in self.requests if isinstance(request, UnknownRequest)), None)
+
+    @cached_property
     def spec(self) -> ArmSpec:
-        return next((request.spec for request in reversed(self.own_requests) if request.spec), self.arm.spec)
+        return next(filter(None, map(spec_in, reversed(self.own_requests))), self.arm.spec)
 
     @property
     def specs(self) -> list[ArmSpec]:
         """Every one that the arm has had, in any attempt."""
-        return [self.arm.spec, *(request.spec for request in self.requests if request.spec)]
+        return [self.arm.spec, *filter(None, map(spec_in, self.requests))]
 
     @cached_property
     def site(self) -> Site:
-        return next((request.site for request in reversed(self.requests) if request.site), self.arm.site)
+        return next((each.site for each in reversed(self.requests) if isinstance(each, AdoptRequest)), self.arm.site)
 
     @cached_property
-    def standing(self) -> Request | None:
-        """The last request that says whether this attempt goes on. A reclaim undoes its hand-off."""
-        standing = before_leaving = None
+    def standing(self) -> Standing | None:
+        """The last request that says whether this attempt goes on."""
+        standing: Standing | None = None
+        before_leaving: Standing | None = None
         for request in self.own_requests:
-            if request.kind == "reclaim":
-                standing = before_leaving
-            elif request.kind in _LEAVING:
-                standing = request
-            elif request.kind not in ("amend", "reseal"):
-                standing = before_leaving = request
+            match request:
+                case CancelRequest() | FailRequest() | ResumeRequest() | RestartRequest() | AdoptRequest():
+                    standing = before_leaving = request
+                case HandoffRequest() | BundledRequest():
+                    standing = request
+                case ReclaimRequest():
+                    standing = before_leaving
+                case AmendRequest() | ResealRequest() | UnknownRequest():
+                    pass
+                case _:
+                    assert_never(request)
         return standing
 
     @cached_property
-    def halt(self) -> Request | None:
-        """The cancel, failure, hand-off or restart that has stopped this attempt, if one has."""
-        last = self.standing
-        return last if last and last.kind in ("cancel", "fail", *_LEAVING) else self.replaced_by
+    def halt(self) -> CancelRequest | FailRequest | Leaving | RestartRequest | UnknownRequest | None:
+        """The request that has stopped this attempt, if one has."""
+        if isinstance(self.standing, CancelRequest | FailRequest | Leaving):
+            return self.standing
+        return self.replaced_by or self.not_understood
+
+    @property
+    def stops_at_once(self) -> bool:
+        """Whether its halt does not wait for a save."""
+        return isinstance(self.halt, CancelRequest | HandoffRequest) and self.halt.now
 
     @property
     def handed_off(self) -> Handoff | None:
-        return self.standing.handoff if self.standing and self.standing.kind in _LEAVING else None
+        return self.standing.handoff if isinstance(self.standing, Leaving) else None
 
     @property
-    def failure_before_leaving(self) -> Request | None:
-        before = len(self.requests) - sum(
-            1 for _ in itertools.takewhile(lambda each: each.kind in _LEAVING, self.requests[::-1])
-        )
-        halt = replace(self, requests=self.requests[:before]).halt
-        return halt if halt and halt.kind == "fail" else None
+    def failure_before_leaving(self) -> FailRequest | None:
+        leaving = itertools.takewhile(lambda each: isinstance(each, Leaving), self.requests[::-1])
+        halt = replace(self, requests=self.requests[: len(self.requests) - len(list(leaving))]).halt
+        return halt if isinstance(halt, FailRequest) else None
 
     @property
     def held(self) -> bool:
-        return self.standing.hold if self.standing else self.arm.held
+        if self.standing is None:
+            return self.arm.held
+        return isinstance(self.standing, RestartRequest | AdoptRequest) and self.standing.hold
+
+    def moves_since(self, handoff_id: str) -> list[MoveRequest]:
+        """From the first request of that hand-off on."""
+        moves = (each for each in self.requests if isinstance(each, MoveRequest))
+        return list(itertools.dropwhile(lambda each: each.handoff.id != handoff_id, moves))
 
     def has_lifted(self, handoff_id: str) -> bool:
         """Whether the arm has come back since that hand-off."""
-        ids = [request.handoff.id if request.handoff else None for request in self.requests]
-        later = self.requests[ids.index(handoff_id) :] if handoff_id in ids else ()
-        return any(request.kind in ("adopt", "reclaim") for request in later)
+        return any(isinstance(each, AdoptRequest | ReclaimRequest) for each in self.moves_since(handoff_id))
 
     @cached_property
-    def adoption(self) -> Request | None:
-        return next((request for request in reversed(self.own_requests) if request.kind == "adopt"), None)
+    def adoption(self) -> AdoptRequest | None:
+        return next((each for each in reversed(self.own_requests) if isinstance(each, AdoptRequest)), None)
 
     @cached_property
     def allocations_here(self) -> tuple[Allocation, ...]:
         """Those since the arm was last adopted. This scheduler knows nothing of the others' jobs."""
-        newest = next((request for request in reversed(self.requests) if request.kind == "adopt"), None)
+        newest = next((request for request in reversed(self.requests) if isinstance(request, AdoptRequest)), None)
         if self.adoption is newest:
             return self.allocations[newest.after if newest else 0 :]
         restarts = itertools.takewhile(lambda request: request is not newest, self.requests)
-        adopted_in = 1 + sum(request.kind == "restart" for request in restarts)
+        adopted_in = 1 + sum(isinstance(request, RestartRequest) for request in restarts)
         return self.allocations if self.attempt > adopted_in else ()
 
     @property
@@ -183,7 +218,7 @@ class History:
 
     @property
     def _reopened(self) -> int:
-        return max((request.reopens for request in self.own_requests), default=0)
+        return max((each.reopens for each in self.own_requests if isinstance(each, AmendRequest)), default=0)
 
     @property
     def lengthened_at(self) -> int | None:
@@ -200,13 +235,18 @@ class History:
         return not (self.held or self.halt or self.completion)
 
     def forgiven(self, allocation: Allocation) -> bool:
-        resume = next((each for each in reversed(self.own_requests) if each.kind in ("resume", "adopt")), None)
-        return resume is not None and allocation.number <= resume.after and allocation.number not in resume.live
+        for request in reversed(self.own_requests):
+            if isinstance(request, ResumeRequest):
+                return allocation.number <= request.after and allocation.number not in request.live
+            if isinstance(request, AdoptRequest):
+                return allocation.number <= request.after
+        return False
 
     def accounts_for(self, allocation: Allocation) -> bool:
         """Whether we know already why this allocation's job was cancelled."""
         evicted = allocation.ending is not None and allocation.ending.evicted
-        return evicted or any(allocation.number in request.allocations for request in self.own_requests)
+        cancels = (request for request in self.own_requests if isinstance(request, CancelRequest))
+        return evicted or any(allocation.number in cancel.allocations for cancel in cancels)
 
     @property
     def running(self) -> bool:

@@ -1,11 +1,12 @@
 """The records of an arm directory, and the words for states and outcomes."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Any, ClassVar, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from orchestrator.model.arm import ArmSpec
+from orchestrator.model.reasons import Reason, code_of
 from orchestrator.model.resources import Resources
 
 Purpose = Literal["train", "after"]
@@ -48,6 +49,19 @@ class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
+class Explained(Stored):
+    reason: str
+    code: Reason = Reason.OTHER
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_code(cls, record: Any) -> Any:
+        """The first release stored none, and a later one may have more."""
+        if isinstance(record, dict) and record.get("code") not in tuple(Reason):
+            return {**record, "code": code_of(str(record.get("reason")))}
+        return record
+
+
 class Site(Stored):
     """Where an arm was submitted. Later jobs are queued alike, whoever queues them."""
 
@@ -88,26 +102,93 @@ class Brought(Stored):
     size: int
 
 
-class Request(Stored):
+class BaseRequest(Stored):
     """One entry of `control/`. Entries are numbered and created once, so all readers see one order."""
 
-    kind: Literal["cancel", "fail", "resume", "amend", "restart", "reseal", "handoff", "bundled", "adopt", "reclaim"]
+    # A job reads the kinds up to the level of its own release. A release that adds kinds gives them the next one.
+    level: ClassVar[int] = 1
+
+    kind: str
     time: float
     by: str
     reason: str
-    now: bool = False  # cancel, handoff: do not wait for a save
-    allocations: tuple[int, ...] = ()  # cancel: those whose scancel this request follows from
-    after: int = 0  # resume, adopt: failures up to this allocation are forgiven,
-    live: tuple[int, ...] = ()  # except in these, which had not ended yet
-    spec: ArmSpec | None = None  # amend, restart, adopt
-    handoff: Handoff | None = None  # handoff, bundled, adopt, reclaim
     through: int = 0  # the first of those that an arm came back with: it counts once all up to this number show
-    reopens: int = 0  # amend: the script's own end may have moved since this allocation reached it
-    deleted: int | None = None  # amend: the update whose checkpoint it deleted, `after` that allocation
-    # adopt:
-    site: Site | None = None
+
+
+class CancelRequest(BaseRequest):
+    kind: Literal["cancel"] = "cancel"
+    now: bool = False  # do not wait for a save
+    allocations: tuple[int, ...] = ()  # those whose scancel this request follows from
+
+
+class FailRequest(BaseRequest, Explained):
+    kind: Literal["fail"] = "fail"
+
+
+class ResumeRequest(BaseRequest):
+    kind: Literal["resume"] = "resume"
+    after: int = 0  # failures up to this allocation are forgiven,
+    live: tuple[int, ...] = ()  # except in these, which had not ended yet
+
+
+class AmendRequest(BaseRequest):
+    """New settings, or the deletion of a checkpoint that they called for."""
+
+    kind: Literal["amend"] = "amend"
+    spec: ArmSpec | None = None
+    reopens: int = 0  # the script's own end may have moved since this allocation reached it
+    deleted: int | None = None  # the update whose checkpoint was deleted,
+    after: int = 0  # after this allocation
+
+
+class RestartRequest(BaseRequest):
+    kind: Literal["restart"] = "restart"
+    spec: ArmSpec
+    hold: bool = False
+
+
+class ResealRequest(BaseRequest):
+    kind: Literal["reseal"] = "reseal"
+
+
+class HandoffRequest(BaseRequest):
+    kind: Literal["handoff"] = "handoff"
+    handoff: Handoff
+    now: bool = False  # do not wait for a save
+
+
+class BundledRequest(BaseRequest):
+    kind: Literal["bundled"] = "bundled"
+    handoff: Handoff
+
+
+class AdoptRequest(BaseRequest):
+    kind: Literal["adopt"] = "adopt"
+    handoff: Handoff
+    spec: ArmSpec
+    site: Site
+    after: int = 0  # the allocations up to this one came with it, and their failures are forgiven
     hold: bool = False
     checkpoints: tuple[Brought, ...] = ()
+
+
+class ReclaimRequest(BaseRequest):
+    kind: Literal["reclaim"] = "reclaim"
+    handoff: Handoff
+
+
+class UnknownRequest(BaseRequest):
+    """Of a later release, as a job sees it. It may mean anything, so the job saves, stops and decides nothing more."""
+
+
+MoveRequest = HandoffRequest | BundledRequest | AdoptRequest | ReclaimRequest
+KnownRequest = CancelRequest | FailRequest | ResumeRequest | AmendRequest | RestartRequest | ResealRequest | MoveRequest
+Request = KnownRequest | UnknownRequest
+KINDS: dict[str, type[KnownRequest]] = {kind.model_fields["kind"].default: kind for kind in get_args(KnownRequest)}
+
+
+def spec_in(request: Request) -> ArmSpec | None:
+    return request.spec if isinstance(request, AmendRequest | RestartRequest | AdoptRequest) else None
 
 
 class Joined(Stored):
@@ -150,9 +231,8 @@ class Start(Stored):
     withdrawn: "Ending | None" = None
 
 
-class Ending(Stored):
+class Ending(Explained):
     outcome: Outcome
-    reason: str
     time: float
     sealed: int | None = None  # the newest checkpoint that it resumed from or saved
     until: int | None = None  # the target that it was started with

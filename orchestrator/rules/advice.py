@@ -3,8 +3,9 @@
 import re
 
 from orchestrator.model.history import History
-from orchestrator.model.records import Outcome, State
-from orchestrator.rules.state import AfterStatus
+from orchestrator.model.reasons import Reason
+from orchestrator.model.records import HandoffRequest, Outcome, State, spec_in
+from orchestrator.rules.state import AfterStatus, code_of_state
 
 # Slurm's reasons for a job that will wait for ever, unless someone acts.
 STUCK = re.compile(
@@ -21,14 +22,15 @@ _BY_OUTCOME = {
 
 
 def next_step(history: History, state: State, reason: str, after: AfterStatus | None) -> str | None:
-    """None if all is well, or as the user left it."""
+    """None if all is well, or as the user left it. Of `reason`, only what Slurm itself has said is read."""
     endings = [each.ending for each in history.allocations if each.ending and each.ending.outcome is not Outcome.UNUSED]
+    code = code_of_state(history)
     if state is State.FAILED:
-        if advised := re.search(r"`amend --set (resources\.\w+|checkpoints\.keep)=", reason):
-            return f"Amend {advised[1]}, then resume."
+        if code and code.setting and code is not Reason.MISMATCH:  # that is for a change that was meant
+            return f"Amend {code.setting.partition('=')[0]}, then resume."
         return _BY_OUTCOME.get(endings[-1].outcome if endings else Outcome.LOST, "Resume to try again.")
     if state is State.HANDED_OFF:
-        unfinished = history.halt is not None and history.halt.kind == "handoff"
+        unfinished = isinstance(history.halt, HandoffRequest)
         return "Its bundle is not finished. Unless `handoff` is still at work, run it again." if unfinished else None
     if after and after.state is State.FAILED:
         return "Its `after` command failed. Read the log, and resume to run that again."
@@ -36,14 +38,14 @@ def next_step(history: History, state: State, reason: str, after: AfterStatus | 
         return "It was cancelled through the scheduler. Resume, unless that was meant."
     if state is State.QUEUED and STUCK.search(reason):
         return "The scheduler will not start this job as it is. Amend its resources, or have the job released."
-    if state is State.QUEUED and "would not take" in reason:
+    if code is Reason.JOB_PUT_OFF:
         return "The scheduler is turning jobs away. That is retried while `serve` or `tick` runs."
     return _of_idle_jobs(history) if state in (State.QUEUED, State.RUNNING) else None
 
 
 def _of_idle_jobs(history: History) -> str | None:
     """Each of them saves an update or two, so the chain would go on for ever without failing."""
-    amended = max((each.time for each in history.own_requests if each.spec), default=0.0)
+    amended = max((each.time for each in history.own_requests if spec_in(each)), default=0.0)
     ran = [(each.start.time, each.ending) for each in history.allocations if each.start and each.ending]
     last = [(began, ending) for began, ending in ran if ending.outcome is not Outcome.UNUSED][-_IDLE_JOBS:]
     shares = [

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import Observation, Phase
+from orchestrator.model.reasons import Reason
 from orchestrator.model.records import Ending, Outcome, Request, Submission
 from orchestrator.model.resources import Resources
 from orchestrator.rules.failures import ending_without_a_word, verdict
@@ -62,6 +63,8 @@ def next_actions(history: History, jobs: Observation, now: float, me: str | None
 
     Facts come before verdicts and verdicts before queuing, so that nothing is queued for an arm that is over.
     """
+    if history.not_understood:  # whoever wrote that has queued what the arm needs, and it must not be withdrawn
+        return []
     facts = list(_record_facts(history, jobs, now, me))
     if facts:
         return facts
@@ -96,10 +99,15 @@ def ending_of_refusal(history: History, asked: Resources, why: str, temporary: b
         a.started and _is_no_more(asked, a.intent.resources) and not a.intent.joined for a in history.allocations_here
     )
     if temporary or taken_before or history.running:
-        reason = f"The scheduler would not take a job, and will be asked again: {why.rstrip('.')}."
-        return Ending(outcome=Outcome.UNUSED, reason=reason, time=now, back_off=True)
-    reason = f"The scheduler refused the job: {why.rstrip('.')}."
-    return Ending(outcome=Outcome.REFUSED, reason=reason, time=now, fatal=True)
+        return _unused(Reason.JOB_PUT_OFF, now, said=why.rstrip(".")).model_copy(update={"back_off": True})
+    reason = Reason.JOB_REFUSED.words(said=why.rstrip("."))
+    return Ending(outcome=Outcome.REFUSED, code=Reason.JOB_REFUSED, reason=reason, time=now, fatal=True)
+
+
+def eviction(how: str, now: float, sealed: int | None = None) -> Ending:
+    """It goes on record before the kill, which could otherwise not be told from a user's scancel."""
+    reason = Reason.EVICTED.words(how=how)
+    return Ending(outcome=Outcome.CANCELLED, code=Reason.EVICTED, reason=reason, time=now, sealed=sealed, evicted=True)
 
 
 def _is_no_more(asked: Resources, taken: Resources) -> bool:
@@ -117,13 +125,13 @@ def _record_facts(history: History, jobs: Observation, now: float, me: str | Non
             yield Withdraw(allocation, allocation.start.withdrawn)
         elif allocation.intent.joined and allocation.pending:
             if (status and status.over) or now - allocation.intent.time > JOIN_WITHIN * history.site.lease_ttl:
-                yield Withdraw(allocation, _unused("The join was cut short before its supervisor started.", now))
+                yield Withdraw(allocation, _unused(Reason.JOIN_CUT_SHORT, now))
         elif status is None:
             continue
         elif allocation.job_id is None and status.job_id:
             yield RecordJob(allocation, status.submission())
         elif allocation.job_id is None and now - allocation.intent.time > history.site.lease_ttl:
-            yield Withdraw(allocation, _unused("Its submission was cut short, and no job appeared.", now))
+            yield Withdraw(allocation, _unused(Reason.SUBMISSION_CUT_SHORT, now))
         elif status.over:
             ending = ending_without_a_word(allocation, status, _another_lives(history, jobs, allocation, me), now)
             yield Close(allocation, ending) if allocation.started else Withdraw(allocation, ending)
@@ -141,39 +149,36 @@ def _another_lives(history: History, jobs: Observation, allocation: Allocation, 
 def _remove_jobs(
     history: History, slots: list[Slot], jobs: Observation, now: float, me: str | None
 ) -> Iterator[Action]:
-    urgent = history.halt is not None and history.halt.now
     for allocation in history.allocations:
         status = jobs.get(allocation.token)
         live = status is not None and status.phase in (Phase.PENDING, Phase.RUNNING)
         # It appeared after it was given up, or someone else has ended it.
         stray = allocation.ending is not None and (allocation.ending.evicted or not allocation.started)
-        if allocation.pending and (why := _why_unwanted(history, slots, allocation)):
-            yield Withdraw(allocation, _unused(why, now))
-        elif allocation.running and allocation.token != me and urgent:
-            # On record before the kill, which could otherwise not be told from a user's scancel.
-            reason = "Was stopped on request, without waiting for a save."
-            yield Close(allocation, Ending(outcome=Outcome.CANCELLED, reason=reason, time=now, evicted=True))
+        slot = next((slot for slot in slots if slot.purpose == allocation.intent.purpose), None)
+        if allocation.pending and slot is None:
+            yield Withdraw(allocation, _unused(Reason.NOT_NEEDED, now))
+        elif allocation.pending and slot and (why := _why_replaced(history, slot, allocation)):
+            yield Withdraw(allocation, _unused(Reason.REPLACED, now, why=why))
+        elif allocation.running and allocation.token != me and history.stops_at_once:
+            yield Close(allocation, eviction("on request", now))
         elif live and stray and allocation.token != me:
             yield Kill(allocation)
 
 
-def _why_unwanted(history: History, slots: list[Slot], waiting: Allocation) -> str | None:
-    """None if it fills a slot."""
+def _why_replaced(history: History, slot: Slot, waiting: Allocation) -> str | None:
+    """None if it fills the slot."""
     intent = waiting.intent
-    slot = next((slot for slot in slots if slot.purpose == intent.purpose), None)
     joins = [allocation for allocation in history.allocations_here if allocation.intent.joined]
-    if slot is None:
-        return "The arm did not need it."
     if any(join.number > waiting.number and not join.ending for join in joins):
-        return "It was replaced by a join."
+        return " by a join"
     if intent.joined:
         return None
     if _waits_for_a_shell(waiting, joins):
-        return "It was replaced by one that does not wait for the interactive job."
+        return " by one that does not wait for the interactive job"
     if intent.resources not in slot.candidates:
-        return "It was replaced by one with other resources."
+        return " by one with other resources"
     if intent.avoid != slot.avoid:
-        return "It was replaced, as the nodes to avoid have changed."
+        return ", as the nodes to avoid have changed"
     return None
 
 
@@ -193,5 +198,5 @@ def _queue(history: History, slots: list[Slot], now: float, me: str | None) -> l
     return []
 
 
-def _unused(reason: str, now: float) -> Ending:
-    return Ending(outcome=Outcome.UNUSED, reason=reason, time=now)
+def _unused(code: Reason, now: float, **facts: object) -> Ending:
+    return Ending(outcome=Outcome.UNUSED, code=code, reason=code.words(**facts), time=now)

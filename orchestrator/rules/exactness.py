@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Verdict = Literal["exact", "inexact", "not_deterministic", "unknown"]
-DIFFERING = "Some files differ"
 
 
 @dataclass
@@ -22,6 +21,7 @@ class Comparison:
     summary: str
     missing: list[str]
     notes: list[str]
+    files_differ: bool = False  # though the training was exact
 
 
 def compare(unbroken: Trace, resumed: Trace, stop: int, differing: Sequence[str] = ()) -> Comparison:
@@ -72,11 +72,11 @@ def compare(unbroken: Trace, resumed: Trace, stop: int, differing: Sequence[str]
         unbroken.weights and resumed.weights
     )
     same += ["files of the last checkpoint"] * bool(unbroken.files and not files)
-    notes += [f"{DIFFERING}, though in no tensor that can be read: {', '.join(files[:10])}."] if files else []
+    notes += [f"Some files differ, though in no tensor that can be read: {', '.join(files[:10])}."] if files else []
     if not same:
         return Comparison("unknown", "There was nothing to compare: report the loss, or set watch.update.", [], notes)
     summary = f"Stopped at update {stop} and resumed, it has the {' and the '.join(same)} of an unbroken run."
-    return Comparison("exact", summary, [], notes)
+    return Comparison("exact", summary, [], notes, files_differ=bool(files))
 
 
 def _pairs(one: Trace, other: Trace, name: str) -> dict[int, tuple[Any, Any]]:

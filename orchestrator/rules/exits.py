@@ -2,19 +2,11 @@
 
 from dataclasses import dataclass
 
+from orchestrator.model.reasons import Reason, code_of
 from orchestrator.model.records import Outcome
 from orchestrator.rules import diagnosis
 
-MORE_MEMORY = "Ask for more with `amend --set resources.memory=SIZE`, then resume."
-LARGER_GPU = (
-    "Ask for a larger one with `amend --set resources.gpu_type=TYPE` and resume, or restart with a smaller batch."
-)
-MORE_SPACE = "Free some space, or keep less with `amend --set checkpoints.keep=1`, then resume."
 _WAIT_FOR_THE_SAVE = "Make the script wait for its saves, then `amend --accept REASON` and resume"
-_UNSEEN = (
-    "The script saved {}, which checkpoints.path does not match, so another job would begin from zero and write over "
-    "that. Have it put the update in the name, write that name under checkpoints.path, and submit again."
-)
 _STOPS = {
     Outcome.TIME_LIMIT: "for the time limit",
     Outcome.PREEMPTED: "for a preemption",
@@ -52,32 +44,38 @@ class Judgement:
     outcome: Outcome
     reason: str
     fatal: bool = False
+    code: Reason = Reason.OTHER
 
 
 def judge(end: Exit) -> Judgement:
     if end.refusal:
-        return Judgement(Outcome.REFUSED, end.refusal, fatal=True)
+        return Judgement(Outcome.REFUSED, end.refusal, fatal=True, code=code_of(end.refusal))
     if end.stopped and end.cause:
-        return Judgement(end.cause, f"Saved update {end.sealed} and stopped {_STOPS[end.cause]}.")
+        return _judged(end.cause, Reason.SAVED_AND_STOPPED, update=end.sealed, why=_STOPS[end.cause])
     if end.clean:
         return _judge_clean_exit(end)
     kept = _kept(end)
     if end.unseen:
-        return Judgement(end.cause or Outcome.CRASHED, _UNSEEN.format(", ".join(end.unseen)), fatal=True)
+        return _judged(end.cause or Outcome.CRASHED, Reason.UNSEEN_SAVES, fatal=True, files=", ".join(end.unseen))
     if end.hang:
         return Judgement(Outcome.HANG, f"{end.hang} {kept}")
     if end.cause and end.cause is not Outcome.OUT_OF_MEMORY:
         where = f"at update {end.update}" if end.begun else "before any update"
-        return Judgement(end.cause, f"Was stopped {_STOPS[end.cause]}, {where}. {kept}")
+        return _judged(end.cause, Reason.STOPPED_UNSAVED, why=_STOPS[end.cause], where=where, kept=kept)
     # Another try would meet the same wall, so these stop the arm at once.
     if diagnosis.out_of_gpu_memory(end.lines):
-        return Judgement(Outcome.OUT_OF_MEMORY, f"A GPU ran out of memory. {kept} {LARGER_GPU}", fatal=True)
+        return _judged(Outcome.OUT_OF_MEMORY, Reason.GPU_MEMORY, fatal=True, kept=kept)
     if end.cause or diagnosis.out_of_host_memory(end.lines):
-        return Judgement(Outcome.OUT_OF_MEMORY, f"The job ran out of memory. {kept} {MORE_MEMORY}", fatal=True)
+        return _judged(Outcome.OUT_OF_MEMORY, Reason.HOST_MEMORY, fatal=True, job="The job", kept=f" {kept}")
     if end.disk_full or diagnosis.disk_is_full(end.lines):
         said = (end.disk_full or end.lines[-1]).rstrip(".")
-        return Judgement(Outcome.CRASHED, f"A disk or quota is full ({said}). {kept} {MORE_SPACE}", fatal=True)
-    return Judgement(Outcome.CRASHED, with_cause(end.failure or "The command ended for no known reason.", end.lines))
+        return _judged(Outcome.CRASHED, Reason.DISK_FULL, fatal=True, said=said, kept=kept)
+    said = with_cause(end.failure or "The command ended for no known reason.", end.lines)
+    return Judgement(Outcome.CRASHED, said, code=code_of(said))
+
+
+def _judged(outcome: Outcome, code: Reason, *, fatal: bool = False, **facts: object) -> Judgement:
+    return Judgement(outcome, code.words(**facts), fatal, code)
 
 
 def with_cause(failure: str, lines: tuple[str, ...]) -> str:
@@ -91,19 +89,19 @@ def _kept(end: Exit) -> str:
 def _judge_clean_exit(end: Exit) -> Judgement:
     if end.last is not None and end.sealed is not None and end.sealed >= end.last:
         early = f" The script stopped itself, short of its {end.planned} updates." if end.planned else ""
-        return Judgement(Outcome.FINISHED, f"Finished at update {end.sealed}.{early}")
+        return _judged(Outcome.FINISHED, Reason.FINISHED, update=end.sealed, remark=early)
     if end.torn:
         why = f"before its last save was whole ({end.torn}). {_kept(end)} {_WAIT_FOR_THE_SAVE}"
     elif end.awaited and end.sealed is None:
         why = f"and no checkpoint has appeared at {end.awaited}"
     elif end.watched and not end.begun and end.sealed is None:
         why = "with no checkpoint and no line that matched watch.update, so nothing shows that it trained"
+    elif end.last is None and not (end.update or end.begun):
+        return _judged(Outcome.FINISHED, Reason.COMMAND_FINISHED)
     elif end.last is None:
-        reason = f"Finished at update {end.update}." if end.update or end.begun else "The command finished."
         behind = end.sealed is not None and end.sealed < end.update
-        return Judgement(
-            Outcome.FINISHED, f"{reason} Its newest checkpoint is update {end.sealed}." if behind else reason
-        )
+        remark = f" Its newest checkpoint is update {end.sealed}." if behind else ""
+        return _judged(Outcome.FINISHED, Reason.FINISHED, update=end.update, remark=remark)
     elif not end.begun:
         why = f"without a new checkpoint or a report, so nothing shows that update {end.last} was reached"
     elif end.update >= end.last:
@@ -111,6 +109,6 @@ def _judge_clean_exit(end: Exit) -> Judgement:
     else:
         why = f"after update {end.update}, short of update {end.last}"
         if end.advanced:  # some scripts keep a time limit of their own
-            return Judgement(Outcome.CRASHED, f"The command exited with status 0 {why}.")
+            return _judged(Outcome.CRASHED, Reason.EXITED_TOO_SOON, when=why)
     # Running it again would most likely train the same updates to the same end.
-    return Judgement(Outcome.CRASHED, f"The command exited with status 0 {why}.", fatal=True)
+    return _judged(Outcome.CRASHED, Reason.EXITED_TOO_SOON, fatal=True, when=why)

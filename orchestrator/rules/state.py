@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from orchestrator.model.history import History
 from orchestrator.model.observation import Observation
-from orchestrator.model.records import Outcome, State
+from orchestrator.model.reasons import Reason
+from orchestrator.model.records import CancelRequest, FailRequest, Outcome, State
 
 _NOT_ITS_FAULT = (Outcome.PREEMPTED, Outcome.NODE_FAILURE)
 
@@ -41,7 +42,7 @@ def state_of(history: History, jobs: Observation) -> tuple[State, str]:
     if history.completion:
         return State.COMPLETED, history.completion.reason
     if history.halt:
-        stopped = State.CANCELLED if history.halt.kind == "cancel" else State.FAILED
+        stopped = State.CANCELLED if isinstance(history.halt, CancelRequest) else State.FAILED
         return State.STOPPING if running else stopped, history.halt.reason
     if history.held:
         return State.HELD, "Adopted on hold." if history.adoption else "Submitted on hold."
@@ -55,8 +56,21 @@ def state_of(history: History, jobs: Observation) -> tuple[State, str]:
         return State.QUEUED, refused or turn or "No job is queued yet."
     if newest.job_id is None:
         why = f": {newest.unanswered.reason.rstrip('.')}" if newest.unanswered else ""
-        return State.QUEUED, f"The scheduler has not confirmed the job yet{why}."
+        return State.QUEUED, Reason.JOB_UNCONFIRMED.words(why=why)
     status = jobs.get(newest.token)
     return State.QUEUED, f"Job {newest.job_id} is waiting" + (
         f" ({status.reason})." if status and status.reason else "."
     )
+
+
+def code_of_state(history: History) -> Reason | None:
+    """Of the reason that `state_of` gives, if the arm has failed or the scheduler has yet to take its job."""
+    state = state_of(history, {})[0]
+    if state is State.FAILED and isinstance(history.halt, FailRequest):
+        return history.halt.code
+    if state is not State.QUEUED or not history.allocations_here:
+        return None
+    newest = history.allocations_here[-1]
+    if newest.ending:
+        return Reason.JOB_PUT_OFF if newest.ending.back_off else None
+    return None if newest.job_id else Reason.JOB_UNCONFIRMED

@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
+from orchestrator.model.reasons import Reason
 from orchestrator.model.records import Outcome, Purpose, State
 from orchestrator.rules.timeline import Phase
 
@@ -86,6 +87,7 @@ class CheckpointView(BaseModel):
 
 
 class ArmDetail(ArmSummary):
+    code: Reason | None = Field(default=None, description="Why it has failed, for programs. More codes may come.")
     id: str
     campaign_id: str
     digest: str
@@ -172,6 +174,7 @@ class Rehearsed(BaseModel):
     summary: str
     missing: list[str] = Field(description="What the resume seems to have lost.")
     notes: list[str]
+    files_differ: bool = Field(default=False, description="Of an exact run: its last checkpoint has other bytes.")
     stopped_at: int | None = None
     compared_until: int | None = None
     startup_seconds: float | None = None
@@ -220,6 +223,7 @@ class PlannedArm(BaseModel):
     )
     state: State | None = Field(description="Null for a new arm in a dry run.")
     reason: str | None
+    code: Reason | None = Field(default=None, description="Of a new arm whose job the scheduler has not taken, why.")
     digest: str
     directory: str
     cluster: str

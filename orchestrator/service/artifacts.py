@@ -20,7 +20,7 @@ from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
 from orchestrator.model.observation import Holder
-from orchestrator.model.records import Request
+from orchestrator.model.records import AmendRequest, FailRequest, Request, ResealRequest
 from orchestrator.model.secrets import Masker
 from orchestrator.schedulers.base import Scheduler
 from orchestrator.schedulers.choose import scheduler_for
@@ -170,7 +170,7 @@ def reseal(
             f"{found.path} is not whole, so it was not sealed again: {'; '.join(problems)}. Restore that first."
         )
     reason = f"{found.name} was sealed again by {by}: {_changes(found, seal.files, files)}. Accepted, because: {why}"
-    request = Request(kind="reseal", time=clock.now(), by=by, reason=reason)
+    request = ResealRequest(time=clock.now(), by=by, reason=reason)
     me = Holder(history.attempt, 0, secrets.token_hex(8), "", history.site.lease_ttl)
     takeover = take_lease(directory, scheduler, clock, me, lambda: False)
     if takeover is None:
@@ -222,7 +222,7 @@ def _changes(found: Found, old: Files, new: Files) -> str:
     return "; ".join(change(name) for name in new if old.get(name) != new[name])
 
 
-def free_space(directory: ArmDirectory, clock: Clock, by: str) -> list[Request]:
+def free_space(directory: ArmDirectory, clock: Clock, by: str) -> list[AmendRequest]:
     """Return the record of each deletion."""
     history, deleted = directory.history(), []
     if not _surplus(directory, history, verify=False):
@@ -237,7 +237,7 @@ def free_space(directory: ArmDirectory, clock: Clock, by: str) -> list[Request]:
     def delete() -> None:
         for found, why in _surplus(directory, directory.history(), verify=True).items():
             reason, after = f"Deleted {found.name}: {why}.", len(history.allocations)
-            request = Request(kind="amend", time=clock.now(), by=by, reason=reason, after=after, deleted=found.update)
+            request = AmendRequest(time=clock.now(), by=by, reason=reason, after=after, deleted=found.update)
             while not directory.append(directory.history(), request):
                 pass
             checkpoints.take_out(found)
@@ -255,6 +255,6 @@ def _surplus(directory: ArmDirectory, history: History, *, verify: bool) -> dict
     present, below = shape.pattern.find(directory.paths.attempt(history.attempt).output), math.inf
     if verify:  # every byte of the one that the others go for
         below = directory.choose(present, shape).update + 1
-    if history.halt and history.halt.kind == "fail" and present:  # nothing has shown that its newest is any good
+    if isinstance(history.halt, FailRequest) and present:  # nothing has shown that its newest is any good
         below = min(below - 1, present[0].update)
     return Retention(policy.keep, policy.pin).surplus(present, below)

@@ -1,11 +1,13 @@
 """The use cases that change nothing."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from sqlalchemy import select
 
 from orchestrator.checkpoints.inspection import judge
 from orchestrator.checkpoints.shape import shape_of
+from orchestrator.model.records import State
 from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import CurveQuery, EventQuery, LogQuery, Search, UpdateQuery
 from orchestrator.schemas.views import (
@@ -22,6 +24,7 @@ from orchestrator.schemas.views import (
     VerifiedCheckpoint,
 )
 from orchestrator.service.core import Core
+from orchestrator.service.reconciler import read_code
 from orchestrator.service.reports import curves, overview
 from orchestrator.service.reports.logs import read_logs
 from orchestrator.service.reports.overview import Statistics
@@ -48,7 +51,9 @@ class Looking(Core):
     def show(self, campaign: str, arm: str) -> ArmDetail:
         self._refresh(campaign, arm)
         with self._database.read() as session:
-            return queries.detail(session, get_arm(session, campaign, arm), self._clock.now())
+            detail = queries.detail(session, get_arm(session, campaign, arm), self._clock.now())
+        detail.code = read_code(Path(detail.directory)) if detail.state is State.FAILED else None
+        return detail
 
     def updates(
         self, campaign: str, arm: str, which: UpdateQuery, cursor: str | None = None, limit: int = PAGE

@@ -72,7 +72,7 @@ class Moving(Changing):
             if history.handed_off and arrival.is_coming_back(directory, history):
                 raise ConflictError(f"{history.spec.full_name} is half adopted here. Run that `trainonce adopt` again.")
             request = departure.reclaim(history, self._actor, time, body.force)
-            if request is None or request.handoff is None or departure.place_of_bundle(history) is None:
+            if request is None or departure.place_of_bundle(history) is None:
                 return request
             return request.model_copy(
                 update={"reason": f"{request.reason.rstrip('.')}. {self._void(request.handoff, time)}"}

@@ -18,8 +18,10 @@ from orchestrator.clock import Clock
 from orchestrator.errors import UnavailableError
 from orchestrator.model.history import History
 from orchestrator.model.observation import Observation, jobs_of_interest, queue_key
+from orchestrator.model.reasons import Reason
 from orchestrator.model.records import ArmRecord, State
 from orchestrator.rules.chain import next_actions
+from orchestrator.rules.state import code_of_state
 from orchestrator.schedulers.base import Scheduler, SchedulerError
 from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.store import polls
@@ -162,10 +164,22 @@ class Reconciler:
                     EventRow(arm_id=arm.id, time=self._clock.now(), kind="fail", message=str(error), alert="failed")
                 )
             set_state(session, arm, State.FAILED if gone else State(arm.state), str(error), self._clock.now())
-            arm.next_step = "Its directory cannot be read. Check that its file system is mounted."
+            arm.next_step = (
+                "A later release has written to its directory. Upgrade trainonce."
+                if isinstance(error, NewerFormatError)
+                else "Its directory cannot be read. Check that its file system is mounted."
+            )
             arm.rest = None
             arm.version += 1
             return f"{arm.full_name}: {error}"
+
+
+def read_code(folder: Path) -> Reason | None:
+    """The code of an arm's reason. The database holds only its words."""
+    try:
+        return code_of_state(ArmDirectory(folder).attempts()[-1].history())
+    except _TROUBLE:  # which its reason then tells of
+        return None
 
 
 def _scheduler(arm: _Opened) -> Scheduler:

@@ -8,7 +8,15 @@ from orchestrator.errors import ConflictError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
 from orchestrator.model.placeholders import names_in
-from orchestrator.model.records import Request, State
+from orchestrator.model.records import (
+    AmendRequest,
+    CancelRequest,
+    HandoffRequest,
+    Request,
+    RestartRequest,
+    ResumeRequest,
+    State,
+)
 from orchestrator.model.secrets import strings_in
 from orchestrator.rules.state import after_status
 from orchestrator.spec.identity.science import Differences
@@ -23,7 +31,7 @@ class Progress(NamedTuple):
 
 
 def require_ours(history: History) -> None:
-    if history.halt and history.halt.kind == "handoff":
+    if isinstance(history.halt, HandoffRequest):
         raise ConflictError(
             f"{history.spec.full_name} is no longer this installation's. "
             f"{history.halt.reason} If that was interrupted, "
@@ -39,10 +47,10 @@ def require_ours(history: History) -> None:
 
 def cancel(history: History, by: str, time: float, *, now: bool) -> Request | None:
     over = history.completion and not _after_is(history, State.QUEUED, State.RUNNING)
-    if over or (history.halt and not (now and history.running and not history.halt.now)):
+    if over or (history.halt and not (now and history.running and not history.stops_at_once)):
         return None
     reason = f"Cancelled by {by}" + (", without waiting for a save." if now else ".")
-    return Request(kind="cancel", time=time, by=by, reason=reason, now=now)
+    return CancelRequest(time=time, by=by, reason=reason, now=now)
 
 
 def resume(history: History, by: str, time: float) -> Request | None:
@@ -51,7 +59,7 @@ def resume(history: History, by: str, time: float) -> Request | None:
     ):
         return None
     after, live = len(history.allocations), history.open_numbers
-    return Request(kind="resume", time=time, by=by, reason=f"Resumed by {by}.", after=after, live=live)
+    return ResumeRequest(time=time, by=by, reason=f"Resumed by {by}.", after=after, live=live)
 
 
 def amend(
@@ -80,7 +88,7 @@ def amend(
     # Only the script can tell whether its end has moved, so a job asks it. With no checkpoint it would begin again.
     done = history.completed_by
     reopens = done.number if done and moves_its_end and 0 < known.saved < (spec.target or math.inf) else 0
-    return Request(kind="amend", time=time, by=by, reason=reason, spec=spec, reopens=reopens)
+    return AmendRequest(time=time, by=by, reason=reason, spec=spec, reopens=reopens)
 
 
 def restart(
@@ -89,7 +97,7 @@ def restart(
     _require_its_user(history)
     reason = f"Restarted from zero by {by}, as attempt {history.attempt + 1}"
     reason += f": {changes}." if changes else ", unchanged."
-    return Request(kind="restart", time=time, by=by, reason=reason, spec=spec, hold=hold)
+    return RestartRequest(time=time, by=by, reason=reason, spec=spec, hold=hold)
 
 
 def how_to_go_further(history: History) -> str:

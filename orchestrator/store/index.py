@@ -13,7 +13,7 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import read_journal
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_of_interest
-from orchestrator.model.records import Outcome, State
+from orchestrator.model.records import AdoptRequest, AmendRequest, FailRequest, Outcome, State
 from orchestrator.model.secrets import Masker, shown_params
 from orchestrator.rules.advice import next_step
 from orchestrator.rules.state import after_status, state_of
@@ -112,10 +112,10 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
     events = [
         EventRow(
             time=each.time,
-            kind="pruned" if each.deleted else each.kind,
+            kind="pruned" if isinstance(each, AmendRequest) and each.deleted else each.kind,
             message=each.reason,
             by=each.by,
-            alert="failed" if each.kind == "fail" else None,
+            alert="failed" if isinstance(each, FailRequest) else None,
         )
         for each in requests
     ]
@@ -219,7 +219,7 @@ class AttemptIndexer:
 
     def _apply_adoptions(self, after: int) -> None:
         """The journals so far speak of checkpoints on another cluster."""
-        adoptions = [request for request in self._history.own_requests if request.kind == "adopt"]
+        adoptions = [request for request in self._history.own_requests if isinstance(request, AdoptRequest)]
         if self._news.whole or after < max(self._news.entries):
             for request in itertools.takewhile(lambda each: each.after <= after, adoptions[self._attempt.adoptions :]):
                 replace_checkpoints(self._session, self._attempt, request.checkpoints)
@@ -227,7 +227,7 @@ class AttemptIndexer:
 
     def _apply_deletions(self) -> None:
         """Those by a command, unless a later job has saved the same update again."""
-        for request in self._history.own_requests:
+        for request in (each for each in self._history.own_requests if isinstance(each, AmendRequest)):
             later = (save[0] for row in self._attempt.allocations[request.after :] for save in row.saves)
             if request.deleted and request.deleted not in later:
                 forget_deleted(self._session, self._attempt, request.deleted)

@@ -1,7 +1,7 @@
 import pytest
 from support.histories import PENDING, RUNNING, SPEC, TTL, UNCONFIRMED, ended, history, request, seen
 
-from orchestrator.model.records import Ending, Outcome, Start
+from orchestrator.model.records import Ending, Outcome, Start, UnknownRequest
 from orchestrator.model.resources import Resources
 from orchestrator.rules.chain import Close, Halt, Kill, RecordJob, Submit, Withdraw, ending_of_refusal, next_actions
 from orchestrator.rules.slots import Slot
@@ -133,3 +133,11 @@ def test_each_candidate_of_a_slot_gets_one_job(monkeypatch):
     assert only(Submit, history()).resources == small
     assert only(Submit, history(PENDING)).resources == large
     assert next_actions(history(PENDING, {"intent": {"resources": large}}), {}, 1) == []
+
+
+@pytest.mark.parametrize(("before", "after"), [([], []), (["cancel"], []), ([], ["resume"])])
+def test_a_request_of_an_unknown_kind_halts_a_job_for_good_and_leaves_the_chain_to_others(before, after):
+    unknown = UnknownRequest(kind="archive", time=0, by="me", reason="")
+    past = history(RUNNING, PENDING, requests=[*map(request, before), unknown, *map(request, after)])
+    assert (past.goes_on, past.stops_at_once) == (False, False)
+    assert next_actions(past, {"t1": seen("running"), "t2": seen("pending")}, 1, me="t1") == []

@@ -5,7 +5,7 @@ from pathlib import Path
 from support.waiting import until
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.model.records import Request
+from orchestrator.model.records import CancelRequest
 
 
 def test_looking_asks_slurm_once_in_an_interval_however_many_look(lab, slurm, monkeypatch):
@@ -47,7 +47,7 @@ def test_an_arm_at_rest_is_not_opened_until_a_record_or_slurm_has_news(lab, slur
     until(lambda: opened_by_a_pass() == {"a"}, "all to rest")  # one is opened to find the way to Slurm
     slurm.run("scancel", arms["b"]["attempts"][0]["allocations"][0]["job_id"])
     directory = ArmDirectory(Path(arms["d"]["directory"]))
-    directory.append(directory.history(), Request(kind="cancel", time=0, by="another host", reason="Cancelled."))
+    directory.append(directory.history(), CancelRequest(time=0, by="another host", reason="Cancelled."))
 
     assert {arm["name"]: arm["state"] for arm in lab.json("tick")["arms"]} == {
         "a": "queued",

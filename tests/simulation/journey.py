@@ -15,7 +15,7 @@ from orchestrator.handoff.receive import arrival
 from orchestrator.handoff.receive.arrival import Arrival
 from orchestrator.handoff.send import departure
 from orchestrator.model.observation import Phase
-from orchestrator.model.records import Brought, Handoff, Outcome, Request
+from orchestrator.model.records import AdoptRequest, Brought, Handoff, Outcome
 from orchestrator.rules.state import state_of
 from simulation.cluster import Client, Cluster
 from simulation.disk import Disk, Mount, Truth
@@ -129,7 +129,7 @@ class Side:
 
             bring_files(staged)
             details = {"after": len(brought.allocations), "spec": self.spec, "site": SITE, "checkpoints": checkpoints}
-            staged.append(brought, Request(kind="adopt", time=0, by="user", reason="", handoff=handoff, **details))
+            staged.append(brought, AdoptRequest(time=0, by="user", reason="", handoff=handoff, **details))
             arrival.leave_receipt(storage, out, handoff, self.name, 0)
             if arriving is Arrival.BACK:
                 arrival.come_back(staged, directory, partial(bring_files, directory))

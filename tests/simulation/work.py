@@ -69,7 +69,7 @@ class Work:
                 if self._job.rank_fails:
                     ending = self._ending(Exit(clean=False, failure="A rank failed.", sealed=sealed or None))
                     return self._result(ending.model_copy(update={"failed_node": self._process.host}), sealed)
-                if killed := bool(history.halt and history.halt.now):
+                if killed := history.stops_at_once:
                     break
                 sealed += 1
                 staged = paths.staging / f"{self._number}-{sealed}"

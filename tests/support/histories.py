@@ -3,7 +3,7 @@
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Phase
-from orchestrator.model.records import ArmRecord, Ending, Intent, Outcome, Request, Site, Start, Submission
+from orchestrator.model.records import KINDS, ArmRecord, Ending, Intent, Outcome, Site, Start, Submission
 from orchestrator.model.resources import Resources
 
 TTL = 60.0
@@ -39,7 +39,7 @@ def ended(outcome, **fields):
 
 
 def request(kind, **fields):
-    return Request(kind=kind, time=0, by="me", reason=kind, **fields)
+    return KINDS[kind](time=0, by="me", reason=kind, **fields)
 
 
 def seen(phase, cause=None, **fields):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.model.arm import ArmSpec
-from orchestrator.model.records import ArmRecord, Ending, Intent, Request, Site, Start, Submission
+from orchestrator.model.records import ArmRecord, Ending, FailRequest, Intent, Site, Start, Submission
 from trainonce.storage import Storage
 
 SITE = Site(python="python3", lease_ttl=10**6, host="elsewhere", uid=4242, spool="/nowhere")
@@ -76,7 +76,7 @@ def write_arm(root, campaign, name, jobs=(), until=10_000, pace=20.0, every=500,
             facts = {"sealed": saved or None, "until": until, "log": job.log, "fatal": job.fatal}
             directory.end(number, Ending(outcome=job.outcome, reason=reason, time=clock, **facts))
         if job.fatal:
-            directory.append(directory.history(), Request(kind="fail", time=clock, by="trainonce", reason=job.reason))
+            directory.append(directory.history(), FailRequest(time=clock, by="trainonce", reason=job.reason))
     return directory
 
 

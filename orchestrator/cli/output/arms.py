@@ -1,7 +1,6 @@
 """Arms, events and the like, as text for people."""
 
 import itertools
-import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -99,8 +98,8 @@ def _ways_on(arm: ArmDetail) -> Iterator[str]:
     name, saved = shlex.quote(arm.full_name), any(each.status == "valid" for each in arm.checkpoints)
     if any(allocation.started_at for allocation in arm.attempts[-1].allocations):
         yield f"logs {name} --tail 50"
-    if advised := re.search(r"`amend (--set \S+)`", arm.reason):
-        yield f"amend {name} {advised[1]}"
+    if arm.code and arm.code.setting:
+        yield f"amend {name} --set {arm.code.setting}"
     if arm.submit is None:
         yield f"amend {name} --accept REASON  (to take today's code, before you resume)"
     yield f"resume {name}  (as it is on record, from {'the newest valid checkpoint' if saved else 'the start'})"

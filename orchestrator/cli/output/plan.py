@@ -4,8 +4,11 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from orchestrator.cli.output.text import print_table, printable
+from orchestrator.model.reasons import Reason
 from orchestrator.model.records import State
 from orchestrator.schemas.views import Plan, PlannedArm, Rehearsed
+
+_NOT_TAKEN = (Reason.JOB_REFUSED, Reason.JOB_PUT_OFF, Reason.JOB_UNCONFIRMED)
 
 
 def print_plan(plan: Plan) -> None:
@@ -97,5 +100,5 @@ def _remarks(arm: PlannedArm) -> list[str]:
         f"Promised: {'; '.join(promise.name for promise in arm.promises if promise.holds)}.",
         *(f"Not promised: {'; '.join(names)} ({note})." for note, names in lacking.items()),
         *arm.notes,
-        *([arm.reason] if arm.reason and "scheduler" in arm.reason else []),
+        *([arm.reason] if arm.reason and arm.code in _NOT_TAKEN else []),
     ]

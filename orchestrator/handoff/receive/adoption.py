@@ -22,7 +22,7 @@ from orchestrator.handoff.receive.unpacking import Unpacker
 from orchestrator.handoff.secrets import fill_in, find_secrets
 from orchestrator.model.arm import ArmSpec, Input
 from orchestrator.model.history import History
-from orchestrator.model.records import Brought, Request, Site
+from orchestrator.model.records import AdoptRequest, Brought, Site
 from orchestrator.progress import Progress
 from orchestrator.spec import relocation
 from orchestrator.spec.identity.science import as_written_here
@@ -107,8 +107,7 @@ class Adoption:
         if failure := self._brought.failure_before_leaving:
             self.notes.append(f"It is held, as it had failed: {failure.reason}")
         output = ArmDirectory(target).paths.attempt(staged.attempt).output
-        request = Request(
-            kind="adopt",
+        request = AdoptRequest(
             time=adopter.time,
             by=adopter.by,
             reason=" ".join(

@@ -11,7 +11,7 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.privacy import outline
 from orchestrator.errors import ConflictError, ImpossibleError
 from orchestrator.model.history import History
-from orchestrator.model.records import Handoff
+from orchestrator.model.records import Handoff, MoveRequest
 from trainonce.storage import Storage
 
 
@@ -124,7 +124,11 @@ def is_coming_back(directory: ArmDirectory, history: History) -> bool:
 
 
 def _moves(history: History) -> list[tuple[int, str, str]]:
-    return [(index, each.kind, each.handoff.id) for index, each in enumerate(history.requests) if each.handoff]
+    return [
+        (index, each.kind, each.handoff.id)
+        for index, each in enumerate(history.requests)
+        if isinstance(each, MoveRequest)
+    ]
 
 
 def _receipt(bundle: Path, handoff: Handoff) -> Path:

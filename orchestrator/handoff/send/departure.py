@@ -15,19 +15,19 @@ from orchestrator.clock import Clock
 from orchestrator.errors import ConflictError
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import Holder
-from orchestrator.model.records import Ending, Handoff, Outcome, Request
+from orchestrator.model.records import BundledRequest, Ending, Handoff, HandoffRequest, Outcome, ReclaimRequest, Request
 from orchestrator.schedulers.base import Scheduler
 
 _LOOK_EVERY = 0.25
 
 
-def ask_to_leave(history: History, by: str, time: float, handoff: Handoff, *, now: bool) -> Request | None:
-    if history.handed_off and history.halt:
-        if history.halt.now or not (now and history.running):
+def ask_to_leave(history: History, by: str, time: float, handoff: Handoff, *, now: bool) -> HandoffRequest | None:
+    if history.handed_off:
+        if history.stops_at_once or not (now and history.running):
             return None
         handoff = history.handed_off
     reason = f"Being handed off by {by}{_to(handoff)}, in {handoff.out}."
-    return Request(kind="handoff", time=time, by=by, reason=reason, now=now, handoff=handoff)
+    return HandoffRequest(time=time, by=by, reason=reason, now=now, handoff=handoff)
 
 
 def entomb(
@@ -75,7 +75,7 @@ def note_bundle(directory: ArmDirectory, by: str, time: float, handoff: Handoff)
         _require_standing(history, handoff)
         if (place := place_of_bundle(history)) is None:
             reason = f"Handed off by {by}{_to(handoff)}, in {handoff.out}."
-            return Request(kind="bundled", time=time, by=by, reason=reason, handoff=handoff)
+            return BundledRequest(time=time, by=by, reason=reason, handoff=handoff)
         if place != handoff.out:
             raise one_bundle_only(history)
         return None
@@ -84,8 +84,7 @@ def note_bundle(directory: ArmDirectory, by: str, time: float, handoff: Handoff)
 
 
 def place_of_bundle(history: History) -> str | None:
-    halt = history.halt
-    return halt.handoff.out if halt and halt.kind == "bundled" and halt.handoff else None
+    return history.halt.handoff.out if isinstance(history.halt, BundledRequest) else None
 
 
 def one_bundle_only(history: History) -> ConflictError:
@@ -96,11 +95,11 @@ def one_bundle_only(history: History) -> ConflictError:
     )
 
 
-def reclaim(history: History, by: str, time: float, why: str) -> Request | None:
+def reclaim(history: History, by: str, time: float, why: str) -> ReclaimRequest | None:
     if history.handed_off is None:
         return None
     reason = f"Reclaimed by {by}, because: {why}"
-    return Request(kind="reclaim", time=time, by=by, reason=reason, handoff=history.handed_off)
+    return ReclaimRequest(time=time, by=by, reason=reason, handoff=history.handed_off)
 
 
 def _require_standing(history: History, handoff: Handoff) -> None:

@@ -18,6 +18,7 @@ from orchestrator.model.resources import Resources
 from orchestrator.model.secrets import mask_line
 from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.schemas.views import ArmSummary, PlannedArm, Promise
+from orchestrator.service.reconciler import read_code
 from orchestrator.service.submit.admission import Admission
 from orchestrator.service.submit.command import doubtful_factory, launch_pitfalls, uses_its_output_folder
 from orchestrator.spec.identity.science import named_paths
@@ -88,6 +89,7 @@ def plan_arm(
         action=revision.action if revision else None,
         state=now.state if now else None,
         reason=now.reason if now else None,
+        code=read_code(spec.directory) if now and admission.new else None,
         digest=spec.digest,
         directory=str(spec.directory),
         cluster=spec.cluster,

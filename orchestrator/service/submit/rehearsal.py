@@ -17,10 +17,10 @@ from orchestrator.clock import Clock
 from orchestrator.errors import ImpossibleError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.observation import JobStatus, Observation
-from orchestrator.model.records import ArmRecord, Ending, Request, Site
+from orchestrator.model.records import AmendRequest, ArmRecord, Ending, Site
 from orchestrator.model.secrets import Masker
 from orchestrator.progress import Progress
-from orchestrator.rules.exactness import DIFFERING, Trace, compare
+from orchestrator.rules.exactness import Trace, compare
 from orchestrator.rules.state import state_of
 from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.schemas.views import Rehearsed
@@ -62,7 +62,7 @@ class Rehearsal:
             for directory in self._begun:  # also at Ctrl-C
                 directory.request(lambda history: requests.cancel(history, self._by, self._clock.now(), now=True))
                 self._mend(directory)
-        if clean := report.verdict == "exact" and not any(note.startswith(DIFFERING) for note in report.notes):
+        if clean := report.verdict == "exact" and not report.files_differ:
             Storage().remove(self._folder)
         return report.model_copy(update={"folder": None if clean else str(self._folder)})
 
@@ -76,8 +76,8 @@ class Rehearsal:
             raise ImpossibleError(
                 f"The script's first checkpoint is its last, at update {stop}. It must train on beyond that."
             )
-        further = Request(
-            kind="amend", time=self._clock.now(), by=self._by, reason="Go on.", spec=self._scratch("resumed", until)
+        further = AmendRequest(
+            time=self._clock.now(), by=self._by, reason="Go on.", spec=self._scratch("resumed", until)
         )
         resumed.request(lambda _: further)
         unbroken = self._begin("unbroken", until)

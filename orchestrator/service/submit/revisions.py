@@ -10,6 +10,7 @@ from orchestrator.checkpoints.shape import shape_of
 from orchestrator.errors import ConflictError, SpecError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
+from orchestrator.model.records import FailRequest
 from orchestrator.model.secrets import shown_submit
 from orchestrator.schemas.bodies import SubmitBody
 from orchestrator.spec.changes import (
@@ -27,6 +28,7 @@ from trainonce.errors import TrainonceError
 
 Action = Literal["amend", "accept", "restart"]
 _ACCEPT = "`--accept REASON` takes it and goes on from the checkpoint"
+_FROM_NOT_APPLIED = "It is on record already, so --from was not applied."
 _RESTART = "`--restart` begins from zero"
 
 
@@ -51,7 +53,7 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
     new = today.spec.model_copy(update={"root": old.root})
     notes = [] if today.spec.root == old.root else [_stays("root", old.root)]
     if new.start_from and new.start_from != old.start_from:
-        notes.append("It is on record already, so --from was not applied.")
+        notes.append(_FROM_NOT_APPLIED)
     changes = _changes(old, ResolvedArm(new, today.code))
     if not changes:
         again = [f"Nothing differs. To train it again all the same: `trainonce restart {_name(old)}`."] * body.restart
@@ -80,7 +82,7 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
         return Review(notes=[*notes, *_not_applied(old, changes, obstacle)])
     revised = _revised(action, old, ResolvedArm(new, today.code), keep_origin=not body.restart)
     applied = compare(old, revised.spec, revised.code) or changes
-    notes = [note for note in notes if not (action == "restart" and "--from" in note)]
+    notes = [note for note in notes if not (action == "restart" and note is _FROM_NOT_APPLIED)]
     notes += ["It had failed with no checkpoint, so it takes today's file and code."] * (retry and not asked)
     notes += [f"Changed: {line}" for line in applied.lines()]
     if action == "amend" and changes.code:
@@ -169,7 +171,7 @@ def _history(spec: ArmSpec) -> History | None:
 
 
 def _has_failed(history: History | None) -> bool:
-    return history is not None and history.halt is not None and history.halt.kind == "fail"
+    return history is not None and isinstance(history.halt, FailRequest)
 
 
 def _has_a_checkpoint(history: History, new: ArmSpec) -> bool:
