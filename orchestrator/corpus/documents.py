@@ -1,6 +1,5 @@
 """The input files, and their documents as a stream of fragments, because one may be larger than memory."""
 
-import codecs
 import gzip
 import hashlib
 import io
@@ -8,14 +7,13 @@ import json
 import logging
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from orchestrator.corpus.recipe import Recipe, Split
 from orchestrator.errors import BadInputError, Problem
-from orchestrator.spec.parsing.documents import encoding_of
 from trainonce.hashing import files_under
 
 log = logging.getLogger(__name__)
@@ -24,9 +22,6 @@ _RECORDS = (".jsonl", ".ndjson", ".json")
 # In a folder, a plain .json is usually metadata, and a .json.gz a shard of records.
 _IN_FOLDERS = (".txt", ".txt.gz", ".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz", ".json.gz")
 _UNREAD = (".arrow", ".bz2", ".parquet", ".tar", ".tgz", ".xz", ".zip", ".zst")
-_AS_SURROGATES = "trainonce-surrogates"  # Python's own handler gives up on UTF-16
-
-codecs.register_error(_AS_SURROGATES, lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
 @dataclass(frozen=True)
@@ -77,18 +72,8 @@ def opened(source: CorpusFile) -> Iterator[tuple[TextIO, HashingReader]]:
         meter = HashingReader(file)
         data = gzip.GzipFile(fileobj=meter, mode="rb") if source.gzipped else io.BufferedReader(meter)
         # Bad bytes pass as surrogates, because only the reader of lines can say which line has them.
-        with io.TextIOWrapper(data, encoding=_encoding(source), errors=_AS_SURROGATES) as text:
+        with io.TextIOWrapper(data, encoding="utf-8-sig", errors="surrogateescape") as text:
             yield text, meter
-
-
-def _encoding(source: CorpusFile) -> str:
-    # Damage is left to the reader of lines.
-    with (
-        suppress(gzip.BadGzipFile, EOFError, zlib.error),
-        (gzip.open if source.gzipped else open)(source.path, "rb") as file,
-    ):
-        return encoding_of(file.read(4))
-    return "utf-8-sig"
 
 
 def _named(path: Path) -> Path:
@@ -199,10 +184,10 @@ def _lines(source: CorpusFile, file: TextIO, longest: int) -> Iterator[tuple[int
     number, line_start = 1, True
     try:
         while part := file.readline(longest):
-            if number == 1 and part.startswith("\x1f\udcff"):
+            if number == 1 and part.startswith("\x1f\udc8b"):
                 raise _bad(source, number, "this is gzip data. End the file's name in .gz.")
             if not _is_unicode(part):
-                raise _bad(source, number, "this line is not UTF-8. Convert the file, as with `iconv -t UTF-8`.")
+                raise _bad(source, number, "this line is not UTF-8. Convert the file: `iconv -f ENCODING -t UTF-8`.")
             # Files that were joined with `cat` keep their marks.
             if text := part.removeprefix(_BYTE_ORDER_MARK) if line_start else part:
                 yield number, text

@@ -1,6 +1,5 @@
 """From a job script to a campaign file."""
 
-import codecs
 import os
 import re
 from pathlib import Path
@@ -20,7 +19,7 @@ from orchestrator.importer.script import Script, Variables
 from orchestrator.importer.shell import scan
 from orchestrator.importer.sweep import INDEX, read_sweep
 from orchestrator.model.resources import Resources
-from orchestrator.spec.parsing.documents import read_text
+from orchestrator.spec.parsing.documents import read_utf8
 
 _SHOWN = 8  # of a sweep's values, which are alike
 _REMARKS = {
@@ -63,11 +62,10 @@ def convert(script: Path, folder: Path, launch_line: int | None = None) -> tuple
 
 
 def _read(script: Path, findings: ImportFindings) -> str:
-    text = read_text(script)
+    text = read_utf8(script)
     if "\0" in text:
-        raise findings.refusal(None, "This is not a text file. Name the job script.")
-    data = script.read_bytes() if script.is_file() else b""
-    if b"\r" in data or data.startswith(codecs.BOM_UTF8):
+        raise findings.refusal(None, "This is not a text file in UTF-8. Name the job script, or save it as UTF-8.")
+    if script.is_file() and script.read_bytes() != text.encode():
         findings.note(None, "The script has CRLF line ends or a byte order mark, which sbatch rejects. They are gone.")
     return text
 

@@ -18,7 +18,7 @@ from orchestrator.model.script import OUTPUT_PREFIX
 from orchestrator.spec.arms import Draft, expand, spellings_in
 from orchestrator.spec.identity.science import describe_science, named_paths
 from orchestrator.spec.identity.snapshot import CodeTree, scan
-from orchestrator.spec.parsing.documents import parse_overrides, read_text
+from orchestrator.spec.parsing.documents import parse_overrides, read_utf8
 from orchestrator.spec.parsing.layers import Clusters, keys_from_cluster, with_includes
 from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.parsing.validation import check_gpus, check_placeholders, known_in, unknown_in
@@ -113,7 +113,7 @@ class Resolver:
                     origin.problem(f"The input {error.filename} cannot be read: {error.strerror}. Check the path.")
                 )
         for name, path in settings.render.items():
-            templates[name] = read_text(Path(path), draft.origin("render", name))
+            templates[name] = read_utf8(Path(path), draft.origin("render", name))
             for number, line in enumerate(templates[name].split("\n"), 1):
                 if "{{" in line:
                     problems.extend(unknown_in(Node(line, Origin(path, number, Path())), known_in(draft.tree)))

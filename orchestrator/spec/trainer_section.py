@@ -14,6 +14,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import BaseModel, ValidationError
+
 from orchestrator.errors import Problem, SpecError
 from orchestrator.model.arm import Settings
 from orchestrator.model.trainer import Source, Trainer
@@ -21,6 +23,21 @@ from orchestrator.spec.parsing.documents import read_document
 from orchestrator.spec.parsing.nodes import Node, Origin, merge
 from orchestrator.spec.parsing.validation import validate
 from trainonce.stages import WIDTHS, Stage, count_windows, plan_stages, records_in
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+_EPOCHS = re.compile(r"\s*([0-9]*\.?[0-9]+)\s*(?:epochs?|ep)\s*", re.IGNORECASE)
+
+
+class _TokenizerName(BaseModel):
+    name: str | None = None
+
+
+class _Manifest(BaseModel):
+    """What `data prepare` wrote beside a token file."""
+
+    dtype: str | None = None
+    vocabulary: int = 0
+    tokenizer: _TokenizerName = _TokenizerName()
 
 
 def complete(trainer: Node) -> Node:
@@ -38,7 +55,7 @@ def complete(trainer: Node) -> Node:
             replace(node, value=[*map(_with_dtype, node.value)]) if isinstance(node.value, list) else _with_dtype(node)
         )
     model = trainer.get("model") or Node({}, trainer.origin)
-    vocabulary = max((each.get("vocabulary", 0) for each in manifests), default=0)
+    vocabulary = max((each.vocabulary for each in manifests), default=0)
     if hf := model.get("hf"):
         keys["model"] = _with_folder(_flattened(model, hf))
     elif vocabulary and not model.get("factory"):
@@ -46,19 +63,32 @@ def complete(trainer: Node) -> Node:
     return replace(trainer, value=keys)
 
 
-def manifest_of(path: str) -> dict[str, Any]:
-    """What `data prepare` wrote beside a token file."""
-    manifest = _json(Path(path).with_name("manifest.json")) if path.endswith(".bin") else {}
-    return manifest if isinstance(files := manifest.get("files"), dict) and Path(path).name in files else {}
+def _manifest_of(path: str) -> _Manifest:
+    """Another tool's manifest.json is passed over. A damaged one of ours is not: it gives the width of a token."""
+    file = Path(path).parent / "manifest.json"
+    if not (path.endswith(".bin") and os.path.isfile(file) and os.access(file, os.R_OK)):
+        return _Manifest()
+    data, mend = file.read_bytes(), "Restore it, or run `trainonce data prepare` again."
+    try:
+        found = json.loads(data)
+        files = found.get("files") if isinstance(found, dict) else None
+        return _Manifest.model_validate(found if isinstance(files, dict) and Path(path).name in files else {})
+    except ValidationError as error:
+        detail = error.errors()[0]
+        raise SpecError([Problem(str(file), None, f"{detail['loc'][0]}: {detail['msg']}. {mend}")]) from None
+    except ValueError as error:
+        if data.strip() and b'"vocabulary"' not in data:
+            return _Manifest()
+        raise SpecError([Problem(str(file), None, f"This is not valid JSON: {error}. {mend}")]) from None
 
 
-def _manifest(source: Node) -> dict[str, Any]:
+def _manifest(source: Node) -> _Manifest:
     path = source.get("path") or source
-    return manifest_of(path.value) if _is_text(path) else {}
+    return _manifest_of(path.value) if _is_text(path) else _Manifest()
 
 
 def _with_dtype(source: Node) -> Node:
-    if dtype := _manifest(source).get("dtype"):
+    if dtype := _manifest(source).dtype:
         given = source if isinstance(source.value, dict) else Node({"path": source}, source.origin)
         return merge(Node.wrap({"dtype": dtype}, source.origin), given)
     return source
@@ -97,10 +127,6 @@ def _json(path: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
         return found if isinstance(found := json.loads(path.read_bytes()), dict) else {}
     return {}
-
-
-SettingsT = TypeVar("SettingsT", bound=Settings)
-_EPOCHS = re.compile(r"\s*([0-9]*\.?[0-9]+)\s*(?:epochs?|ep)\s*", re.IGNORECASE)
 
 
 def validate_with_epochs(tree: Node, model: type[SettingsT]) -> SettingsT:
@@ -156,7 +182,7 @@ def describe_supply(settings: Settings) -> Iterator[str]:
         yield (
             f"{name} has {stage.samples:,} samples, or {stage.per_epoch:,} updates an epoch. {span if used else ''}"
         ).strip()
-        made_with = manifest_of(source.path or "").get("tokenizer", {}).get("name")
+        made_with = _manifest_of(source.path or "").tokenizer.name
         if trainer.model.hf and source.kind == "bytes":
             yield f"{name} IS READ AS BYTES, not with the model's tokenizer. Tokenize it with `trainonce data prepare`."
         elif trainer.model.hf and made_with not in (None, trainer.model.hf):
@@ -177,8 +203,9 @@ def _count(trainer: Trainer, source: Source, origin: Origin) -> int:
         return _count_records(path, source.field, most, stat.st_size, stat.st_mtime_ns)
     if Path(path).suffix.lower() in (".gz", ".zst", ".zip", ".npy", ".parquet", ".arrow", ".pt"):
         raise origin.error(f"trainer.data: {path} is neither text, .bin nor .jsonl. See `trainonce data prepare`.")
-    width, vocabulary = WIDTHS[source.token_type], manifest_of(path).get("vocabulary", 0)
-    if (written := manifest_of(path).get("dtype", source.dtype)) != source.dtype:
+    manifest = _manifest_of(path)
+    width, vocabulary = WIDTHS[source.token_type], manifest.vocabulary
+    if (written := manifest.dtype or source.dtype) != source.dtype:
         raise origin.error(f"trainer.data: {path} holds {written}, as its manifest says. Leave `dtype` out.")
     if stat.st_size % width:
         raise origin.error(

@@ -39,8 +39,6 @@ def test_how_a_file_was_saved_changes_nothing(bench, name, text):
     assert expected[0]
     for how, save in SAVED.items():
         assert bench.prepare(bench.put(name, save(text)), out=how).data() == expected, how
-    for encoding in ("utf-16", "utf-32"):
-        assert bench.prepare(bench.put(name, text.encode(encoding)), out=encoding).data() == expected
     assert bench.prepare(bench.put(f"{name}.gz", gzip.compress(text.encode())), out="gz").data() == expected
 
 
@@ -68,7 +66,7 @@ def test_a_folder_gives_each_of_its_data_files_once(bench, caplog):
         ("a.jsonl", b"[" * 100_000, ":1: this record is nested too deeply"),
         ("a.txt", b"a" * 100_000 + b"\ncaf\xe9\n", ":2: this line is not UTF-8"),
         ("a.txt", "text".encode("utf-16-le"), ":1: this line has a NUL byte"),
-        ("a.txt", "a\nb".encode("utf-16") + b"\x00\xd8c\x00", ":2: this line is not UTF-8"),
+        ("a.jsonl", RECORDS.encode("utf-16"), ":1: this line is not UTF-8"),
         ("a.txt", gzip.compress(b"a"), ":1: this is gzip data"),
         ("a.txt.gz", b"plain", ":1: the gzip data is damaged"),
         ("a.txt.gz", gzip.compress(b"a\nb\n")[:-4], ":3: the gzip data is damaged"),

@@ -31,3 +31,13 @@ def test_on_this_machine_an_arm_sees_only_the_gpus_that_it_asks_for(lab, monkeyp
     assert "a: It asks for no GPU, so it will see none" in lab.submit().out
     lab.wait(), lab.wait(arm="b")
     assert [lab.cli("logs", arm).out for arm in "ab"] == ["[]\n", "[5]\n"]
+
+
+def test_a_render_file_is_any_text_in_utf8(lab, arms):
+    def template(data):
+        (lab.project / "a.txt").write_bytes(data)
+        return arms("{campaign: c, command: x, render: {it: a.txt}, arms: {a: }}")["a"].templates["it"]
+
+    assert template("\x1b[1mé\r\n".encode("utf-8-sig")) == "\x1b[1mé\n"
+    with pytest.raises(SpecError, match=r"a\.txt:1: This line is not valid UTF-8"):
+        template("é".encode("utf-16"))

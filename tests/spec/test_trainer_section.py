@@ -70,6 +70,22 @@ def test_a_manifest_gives_the_type_of_the_tokens_and_the_vocabulary(lab):
     )
 
 
+@pytest.mark.parametrize(
+    ("text", "status", "words"),
+    [
+        ('\ufeff{"dtype": "uint32", "vocabulary": "70000", "files": {"train.bin": {}}}', 0, "has 10 samples"),
+        ('{"dtype": "uint32", "vocabulary": "many", "files": {"train.bin": {}}}', 2, "manifest.json: vocabulary: "),
+        ('{"dtype": "uint32", "vocabulary": 70000, "fil', 2, "manifest.json: This is not valid JSON"),
+        ("", 2, "manifest.json: This is not valid JSON"),
+        ('{"shard": "train.bin"}\n{"shard": "other.bin"}\n', 0, "has 20 samples"),
+    ],
+)
+def test_a_damaged_manifest_is_refused_and_another_tools_is_passed_over(lab, text, status, words):
+    lab.write("data/train.bin", "x" * 4 * 641)
+    lab.write("data/manifest.json", text)
+    assert words in submit(lab, expect=status, data="data/train.bin")
+
+
 def test_text_for_a_hub_model_and_a_model_that_is_not_pinned_are_remarked_on(lab):
     said = submit(lab, model={"hf": {"name": "some/model", "context": 64}})
     assert all(words in said for words in ("IS READ AS BYTES", "trainer.model.revision"))

@@ -15,7 +15,7 @@ from orchestrator.errors import BadInputError, SpecError
 from orchestrator.model.arm import Settings, Snapshot
 from orchestrator.model.fields import format_size
 from orchestrator.model.paths import shared_folder
-from orchestrator.spec.parsing.documents import encoding_of, read_document
+from orchestrator.spec.parsing.documents import read_document
 from orchestrator.spec.parsing.layers import CLUSTERS_FILE, TEMPLATES
 from orchestrator.spec.parsing.nodes import Node
 from trainonce.hashing import hash_file, hash_files, hash_json
@@ -169,7 +169,7 @@ def looks_like_a_campaign_file(path: Path) -> bool:
     return (
         path.name == CLUSTERS_FILE
         or path.parent.name == TEMPLATES
-        or _CAMPAIGN_KEY.search(_as_text(path.read_bytes())) is not None
+        or _CAMPAIGN_KEY.search(_searchable(path.read_bytes())) is not None
     )
 
 
@@ -188,5 +188,6 @@ def is_campaign_file(path: Path) -> bool:
     return path.parent.name == TEMPLATES or (keys <= _OUR_KEYS and bool(whole or part))
 
 
-def _as_text(data: bytes) -> str:
-    return data.decode(encoding_of(data), errors="replace").replace("\r", "\n")
+def _searchable(data: bytes) -> str:
+    """The keys are ASCII, so they show in UTF-16 too once its zeros are gone."""
+    return data.decode("utf-8-sig", errors="ignore").replace("\0", "").replace("\r", "\n")

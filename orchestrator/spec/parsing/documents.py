@@ -1,6 +1,5 @@
 """Reads YAML 1.2 and JSON into nodes."""
 
-import codecs
 import re
 import warnings
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.reader import Reader, ReaderError
 
 from orchestrator.errors import Problem, SpecError
 from orchestrator.spec.parsing.nodes import MAX_DEPTH, Node, Origin, merge
@@ -20,20 +19,31 @@ _TOO_LARGE = f"It is larger than {MAX_BYTES >> 20} MB. If it is the right file, 
 _TAG = "tag:yaml.org,2002:"
 _COLON = re.compile(r"\s*:")
 _TOO_DEEP = f"It nests deeper than {MAX_DEPTH} levels. Flatten it."
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def encoding_of(head: bytes) -> str:
-    return next((name for mark, name in _MARKS if head.startswith(mark)), "utf-8-sig")
+_NOT_UTF8 = "This line is not valid UTF-8. Save the file as UTF-8."
+_NOT_TEXT = "This line holds a control character. Is it the right file, and saved as UTF-8?"
 
 
 def read_text(path: Path, blame: Origin | None = None) -> str:
-    """`blame` is the place that named the file, if one did."""
+    """Of YAML or JSON, as the parser decodes it. `blame` is the place that named the file, if one did."""
+    data = _read_bytes(path, blame)
+    try:
+        text = Reader(data).prefix(len(data))
+    except ReaderError as error:
+        if error.encoding == "unicode":  # then the position counts characters, not bytes
+            raise _line_of(path, data, data.find(chr(error.character).encode())).error(_NOT_TEXT) from None
+        raise _line_of(path, data, error.position).error(_NOT_UTF8) from None
+    return _with_plain_line_ends(text.removeprefix("\ufeff").removesuffix("\0"))
+
+
+def read_utf8(path: Path, blame: Origin | None = None) -> str:
+    """Of any other kind of file, which may hold what YAML forbids."""
+    try:
+        return _with_plain_line_ends(_read_bytes(path, blame).decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise _line_of(path, error.object, error.start).error(_NOT_UTF8) from None
+
+
+def _read_bytes(path: Path, blame: Origin | None) -> bytes:
     origin = Origin(str(path), None, path.parent)
     try:
         with path.open("rb") as file:
@@ -44,11 +54,15 @@ def read_text(path: Path, blame: Origin | None = None) -> str:
         ) from None
     if len(data) > MAX_BYTES:
         raise origin.error(_TOO_LARGE)
-    try:
-        return data.decode(encoding_of(data)).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise replace(origin, line=line).error("This line is not valid UTF-8. Save the file as UTF-8.") from None
+    return data
+
+
+def _with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _line_of(path: Path, data: bytes, offset: int) -> Origin:
+    return Origin(str(path), data.count(b"\n", 0, offset) + 1, path.parent)
 
 
 def read_document(path: Path, blame: Origin | None = None) -> Node:
@@ -72,8 +86,7 @@ def parse_document(text: str, origin: Origin) -> Node:
     except MarkedYAMLError as error:
         raise _syntax_error(error, text, reader) from None
     except ReaderError as error:
-        where = reader.at(text.count("\n", 0, error.position))
-        raise where.error("This line holds a control character. Is it the right file?") from None
+        raise reader.at(text.count("\n", 0, error.position)).error(_NOT_TEXT) from None
     except YAMLError as error:
         raise origin.error(f"This is not valid YAML: {error}.") from None
     except RecursionError:
@@ -110,6 +123,8 @@ def _syntax_error(error: MarkedYAMLError, text: str, reader: "_Reader") -> Excep
         message += ". Indent with spaces, not tabs"
     elif "\xa0" in "".join(lines[max(0, line - 1) : line + 1]):
         message += ". There is a non-breaking space here or on the line above"
+    elif any(each.lstrip().startswith("//") for each in lines[max(0, line - 1) : line + 1]):
+        message += ". A comment starts with #, not //"
     elif re.search(r"[:,\[-]\s*\{\{", lines[line]):
         message += ". A value that starts with a placeholder needs quotes"
     return reader.at(line).error(f"{message}.")

@@ -7,6 +7,7 @@ TRAINER = "campaign: c\ncluster: local\narms: {a: {}}\ntrainer:\n  data: corpus.
 CASES = [
     (GOOD + "resources: {gpus: 2\nuntil: 4\n", 7, "not valid YAML"),
     (GOOD + "params:\n\tlr: 1\n", 7, "not tabs"),
+    ('// old\n{"campaign": "c"}', 2, "starts with #, not //"),
     (GOOD + "command: again\n", 6, "given twice, first on line 3"),
     (GOOD + "resourses: {}\n", 6, "Did you mean resources?"),
     (GOOD + "  b:\n    resources:\n      gpu: 2\n", 8, "Did you mean gpus?"),
@@ -100,5 +101,10 @@ def test_bad_arguments_are_bad_input_too(lab, arguments, cause):
 
 def test_a_file_that_is_missing_or_not_text_is_named(lab):
     assert "campaign.yaml: It cannot be read" in lab.submit(expect=2).err
-    lab.file.write_bytes(b"campaign: c\ncommand: caf\xe9\n")
-    assert "campaign.yaml:2: This line is not valid UTF-8" in lab.submit(expect=2).err
+    for data, said in {
+        b"campaign: c\ncommand: caf\xe9\n": "2: This line is not valid UTF-8",
+        "campaign: 模型模型模型模型\n\ncommand: \x1b\n".encode(): "3: This line holds a control character",
+        GOOD.encode("utf-32"): "1: This line holds a control character. Is it the right file, and saved as UTF-8?",
+    }.items():
+        lab.file.write_bytes(data)
+        assert f"campaign.yaml:{said}" in lab.submit(expect=2).err
