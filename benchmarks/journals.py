@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from statistics import median
 
 from support import showcase
 
 from benchmarks.common import TRAINONCE, Row, run, seconds
+from orchestrator.service.context import open_context
 from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
 
@@ -40,7 +40,7 @@ def _once(folder: Path, journal: Path, lines: list[bytes]) -> tuple[float, float
     run(TRAINONCE, "reindex", folder.with_name("runs"))
     append(journal, lines[:-MORE])
     whole = seconds(lambda: run(TRAINONCE, "tick"))
-    with closing(Service(InstallationSettings.load(), "benchmark")) as service:
+    with Service(open_context(InstallationSettings.load(), "benchmark")) as service:
         service.reconcile(ask=False)
         append(journal, lines[-MORE:])
         before = _bytes_read()

@@ -12,6 +12,7 @@ from support import showcase
 from support.sandbox import Sandbox
 
 from benchmarks.common import TRAINONCE, Row, run, seconds, submit
+from orchestrator.service.context import open_context
 from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
 
@@ -31,7 +32,7 @@ def add_live(folder: Path, count: int) -> None:
 
 def _pass(folder: Path, runs: int) -> tuple[float, float]:
     """Its time, and how often it asks Slurm."""
-    with closing(Service(InstallationSettings.load(), "benchmark")) as service:
+    with Service(open_context(InstallationSettings.load(), "benchmark")) as service:
         service.reconcile(ask=True)
         (folder / "calls").write_text("")
         took = seconds(lambda: service.reconcile(ask=True), runs)

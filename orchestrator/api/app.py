@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import uvicorn
@@ -24,6 +24,7 @@ from orchestrator.api.routes import arms, campaigns, events, installation
 from orchestrator.api.routing import handle
 from orchestrator.dashboard import pages
 from orchestrator.errors import BadInputError, UnavailableError
+from orchestrator.service.context import open_context
 from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
 from orchestrator.service.tokens import OWNER
@@ -134,7 +135,7 @@ def serve(settings: InstallationSettings, announce: Callable[[str], None]) -> No
         raise UnavailableError(
             f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. Try another --port."
         ) from None
-    with listener, closing(Service(settings, actor=OWNER)) as service:
+    with listener, Service(open_context(settings, actor=OWNER)) as service:
         app = create_app(service, token, [settings.host, *settings.allowed_hosts.replace(",", " ").split()])
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         url = f"http://{f'[{host}]' if family == socket.AF_INET6 else host}:{listener.getsockname()[1]}"

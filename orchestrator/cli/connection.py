@@ -17,9 +17,10 @@ def connect() -> "Backend":
 
     settings = InstallationSettings.load()
     if settings.url is None:
+        from orchestrator.service.context import open_context
         from orchestrator.service.service import Service
 
-        return Service(settings, actor=user_name())
+        return Service(open_context(settings, actor=user_name()))
 
     from orchestrator.api.client import Client
     from orchestrator.urls import is_loopback
@@ -37,9 +38,10 @@ def connect_to_look() -> "Viewer":
 
     if (settings := InstallationSettings.load()).url:
         return connect()
-    from orchestrator.service.looking import Looking
+    from orchestrator.service.context import open_context
+    from orchestrator.service.reports.arms import LocalViewer
 
-    return Looking(settings, actor=user_name())
+    return LocalViewer(open_context(settings, actor=user_name()))
 
 
 def user_name() -> str:

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import TextIO
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.chain.join import Join
 from orchestrator.cli.connection import find_one
 from orchestrator.cli.output.text import log_text, printable
+from orchestrator.clock import Clock
 from orchestrator.model.records import Outcome
+from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.schemas.backend import Backend
 from orchestrator.schemas.bodies import LogQuery
 from orchestrator.schemas.views import ArmSummary
 from orchestrator.service import requests
+from orchestrator.service.moves import Join
 from orchestrator.service.reports.logs import read_logs
 
 _SIGNALS = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
@@ -26,7 +28,7 @@ def run_join(backend: Backend, arm: ArmSummary, job_id: str | None, gpus: str | 
     """Return the exit status."""
     directory = ArmDirectory(Path(backend.show(arm.campaign, arm.name).directory)).attempts()[-1]
     requests.require_ours(directory.history())
-    join, caught = Join(directory, job_id, gpus), list[int]()
+    join, caught = Join(directory, scheduler_for, Clock(), job_id, gpus), list[int]()
     before = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in _SIGNALS}
     try:
         directory.request(lambda history: None if history.handed_off else requests.resume(history, by, time.time()))

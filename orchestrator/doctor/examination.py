@@ -96,20 +96,20 @@ def _of_a_place(
         )
     of_root = list(check_root(Path(first.root), for_nodes=first.scheduler == "slurm" and not probe_within))
     yield from of_root
+    scheduler = scheduler_for(first.scheduler, site)
     for resources, names in requests.values():
-        notes = scheduler_for(first.scheduler, site).warnings(resources)
+        notes = scheduler.warnings(resources)
         yield from _about(
             names, (warning("scheduler", note, "Change `resources`, unless that is meant.") for note in notes)
         )
-    if first.scheduler != "slurm":
+    if not isinstance(scheduler, SlurmScheduler):
         yield ok("scheduler", f"The cluster {first.cluster} runs jobs on this machine.")
         return
-    slurm = SlurmScheduler(site)
     try:
-        checks = SlurmChecks(slurm.run)
+        checks = SlurmChecks(scheduler.run)
         yield from checks.of_the_cluster()
         for resources, names in requests.values():
-            yield from _about(names, [*checks.of_a_request(resources), _ask_sbatch(slurm, resources)])
+            yield from _about(names, [*checks.of_a_request(resources), _ask_sbatch(scheduler, resources)])
     except SchedulerError as error:
         yield problem(
             "scheduler",
@@ -119,7 +119,7 @@ def _of_a_place(
         return
     if probe_within and not any(each.status == "problem" for each in of_root):
         widest = max(arms.values(), key=lambda each: each.resources.nodes)
-        yield from probe(widest, slurm, site, installation.home, probe_within, progress)
+        yield from probe(widest, scheduler, site, installation.home, probe_within, progress)
 
 
 def _about(arms: list[str], findings: Iterable[CheckResult]) -> Iterator[CheckResult]:

@@ -1,6 +1,7 @@
 """The supervisor: the one process that leads an allocation. It holds the lease and writes the journal."""
 
 import logging
+import os
 import threading
 import time
 from pathlib import Path
@@ -8,7 +9,6 @@ from pathlib import Path
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import Diary, is_full
 from orchestrator.armdir.lease import Lease
-from orchestrator.chain.join import listen_to_the_terminal
 from orchestrator.clock import Clock, awake
 from orchestrator.job.chunk import Chunk
 from orchestrator.job.command import Context
@@ -38,7 +38,7 @@ def supervise(folder: Path, attempt: int, number: int, born: float, terminated: 
         return 0
     log.info("Allocation %d of %s is job %s on %s.", number, history.spec.full_name, placement.job_id, placement.nodes)
     if history.allocations[number - 1].intent.joined:
-        listen_to_the_terminal(directory.allocation(number).leave, terminated)
+        _listen_to_the_terminal(directory.allocation(number).leave, terminated)
     diary = Diary(directory.allocation(number))
     sentry = Sentry(directory, scheduler, life.chain, number, born, terminated, diary.record)
     context = Context(directory, scheduler, placement, number, sentry, diary)
@@ -83,3 +83,14 @@ class _Training:
                 log.warning("The lease could not be confirmed: %s", error)
                 if is_full(error) and not lease.valid_for():
                     self._context.diary.note(error)
+
+
+def _listen_to_the_terminal(leave: Path, terminated: threading.Event) -> None:
+    """`join` passes a stop on by a file: srun would turn a signal into a kill."""
+
+    def listen() -> None:
+        while not os.path.exists(leave):
+            time.sleep(0.1)
+        terminated.set()
+
+    threading.Thread(target=listen, name="terminal", daemon=True).start()

@@ -1,12 +1,14 @@
-"""What the command line needs. `Service` does it on the database, and the API's client over HTTP."""
+"""All that can be asked of an installation. `Service` does it on the database, and the API's client over HTTP."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import Protocol, Self
 
 from orchestrator.progress import Progress, unwatched
 from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
+    CurveQuery,
+    EventQuery,
     ExportBody,
     HandoffBody,
     LogQuery,
@@ -14,6 +16,7 @@ from orchestrator.schemas.bodies import (
     RehearseBody,
     ResealBody,
     RestartBody,
+    Search,
     SubmitBody,
     UpdateQuery,
 )
@@ -21,18 +24,23 @@ from orchestrator.schemas.views import (
     Adopted,
     ArmDetail,
     ArmSummary,
+    CampaignDetail,
     Change,
+    Curve,
     EventView,
     Exported,
     HandedOff,
     InstallationView,
     ItemT,
     LogPiece,
+    Overview,
     Page,
     Pass,
     Plan,
     Rehearsed,
+    Timeline,
     UpdateView,
+    VerifiedCheckpoint,
 )
 
 PAGE = 1000
@@ -45,17 +53,35 @@ class Viewer(Protocol):
 
 
 class Backend(Viewer, Protocol):
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+    def close(self) -> None: ...
+
     def submit(self, body: SubmitBody) -> Plan: ...
 
     def rehearse(self, body: RehearseBody, progress: Progress = unwatched) -> list[Rehearsed]: ...
+
+    def events(
+        self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE, which: EventQuery | None = None
+    ) -> Page[EventView]: ...
+
+    def stream_events(self, after: int | None = None) -> Iterator[EventView]: ...
 
     def updates(
         self, campaign: str, arm: str, which: UpdateQuery, cursor: str | None = None, limit: int = PAGE
     ) -> Page[UpdateView]: ...
 
-    def events(self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE) -> Page[EventView]: ...
+    def curves(self, campaign: str, arm: str, query: CurveQuery) -> list[Curve]: ...
 
     def logs(self, campaign: str, arm: str, query: LogQuery) -> LogPiece: ...
+
+    def timeline(self, campaign: str, arm: str) -> Timeline: ...
+
+    def overview(self, search: Search) -> Overview: ...
+
+    def campaign(self, campaign: str, search: Search) -> CampaignDetail: ...
 
     def cancel(self, campaign: str, arm: str, now: bool = False) -> Change: ...
 
@@ -65,7 +91,11 @@ class Backend(Viewer, Protocol):
 
     def restart(self, campaign: str, arm: str, body: RestartBody) -> Change: ...
 
+    def verify(self, campaign: str, arm: str, quick: bool = False) -> list[VerifiedCheckpoint]: ...
+
     def reseal(self, campaign: str, arm: str, body: ResealBody) -> Change: ...
+
+    def export(self, body: ExportBody) -> list[Exported]: ...
 
     def installation(self) -> InstallationView: ...
 
@@ -74,8 +104,6 @@ class Backend(Viewer, Protocol):
     def adopt(self, body: AdoptBody, progress: Progress = unwatched) -> Adopted: ...
 
     def reclaim(self, campaign: str, arm: str, body: ReclaimBody) -> Change: ...
-
-    def export(self, body: ExportBody) -> list[Exported]: ...
 
     def reindex(self, root: str) -> Pass: ...
 

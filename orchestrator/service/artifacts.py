@@ -13,6 +13,7 @@ from pathlib import Path
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import read_journal
 from orchestrator.chain.takeover import take_lease
+from orchestrator.checkpoints.inspection import judge
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.checkpoints.weights import WeightsError, write_weights
 from orchestrator.clock import Clock
@@ -22,10 +23,13 @@ from orchestrator.model.history import History
 from orchestrator.model.observation import Holder
 from orchestrator.model.records import AmendRequest, FailRequest, Request, ResealRequest
 from orchestrator.model.secrets import Masker
-from orchestrator.schedulers.base import Scheduler
-from orchestrator.schedulers.choose import scheduler_for
-from orchestrator.schemas.bodies import ExportBody
-from orchestrator.schemas.views import Exported
+from orchestrator.schemas.bodies import ExportBody, ResealBody
+from orchestrator.schemas.views import Change, Exported, VerifiedCheckpoint
+from orchestrator.service.context import Context
+from orchestrator.service.reconciler import find_ids, open_arm, reconcile
+from orchestrator.service.reports.arms import describe_change
+from orchestrator.service.requests import check_reason
+from orchestrator.store.tables import EventRow
 from trainonce.contract import WORLD_SIZE
 from trainonce.errors import DamagedRecordError
 from trainonce.hashing import files_under, hash_files
@@ -46,7 +50,27 @@ class _Source:
     fell_back: str | None
 
 
-def export(directories: Sequence[ArmDirectory], body: ExportBody) -> list[Exported]:
+def verify(context: Context, campaign: str, arm: str, quick: bool = False) -> list[VerifiedCheckpoint]:
+    directory = open_arm(context, context.arm_id(campaign, arm)).attempts()[-1]
+    found = shape_of(directory.history().spec).pattern.find(directory.paths.attempt(directory.attempt).output)
+    reports = (judge(each.path, quick=quick) for each in reversed(found))
+    return [VerifiedCheckpoint.model_validate({**vars(report), "path": str(report.path)}) for report in reports]
+
+
+def export(context: Context, body: ExportBody) -> list[Exported]:
+    """Write arms' weights for serving, each with a record of where they came from."""
+    ids = list(find_ids(context, body.names))
+    exported = _export([open_arm(context, arm_id) for arm_id in ids], body, context.clock)
+    with context.database.write() as session:
+        for arm_id, each in zip(ids, exported, strict=True):
+            message = f"Update {each.update} was exported to {each.out} by {context.actor}."
+            session.add(
+                EventRow(arm_id=arm_id, time=context.clock.now(), kind="export", message=message, by=context.actor)
+            )
+    return exported
+
+
+def _export(directories: Sequence[ArmDirectory], body: ExportBody, clock: Clock) -> list[Exported]:
     """Everything is chosen and checked before anything is written."""
     if not os.path.isabs(body.out):
         raise BadInputError(f"out must be an absolute path, and {body.out!r} is not.")
@@ -67,7 +91,7 @@ def export(directories: Sequence[ArmDirectory], body: ExportBody) -> list[Export
             raise BadInputError(f"{target} cannot be made, as {file} is a file. Name another --out.")
         if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
             raise ConflictError(f"{target} exists and is not an empty folder. Name another. Nothing was written.")
-    return [_write(source, target, body.item) for source, target in zip(sources, targets, strict=True)]
+    return [_write(source, target, body.item, clock) for source, target in zip(sources, targets, strict=True)]
 
 
 def _choose(directory: ArmDirectory, update: int | None) -> _Source:
@@ -107,7 +131,7 @@ def _trained_with(directory: ArmDirectory, history: History, update: int) -> Arm
     return replace(history, requests=history.requests[:known]).spec
 
 
-def _write(source: _Source, target: Path, item: str | None) -> Exported:
+def _write(source: _Source, target: Path, item: str | None, clock: Clock) -> Exported:
     history, spec, found = source.history, source.spec, source.found
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
@@ -137,7 +161,7 @@ def _write(source: _Source, target: Path, item: str | None) -> Exported:
             commit=spec.snapshot.commit if spec.snapshot else None,
             seed=spec.seed,
             params=Masker([spec]).within(spec.params),
-            time=datetime.now(UTC),
+            time=datetime.fromtimestamp(clock.now(), UTC),
         )
         Storage().replace(draft / RECORD_NAME, record.model_dump(mode="json"))
         if target.is_dir():  # it may be the user's current folder, or a link
@@ -148,9 +172,21 @@ def _write(source: _Source, target: Path, item: str | None) -> Exported:
     return record
 
 
-def reseal(
-    directory: ArmDirectory, scheduler: Scheduler, clock: Clock, update: int | None, by: str, why: str
-) -> Request | None:
+def reseal(context: Context, campaign: str, arm: str, body: ResealBody) -> Change:
+    """Accept a deliberate edit of the files in a checkpoint."""
+    check_reason("--accept", body.accept)
+    arm_id = context.arm_id(campaign, arm)
+    reconcile(context, [arm_id], ask=True)
+    directory = open_arm(context, arm_id).attempts()[-1]
+    request = _seal_again(context, directory, body.update, body.accept)
+    reconcile(context, [arm_id], ask=True)
+    change = describe_change(context, arm_id, directory, request)
+    change.message = change.message if change.changed else "Nothing to change: the checkpoint matches its seal."
+    return change
+
+
+def _seal_again(context: Context, directory: ArmDirectory, update: int | None, why: str) -> Request | None:
+    clock, by = context.clock, context.actor
     history = directory.history()
     _require_rest(history)
     paths, shape = directory.paths.attempt(history.attempt), shape_of(history.spec)
@@ -172,7 +208,7 @@ def reseal(
     reason = f"{found.name} was sealed again by {by}: {_changes(found, seal.files, files)}. Accepted, because: {why}"
     request = ResealRequest(time=clock.now(), by=by, reason=reason)
     me = Holder(history.attempt, 0, secrets.token_hex(8), "", history.site.lease_ttl)
-    takeover = take_lease(directory, scheduler, clock, me, lambda: False)
+    takeover = take_lease(directory, context.scheduler_of(history), clock, me, lambda: False)
     if takeover is None:
         raise ConflictError(
             f"{history.spec.full_name} has begun to train, or has been handed off. Nothing was sealed. "
@@ -222,14 +258,22 @@ def _changes(found: Found, old: Files, new: Files) -> str:
     return "; ".join(change(name) for name in new if old.get(name) != new[name])
 
 
-def free_space(directory: ArmDirectory, clock: Clock, by: str) -> list[AmendRequest]:
-    """Return the record of each deletion."""
+def free_space(context: Context, campaign: str, arm: str) -> list[str]:
+    """Apply `checkpoints.keep` to an arm that has no job to do so. Return a note for each deletion."""
+    arm_id = context.arm_id(campaign, arm)
+    deleted = _prune(context, open_arm(context, arm_id).attempts()[-1])
+    reconcile(context, [arm_id])
+    return [request.reason for request in deleted]
+
+
+def _prune(context: Context, directory: ArmDirectory) -> list[AmendRequest]:
+    clock, by = context.clock, context.actor
     history, deleted = directory.history(), []
     if not _surplus(directory, history, verify=False):
         return []
     paths = directory.paths.attempt(history.attempt)
     me = Holder(history.attempt, 0, secrets.token_hex(8), "", history.site.lease_ttl)
-    takeover = take_lease(directory, scheduler_for(history.spec.scheduler, history.site), clock, me, lambda: False)
+    takeover = take_lease(directory, context.scheduler_of(history), clock, me, lambda: False)
     if takeover is None:
         return []
     checkpoints = Checkpoints(paths.output, paths.staging, paths.quarantine, takeover.lease, shape_of(history.spec))

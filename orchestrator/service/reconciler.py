@@ -5,6 +5,7 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,6 @@ from sqlalchemy import select
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.advance import Chain
 from orchestrator.chain.eviction import evict_if_frozen
-from orchestrator.clock import Clock
 from orchestrator.errors import UnavailableError
 from orchestrator.model.history import History
 from orchestrator.model.observation import Observation, jobs_of_interest, queue_key
@@ -22,14 +22,16 @@ from orchestrator.model.reasons import Reason
 from orchestrator.model.records import ArmRecord, State
 from orchestrator.rules.chain import next_actions
 from orchestrator.rules.state import code_of_state
-from orchestrator.schedulers.base import Scheduler, SchedulerError
-from orchestrator.schedulers.choose import scheduler_for
+from orchestrator.schedulers.base import SchedulerError
+from orchestrator.schemas.views import Pass
+from orchestrator.service.context import Context
 from orchestrator.store import polls
-from orchestrator.store.database import Database
 from orchestrator.store.index import index, lock_arm, set_state
+from orchestrator.store.queries import find_arms
 from orchestrator.store.tables import ArmRow, EventRow
 from orchestrator.store.unchanged import Rest, files_are_still, jobs_are_still, jobs_of
-from trainonce.errors import DamagedRecordError, NewerFormatError
+from trainonce.errors import DamagedRecordError, NewerFormatError, TrainonceError
+from trainonce.hashing import hash_json
 
 log = logging.getLogger(__name__)
 _FEW = 100
@@ -56,122 +58,75 @@ class _Queue:
     resting: dict[int, Rest] = field(default_factory=dict)
 
 
-class Reconciler:
-    def __init__(self, database: Database, clock: Clock, poll_interval: float) -> None:
-        self._database = database
-        self._clock = clock
-        self._poll_interval = poll_interval
+def reconcile(context: Context, arm_ids: Sequence[int], *, ask: bool = False) -> list[str]:
+    """Return what went wrong. Without `ask`, Slurm is asked only once in a poll interval, by anyone."""
+    problems: list[str] = []
+    queues: dict[tuple[str, ...], _Queue] = defaultdict(_Queue)
+    resting = _resting(context, arm_ids)
+    for arm_id in arm_ids:
+        if rest := resting.get(arm_id):
+            queues[tuple(rest["queue"])].resting[arm_id] = rest
+        elif arm := _read(context, arm_id, problems):
+            queues[queue_key(arm.history.spec.scheduler, arm.history.site)].opened.append(arm)
+    for key, queue in queues.items():
+        jobs = _observe(context, key, queue, arm_ids, ask, problems)
+        now = context.clock.now()
+        stirred = [arm_id for arm_id, rest in queue.resting.items() if jobs and not jobs_are_still(rest, jobs, now)]
+        for each in itertools.chain(queue.opened, filter(None, (_read(context, each, problems) for each in stirred))):
+            try:
+                _mend_and_index(context, each, jobs)
+            except _TROUBLE as error:
+                problems.append(_report(context, each.id, error))
+    return problems
 
-    def run(self, arm_ids: Sequence[int], *, ask: bool = False) -> list[str]:
-        """Return what went wrong. Without `ask`, Slurm is asked only once in a poll interval, by anyone."""
-        problems: list[str] = []
-        queues: dict[tuple[str, ...], _Queue] = defaultdict(_Queue)
-        resting = self._resting(arm_ids)
-        for arm_id in arm_ids:
-            if rest := resting.get(arm_id):
-                queues[tuple(rest["queue"])].resting[arm_id] = rest
-            elif arm := self._read(arm_id, problems):
-                queues[queue_key(arm.history.spec.scheduler, arm.history.site)].opened.append(arm)
-        for key, queue in queues.items():
-            jobs = self._observe(key, queue, arm_ids, ask, problems)
-            now = self._clock.now()
-            stirred = [arm_id for arm_id, rest in queue.resting.items() if jobs and not jobs_are_still(rest, jobs, now)]
-            for each in itertools.chain(queue.opened, filter(None, (self._read(each, problems) for each in stirred))):
-                try:
-                    self._mend_and_index(each, jobs)
-                except _TROUBLE as error:
-                    problems.append(self._report(each.id, error))
-        return problems
 
-    def _resting(self, arm_ids: Sequence[int]) -> dict[int, Rest]:
-        with self._database.read() as session:
-            query = select(ArmRow.id, ArmRow.rest).where(ArmRow.active, ArmRow.rest.is_not(None))
-            rows = session.execute(query.where(ArmRow.id.in_(arm_ids)) if len(arm_ids) < _FEW else query).all()
-        wanted = set(arm_ids)
-        return {arm_id: rest for arm_id, rest in rows if arm_id in wanted and rest and files_are_still(rest)}
+def reconcile_active(context: Context, names: Sequence[str] = (), *, ask: bool) -> tuple[list[int], list[str]]:
+    """Return the ids of the arms that were active, and what went wrong."""
+    _tighten_all_once(context)
+    ids = [arm_id for arm_id, active in find_ids(context, names).items() if active]
+    return ids, reconcile(context, ids, ask=ask)
 
-    def _read(self, arm_id: int, problems: list[str]) -> _Opened | None:
-        try:
-            return _Opened(arm_id, [(attempt, attempt.history()) for attempt in self.open(arm_id).attempts()])
-        except _NotBoundError:
-            return None
-        except _TROUBLE as error:
-            problems.append(self._report(arm_id, error))
-            return None
 
-    def _mend_and_index(self, arm: _Opened, jobs: Observation) -> None:
-        """Another user's jobs, or another host's, would look as if they had vanished. Those are only indexed."""
-        scheduler, settled = _scheduler(arm), None
-        for directory, history in arm.attempts if scheduler.within_reach() else ():
-            evict_if_frozen(directory, history, jobs, self._clock, partial(polls.sighting, self._database))
-            settled = Chain(directory, scheduler, self._clock).advance(jobs)
-        # An answer that calls for an action, such as a kill, must be acted on until it changes.
-        if settled and any(next_actions(each.history(), jobs, self._clock.now()) for each, _ in arm.attempts):
-            settled = None
-        index(self._database, arm.id, arm.attempts[-1][0], jobs, self._clock.now(), settled)
+def tick(context: Context, names: Sequence[str] = ()) -> Pass:
+    ids, problems = reconcile_active(context, names, ask=True)
+    return Pass(arms=[*context.summaries(ids).values()], problems=[*problems, *context.alerts.deliver(patient=False)])
 
-    def open(self, arm_id: int) -> ArmDirectory:
-        """The arm's directory, made now if whoever recorded the arm did not get that far."""
-        with self._database.read() as session:
-            folder, bound, record = session.execute(
-                select(ArmRow.directory, ArmRow.bound, ArmRow.record).where(ArmRow.id == arm_id)
-            ).one()
-        directory = ArmDirectory(Path(folder))
-        if not bound and record["site"]["uid"] != os.getuid():  # its user could not read what we would write
-            raise _NotBoundError(f"{folder} is yet to be made, by the next command of {record['by']}.")
-        if not bound:
-            directory.bind(ArmRecord.model_validate(record))
-            with self._database.write() as session:
-                lock_arm(session, arm_id).bound = True
-        found = directory.arm()
-        if found is not None and found.id != record["id"]:
-            raise DamagedRecordError(
-                f"{folder} belongs to another arm, from another installation or database. Move that one away."
-            )
-        directory.tighten()
-        return directory
 
-    def _observe(
-        self, key: tuple[str, ...], queue: _Queue, covered: Sequence[int], ask: bool, problems: list[str]
-    ) -> Observation:
-        wanted = [job for arm in queue.opened for _, history in arm.attempts for job in jobs_of_interest(history)]
-        if not (wanted or queue.resting) or (queue.opened and not _scheduler(queue.opened[0]).within_reach()):
-            return {}
-        if key[0] != "local":
-            ids, now = [*(arm.id for arm in queue.opened), *queue.resting], self._clock.now()
-            if not (ask or polls.take_turn(self._database, " ".join(key), ids, covered, now, self._poll_interval)):
-                return {}
-            polls.note_asked(self._database, ids, now)
-        any_arm = queue.opened[0] if queue.opened else self._read(next(iter(queue.resting)), problems)
-        if any_arm is None or not _scheduler(any_arm).within_reach():
-            return {}
-        try:
-            return _scheduler(any_arm).observe(
-                [*wanted, *(job for rest in queue.resting.values() for job in jobs_of(rest))]
-            )
-        except SchedulerError as error:
-            problems.append(f"The scheduler gave no answer: {error}")
-            log.warning("%s", problems[-1])
-            return {}
+def refresh(context: Context, campaign: str, arm: str) -> None:
+    """Before a report of one arm."""
+    context.refreshes.unless_crowded(lambda: reconcile(context, [context.arm_id(campaign, arm)]))
 
-    def _report(self, arm_id: int, error: Exception) -> str:
-        """Only the database hears of this, so the arm is itself again once its directory is."""
-        with self._database.write() as session:
-            arm = lock_arm(session, arm_id)
-            gone = isinstance(error, DamagedRecordError) and (State(arm.state).moving or arm.state == State.HELD)
-            if gone:
-                session.add(
-                    EventRow(arm_id=arm.id, time=self._clock.now(), kind="fail", message=str(error), alert="failed")
-                )
-            set_state(session, arm, State.FAILED if gone else State(arm.state), str(error), self._clock.now())
-            arm.next_step = (
-                "A later release has written to its directory. Upgrade trainonce."
-                if isinstance(error, NewerFormatError)
-                else "Its directory cannot be read. Check that its file system is mounted."
-            )
-            arm.rest = None
-            arm.version += 1
-            return f"{arm.full_name}: {error}"
+
+def find_ids(context: Context, names: Sequence[str]) -> dict[int, bool]:
+    """Whether each arm that the names mean is active, by id, in order. No names mean all that are active."""
+    if any(name.removeprefix("local-").isdigit() for name in names):
+        reconcile_active(context, ask=False)  # a job that a job has queued is not in the database until someone looks
+    with context.database.read() as session:
+        if names:
+            return dict(sorted({(arm.id, arm.active) for name in names for arm in find_arms(session, name)}))
+        return dict.fromkeys(session.scalars(select(ArmRow.id).where(ArmRow.active).order_by(ArmRow.id)), True)
+
+
+def open_arm(context: Context, arm_id: int) -> ArmDirectory:
+    """The arm's directory, made now if whoever recorded the arm did not get that far."""
+    with context.database.read() as session:
+        folder, bound, record = session.execute(
+            select(ArmRow.directory, ArmRow.bound, ArmRow.record).where(ArmRow.id == arm_id)
+        ).one()
+    directory = ArmDirectory(Path(folder))
+    if not bound and record["site"]["uid"] != os.getuid():  # its user could not read what we would write
+        raise _NotBoundError(f"{folder} is yet to be made, by the next command of {record['by']}.")
+    if not bound:
+        directory.bind(ArmRecord.model_validate(record))
+        with context.database.write() as session:
+            lock_arm(session, arm_id).bound = True
+    found = directory.arm()
+    if found is not None and found.id != record["id"]:
+        raise DamagedRecordError(
+            f"{folder} belongs to another arm, from another installation or database. Move that one away."
+        )
+    directory.tighten()
+    return directory
 
 
 def read_code(folder: Path) -> Reason | None:
@@ -182,5 +137,97 @@ def read_code(folder: Path) -> Reason | None:
         return None
 
 
-def _scheduler(arm: _Opened) -> Scheduler:
-    return scheduler_for(arm.history.spec.scheduler, arm.history.site)
+def _resting(context: Context, arm_ids: Sequence[int]) -> dict[int, Rest]:
+    with context.database.read() as session:
+        query = select(ArmRow.id, ArmRow.rest).where(ArmRow.active, ArmRow.rest.is_not(None))
+        rows = session.execute(query.where(ArmRow.id.in_(arm_ids)) if len(arm_ids) < _FEW else query).all()
+    wanted = set(arm_ids)
+    return {arm_id: rest for arm_id, rest in rows if arm_id in wanted and rest and files_are_still(rest)}
+
+
+def _read(context: Context, arm_id: int, problems: list[str]) -> _Opened | None:
+    try:
+        return _Opened(arm_id, [(attempt, attempt.history()) for attempt in open_arm(context, arm_id).attempts()])
+    except _NotBoundError:
+        return None
+    except _TROUBLE as error:
+        problems.append(_report(context, arm_id, error))
+        return None
+
+
+def _mend_and_index(context: Context, arm: _Opened, jobs: Observation) -> None:
+    """Another user's jobs, or another host's, would look as if they had vanished. Those are only indexed."""
+    scheduler, settled = context.scheduler_of(arm.history), None
+    for directory, history in arm.attempts if scheduler.within_reach() else ():
+        evict_if_frozen(directory, history, jobs, context.clock, partial(polls.sighting, context.database))
+        settled = Chain(directory, scheduler, context.clock).advance(jobs)
+    # An answer that calls for an action, such as a kill, must be acted on until it changes.
+    if settled and any(next_actions(each.history(), jobs, context.clock.now()) for each, _ in arm.attempts):
+        settled = None
+    index(context.database, arm.id, arm.attempts[-1][0], jobs, context.clock.now(), settled)
+
+
+def _observe(
+    context: Context, key: tuple[str, ...], queue: _Queue, covered: Sequence[int], ask: bool, problems: list[str]
+) -> Observation:
+    wanted = [job for arm in queue.opened for _, history in arm.attempts for job in jobs_of_interest(history)]
+    if not (wanted or queue.resting) or (
+        queue.opened and not context.scheduler_of(queue.opened[0].history).within_reach()
+    ):
+        return {}
+    if key[0] != "local":
+        ids, now = [*(arm.id for arm in queue.opened), *queue.resting], context.clock.now()
+        if not (
+            ask
+            or polls.take_turn(
+                context.database, " ".join(key), ids, covered, now, context.settings.seconds_between_polls
+            )
+        ):
+            return {}
+        polls.note_asked(context.database, ids, now)
+    any_arm = queue.opened[0] if queue.opened else _read(context, next(iter(queue.resting)), problems)
+    if any_arm is None or not context.scheduler_of(any_arm.history).within_reach():
+        return {}
+    try:
+        return context.scheduler_of(any_arm.history).observe(
+            [*wanted, *(job for rest in queue.resting.values() for job in jobs_of(rest))]
+        )
+    except SchedulerError as error:
+        problems.append(f"The scheduler gave no answer: {error}")
+        log.warning("%s", problems[-1])
+        return {}
+
+
+def _report(context: Context, arm_id: int, error: Exception) -> str:
+    """Only the database hears of this, so the arm is itself again once its directory is."""
+    with context.database.write() as session:
+        arm = lock_arm(session, arm_id)
+        gone = isinstance(error, DamagedRecordError) and (State(arm.state).moving or arm.state == State.HELD)
+        if gone:
+            session.add(
+                EventRow(arm_id=arm.id, time=context.clock.now(), kind="fail", message=str(error), alert="failed")
+            )
+        set_state(session, arm, State.FAILED if gone else State(arm.state), str(error), context.clock.now())
+        arm.next_step = (
+            "A later release has written to its directory. Upgrade trainonce."
+            if isinstance(error, NewerFormatError)
+            else "Its directory cannot be read. Check that its file system is mounted."
+        )
+        arm.rest = None
+        arm.version += 1
+        return f"{arm.full_name}: {error}"
+
+
+def _tighten_all_once(context: Context) -> None:
+    """An arm that has ended may never be opened again, and its files hold its secrets all the same."""
+    done = context.settings.home / f"tightened-{hash_json(str(context.database.engine.url))[:12]}"
+    if done.exists():
+        return
+    with context.database.read() as session:
+        folders = session.scalars(select(ArmRow.directory)).all()
+    for folder in folders:
+        with suppress(TrainonceError, OSError):  # whoever opens it next reports that, and tries again
+            ArmDirectory(Path(folder)).tighten()
+    with suppress(TrainonceError, OSError):
+        context.settings.make_home()
+        done.touch()

@@ -1,6 +1,6 @@
 """Rebuilds the database's list of arms from their directories. The reconciler then indexes their histories."""
 
-from dataclasses import dataclass, field
+import os
 from pathlib import Path
 
 from sqlalchemy import select
@@ -11,38 +11,37 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.model.history import History
 from orchestrator.model.records import ArmRecord
+from orchestrator.schemas.views import Pass
+from orchestrator.service.context import Context
+from orchestrator.service.reconciler import reconcile
 from orchestrator.service.submit.admission import add_arm, claim_identity
-from orchestrator.store.database import Database
 from orchestrator.store.tables import ArmRow, CampaignRow
 from trainonce.errors import TrainonceError
 
 
-@dataclass
-class Reindexed:
-    ids: list[int] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-
-
-def reindex(database: Database, root: Path) -> Reindexed:
-    folders = [record.parent for record in sorted(root.resolve().glob("*/*/arm.json"))]
+def reindex(context: Context, root: str) -> Pass:
+    if not (os.path.isabs(root) and os.path.isdir(root)):
+        raise BadInputError(f"{root!r} is not a folder on this host. Name the one that holds CAMPAIGN/ARM.")
+    folders = [record.parent for record in sorted(Path(root).resolve().glob("*/*/arm.json"))]
     if not folders:
         raise BadInputError(f"There is no arm under {root}. Name a root: the folder that holds CAMPAIGN/ARM/arm.json.")
-    found, histories = Reindexed(), []
+    histories, ids, problems = [], [], []
     for folder in folders:
         try:
             histories.append(_read(folder))
         except (TrainonceError, OSError) as error:
-            found.problems.append(str(error))
+            problems.append(str(error))
     # In the order of submission, so that a twin's original is again the one that owns the identity.
     for history in sorted(histories, key=lambda each: (each.arm.duplicate_reason is not None, each.arm.time)):
         try:
-            with database.write() as session:
-                found.ids.append(restore(session, history, "Submitted. A reindex has since found it in its directory."))
+            with context.database.write() as session:
+                ids.append(restore(session, history, "Submitted. A reindex has since found it in its directory."))
         except ConflictError as error:
-            found.problems.append(str(error))
+            problems.append(str(error))
         except IntegrityError:
-            found.problems.append(f"{history.spec.full_name} was recorded by someone else just now. Run this again.")
-    return found
+            problems.append(f"{history.spec.full_name} was recorded by someone else just now. Run this again.")
+    problems += reconcile(context, ids, ask=True)
+    return Pass(arms=[*context.summaries(ids).values()], problems=problems)
 
 
 def _read(folder: Path) -> History:

@@ -4,7 +4,7 @@ import math
 import os
 from typing import NamedTuple
 
-from orchestrator.errors import ConflictError
+from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
 from orchestrator.model.placeholders import names_in
@@ -28,6 +28,11 @@ SHORT_OF_UNTIL = f"It will not go beyond its own total, whatever `until` says. {
 class Progress(NamedTuple):
     saved: int
     total: int | None  # what the script gave to run.updates()
+
+
+def check_reason(flag: str, reason: str | None) -> None:
+    if reason is not None and not (reason.strip() and reason.isprintable()):
+        raise BadInputError(f"{flag} needs a reason, on one line. It goes on record.")
 
 
 def require_ours(history: History) -> None:

@@ -90,6 +90,10 @@ class InstallationSettings(BaseSettings):
     def token_file(self) -> Path:
         return self.home / "token"
 
+    @property
+    def seconds_between_polls(self) -> float:
+        return min(60.0, self.lease_ttl) if self.poll_interval is None else self.poll_interval
+
     def make_home(self) -> Path:
         try:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)

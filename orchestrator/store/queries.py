@@ -17,6 +17,7 @@ from orchestrator.model.fields import composed
 from orchestrator.model.paths import ArmPaths
 from orchestrator.model.records import State
 from orchestrator.model.secrets import Masker, shown_env, shown_submit
+from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import EventQuery
 from orchestrator.schemas.views import (
     AfterView,
@@ -89,13 +90,14 @@ def _not_found(session: Session, word: str) -> NotFoundError:
     return NotFoundError(f"No arm, campaign or job is called {word!r}. {hint}")
 
 
-def summaries(session: Session, condition: ColumnElement[bool], now: float) -> dict[int, ArmSummary]:
-    """By id, in order. Plain rows, since the ORM's objects would take most of the time."""
-    columns = (getattr(ArmRow, name) for name in _SUMMARY)
-    rows = session.connection().execute(
-        select(CampaignRow.name, *columns).join(CampaignRow).where(condition).order_by(ArmRow.id)
+def summaries(session: Session, arm_ids: Sequence[int], now: float) -> dict[int, ArmSummary]:
+    """By id. Plain rows, since the ORM's objects would take most of the time."""
+    query = (
+        select(CampaignRow.name, *(getattr(ArmRow, name) for name in _SUMMARY)).join(CampaignRow).order_by(ArmRow.id)
     )
-    return {row[1]: summary(_Summary(*row[1:]), now, row[0]) for row in rows.all()}
+    pages = (query.where(ArmRow.id.in_(arm_ids[start : start + PAGE])) for start in range(0, len(arm_ids), PAGE))
+    rows = (row for page in pages for row in session.connection().execute(page).all())
+    return {row[1]: summary(_Summary(*row[1:]), now, row[0]) for row in rows}
 
 
 def summary(arm: Any, now: float, campaign: str | None = None) -> ArmSummary:

@@ -1,7 +1,6 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from support import showcase
 from support.showcase import Job
 from support.waiting import until
 
+from orchestrator.service.context import open_context
 from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
 
@@ -79,7 +79,7 @@ def test_many_senders_send_each_alert_once_and_none_from_before_the_target_was_k
     complete(lab, *"abcdef")
 
     def send(_):
-        with closing(Service(InstallationSettings.load(), "me")) as service:
+        with Service(open_context(InstallationSettings.load(), "me")) as service:
             return service.alerts.deliver(patient=False)
 
     with ThreadPoolExecutor(4) as pool:

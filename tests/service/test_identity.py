@@ -1,13 +1,12 @@
 """What submitting again does. On SQLite and on PostgreSQL."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
 from orchestrator.errors import ConflictError
 from orchestrator.schemas.bodies import SubmitBody
-from orchestrator.service.reconciler import Reconciler
+from orchestrator.service.context import open_context
 from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
 
@@ -86,7 +85,7 @@ def test_of_submits_at_the_same_moment_one_records_the_arm(lab, same_name):
             "command": "true",
             "arms": {"a" if same_name else f"a{number}": {}},
         }
-        with closing(Service(InstallationSettings.load(), "test")) as service:
+        with Service(open_context(InstallationSettings.load(), "test")) as service:
             try:
                 return service.submit(SubmitBody(spec=spec, base_dir=str(lab.project), hold=True)).arms[0].new
             except ConflictError:
@@ -103,7 +102,7 @@ def test_of_submits_at_the_same_moment_one_records_the_arm(lab, same_name):
 def test_an_arm_whose_submitter_died_after_recording_it_is_queued_by_the_next_pass(lab, monkeypatch):
     lab.campaign(command="true")
     with monkeypatch.context() as patch:
-        patch.setattr(Reconciler, "run", lambda *_, **__: [])
+        patch.setattr("orchestrator.service.submit.submission.reconcile", lambda *_, **__: [])
         lab.submit()
     assert not (lab.project / "runs/c/a").exists()
 

@@ -1,15 +1,15 @@
 from unittest import mock
 
-from orchestrator.service.crowd import Crowd
+from orchestrator.service.context import Refreshes
 
 
 def test_readers_stop_refreshing_once_two_overlap_and_begin_again_after_a_quiet_moment():
     clock, refreshed = mock.Mock(), []
-    crowd = Crowd(clock)
+    refreshes = Refreshes(clock)
 
     def read(at, meanwhile=lambda: None):
         clock.monotonic.return_value = at
-        crowd.unless_crowded(lambda: (refreshed.append(at), meanwhile()))
+        refreshes.unless_crowded(lambda: (refreshed.append(at), meanwhile()))
 
     read(0.0)
     read(0.1, meanwhile=lambda: read(0.2))

@@ -1,7 +1,6 @@
 """From an arm directory, written here by hand, to what the commands show. On SQLite and on PostgreSQL."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ from orchestrator.model.records import Ending, Intent, Outcome, Start
 from orchestrator.model.resources import Resources
 from orchestrator.schemas.backend import every
 from orchestrator.schemas.bodies import UpdateQuery
+from orchestrator.service.context import open_context
 from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
 from orchestrator.store import index
@@ -45,7 +45,7 @@ class Past:
 @pytest.fixture
 def past(lab, database_url, monkeypatch):
     """A held arm, so that nothing is queued, on a scheduler that gives no news."""
-    monkeypatch.setattr("orchestrator.service.reconciler.Reconciler._observe", lambda *_: {})
+    monkeypatch.setattr("orchestrator.service.reconciler._observe", lambda *_: {})
     lab.campaign(command="true")
     lab.submit("--hold")
     past = Past(lab.show()["directory"])
@@ -93,7 +93,7 @@ def test_many_readers_in_many_batches_index_everything_once(lab, past, monkeypat
     past.end("finished", sealed=300)
 
     def look(_):
-        with closing(Service(InstallationSettings.load(), "test")) as service:
+        with Service(open_context(InstallationSettings.load(), "test")) as service:
             service.show("c", "a")
             updates = [
                 each.update

@@ -1,17 +1,16 @@
 """Fixtures for the HTTP API, served in this process."""
 
-from contextlib import closing
-
 import pytest
 
 
 @pytest.fixture
 def app(lab):
     from orchestrator.api.app import create_app
+    from orchestrator.service.context import open_context
     from orchestrator.service.service import Service
     from orchestrator.service.settings import InstallationSettings
 
-    with closing(Service(InstallationSettings.load(), "owner")) as service:
+    with Service(open_context(InstallationSettings.load(), "owner")) as service:
         yield create_app(service, "sesame", ["lab.example"])
 
 

@@ -140,10 +140,11 @@ def revoke(name: Name, as_json: AsJson = False) -> None:
 
 def _tokens() -> "Tokens":
     """Always those on the database, so that no token can make another."""
+    from orchestrator.service.context import open_context
     from orchestrator.service.service import Service
     from orchestrator.service.settings import InstallationSettings
 
     settings = InstallationSettings.load()
     if settings.url:
         raise BadInputError("Tokens are kept in the service's database. Run this where that is, without TRAINONCE_URL.")
-    return Service(settings, user_name()).tokens
+    return Service(open_context(settings, user_name())).tokens

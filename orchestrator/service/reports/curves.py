@@ -12,10 +12,13 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import CurveQuery, UpdateQuery, Window
 from orchestrator.schemas.views import Curve, Page, Series, UpdateView
+from orchestrator.service.context import Context
+from orchestrator.service.reconciler import refresh
 from orchestrator.store.buckets import WIDTHS, Stats, merge, stats_of
-from orchestrator.store.queries import attempt_of, parse_cursor
+from orchestrator.store.queries import attempt_of, get_arm, parse_cursor
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, BucketRow, UpdateRow
 
 _AT_ONCE = 5000
@@ -44,10 +47,30 @@ class _Segment:
         return iter(sorted(means.items()))
 
 
-def updates(session: Session, arm: ArmRow, which: UpdateQuery, cursor: str | None, limit: int) -> Page[UpdateView]:
+def updates(
+    context: Context, campaign: str, arm: str, which: UpdateQuery, cursor: str | None = None, limit: int = PAGE
+) -> Page[UpdateView]:
+    if not cursor:
+        refresh(context, campaign, arm)
+    with context.database.read() as session:
+        return _page(session, get_arm(session, campaign, arm), which, cursor, limit)
+
+
+def curves(context: Context, campaign: str, arm: str, query: CurveQuery) -> list[Curve]:
+    with context.database.read() as session:
+        return _curves(session, attempt_of(get_arm(session, campaign, arm), query.attempt), query)
+
+
+def metric_names(context: Context, campaign: str, arm: str, which: UpdateQuery) -> list[str]:
+    refresh(context, campaign, arm)
+    with context.database.read() as session:
+        return _names_in(attempt_of(get_arm(session, campaign, arm), which.attempt), which)
+
+
+def _page(session: Session, arm: ArmRow, which: UpdateQuery, cursor: str | None, limit: int) -> Page[UpdateView]:
     attempt = attempt_of(arm, which.attempt)
     if which.points:
-        return Page(items=sampled_updates(session, attempt, which, which.points, redone=which.redone))
+        return Page(items=_sampled_updates(session, attempt, which, which.points, redone=which.redone))
     after, rows = tuple(parse_cursor(cursor, 2)), list[tuple[Any, ...]]()
     # One allocation at a time, along its index: a page of a long run must not sort all of it.
     for row in sorted(attempt.allocations, key=lambda row: row.first_update or 0):
@@ -60,14 +83,14 @@ def updates(session: Session, arm: ArmRow, which: UpdateQuery, cursor: str | Non
             found = session.execute(
                 query.where(UpdateRow.number.between(first, last)).order_by(UpdateRow.number).limit(limit + 1)
             )
-            rows += [(n, row.number, time, only(which, metrics), n <= (kept or 0)) for n, time, metrics in found]
+            rows += [(n, row.number, time, _only(which, metrics), n <= (kept or 0)) for n, time, metrics in found]
             rows.sort(key=lambda each: each[:2])
-    items = [*map(as_view, rows[:limit])]
+    items = [*map(_as_view, rows[:limit])]
     return Page(items=items, cursor=f"{items[-1].update}:{items[-1].allocation}" if rows[limit:] else None)
 
 
-def curves(session: Session, attempt: AttemptRow, query: CurveQuery) -> list[Curve]:
-    metrics = names_in(attempt, query)
+def _curves(session: Session, attempt: AttemptRow, query: CurveQuery) -> list[Curve]:
+    metrics = _names_in(attempt, query)
     segments, stride = _sample(session, attempt, query, metrics, query.points)
     found = []
     for metric in metrics:
@@ -87,28 +110,28 @@ def curves(session: Session, attempt: AttemptRow, query: CurveQuery) -> list[Cur
     return found
 
 
-def sampled_updates(
+def _sampled_updates(
     session: Session, attempt: AttemptRow, window: Window, points: int, *, redone: bool
 ) -> list[UpdateView]:
-    segments, _ = _sample(session, attempt, window, names_in(attempt, window), points)
+    segments, _ = _sample(session, attempt, window, _names_in(attempt, window), points)
     rows = [
-        (update, segment.allocation.number, time, only(window, values), segment.counts)
+        (update, segment.allocation.number, time, _only(window, values), segment.counts)
         for segment in segments
         for update, (time, values) in segment.rows.items()
         if redone or segment.counts
     ]
-    return [as_view(row) for row in sorted(rows, key=lambda row: row[:2])]
+    return [_as_view(row) for row in sorted(rows, key=lambda row: row[:2])]
 
 
-def as_view(row: Sequence[Any]) -> UpdateView:
+def _as_view(row: Sequence[Any]) -> UpdateView:
     return UpdateView.model_validate(dict(zip(("update", "allocation", "time", "metrics", "counts"), row, strict=True)))
 
 
-def only(window: Window, metrics: dict[str, Any]) -> dict[str, Any]:
+def _only(window: Window, metrics: dict[str, Any]) -> dict[str, Any]:
     return {name: metrics[name] for name in window.metric if name in metrics} if window.metric else metrics
 
 
-def names_in(attempt: AttemptRow, window: Window) -> list[str]:
+def _names_in(attempt: AttemptRow, window: Window) -> list[str]:
     return [name for name in dict.fromkeys(window.metric or attempt.metric_names) if name in attempt.metric_names]
 
 

@@ -11,8 +11,17 @@ from orchestrator.model.history import Allocation
 from orchestrator.model.secrets import Masker
 from orchestrator.schemas.bodies import LogQuery
 from orchestrator.schemas.views import LogPiece
+from orchestrator.service.context import Context
+from orchestrator.service.reconciler import open_arm, refresh
 
 PIECE_BYTES = 256 * 1024
+
+
+def logs(context: Context, campaign: str, arm: str, query: LogQuery) -> LogPiece:
+    piece = read_logs(open_arm(context, context.arm_id(campaign, arm)), query)
+    if not (piece.more or piece.ended):  # a follower must learn of a job that died without a word
+        refresh(context, campaign, arm)
+    return piece
 
 
 def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:

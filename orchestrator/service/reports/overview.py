@@ -12,6 +12,7 @@ from orchestrator.model.placeholders import flatten
 from orchestrator.model.records import State
 from orchestrator.schemas.bodies import Search
 from orchestrator.schemas.views import ArmSummary, CampaignDetail, CampaignSummary, ComparedArm, Overview
+from orchestrator.service.context import Context
 from orchestrator.store.queries import storable, summary
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, CampaignRow
 
@@ -36,7 +37,33 @@ _URGENCY = case(
 _ABSENT = object()
 
 
-def overview(session: Session, search: Search, now: float) -> Overview:
+@dataclass(frozen=True)
+class Statistics:
+    """The figures that monitoring asks for."""
+
+    states: dict[str, int]
+    needing_attention: int
+    outcomes: dict[str, int]
+    gpu_seconds: dict[str, float]  # by campaign
+    running: list[ArmSummary]
+
+
+def overview(context: Context, search: Search) -> Overview:
+    with context.database.read() as session:
+        return _overview(session, search, context.clock.now())
+
+
+def campaign(context: Context, name: str, search: Search) -> CampaignDetail:
+    with context.database.read() as session:
+        return _campaign_detail(session, name, search, context.clock.now())
+
+
+def statistics(context: Context) -> Statistics:
+    with context.database.read() as session:
+        return _statistics(session, context.clock.now())
+
+
+def _overview(session: Session, search: Search, now: float) -> Overview:
     wanted = _conditions(search)
     states = session.execute(
         select(ArmRow.state, func.count(), func.count(ArmRow.next_step)).group_by(ArmRow.state)
@@ -59,7 +86,7 @@ def overview(session: Session, search: Search, now: float) -> Overview:
     )
 
 
-def campaign_detail(session: Session, name: str, search: Search, now: float) -> CampaignDetail:
+def _campaign_detail(session: Session, name: str, search: Search, now: float) -> CampaignDetail:
     own = [CampaignRow.name == name if storable(name) else false()]
     found = _campaigns(session, own, now)
     if not found:
@@ -196,16 +223,7 @@ def _leaves(params: dict[str, Any]) -> dict[str, Any]:
     return {name[1:]: value for name, value in flatten("", params) if not isinstance(value, dict)}
 
 
-@dataclass(frozen=True)
-class Statistics:
-    states: dict[str, int]
-    needing_attention: int
-    outcomes: dict[str, int]
-    gpu_seconds: dict[str, float]  # by campaign
-    running: list[ArmSummary]
-
-
-def gather(session: Session, now: float) -> Statistics:
+def _statistics(session: Session, now: float) -> Statistics:
     outcomes = select(AllocationRow.outcome, func.count()).group_by(AllocationRow.outcome)
     used = select(CampaignRow.name, func.sum(gpu_seconds(now))).join(ArmRow).group_by(CampaignRow.name)
     return Statistics(

@@ -9,12 +9,19 @@ from sqlalchemy.orm import Session, undefer
 
 from orchestrator.rules.timeline import Moments, Phase, Save, spans_of
 from orchestrator.schemas.views import SaveView, SpanView, Timeline
+from orchestrator.service.context import Context
+from orchestrator.store.queries import get_arm
 from orchestrator.store.tables import AllocationRow, ArmRow, UpdateRow
 
 _LAG = 10.0  # before a journal is seen
 
 
-def timeline(session: Session, arm: ArmRow, now: float) -> Timeline:
+def timeline(context: Context, campaign: str, arm: str) -> Timeline:
+    with context.database.read() as session:
+        return _timeline(session, get_arm(session, campaign, arm), context.clock.now())
+
+
+def _timeline(session: Session, arm: ArmRow, now: float) -> Timeline:
     spans, saves, free_at = [], [], 0.0
     for attempt in arm.attempts:
         rows = select(AllocationRow).where(AllocationRow.attempt_id == attempt.id).options(undefer(AllocationRow.saves))

@@ -3,11 +3,13 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.folders import hide_from_git
 from orchestrator.errors import ConflictError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.records import ArmRecord, Site, State
@@ -215,3 +217,11 @@ def _admit_new(session: Session, spec: ArmSpec, twin: str | None) -> Admission:
     if not twin and (relative := session.scalar(select(ArmRow).where(ArmRow.digest == spec.digest).limit(1))):
         notes.append(f"{relative.full_name} has the same science, with other code.")
     return Admission(spec, twin=twin, notes=notes)
+
+
+def store_code(arm: ResolvedArm) -> None:
+    root = Path(arm.spec.root)
+    hide_from_git(root / ".trainonce")
+    hide_from_git(root / arm.spec.campaign)
+    if arm.code:
+        arm.code.store(root)

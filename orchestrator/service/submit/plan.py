@@ -16,8 +16,8 @@ from orchestrator.model.placeholders import is_a_guess
 from orchestrator.model.records import Site, State
 from orchestrator.model.resources import Resources
 from orchestrator.model.secrets import mask_line
-from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.schemas.views import ArmSummary, PlannedArm, Promise
+from orchestrator.service.context import Context
 from orchestrator.service.reconciler import read_code
 from orchestrator.service.submit.admission import Admission
 from orchestrator.service.submit.command import doubtful_factory, launch_pitfalls, uses_its_output_folder
@@ -47,9 +47,9 @@ _EXACT = "needs a script that saves all its state, on deterministic kernels"
 
 
 def plan_arm(
+    context: Context,
     admission: Admission,
     code: CodeTree | None,
-    site: Site,
     now: ArmSummary | None,
     shared: tuple[str, str] | None,
     dry_run: bool,
@@ -58,7 +58,8 @@ def plan_arm(
     revision, notes, script = admission.revision, list(admission.notes), None
     spec = revision.arm.spec if revision else admission.spec
     if admission.new or revision:
-        scheduler = scheduler_for(spec.scheduler, site)
+        site = context.settings.site()
+        scheduler = context.schedulers(spec.scheduler, site)
         notes += [
             *scheduler.warnings(spec.resources),
             *launch_pitfalls(spec),

@@ -1,5 +1,6 @@
 """`submit --rehearse`: two scratch arms, of which one is stopped and resumed, on the real cluster."""
 
+import re
 import tempfile
 import uuid
 from contextlib import suppress
@@ -13,19 +14,21 @@ from orchestrator.chain.advance import Chain
 from orchestrator.checkpoints.comparison import lost_state
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.checkpoints.weights import WeightsError, write_weights
-from orchestrator.clock import Clock
 from orchestrator.errors import ImpossibleError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.observation import JobStatus, Observation
-from orchestrator.model.records import AmendRequest, ArmRecord, Ending, Site
+from orchestrator.model.records import AmendRequest, ArmRecord, Ending
 from orchestrator.model.secrets import Masker
-from orchestrator.progress import Progress
+from orchestrator.progress import Progress, unwatched
 from orchestrator.rules.exactness import Trace, compare
 from orchestrator.rules.state import state_of
-from orchestrator.schedulers.choose import scheduler_for
+from orchestrator.schemas.bodies import RehearseBody
 from orchestrator.schemas.views import Rehearsed
 from orchestrator.service import requests
-from orchestrator.service.changing import store_code
+from orchestrator.service.context import Context
+from orchestrator.service.submit.admission import store_code
+from orchestrator.service.submit.command import require_programs
+from orchestrator.service.submit.submission import resolve_campaign
 from orchestrator.spec.resolve import ResolvedArm
 from trainonce.hashing import hash_files, hash_json
 from trainonce.saving.pattern import Found
@@ -35,13 +38,22 @@ from trainonce.storage import Record, Storage
 LONGEST_JOB = 30 * 60.0
 
 
-class Rehearsal:
-    def __init__(self, arm: ResolvedArm, site: Site, by: str, updates: int, *, keeps_time: bool) -> None:
-        self._arm, self._site, self._by, self._clock = arm, site, by, Clock()
+def rehearse(context: Context, body: RehearseBody, progress: Progress = unwatched) -> list[Rehearsed]:
+    """Nothing goes in the database. With no arm named, the first stands for all."""
+    arms = resolve_campaign(context, body)
+    require_programs(arms)
+    keeps_time = any(re.match(r"(arms\..+\.)?resources\.time=", each) for each in body.set)
+    chosen = arms if body.arms else arms[:1]
+    return [_Rehearsal(context, arm, body.updates, keeps_time=keeps_time).run(progress) for arm in chosen]
+
+
+class _Rehearsal:
+    def __init__(self, context: Context, arm: ResolvedArm, updates: int, *, keeps_time: bool) -> None:
+        self._arm, self._site, self._by, self._clock = arm, context.settings.site(), context.actor, context.clock
         self._updates = max(1, min(updates, (arm.spec.target or 2 * updates) // 2))
         self._folder = Path(arm.spec.root, ".trainonce", "rehearsals", uuid.uuid4().hex[:8])
         self._time = arm.spec.resources.time if keeps_time else min(arm.spec.resources.time or LONGEST_JOB, LONGEST_JOB)
-        self._scheduler = scheduler_for(arm.spec.scheduler, site)
+        self._scheduler = context.schedulers(arm.spec.scheduler, self._site)
         self._begun: list[ArmDirectory] = []
 
     def run(self, progress: Progress) -> Rehearsed:

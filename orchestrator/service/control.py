@@ -1,0 +1,164 @@
+"""The use cases that change a recorded arm: cancel, resume, amend and restart. `requests` decides for each."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from sqlalchemy.exc import IntegrityError
+
+from orchestrator.errors import ConflictError
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.history import History
+from orchestrator.model.records import Request, State
+from orchestrator.schemas.bodies import AmendBody, RestartBody, SubmitBody
+from orchestrator.schemas.views import Change
+from orchestrator.service import requests
+from orchestrator.service.artifacts import free_space
+from orchestrator.service.context import Context
+from orchestrator.service.reconciler import open_arm, reconcile
+from orchestrator.service.reports.arms import describe_change, show
+from orchestrator.service.requests import check_reason
+from orchestrator.service.submit import admission
+from orchestrator.service.submit.admission import store_code
+from orchestrator.service.submit.revisions import Revision, drift
+from orchestrator.spec import changes
+from orchestrator.spec.identity.science import compare
+from orchestrator.spec.resolve import ResolvedArm
+from orchestrator.store.index import wake
+from orchestrator.store.queries import get_arm
+
+
+def cancel(context: Context, campaign: str, arm: str, now: bool = False) -> Change:
+    return add_request(
+        context, campaign, arm, lambda history, time: requests.cancel(history, context.actor, time, now=now)
+    )
+
+
+def resume(context: Context, campaign: str, arm: str) -> Change:
+    change = add_request(context, campaign, arm, lambda history, time: requests.resume(history, context.actor, time))
+    history = open_arm(context, context.arm_id(campaign, arm)).attempts()[-1].history()
+    if not change.changed and change.arm.state is State.COMPLETED:
+        change.message += f" {requests.how_to_go_further(history)}"
+    change.notes += drift(history.spec, context.settings.home)
+    return change
+
+
+def amend(context: Context, campaign: str, arm: str, body: AmendBody) -> Change:
+    check_reason("--accept", body.accept)
+    check_reason("--duplicate", body.duplicate)
+    known, taken = _progress(context, campaign, arm), []
+
+    def decide(history: History, time: float) -> Request | None:
+        old, folder = history.spec, Path(history.spec.code or history.spec.root, body.set_dir or "")
+        if body.accept is None:
+            new = ResolvedArm(changes.amend(old, body.set, folder), None)
+        else:
+            new = changes.accept(old, body.set, folder, context.settings.home)
+        taken.append(new.spec)
+        differences = compare(old, new.spec, new.code)
+        request = requests.amend(history, context.actor, time, new.spec, differences, known, body.accept)
+        if request and body.accept is not None and not body.dry_run:
+            return _claim(context, old, new, request, body.duplicate)
+        return request
+
+    change = add_request(context, campaign, arm, decide, dry_run=body.dry_run)
+    if body.accept is not None:
+        change.notes += drift(taken[-1], context.settings.home)
+    if not body.dry_run and any(each.startswith("checkpoints") for each in body.set):
+        change.notes += free_space(context, campaign, arm)
+    return change
+
+
+def restart(context: Context, campaign: str, arm: str, body: RestartBody) -> Change:
+    check_reason("--duplicate", body.duplicate)
+    taken = []
+
+    def decide(history: History, time: float) -> Request:
+        old = history.spec
+        new = changes.respecify(old, body.set, Path(old.code or old.root, body.set_dir or ""), context.settings.home)
+        taken.append(new.spec)
+        request = requests.restart(history, context.actor, time, new.spec, compare(old, new.spec, new.code))
+        return request if body.dry_run else _claim(context, old, new, request, body.duplicate)
+
+    change = add_request(context, campaign, arm, decide, dry_run=body.dry_run)
+    change.notes += drift(taken[-1], context.settings.home, option="--restart")
+    return change
+
+
+def revise(context: Context, seen: ArmSpec, revision: Revision, body: SubmitBody) -> list[str]:
+    """Carry out what a submit has planned for a recorded arm; in a dry run, only see that it can be."""
+    campaign, name, new = seen.campaign, seen.name, revision.arm
+    known = _progress(context, campaign, name)
+
+    def decide(history: History, time: float) -> Request | None:
+        if history.spec.stored() != seen.stored():
+            raise ConflictError(f"{seen.full_name} was changed by another command just now. Submit again.")
+        request: Request | None
+        if revision.action == "restart":
+            request = requests.restart(history, context.actor, time, new.spec, revision.changes, hold=body.hold)
+        else:
+            request = requests.amend(history, context.actor, time, new.spec, revision.changes, known, body.accept)
+        return _claim(context, seen, new, request, body.duplicate) if request and not body.dry_run else request
+
+    change = add_request(context, campaign, name, decide, dry_run=body.dry_run, ask=False)  # submit asks once for all
+    notes = [requests.SHORT_OF_UNTIL] if requests.SHORT_OF_UNTIL in change.message else []
+    if body.dry_run:
+        return notes
+    if any(key.startswith("checkpoints") for key in revision.changes.settings):
+        notes += free_space(context, campaign, name)
+    if revision.resumes and not body.hold:
+        add_request(
+            context, campaign, name, lambda history, time: requests.resume(history, context.actor, time), ask=False
+        )
+    return notes
+
+
+def add_request(
+    context: Context,
+    campaign: str,
+    arm: str,
+    decide: Callable[[History, float], Request | None],
+    *,
+    even_if_handed_off: bool = False,
+    dry_run: bool = False,
+    ask: bool = True,
+) -> Change:
+    """Put on record what `decide` asks for, given the history and the time, and act on it."""
+
+    def decide_now(history: History) -> Request | None:
+        if not even_if_handed_off:
+            requests.require_ours(history)
+        return decide(history, context.clock.now())
+
+    arm_id = context.arm_id(campaign, arm)
+    # First learn what has happened, so that a resume forgives the failure that is not on record yet.
+    reconcile(context, [arm_id], ask=ask)
+    directory = open_arm(context, arm_id)
+    if dry_run:
+        return describe_change(context, arm_id, directory, decide_now(directory.attempts()[-1].history()))
+    wake(context.database, arm_id)
+    request = directory.request(decide_now)
+    reconcile(context, [arm_id], ask=ask)
+    return describe_change(context, arm_id, directory, request)
+
+
+def _progress(context: Context, campaign: str, arm: str) -> requests.Progress:
+    valid = (each.update for each in show(context, campaign, arm).checkpoints if each.status == "valid")
+    with context.database.read() as session:
+        return requests.Progress(max(valid, default=0), get_arm(session, campaign, arm).attempts[-1].total)
+
+
+def _claim(context: Context, old: ArmSpec, new: ResolvedArm, request: Request, duplicate: str | None) -> Request:
+    """Store an arm's new code and make its new identity its own. Return the request, with any twin on record."""
+    store_code(new)
+    try:
+        with context.database.write() as session:
+            twin = admission.Twins(session).of(new)
+            if not twin:
+                admission.claim_identity(session, get_arm(session, old.campaign, old.name), new.spec)
+    except IntegrityError:
+        raise ConflictError("The same experiment was submitted just now. Run this again.") from None
+    unchanged = (new.spec.digest, new.spec.code_digest) == (old.digest, old.code_digest)
+    if twin and not (duplicate or unchanged):
+        raise admission.twin_conflict(new.spec, twin)
+    remark = f" A duplicate, because: {duplicate}" if twin and duplicate else ""
+    return request.model_copy(update={"reason": request.reason + remark})

@@ -1,0 +1,101 @@
+"""Arms as they stand, and their events."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import select
+
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.model.records import Request, State
+from orchestrator.model.secrets import Masker
+from orchestrator.schemas.backend import PAGE, every
+from orchestrator.schemas.bodies import EventQuery
+from orchestrator.schemas.views import ArmDetail, ArmSummary, Change, EventView, Page
+from orchestrator.service.context import Context
+from orchestrator.service.reconciler import find_ids, read_code, reconcile_active, refresh
+from orchestrator.store import queries
+from orchestrator.store.queries import get_arm
+from orchestrator.store.tables import ArmRow
+
+FOLLOW_INTERVAL = 0.5
+
+
+class LocalViewer:
+    """The part of `Service` that `status` and `show` need, without the import of all that acts."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def arms(self, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE) -> Page[ArmSummary]:
+        return arms(self._context, names, cursor, limit)
+
+    def show(self, campaign: str, arm: str) -> ArmDetail:
+        return show(self._context, campaign, arm)
+
+
+def arms(context: Context, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE) -> Page[ArmSummary]:
+    (after,) = queries.parse_cursor(cursor, 1)
+    if names:
+        ids = [arm_id for arm_id in find_ids(context, names) if arm_id > after]
+    else:
+        with context.database.read() as session:
+            ids = [*session.scalars(select(ArmRow.id).where(ArmRow.id > after).order_by(ArmRow.id).limit(limit + 1))]
+    if cursor is None:
+        context.refreshes.unless_crowded(lambda: reconcile_active(context, names, ask=False))
+    return Page(items=[*context.summaries(ids[:limit]).values()], cursor=str(ids[limit - 1]) if ids[limit:] else None)
+
+
+def show(context: Context, campaign: str, arm: str) -> ArmDetail:
+    refresh(context, campaign, arm)
+    with context.database.read() as session:
+        detail = queries.detail(session, get_arm(session, campaign, arm), context.clock.now())
+    detail.code = read_code(Path(detail.directory)) if detail.state is State.FAILED else None
+    return detail
+
+
+def describe_change(context: Context, arm_id: int, directory: ArmDirectory, request: Request | None) -> Change:
+    """What a verb did, or would do, by that request."""
+    now = context.summaries([arm_id])[arm_id]
+    message = Masker(directory.history().specs)(request.reason) if request else f"Nothing to change: it is {now.state}."
+    return Change(changed=request is not None, message=message, arm=now)
+
+
+def events(
+    context: Context,
+    campaign: str,
+    arm: str,
+    cursor: str | None = None,
+    limit: int = PAGE,
+    which: EventQuery | None = None,
+) -> Page[EventView]:
+    if not (cursor or (which and which.tail)):
+        refresh(context, campaign, arm)
+    with context.database.read() as session:
+        return queries.events(session, get_arm(session, campaign, arm), which or EventQuery(), cursor, limit)
+
+
+def all_events(
+    context: Context, cursor: str | None = None, limit: int = PAGE, which: EventQuery | None = None
+) -> Page[EventView]:
+    with context.database.read() as session:
+        return queries.events(session, None, which or EventQuery(), cursor, limit)
+
+
+def follow_events(context: Context, after: int | None = None) -> Iterator[EventView]:
+    """The events of all arms after that id, or from now on, for ever. It is its own reconciler."""
+    last = newest_event(context) if after is None else after
+    while True:
+        context.refreshes.unless_crowded(lambda: reconcile_active(context, ask=False))
+        for event in every(partial(_events_after, context, last)):
+            last = event.id
+            yield event
+        context.clock.sleep(FOLLOW_INTERVAL)
+
+
+def newest_event(context: Context) -> int:
+    return max((event.id for event in all_events(context, which=EventQuery(tail=1)).items), default=0)
+
+
+def _events_after(context: Context, last: int, cursor: str | None) -> Page[EventView]:
+    return all_events(context, cursor or str(last))
