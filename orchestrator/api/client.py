@@ -114,20 +114,17 @@ class Client:
         reached = False
         while True:
             try:
-                with self._http.stream(
-                    "GET", "/events/stream", params={} if after is None else {"after": after}, timeout=_SILENCE
-                ) as response:
-                    if response.is_client_error:
-                        response.read()
-                        raise self._error(response)
+                params = {} if after is None else {"after": after}
+                # An event that was too large would be asked for again and again.
+                with self._http.sse("/events/stream", params=params, timeout=_SILENCE, max_event_size=None) as source:
+                    if source.response.is_client_error:
+                        source.response.read()
+                        raise self._error(source.response)
                     reached = True
-                    for line in _lines(response.iter_bytes()) if response.is_success else ():
-                        if line.startswith(b"data: "):
-                            event = EventView.model_validate_json(line[6:])
-                            after = event.id
-                            yield event
-                        elif line.startswith(b"id: ") and after is None:
-                            after = int(line[4:])
+                    for message in source:
+                        after = int(message.id)
+                        if message.data:
+                            yield EventView.model_validate_json(message.data)
             except httpx2.HTTPError as error:
                 if not reached:
                     raise self._unreachable(error) from None
@@ -230,14 +227,6 @@ class Client:
 
 def _params(query: BaseModel) -> dict[str, Any]:
     return query.model_dump(mode="json", exclude_none=True)
-
-
-def _lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Only whole ones, and only at a line feed: a message may hold other Unicode line ends."""
-    rest = b""
-    for piece in pieces:
-        *lines, rest = (rest + piece).split(b"\n")
-        yield from lines
 
 
 def _path(campaign: str, arm: str) -> str:

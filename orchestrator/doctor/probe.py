@@ -14,10 +14,9 @@ from orchestrator.armdir.folders import hide_from_git
 from orchestrator.doctor.findings import CheckResult, ok, problem, warning
 from orchestrator.doctor.on_node import ROUNDS
 from orchestrator.model.arm import Settings
-from orchestrator.model.observation import JobRef, JobStatus
+from orchestrator.model.observation import STUCK, JobRef, JobStatus
 from orchestrator.model.records import Site
 from orchestrator.progress import Progress
-from orchestrator.rules.advice import STUCK
 from orchestrator.schedulers.base import JobRequest, RefusedError, Scheduler, SchedulerError
 from orchestrator.service.submit.plan import note_probe, tick_advice
 from trainonce.storage import Storage

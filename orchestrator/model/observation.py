@@ -1,5 +1,6 @@
 """What a scheduler can say about jobs."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -7,6 +8,12 @@ from enum import Enum, auto
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.records import Outcome, Site, Submission
 from trainonce.storage import Record
+
+# Slurm's reasons for a job that will wait for ever, unless someone acts.
+STUCK = re.compile(
+    r"Partition(Time|Node)Limit|PartitionConfig|PartitionInactive|Invalid(Account|QOS)|BadConstraints|JobHeld"
+    r"|DependencyNeverSatisfied|(Assoc|QOS)Max\w*PerJob|launch failed|not permitted to use"
+)
 
 
 class Phase(Enum):

@@ -10,6 +10,7 @@ from orchestrator.model.reasons import Reason, code_of
 from orchestrator.model.resources import Resources
 
 Purpose = Literal["train", "after"]
+Activity = Literal["queued", "starting", "training", "saving", "redone", "other"]
 
 
 class State(StrEnum):

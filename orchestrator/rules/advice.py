@@ -1,17 +1,11 @@
 """Whether an arm needs a person, and what they should do."""
 
-import re
-
 from orchestrator.model.history import History
+from orchestrator.model.observation import STUCK
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import HandoffRequest, Outcome, State, spec_in
 from orchestrator.rules.state import AfterStatus, code_of_state
 
-# Slurm's reasons for a job that will wait for ever, unless someone acts.
-STUCK = re.compile(
-    r"Partition(Time|Node)Limit|PartitionConfig|PartitionInactive|Invalid(Account|QOS)|BadConstraints|JobHeld"
-    r"|DependencyNeverSatisfied|(Assoc|QOS)Max\w*PerJob|launch failed|not permitted to use"
-)
 _IDLE_JOBS, _IDLE_SHARE = 3, 0.1
 _BY_OUTCOME = {
     Outcome.CRASHED: "Read the log. Mend the file or the code and submit it again, or resume once the cause is gone.",

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Phase = Literal["queued", "starting", "training", "saving", "redone", "other"]
+from orchestrator.model.records import Activity
 
 
 class Save(NamedTuple):
@@ -14,7 +14,7 @@ class Save(NamedTuple):
 
 
 class Span(NamedTuple):
-    phase: Phase
+    phase: Activity
     start: float
     end: float
 
@@ -32,7 +32,7 @@ class Moments:
 
 def spans_of(moments: Moments) -> list[Span]:
     """They follow one another without a gap. The times come from several clocks, so none is trusted to be in order."""
-    edges: list[tuple[Phase, float | None]] = [("queued", moments.started), ("starting", moments.training)]
+    edges: list[tuple[Activity, float | None]] = [("queued", moments.started), ("starting", moments.training)]
     edges += [("training", moments.counted), ("redone", moments.reported), ("other", moments.ended)]
     spans, start = list[Span](), min(moments.eligible, moments.started)
     for phase, edge in edges:

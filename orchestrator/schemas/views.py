@@ -9,8 +9,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from orchestrator.model.reasons import Reason
-from orchestrator.model.records import Outcome, Purpose, State
-from orchestrator.rules.timeline import Phase
+from orchestrator.model.records import Activity, Outcome, Purpose, State
 
 ItemT = TypeVar("ItemT")
 Metrics = dict[str, int | float | bool | Literal["NaN", "Infinity", "-Infinity"] | None]
@@ -327,7 +326,7 @@ class Curve(BaseModel):
 class SpanView(BaseModel):
     attempt: int
     allocation: int
-    phase: Phase
+    phase: Activity
     start: float
     end: float
 
@@ -343,7 +342,7 @@ class Timeline(BaseModel):
 
     spans: list[SpanView]
     saves: list[SaveView]
-    seconds: dict[Phase, float] = Field(description="In each phase, over all attempts.")
+    seconds: dict[Activity, float] = Field(description="In each phase, over all attempts.")
     allocated: float = Field(description="Seconds in all phases but `queued`.")
     goodput: float | None = Field(description="The share of the allocated time that trained updates which count.")
 

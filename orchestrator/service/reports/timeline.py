@@ -7,7 +7,8 @@ from typing import get_args
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from orchestrator.rules.timeline import Moments, Phase, Save, spans_of
+from orchestrator.model.records import Activity
+from orchestrator.rules.timeline import Moments, Save, spans_of
 from orchestrator.schemas.views import SaveView, SpanView, Timeline
 from orchestrator.service.context import Context
 from orchestrator.store.queries import get_arm
@@ -42,7 +43,9 @@ def _timeline(session: Session, arm: ArmRow, now: float) -> Timeline:
                 )
             saves += [SaveView(attempt=attempt.number, update=save.update, time=save.ended) for save in moments.saves]
             free_at = max(free_at, moments.ended)
-    totals = {phase: sum(span.end - span.start for span in spans if span.phase == phase) for phase in get_args(Phase)}
+    totals = {
+        phase: sum(span.end - span.start for span in spans if span.phase == phase) for phase in get_args(Activity)
+    }
     allocated = sum(totals.values()) - totals["queued"]
     goodput = totals["training"] / allocated if allocated else None
     return Timeline(spans=spans, saves=saves, seconds=totals, allocated=allocated, goodput=goodput)
