@@ -10,10 +10,12 @@ import subprocess
 import sys
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
 import psutil
+import typer.main
 
 from orchestrator.cli.main import main
 from support.waiting import until
@@ -25,6 +27,8 @@ TORCHRUN = (
     "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 torchrun --nproc_per_node=2 --rdzv-backend=c10d "
     "--rdzv-conf store_type=file --rdzv-endpoint=$PWD/rendezvous-$MASTER_PORT"
 )
+
+_command_of = cache(typer.main.get_command)  # building every verb takes longer than most commands do
 
 
 @dataclass
@@ -77,6 +81,7 @@ class Lab:
         out, err, status = io.StringIO(), io.StringIO(), 0
         with (
             mock.patch.object(sys, "argv", ["trainonce", *map(str, arguments)]),
+            mock.patch.object(typer.main, "get_command", _command_of),
             redirect_stdout(out),
             redirect_stderr(err),
         ):
@@ -197,6 +202,9 @@ class Lab:
 
     def clean_up(self):
         """Jobs outlive the commands that queued them, so a failed test would leave some behind."""
+        elsewhere = any(map(os.environ.get, ("TRAINONCE_URL", "TRAINONCE_DATABASE_URL")))
+        if not (elsewhere or Path(os.environ.get("TRAINONCE_HOME", self.home), "trainonce.db").exists()):
+            return  # asking would make a database
         listed = self.cli("status", "--json", expect=None)
         active = [f"{arm['campaign']}/{arm['name']}" for arm in json.loads(listed.out or "[]") if arm["active"]]
         if active:
