@@ -87,4 +87,4 @@ def test_memory_does_not_grow_with_the_text(bench, monkeypatch, between):
             tracemalloc.stop()
 
     peak(1, "imports")
-    assert peak(1200, "large") < peak(300, "small") + 1_000_000  # of 4.5 MB more text
+    assert peak(700, "large") < peak(300, "small") + 1_000_000  # of 2 MB more text

@@ -13,10 +13,9 @@ GITHUB = "a1" * 18
 
 
 @pytest.fixture
-def handed_off(lab, bundle):
+def handed_off(lab, bundle, finished):
     lab.tally(total=20, until=10, checkpoints={"every": 5})
-    lab.submit()
-    output = Path(lab.wait()["output"])
+    output = finished(5, 10)
     (output / "odd \\ name\n.txt").write_text("kept")
     (output / "empty").mkdir()
     (output / "best").symlink_to(output / "checkpoint-5")
@@ -45,12 +44,13 @@ def test_what_hubs_and_desktops_add_is_ignored_and_a_damaged_checkpoint_falls_ba
         assert "checkpoint-10 is damaged" in said
         assert "Fell back to update 5" in said
         assert "Fell back" in there.events("adopt")[0]
-    assert lab.trained() == [*range(1, 11), *range(6, 11)]
+    assert lab.trained() == [6, 7, 8, 9, 10]
     assert ((output / "odd \\ name\n.txt").read_text(), (output / "empty").is_dir()) == ("kept", True)
     assert (output / "best").resolve() == output / "checkpoint-5"
     assert not list(output.rglob(".DS_Store"))
 
 
+@pytest.mark.service
 def test_a_damaged_or_overreaching_bundle_is_refused_and_leaves_nothing(lab, there, bundle, handed_off):
     outside = lab.write("outside", "x")
 
@@ -139,10 +139,10 @@ def test_no_secret_goes_in_and_the_other_side_gives_them_again(lab, there, bundl
     assert (shown["digest"], lab.trained()) == (digest, [1, 2, 3, 4])
 
 
-def test_a_secret_in_a_checkpoint_stops_the_bundle_until_it_is_allowed(lab, bundle):
+@pytest.mark.service
+def test_a_secret_in_a_checkpoint_stops_the_bundle_until_it_is_allowed(lab, bundle, finished):
     lab.tally(total=2, env={"HF_TOKEN": TOKEN})
-    lab.submit()
-    (Path(lab.wait()["output"]) / "checkpoint-2/arguments").write_text(TOKEN)
+    (finished(2) / "checkpoint-2/arguments").write_text(TOKEN)
     lab.cli("reseal", "a", "--accept", "as if the script had saved it")
 
     assert "--not-secret HF_TOKEN" in lab.cli("handoff", "a", "--to", "anyone", "--out", bundle, expect=3).err
@@ -195,6 +195,7 @@ def test_inputs_come_along_or_are_found_by_digest_and_get_their_new_paths(lab, t
     assert lab.trained() == [1, 2, 3, 4]
 
 
+@pytest.mark.service
 def test_what_the_old_cluster_gave_stays_behind_and_the_world_size_cannot_change(lab, there, bundle):
     lab.write(
         "clusters.yaml", "old: {scheduler: local, setup: module load x, resources: {partition: p, time: 1h, gpus: 2}}"
@@ -237,6 +238,7 @@ def test_other_library_versions_are_a_warning(lab, there, bundle):
         assert f"written with torch {torch}, and this job has 0.1" in there.wait()["warnings"][0]
 
 
+@pytest.mark.service
 def test_without_room_or_a_free_folder_the_arm_is_left_as_it_is(lab, bundle):
     lab.tally()
     lab.submit("--hold")

@@ -2,6 +2,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 from support.sites import Elsewhere
 from support.waiting import until
 
@@ -50,6 +51,7 @@ def test_a_running_arm_moves_there_and_back_and_every_update_is_trained_once(dat
         assert there.show()["state"] == "handed_off"
 
 
+@pytest.mark.service
 def test_a_bundle_has_one_owner(lab, there, bundle):
     lab.tally(arms={"a": {}, "b": {"seed": 1}})
     lab.submit("--hold")
@@ -123,6 +125,7 @@ def test_an_adopted_arm_keeps_its_attempts_and_is_a_twin_and_survives_a_lost_dat
     assert lab.trained() == [1, 2, 3, 4, 1, 2, 3, 4, 1]
 
 
+@pytest.mark.service
 def test_the_same_through_a_service(lab, there, bundle, monkeypatch):
     lab.tally()
     lab.submit("--hold")

@@ -8,6 +8,7 @@ SCRIPTS = Path(__file__).parent / "scripts"
 START = "#!/bin/bash\n#SBATCH -t 5\n"
 
 
+@pytest.mark.processes
 def test_an_empty_folder_gets_a_campaign_that_trains(lab, monkeypatch):
     monkeypatch.chdir(lab.project)
 

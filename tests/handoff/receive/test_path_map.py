@@ -63,13 +63,14 @@ def test_the_proof_fails_if_anything_else_changes(tmp_path):
         PathMap.parse(RULES).rewrite(tmp_path / "old", tmp_path / "new", Rewriting(), check=False)
 
 
-def test_one_endless_line_is_rewritten_in_flat_memory(tmp_path):
-    (tmp_path / "old").write_text(f'"/data/{"x" * 1000}",' * 40_000)
+def test_one_endless_line_is_rewritten_in_flat_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(copying, "BLOCK", 1 << 16)
+    (tmp_path / "old").write_text(f'"/data/{"x" * 1000}",' * 3000)
     tracemalloc.start()
     PathMap.parse(RULES).rewrite(tmp_path / "old", tmp_path / "new", rewriting := Rewriting(), check=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (rewriting.paths, peak < 8 << 20) == (40_000, True)
+    assert (rewriting.paths, peak < 1 << 20) == (3000, True)
 
 
 @pytest.mark.parametrize("words", [["/old"], ["old=/new"], ["/=/new"], ['/old=/a"b'], ["/a=/b", "/a=/c"]])

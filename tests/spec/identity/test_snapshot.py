@@ -54,6 +54,7 @@ def test_only_the_files_that_the_campaign_was_read_from_are_left_out(lab, arms):
         assert resolved().code_digest != before.code_digest
 
 
+@pytest.mark.processes
 def test_what_git_ignores_is_there_for_the_script_and_later_code_is_not(lab):
     for name in ("data/char/prepare.py", "data/char/train.bin", "cache/a/b", "out/old", "logs/kept"):
         lab.write(name, name)
@@ -106,6 +107,7 @@ def test_data_in_the_code_folder_is_refused_by_name(lab):
     assert "tokens.bin (2 GB)" in lab.submit(expect=2).err
 
 
+@pytest.mark.processes
 def test_what_an_arm_writes_in_an_ignored_folder_stays_its_own_and_out_of_its_bundle_unless_it_wrote_it(lab):
     before = {"out/model.bin": "precious", "mine/notes.txt": "precious", "mine/tokens.bin": "data", "key.json": "key"}
     for name, text in {**before, ".gitignore": "out/\nmine/\nkey.json\n"}.items():

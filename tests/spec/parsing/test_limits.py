@@ -1,11 +1,15 @@
 """Past a limit comes a quick refusal. The commands run with little memory and processor time."""
 
+import os
+import pickle
 import resource
-import subprocess
+import traceback
 
+import psutil
 import pytest
-from support.lab import TRAINONCE
+from support import showcase
 
+MEMORY, SECONDS = 128 << 20, 20
 GOOD = "campaign: c\ncluster: local\ncommand: train\narms: {a: {}}\n"
 
 
@@ -36,45 +40,49 @@ TOO_MUCH = {
 }
 
 
-def capped(*arguments):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (400 << 20,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+def capped(lab, *arguments, expect=0):
+    """In a fork, which has the imports behind it, so that the limits bound the command alone."""
+    lab.cli("status")
+    answer = lab.folder / "answer"
+    if (child := os.fork()) == 0:
+        try:
+            resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + MEMORY,) * 2)
+            resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
+            answer.write_bytes(pickle.dumps(lab.cli(*arguments, expect=expect)))
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+    return pickle.loads(answer.read_bytes())
 
-    done = subprocess.run([*TRAINONCE, *map(str, arguments)], preexec_fn=cap, capture_output=True, text=True)
-    assert "Traceback" not in done.stderr, done.stderr[-2000:]
-    return done
 
-
-@pytest.mark.slow
 @pytest.mark.parametrize("cause", TOO_MUCH)
 def test_a_campaign_past_a_limit_is_refused(lab, cause):
     for name, text in TOO_MUCH[cause].items():
         lab.write(name, text)
-    done = capped("submit", lab.file)
-    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    assert cause in capped(lab, "submit", lab.file, expect=2).err
 
 
-@pytest.mark.slow
 def test_a_huge_checkpoint_header_is_not_read(lab):
     with lab.write("model.safetensors", "").open("wb") as file:
         file.write((1 << 30).to_bytes(8, "little") + b'{"a": ')
         file.truncate(2 << 30)
-    done = capped("verify", "--quick", lab.project / "model.safetensors")
-    assert (done.returncode, "header" in done.stdout.split("No checkpoint")[0]) == (1, True)
+    said = capped(lab, "verify", "--quick", lab.project / "model.safetensors", expect=1)
+    assert "header" in said.out.split("No checkpoint")[0]
 
 
-@pytest.mark.slow
+@pytest.mark.service
 def test_a_huge_line_in_a_journal_or_a_log_is_passed_over(lab):
-    from support import showcase
-
+    lab.clean_up = lambda: None  # no job is behind this arm
     paths = showcase.write_arm(lab.folder / "runs", "c", "a", [showcase.Job(9, "finished")], 9).allocation(1)
     for path in (paths.journal, paths.log(0)):
         first, *rest = path.read_bytes().splitlines(keepends=True)
         with path.open("wb") as file:
             file.write(first)
-            file.seek(500 << 20)
+            file.seek(MEMORY * 3 // 2)
             file.writelines([b"\n", *rest])
 
-    assert "9/9" in capped("reindex", lab.folder / "runs").stdout
-    assert "'step': 9" in capped("logs", "a", "--tail", "2").stdout
+    assert "9/9" in capped(lab, "reindex", lab.folder / "runs").out
+    assert "'step': 9" in capped(lab, "logs", "a", "--tail", "2").out

@@ -6,6 +6,8 @@ import unicodedata
 
 import pytest
 
+from orchestrator.errors import SpecError
+
 PLAIN = """\
 campaign: café
 cluster: local
@@ -71,9 +73,10 @@ def test_it_is_the_same_however_it_is_saved_or_typed(arms, lab):
         ("--lr", "--note \u201cnew\u201d --lr", 4, "curly quote"),
     ],
 )
-def test_what_is_ambiguous_is_named_with_its_line(lab, old, new, line, cause):
-    lab.write("campaign.yaml", PLAIN.replace(old, new))
-    said = lab.submit("--dry-run", expect=2).err
+def test_what_is_ambiguous_is_named_with_its_line(lab, arms, old, new, line, cause):
+    with pytest.raises(SpecError) as caught:
+        arms(PLAIN.replace(old, new))
+    said = str(caught.value)
     assert (said.startswith(f"{lab.file}:{line}: "), cause in said) == (True, True)
 
 
@@ -93,6 +96,7 @@ def test_no_error_hides_the_others(lab):
     assert [line.split(":")[1] for line in lab.submit(expect=2).err.splitlines()] == list("123456")
 
 
+@pytest.mark.service
 @pytest.mark.slow
 def test_neither_locale_nor_time_zone_changes_what_is_recorded(lab, monkeypatch):
     lab.write("campaign.yaml", PLAIN)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from orchestrator.errors import SpecError
+
 GOOD = "campaign: c\ncluster: local\ncommand: train\narms:\n  a: {}\n"
 TRAINER = "campaign: c\ncluster: local\narms: {a: {}}\ntrainer:\n  data: corpus.txt\n  schedule: {updates: 9}\n"
 CASES = [
@@ -64,14 +66,23 @@ CASES = [
 
 
 @pytest.mark.parametrize(("text", "line", "cause"), CASES, ids=[cause for *_, cause in CASES])
-def test_the_error_names_file_line_and_cause(lab, text, line, cause):
+def test_the_error_names_file_line_and_cause(lab, arms, text, line, cause):
     lab.write("corpus.txt", "x" * 100)
     lab.write("campaign.yaml", text)
 
-    said = lab.submit(expect=2)
+    with pytest.raises(SpecError) as caught:
+        arms(None)
 
-    assert said.err.startswith(f"{lab.file}:{line}: ")
-    assert cause in said.err
+    assert str(caught.value).startswith(f"{lab.file}:{line}: ")
+    assert cause in str(caught.value)
+    assert not (lab.project / "runs").exists()
+
+
+@pytest.mark.parametrize("fault", ["until: [", "until: 0", "  b: {inputs: {data: nowhere.txt}}"])
+def test_nothing_of_a_bad_file_is_recorded_or_queued(lab, fault):
+    lab.write("campaign.yaml", GOOD.replace("train", "echo") + fault)
+
+    assert lab.submit(expect=2).err.startswith(f"{lab.file}:6: ")
     assert (lab.json("status"), (lab.project / "runs").exists(), (lab.home / "local").exists()) == ([], False, False)
 
 
@@ -79,7 +90,7 @@ def test_all_errors_are_shown_once_each_in_the_file_that_has_them(lab):
     common = lab.write("common.yaml", "# shared\nuntil: never\n")
     lab.write("campaign.yaml", GOOD + "  b: {sead: 1}\ninclude: common.yaml\n")
 
-    errors = lab.process("submit", lab.file, expect=2).err.splitlines()
+    errors = lab.submit(expect=2).err.splitlines()
 
     assert [error.partition(": ")[0] for error in errors] == [f"{lab.file}:6", f"{common}:2"]
 
