@@ -16,9 +16,7 @@ UPDATES = 500_000
 
 def _supervisor(allocation: Path) -> psutil.Process | None:
     everyone = psutil.process_iter(["cwd", "cmdline"])
-    wanted = (
-        p for p in everyone if p.info["cwd"] == str(allocation) and p.info["cmdline"][3:4] == ["orchestrator.job"]
-    )
+    wanted = (p for p in everyone if p.info["cwd"] == str(allocation) and "orchestrator.job" in p.info["cmdline"])
     return next(wanted, None)
 
 

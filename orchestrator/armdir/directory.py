@@ -93,6 +93,8 @@ class ArmDirectory:
 
     def append(self, seen: History, request: Request) -> bool:
         """Add a request, unless one was added since `seen` was read."""
+        if request.level > seen.level:
+            raise ValueError(f"The arm's jobs do not know `{request.kind}`. Add it with pin_and_request().")
         self.storage.make_folder(self.paths.control)
         return self._create(self.paths.request(len(seen.requests) + 1), request)
 

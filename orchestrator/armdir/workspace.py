@@ -1,4 +1,4 @@
-"""What a command finds around it: its copy of the code, its links, and `trainonce` on its path."""
+"""What a command finds around it: its copy of the code, its links, and what git ignores."""
 
 import itertools
 import os
@@ -8,46 +8,15 @@ import stat
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-import trainonce
 from orchestrator.armdir.code_folder import NEVER, beside, not_ignored, walk
 from orchestrator.armdir.folders import store_once
 from orchestrator.armdir.pythonpath import keep_site_in_scripts
 from orchestrator.model.arm import ArmSpec
-from orchestrator.model.paths import AttemptPaths, shared_folder
+from orchestrator.model.paths import AttemptPaths
 from trainonce.errors import TrainonceError
-from trainonce.hashing import hash_json
 from trainonce.storage import Storage
-
-_SITE_CUSTOMIZE = "from trainonce import startup\n\nstartup.run(__file__)\n"
-_TRAINER_MAIN = "from trainer.main import main\n\nmain()\n"
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """A copy of our own code under the root: nodes and containers see it, and an upgrade does not touch it."""
-
-    site: Path  # for PYTHONPATH; holds `trainonce` and nothing else of ours
-    trainer: Path  # Python runs this folder, so the user's own trainer.py is never on the path
-
-
-def provide_runtime(root: Path) -> Runtime:
-    installed = Path(trainonce.__file__).parent.parent
-    files = {"site/sitecustomize.py": _SITE_CUSTOMIZE, "builtin/__main__.py": _TRAINER_MAIN}
-    for package, place in (("trainonce", "site"), ("trainer", "builtin")):
-        for source in (installed / package).rglob("*.py"):
-            files[f"{place}/{source.relative_to(installed).as_posix()}"] = source.read_text(encoding="utf-8")
-
-    def fill(target: Path) -> None:
-        for name, text in files.items():
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            (target / name).write_text(text, encoding="utf-8")
-
-    folder = shared_folder(root, "runtime", hash_json(files))
-    store_once(folder, fill)
-    return Runtime(folder / "site", folder / "builtin")
 
 
 def provide_work_folder(spec: ArmSpec, attempt: AttemptPaths, links: Mapping[str, str]) -> Path:

@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import assert_never
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.runtime import copy_of, module_command
 from orchestrator.clock import Clock
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_of_interest, reference
 from orchestrator.model.paths import ArmPaths
-from orchestrator.model.records import Ending, Intent, Site, Start
+from orchestrator.model.records import Ending, Intent, Runtime, Site, Start
 from orchestrator.rules import chain as rule
 from orchestrator.schedulers.base import JobRequest, RefusedError, Scheduler, SchedulerError
 from orchestrator.schedulers.choose import scheduler_for
@@ -88,11 +89,14 @@ log = logging.getLogger(__name__)
 _MAX_ROUNDS = 20
 
 
-def job_request(spec: ArmSpec, site: Site, attempt: int, number: int, token: str, after: tuple[str, ...]) -> JobRequest:
+def job_request(
+    spec: ArmSpec, site: Site, runtime: Runtime | None, attempt: int, number: int, token: str, after: tuple[str, ...]
+) -> JobRequest:
     paths = ArmPaths(spec.directory).attempt(attempt).allocation(number)
     python = site.python if os.path.exists(site.python) else sys.executable
-    # Queued jobs outlive an upgrade, so this command line must keep working. -P keeps folders off the path.
-    command = [python, "-P", "-m", "orchestrator.job", str(spec.directory), str(attempt), str(number)]
+    copy = copy_of(runtime, Path(spec.root)) if runtime else None
+    # Queued jobs outlive an upgrade, so this command line must keep working.
+    command = [*module_command(python, copy, "orchestrator.job"), str(spec.directory), str(attempt), str(number)]
     name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', spec.name)[:40]}.{token}"
     return JobRequest(name, token, spec.resources, after, command, paths.folder, paths.supervisor_log)
 
@@ -166,7 +170,9 @@ class Chain:
 
     def _submit(self, history: History, action: rule.Submit) -> None:
         token, slot = secrets.token_hex(8), action.slot
-        job = job_request(history.spec, history.site, history.attempt, action.number, token, slot.after)
+        job = job_request(
+            history.spec, history.site, history.runtime, history.attempt, action.number, token, slot.after
+        )
         job = replace(job, avoid=slot.avoid, resources=action.resources)
         intent = Intent(
             token=token,
@@ -177,6 +183,7 @@ class Chain:
             purpose=slot.purpose,
             requests=len(history.requests),
             behind=slot.after,
+            runtime=history.runtime,
         )
         if not self._directory.intend(action.number, intent):
             return

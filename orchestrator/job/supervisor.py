@@ -9,6 +9,7 @@ from pathlib import Path
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import Diary, is_full
 from orchestrator.armdir.lease import Lease
+from orchestrator.armdir.runtime import own_copy
 from orchestrator.clock import Clock, awake
 from orchestrator.job.chunk import Chunk
 from orchestrator.job.command import Context
@@ -40,6 +41,8 @@ def supervise(folder: Path, attempt: int, number: int, born: float, terminated: 
     if history.allocations[number - 1].intent.joined:
         _listen_to_the_terminal(directory.allocation(number).leave, terminated)
     diary = Diary(directory.allocation(number))
+    if history.allocations[number - 1].intent.runtime and not own_copy():
+        diary.record("warning", "The arm's copy of trainonce is gone or damaged, so this job runs the installed code.")
     sentry = Sentry(directory, scheduler, life.chain, number, born, terminated, diary.record)
     context = Context(directory, scheduler, placement, number, sentry, diary)
     work = _Training(context, history.site.lease_ttl)

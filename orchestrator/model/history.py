@@ -7,6 +7,7 @@ from typing import assert_never
 
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.records import (
+    FIRST_LEVEL,
     AdoptRequest,
     AmendRequest,
     ArmRecord,
@@ -24,6 +25,7 @@ from orchestrator.model.records import (
     ResealRequest,
     RestartRequest,
     ResumeRequest,
+    Runtime,
     Site,
     Start,
     Submission,
@@ -34,6 +36,11 @@ from orchestrator.model.records import (
 
 Leaving = HandoffRequest | BundledRequest
 Standing = CancelRequest | FailRequest | ResumeRequest | RestartRequest | AdoptRequest | Leaving
+
+
+def _level_of(runtime: Runtime | None) -> int:
+    """A job with none may have begun before any upgrade."""
+    return runtime.level if runtime else FIRST_LEVEL
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,10 @@ class Allocation:
     @property
     def trains(self) -> bool:
         return self.intent.purpose == "train"
+
+    @property
+    def level(self) -> int:
+        return _level_of(self.intent.runtime)
 
     @property
     def started(self) -> bool:
@@ -113,6 +124,17 @@ class History:
         return next((each.site for each in reversed(self.requests) if isinstance(each, AdoptRequest)), self.arm.site)
 
     @cached_property
+    def runtime(self) -> Runtime | None:
+        """What its next job runs. An adoption leaves any earlier copy behind, under another root."""
+        pins = (each.runtime for each in reversed(self.requests) if each.runtime or isinstance(each, AdoptRequest))
+        return next(pins, self.arm.runtime)
+
+    @property
+    def level(self) -> int:
+        """Of the newest kinds of request that its live jobs and its next one all know."""
+        return min([_level_of(self.runtime), *(each.level for each in self.allocations if each.ending is None)])
+
+    @cached_property
     def standing(self) -> Standing | None:
         """The last request that says whether this attempt goes on."""
         standing: Standing | None = None
@@ -137,6 +159,11 @@ class History:
         if isinstance(self.standing, CancelRequest | FailRequest | Leaving):
             return self.standing
         return self.replaced_by or self.not_understood
+
+    @property
+    def paused(self) -> bool:
+        """Whether it was cancelled only to be moved to another release."""
+        return isinstance(self.halt, CancelRequest) and self.halt.runtime is not None
 
     @property
     def stops_at_once(self) -> bool:

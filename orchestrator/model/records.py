@@ -11,6 +11,7 @@ from orchestrator.model.resources import Resources
 
 Purpose = Literal["train", "after"]
 Activity = Literal["queued", "starting", "training", "saving", "redone", "other"]
+FIRST_LEVEL = 1  # of the kinds of request that every release knows
 
 
 class State(StrEnum):
@@ -75,6 +76,13 @@ class Site(Stored):
     environment: dict[str, str] = Field(default_factory=dict)
 
 
+class Runtime(Stored):
+    """A copy of our own code under the arm's root, which jobs run whatever is installed later."""
+
+    digest: str = Field(pattern="^[0-9a-f]{64}$")
+    level: int  # of the newest kinds of request that it knows
+
+
 class ArmRecord(Stored):
     id: str
     campaign_id: str
@@ -84,6 +92,7 @@ class ArmRecord(Stored):
     duplicate_reason: str | None = None
     site: Site
     spec: ArmSpec
+    runtime: Runtime | None = None
 
 
 class Handoff(Stored):
@@ -107,13 +116,14 @@ class BaseRequest(Stored):
     """One entry of `control/`. Entries are numbered and created once, so all readers see one order."""
 
     # A job reads the kinds up to the level of its own release. A release that adds kinds gives them the next one.
-    level: ClassVar[int] = 1
+    level: ClassVar[int] = FIRST_LEVEL
 
     kind: str
     time: float
     by: str
     reason: str
     through: int = 0  # the first of those that an arm came back with: it counts once all up to this number show
+    runtime: Runtime | None = None  # of the jobs that are queued from now on
 
 
 class CancelRequest(BaseRequest):
@@ -210,6 +220,7 @@ class Intent(Stored):
     requests: int = 0  # how many its submitter had seen
     behind: tuple[str, ...] = ()  # the jobs that it waits for
     joined: Joined | None = None
+    runtime: Runtime | None = None  # with none, it runs the installed code
 
 
 class Unanswered(Stored):

@@ -177,6 +177,8 @@ def _why_replaced(history: History, slot: Slot, waiting: Allocation) -> str | No
         return " by one that does not wait for the interactive job"
     if intent.resources not in slot.candidates:
         return " by one with other resources"
+    if intent.runtime not in (None, history.runtime):  # it might not understand what that release has written
+        return " by one that runs another release"
     if intent.avoid != slot.avoid:
         return ", as the nodes to avoid have changed"
     return None

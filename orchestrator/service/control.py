@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sqlalchemy.exc import IntegrityError
 
+from orchestrator.chain.pinning import pin_and_request
 from orchestrator.errors import ConflictError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
@@ -136,7 +137,8 @@ def add_request(
     if dry_run:
         return describe_change(context, arm_id, directory, decide_now(directory.attempts()[-1].history()))
     wake(context.database, arm_id)
-    request = directory.request(decide_now)
+    scheduler = context.scheduler_of(directory.attempts()[-1].history())
+    request = pin_and_request(directory, scheduler, context.clock, decide_now)
     reconcile(context, [arm_id], ask=ask)
     return describe_change(context, arm_id, directory, request)
 

@@ -353,7 +353,7 @@ class Join:
             history = directory.history()
             _require_free(history)
             self.number = len(history.allocations) + 1
-            job = job_request(history.spec, history.site, history.attempt, self.number, token, ())
+            job = job_request(history.spec, history.site, history.runtime, history.attempt, self.number, token, ())
             intent = Intent(
                 token=token,
                 name=job.name,
@@ -361,6 +361,7 @@ class Join:
                 resources=job.resources,
                 requests=len(history.requests),
                 joined=self._joined,
+                runtime=history.runtime,
             )
             if directory.intend(self.number, intent):
                 break

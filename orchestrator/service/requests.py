@@ -52,7 +52,8 @@ def require_ours(history: History) -> None:
 
 def cancel(history: History, by: str, time: float, *, now: bool) -> Request | None:
     over = history.completion and not _after_is(history, State.QUEUED, State.RUNNING)
-    if over or (history.halt and not (now and history.running and not history.stops_at_once)):
+    stopped = history.halt and not history.paused
+    if over or (stopped and not (now and history.running and not history.stops_at_once)):
         return None
     reason = f"Cancelled by {by}" + (", without waiting for a save." if now else ".")
     return CancelRequest(time=time, by=by, reason=reason, now=now)

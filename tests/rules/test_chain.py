@@ -1,7 +1,7 @@
 import pytest
 from support.histories import PENDING, RUNNING, SPEC, TTL, UNCONFIRMED, ended, history, request, seen
 
-from orchestrator.model.records import Ending, Outcome, Start, UnknownRequest
+from orchestrator.model.records import Ending, Outcome, Runtime, Start, UnknownRequest
 from orchestrator.model.resources import Resources
 from orchestrator.rules.chain import Close, Halt, Kill, RecordJob, Submit, Withdraw, ending_of_refusal, next_actions
 from orchestrator.rules.slots import Slot
@@ -141,3 +141,11 @@ def test_a_request_of_an_unknown_kind_halts_a_job_for_good_and_leaves_the_chain_
     past = history(RUNNING, PENDING, requests=[*map(request, before), unknown, *map(request, after)])
     assert (past.goes_on, past.stops_at_once) == (False, False)
     assert next_actions(past, {"t1": seen("running"), "t2": seen("pending")}, 1, me="t1") == []
+
+
+def test_a_new_pin_replaces_a_waiting_job_of_another_copy_but_not_one_that_runs_the_installed_code():
+    old, new = (Runtime(digest=digit * 64, level=1) for digit in "01")
+    amended = [request("amend", runtime=new)]
+    assert "another release" in only(Withdraw, history({"intent": {"runtime": old}}, requests=amended)).ending.reason
+    assert next_actions(history({"intent": {"runtime": new}}, requests=amended), {}, 1) == []
+    assert next_actions(history(PENDING, requests=amended), {}, 1) == []

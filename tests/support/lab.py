@@ -181,8 +181,8 @@ class Lab:
         found = {"orchestrator.job": [], "orchestrator.job.agent": []}
         for process in psutil.process_iter(["cwd", "cmdline"]):
             words = process.info["cmdline"] or []
-            if process.info["cwd"] == str(folder) and words[1:3] == ["-P", "-m"]:
-                found[words[3]].append(process)
+            if process.info["cwd"] == str(folder) and words[1:2] == ["-P"]:
+                found[next(filter(found.__contains__, words))].append(process)
         (supervisor,), agents = found.values()
         below = {child for agent in agents for child in agent.children(recursive=True)} - set(agents)
         return supervisor, agents, list(below)

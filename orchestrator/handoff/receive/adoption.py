@@ -13,6 +13,7 @@ from orchestrator.armdir import privacy
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.folders import hide_from_git, require_space
 from orchestrator.armdir.inputs import digest_input
+from orchestrator.armdir.runtime import store_runtime
 from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.handoff import copying
 from orchestrator.handoff.bundle import Bundle
@@ -124,6 +125,7 @@ class Adoption:
             spec=self.spec,
             handoff=handoff,
             site=adopter.site,
+            runtime=store_runtime(Path(self.spec.root)),
             hold=adopter.hold or failure is not None,
             checkpoints=tuple(
                 Brought(update=each.update, path=str(output / each.name), size=read_seal(each.path).size)

@@ -18,6 +18,7 @@ from pathlib import Path
 from orchestrator import processes
 from orchestrator.job.agent.signals import StopSignal, dump_stacks
 from orchestrator.job.agent.tail import Tail
+from orchestrator.job.agent.versions import PROTOCOL, decline
 from orchestrator.job.start.verification import offer_to_hash
 from trainonce.protocol import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
 from trainonce.storage import write_private
@@ -143,6 +144,9 @@ def _clear_of_the_shells(descriptor: int) -> int:
 
 
 def main() -> int:
+    if sys.argv[1:] != [PROTOCOL]:
+        decline()
+        return 0
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     for descriptor in (_EVENTS_DESCRIPTOR, _GO_DESCRIPTOR):  # so that nothing else gets these numbers
         os.dup2(0, descriptor, inheritable=False)

@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
 from orchestrator.armdir.lease import Lease
+from orchestrator.armdir.runtime import module_command, own_copy
 from orchestrator.clock import awake
+from orchestrator.job.agent.versions import PROTOCOL
 from orchestrator.job.start.launch import NodePlan
 from orchestrator.processes import describe_status
 from trainonce.protocol import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
 
-AGENT = (sys.executable, "-P", "-m", "orchestrator.job.agent")
+AGENT = (*module_command(sys.executable, own_copy(), "orchestrator.job.agent"), PROTOCOL)
 CONNECT_WITHIN = 600.0
 DUMP_WITHIN = 30.0
 DIE_WITHIN = 90.0

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.armdir import pythonpath
-from orchestrator.armdir.workspace import Runtime, provide_runtime, provide_work_folder
+from orchestrator.armdir.runtime import ScriptRuntime, provide_script_runtime
+from orchestrator.armdir.workspace import provide_work_folder
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
 from orchestrator.model.paths import AllocationPaths, ArmPaths
@@ -33,7 +34,7 @@ from trainonce.storage import write_private
 class Ground:
     spec: ArmSpec
     paths: AllocationPaths
-    runtime: Runtime
+    runtime: ScriptRuntime
     work: Path
     run_id: str
     values: list[dict[str, Any]]  # of the placeholders, for each node
@@ -49,7 +50,7 @@ def prepare(history: History, spec: ArmSpec, number: int, checkpoint: Path | Non
         "master_addr": master_address,
         "master_port": free_port(),
     }
-    runtime = provide_runtime(Path(spec.root))
+    runtime = provide_script_runtime(Path(spec.root))
     per_node = [_render(spec, paths, {**values, "node_rank": node}) for node in range(spec.resources.nodes)]
     work = provide_work_folder(spec, attempt, {name: fill(to, per_node[0]) for name, to in spec.links.items()})
     run_id = f"{history.arm.id.replace('-', '')[:12]}-{history.attempt}"
@@ -257,7 +258,7 @@ def _subshell(command: str) -> str:
     return f"( eval {shlex.quote(command)} ) 8>&- 9<&-"  # eval: a syntax error stays the command's own
 
 
-def _command(spec: ArmSpec, paths: AllocationPaths, runtime: Runtime, values: dict[str, Any]) -> str:
+def _command(spec: ArmSpec, paths: AllocationPaths, runtime: ScriptRuntime, values: dict[str, Any]) -> str:
     if spec.command is not None:
         command = with_resume_args(spec.command, spec.resume_args if values["checkpoint"] else None)
         return fill_command(pythonpath.keep_site(command, runtime.site), values)

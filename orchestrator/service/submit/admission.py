@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.folders import hide_from_git
+from orchestrator.armdir.runtime import installed_runtime, store_runtime
 from orchestrator.errors import ConflictError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.records import ArmRecord, Site, State
@@ -147,7 +148,16 @@ def record(
             continue
         spec, reason = admission.spec, duplicate if admission.twin else None
         identity = {"id": str(uuid.uuid4()), "campaign_id": campaign.id}
-        arm_record = ArmRecord(**identity, time=now, by=by, held=hold, duplicate_reason=reason, site=site, spec=spec)
+        arm_record = ArmRecord(
+            **identity,
+            time=now,
+            by=by,
+            held=hold,
+            duplicate_reason=reason,
+            site=site,
+            spec=spec,
+            runtime=installed_runtime(),
+        )
         message = f"Submitted as a duplicate of {admission.twin}: {reason}" if reason else "Submitted."
         arm = add_arm(session, campaign, arm_record, spec, message)
         admission.arm_id = arm.id
@@ -223,5 +233,6 @@ def store_code(arm: ResolvedArm) -> None:
     root = Path(arm.spec.root)
     hide_from_git(root / ".trainonce")
     hide_from_git(root / arm.spec.campaign)
+    store_runtime(root)
     if arm.code:
         arm.code.store(root)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+from orchestrator.armdir.runtime import installed_runtime
 from orchestrator.chain.advance import job_request
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.fields import format_count, format_duration, format_memory
@@ -71,7 +72,7 @@ def plan_arm(
             *doubtful_factory(spec),
             *_without_deepspeed(spec),
         ]
-        script = scheduler.script(job_request(spec, site, 1, 1, "TOKEN", ())) if dry_run else None
+        script = scheduler.script(job_request(spec, site, installed_runtime(), 1, 1, "TOKEN", ())) if dry_run else None
         notes += _on_each_node(spec) if dry_run else []
     stopped = now and now.state in (State.HELD, State.CANCELLED, State.FAILED)
     goes_on = dry_run and revision and (revision.resumes or revision.action == "restart")

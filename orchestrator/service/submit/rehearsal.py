@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.folders import hide_from_git
 from orchestrator.armdir.journal import read_journal
+from orchestrator.armdir.runtime import installed_runtime
 from orchestrator.chain.advance import Chain
 from orchestrator.checkpoints.comparison import lost_state
 from orchestrator.checkpoints.shape import shape_of
@@ -143,6 +144,7 @@ class _Rehearsal:
                 by=self._by,
                 site=self._site,
                 spec=spec,
+                runtime=installed_runtime(),
             )
         )
         self._begun.append(directory)

@@ -8,14 +8,14 @@ import textwrap
 import psutil
 import pytest
 
-from orchestrator.armdir.workspace import provide_runtime
+from orchestrator.armdir.runtime import provide_script_runtime
 
 
 @pytest.fixture
 def shielded(tmp_path, monkeypatch):
     def start(script, path=""):
         (tmp_path / "script.py").write_text(textwrap.dedent(script))
-        monkeypatch.setenv("PYTHONPATH", f"{provide_runtime(tmp_path).site}:{path}".rstrip(":"))
+        monkeypatch.setenv("PYTHONPATH", f"{provide_script_runtime(tmp_path).site}:{path}".rstrip(":"))
         return subprocess.Popen(
             [sys.executable, "-u", tmp_path / "script.py"],
             preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM}),
