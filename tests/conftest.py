@@ -13,7 +13,7 @@ from support.lab import Lab  # noqa: E402
 from support.postgres import Postgres  # noqa: E402
 from support.sandbox import Sandbox  # noqa: E402
 
-pytest_plugins = ["support.tiers", "support.api", "support.frameworks"]
+pytest_plugins = ["support.tiers", "support.api", "support.shortcuts", "support.frameworks"]
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -40,7 +40,7 @@ def _own_installation(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def lab(tmp_path, _own_installation):
+def lab(tmp_path, _own_installation, _warm_commands):
     lab = Lab(tmp_path, "local")
     yield lab
     os.environ.pop("TRAINONCE_URL", None)

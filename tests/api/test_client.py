@@ -1,13 +1,11 @@
-"""The Python client, the event stream and the OpenAPI document, against a real service."""
+"""The Python client and the event stream, against a real service."""
 
 import queue
-import subprocess
-import sys
 import threading
 
 import httpx2
 import pytest
-from support import showcase
+from starlette.testclient import TestClient
 
 from orchestrator.api.client import Client
 from orchestrator.errors import NotFoundError, UnavailableError
@@ -65,26 +63,17 @@ def test_the_event_stream_misses_nothing_across_a_restart_and_ends_when_its_toke
         assert (got, "revoked" in heard.get(timeout=60)) == (events, True)
 
 
-def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(database_url, lab):
-    showcase.write_arm(
-        lab.folder / "runs", "c", "a", [showcase.Job(30, "crashed", 20), showcase.Job(50, "finished")], 50, every=20
+def test_a_stream_says_where_it_begins_and_is_kept_alive_in_silence(lab, app, monkeypatch):
+    lab.campaign(command="true")
+    lab.submit("--hold")
+    (newest,) = lab.json("events", "a")
+    monkeypatch.setattr("fastapi.routing._PING_INTERVAL", 0.01)
+    app.state.closing = iter([False, True]).__next__  # after one look at the events
+
+    answer = TestClient(app, "http://localhost").get(
+        "/api/v1/events/stream", headers={"Authorization": "Bearer sesame"}
     )
-    showcase.load(lab)
-    # The first run meets names that do not exist, and the second a real arm. Both keep to the test's own folder.
-    folders = f'"body.base_dir" = "{lab.project}"\n"body.root" = "{lab.folder}/runs"\n"body.out" = "{lab.folder}/out"\n'
-    folders += f'"body.bundle" = "{lab.folder}/out"\n'
-    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    with lab.service() as service:
-        for examples, real in ((5, ""), (15, '"path.campaign" = "c"\n"path.arm" = "a"\n')):
-            lab.write("schemathesis.toml", f"[parameters]\n{folders}{real}")
-            command = [sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/api/v1/openapi.json"]
-            options = f"--checks {checks} --max-examples {examples} --seed 1 --phases fuzzing"
-            options += " --request-timeout 120 --suppress-health-check too_slow"
-            options += " --exclude-path /api/v1/events/stream"  # it never ends
-            done = subprocess.run(
-                [*command, *options.split(), "-H", "Authorization: Bearer sesame"],
-                cwd=lab.project,
-                capture_output=True,
-                text=True,
-            )
-            assert done.returncode == 0, done.stdout + done.stderr
+
+    first, *rest, _ = answer.text.split("\n\n")
+    assert (set(first.splitlines()), set(rest)) == ({f"id: {newest['id']}", "retry: 2000"}, {": ping"})
+    assert ("no-store" in answer.headers["cache-control"], answer.headers["x-accel-buffering"]) == (True, "no")

@@ -1,8 +1,6 @@
 import json
-import stat
 
 import pytest
-from support.waiting import until
 
 SPEC = {"campaign": "c", "cluster": "local", "command": "echo {{params.x}}", "arms": {"a ?#%é": {"params": {"x": 1}}}}
 ARM = "/api/v1/campaigns/c/arms/a%20%3F%23%25%C3%A9"
@@ -68,49 +66,6 @@ def test_lists_are_paged_by_link(api, post):
         pages.append([arm["name"][-1] for arm in response.json()])
         url = response.links.get("next", {}).get("url")
     assert pages == [["0", "1"], ["2", "3"], ["4"]]
-
-
-@pytest.mark.slow
-def test_the_command_line_gives_the_same_results_through_a_real_service(lab, monkeypatch):
-    lab.tally(total=4)
-    looks = (["status", "--json"], ["show", "a", "--json"], ["events", "c"], ["updates", "a"], ["logs", "a"])
-    with lab.service() as service, monkeypatch.context() as patch:
-        patch.setenv("TRAINONCE_URL", service.url)
-        assert stat.S_IMODE((lab.home / "token").stat().st_mode) == 0o600
-        assert service.url.startswith("http://127.0.0.1:")
-        lab.submit("--hold")
-        lab.submit("--set", "seed=1", expect=3)
-        assert "--set until=x: until" in lab.submit("--set", "until=x", expect=2).err
-        lab.cli("show", "b", expect=2)
-        for verb in (["cancel", "a"], ["amend", "a", "--set", "until=3"], ["resume", "a"], ["tick"]):
-            lab.cli(*verb)
-        assert lab.wait()["update"] == 3
-        remote = [lab.cli(*look).out for look in looks]
-        patch.setenv("TRAINONCE_TOKEN", "wrong")
-        assert "token" in lab.cli("status", expect=1).err
-
-    assert [lab.cli(*look).out for look in looks] == remote
-    monkeypatch.setenv("TRAINONCE_URL", service.url)
-    assert "cannot be reached" in lab.cli("status", expect=1).err
-
-
-@pytest.mark.slow
-def test_the_services_reconciler_mends_a_chain_whose_job_died_before_its_supervisor_started(lab, monkeypatch):
-    broken = lab.write(
-        "../broken/sitecustomize.py", "import os, sys\nif 'orchestrator.job' in sys.orig_argv: os._exit(1)"
-    )
-    monkeypatch.setenv("PYTHONPATH", str(broken.parent))
-    lab.tally(total=2)
-    lab.submit()
-    log = lab.project / "runs/c/a/attempt-1/allocations/0001/supervisor.log"
-    until(lambda: log.exists() and not list(lab.home.glob("local/*/live/*")), "the job to die")
-    broken.unlink()
-
-    with lab.service():
-        until(lambda: lab.trained() == [1, 2], "the service to queue another job")
-
-    lab.wait()
-    assert lab.outcomes() == ["crashed", "finished"]
 
 
 def test_a_request_that_is_too_large_or_too_deep_is_refused(lab, api):

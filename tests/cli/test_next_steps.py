@@ -31,6 +31,24 @@ def break_the_script(lab, at):
     return good
 
 
+def fail_at_a_typo(lab):
+    lab.tally(total=4, options="--typo", policy={"max_failures": 1})
+    lab.submit()
+    lab.wait("failed")
+
+
+def complete_at_two(lab):
+    lab.tally(total=2)
+    lab.submit()
+    lab.wait()
+
+
+def stop_halfway(lab):
+    lab.tally(total=4, until=2)
+    lab.submit()
+    lab.wait()
+
+
 def fail_after_a_checkpoint_and_mend(lab):
     lab.tally(total=4, checkpoints={"every": 2})
     good = break_the_script(lab, at=3)
@@ -41,10 +59,8 @@ def fail_after_a_checkpoint_and_mend(lab):
 
 
 @situation(submit=("submit FILE a", GOES_ON), resume=("resume c/a", "failed"))
-def a_typo_in_the_command(lab):
-    lab.tally(total=4, options="--typo", policy={"max_failures": 1})
-    lab.submit()
-    lab.wait("failed")
+def a_typo_in_the_command(lab, arranged):
+    arranged(fail_at_a_typo)
     lab.tally(total=4, policy={"max_failures": 1})
     return lab.cli("show", "a").out
 
@@ -54,22 +70,22 @@ def a_typo_in_the_command(lab):
     restart=("submit FILE a --restart", FROM_ZERO),
     resume=("resume c/a", "failed"),
 )
-def a_mended_script_in_show(lab):
-    fail_after_a_checkpoint_and_mend(lab)
+def a_mended_script_in_show(lab, arranged):
+    arranged(fail_after_a_checkpoint_and_mend)
     return lab.cli("show", "a").out
 
 
 @situation(accept=("--accept REASON", GOES_ON), restart=("--restart", FROM_ZERO))
-def a_mended_script_in_submit(lab):
-    fail_after_a_checkpoint_and_mend(lab)
+def a_mended_script_in_submit(lab, arranged):
+    arranged(fail_after_a_checkpoint_and_mend)
     said = lab.submit(expect=3).err
     assert "code: tally.py (changed)" in said
     return said
 
 
 @situation(accept=("submit FILE a --accept REASON", GOES_ON))
-def a_mended_script_in_resume(lab):
-    fail_after_a_checkpoint_and_mend(lab)
+def a_mended_script_in_resume(lab, arranged):
+    arranged(fail_after_a_checkpoint_and_mend)
     said = lab.cli("resume", "a").out
     assert "tally.py (changed)" in said
     lab.wait("failed")
@@ -77,10 +93,8 @@ def a_mended_script_in_resume(lab):
 
 
 @situation(accept=("submit FILE a --accept REASON", GOES_ON))
-def an_edited_command_in_amend(lab):
-    lab.tally(total=2)
-    lab.submit()
-    lab.wait()
+def an_edited_command_in_amend(lab, arranged):
+    arranged(complete_at_two)
     lab.tally(total=4)
     said = lab.cli("amend", "a", "--accept", "longer").out
     assert "Nothing to change" in said
@@ -88,10 +102,8 @@ def an_edited_command_in_amend(lab):
 
 
 @situation(restart=("submit FILE a --restart", [1, 2, 1, 2, 1, 2, 3, 4]))
-def an_edited_command_in_restart(lab):
-    lab.tally(total=2)
-    lab.submit()
-    lab.wait()
+def an_edited_command_in_restart(lab, arranged):
+    arranged(complete_at_two)
     lab.tally(total=4)
     said = lab.cli("restart", "a").out
     lab.wait()
@@ -99,10 +111,8 @@ def an_edited_command_in_restart(lab):
 
 
 @situation(accept=("--accept REASON", GOES_ON))
-def a_later_until_than_the_scripts_own_total(lab):
-    lab.tally(total=2)
-    lab.submit()
-    lab.wait()
+def a_later_until_than_the_scripts_own_total(lab, arranged):
+    arranged(complete_at_two)
     said = lab.cli("amend", "a", "--set", "until=4").out
     assert lab.wait()["update"] == 2
     lab.tally(total=4)
@@ -110,7 +120,7 @@ def a_later_until_than_the_scripts_own_total(lab):
 
 
 @situation(accept=("--accept REASON", GOES_ON))
-def a_total_in_a_module_of_a_script_with_no_hook(lab):
+def a_total_in_a_module_of_a_script_with_no_hook(lab, arranged):
     lab.write("total.sh", "TOTAL=2")
     lab.plain("--total $TOTAL --every 2", setup="source ./total.sh")
     lab.submit()
@@ -121,26 +131,22 @@ def a_total_in_a_module_of_a_script_with_no_hook(lab):
 
 
 @situation(amend=("--amend", GOES_ON))
-def only_settings(lab):
-    lab.tally(total=4, until=2)
-    lab.submit()
-    lab.wait()
+def only_settings(lab, arranged):
+    arranged(stop_halfway)
     lab.tally(total=4, until=4, resources={"memory": "1G"})
     return lab.submit().out
 
 
 @situation(restart=("--restart", FROM_ZERO))
-def another_seed(lab):
-    lab.tally(total=4, until=2)
-    lab.submit()
-    lab.wait()
+def another_seed(lab, arranged):
+    arranged(stop_halfway)
     lab.tally(total=4, seed=1)
     assert "its seed would change" in lab.submit("--accept", "try", expect=3).err
     return lab.submit(expect=3).err
 
 
 @situation(resume=("resume c/a", GOES_ON))
-def settings_of_a_held_arm(lab):
+def settings_of_a_held_arm(lab, arranged):
     lab.tally(total=4, until=2)
     lab.submit("--hold")
     lab.tally(total=4)
@@ -159,9 +165,9 @@ def steps_in(message, lab):
 
 
 @pytest.mark.parametrize(("name", "step"), [(name, step) for name, (_, steps) in SITUATIONS.items() for step in steps])
-def test_a_step_ends_where_its_message_said(lab, name, step):
+def test_a_step_ends_where_its_message_said(lab, arranged, name, step):
     arrange, steps = SITUATIONS[name]
-    assert steps_in(arrange(lab), lab) == {words for words, _ in steps.values()}
+    assert steps_in(arrange(lab, arranged), lab) == {words for words, _ in steps.values()}
     words, end = steps[step]
 
     line = f"submit FILE {words}" if words.startswith("--") else words

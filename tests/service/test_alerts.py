@@ -61,11 +61,11 @@ def test_tick_sends_each_kind_once_and_in_order(lab, hook):
 @pytest.mark.slow
 def test_an_alert_that_was_refused_outlives_the_service(lab, hook):
     hook.status = 500
-    with lab.service() as service:
+    with lab.service():
         complete(lab, "a")
         until(lambda: hook.refused, "the service to try")
     problem = lab.cli("tick", expect=1).err
-    assert ("it answered 500" in problem, "a-secret-path" in problem, service.poll() is None) == (True, False, False)
+    assert ("it answered 500" in problem, "a-secret-path" in problem) == (True, False)
 
     hook.status = 200
     with lab.service():

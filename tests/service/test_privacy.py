@@ -3,11 +3,9 @@
 import os
 import pickle
 import stat
-import tempfile
 from pathlib import Path
 
 import pytest
-from support.lab import Lab
 from support.sites import Elsewhere
 
 from orchestrator.armdir.directory import ArmDirectory
@@ -18,17 +16,10 @@ pytestmark = pytest.mark.slow
 SECRET = "nothing-gives-it-away"  # so it is the file's mode that keeps it, and not a guess at what secrets look like
 
 
-@pytest.fixture
-def lab(_own_installation, monkeypatch):
-    """In a folder that others can enter, as on a cluster's scratch."""
+@pytest.fixture(autouse=True)
+def _usual_umask():
     before = os.umask(0o022)
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        lab = Lab(Path(folder), "local")
-        lab.home.mkdir()
-        monkeypatch.setenv("TRAINONCE_HOME", str(lab.home))
-        yield lab
-        lab.clean_up()
+    yield
     os.umask(before)
 
 
@@ -46,6 +37,7 @@ def leaks(*folders):
 
 
 def train_with_secrets_everywhere(lab):
+    lab.home.mkdir()  # as the user may have, open to others
     lab.write("config.yaml", f"a: {SECRET}")
     lab.tally(
         total=4,
@@ -81,8 +73,8 @@ def as_a_colleague(look):
         return pickle.load(answer)
 
 
-def test_no_file_that_others_can_read_holds_a_secret_here_or_where_the_arm_is_adopted(lab):
-    shown = train_with_secrets_everywhere(lab)
+def test_no_file_that_others_can_read_holds_a_secret_here_or_where_the_arm_is_adopted(lab, arranged):
+    shown = arranged(train_with_secrets_everywhere)
     arm, runs = Path(shown["directory"]), lab.project / "runs"
 
     assert leaks(runs, lab.home) == []
@@ -100,8 +92,8 @@ def test_no_file_that_others_can_read_holds_a_secret_here_or_where_the_arm_is_ad
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can become another user")
-def test_a_colleague_can_follow_the_arm_and_read_its_logs(lab):
-    shown = train_with_secrets_everywhere(lab)
+def test_a_colleague_can_follow_the_arm_and_read_its_logs(lab, arranged):
+    shown = arranged(train_with_secrets_everywhere)
 
     def look():
         directory = ArmDirectory(Path(shown["directory"]))
@@ -112,8 +104,8 @@ def test_a_colleague_can_follow_the_arm_and_read_its_logs(lab):
     assert (seen, SECRET in everything) == ([3, shown["digest"], "[rank0] update 1\n[rank0] update 2\n"], False)
 
 
-def test_the_files_of_an_arm_from_before_are_made_private_when_it_is_opened(lab):
-    train_with_secrets_everywhere(lab)
+def test_the_files_of_an_arm_from_before_are_made_private_when_it_is_opened(lab, arranged):
+    arranged(train_with_secrets_everywhere)
     runs = lab.project / "runs"
 
     def expose():

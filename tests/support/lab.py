@@ -18,6 +18,7 @@ import psutil
 import typer.main
 
 from orchestrator.cli.main import main
+from support.commands import Command
 from support.waiting import until
 
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -191,9 +192,7 @@ class Lab:
     def service(self, port=0):
         """A real service. Yields its process, with `url` and the sign-in `link` added."""
         environment = {name: value for name, value in os.environ.items() if name != "TRAINONCE_URL"}
-        with subprocess.Popen(
-            [*TRAINONCE, "serve", "--port", str(port)], stdout=subprocess.PIPE, text=True, env=environment
-        ) as server:
+        with Command("serve", "--port", port, env=environment) as server:
             try:
                 server.url, server.link = (server.stdout.readline().split()[-1] for _ in range(2))
                 yield server

@@ -1,4 +1,4 @@
-"""What the plan catches before anything is queued."""
+"""What is caught in an arm's command before anything is queued."""
 
 import pytest
 
@@ -87,17 +87,22 @@ def test_it_sees_arms_that_share_an_output_path_also_across_submits(lab, keys, s
     assert f"{shared} with a-s1, so each may overwrite" in said if shared else "SHARES" not in said
 
 
-def test_a_lightning_script_that_imports_transformers_is_not_taken_for_a_hooked_one(lab):
-    lab.write("train.py", "from transformers import AutoModel\nfrom lightning import Trainer\n")
-    lab.write("hooked.py", "from transformers import (\n    AutoModel,\n    Seq2SeqTrainer,\n)\n")
-    lab.campaign(arms={name: {"command": f"python {name}.py"} for name in ("train", "hooked")})
-    holds = [[each["holds"] for each in arm["promises"]] for arm in lab.json("submit", lab.file, "--dry-run")["arms"]]
-    assert [sum(each) for each in holds] == [2, 5]
-
-
-def test_a_new_arm_whose_code_differs_from_its_siblings_says_so(lab):
-    lab.campaign(command="python train.py", seeds=[1, 2])
-    lab.submit("--hold", "a-s1")
-    assert "code differs" not in lab.submit("--dry-run", "a-s2").out
-    lab.write("pkg/fit.py", "edited")
-    assert "a-s2: Its code differs from that of c/a-s1 (pkg/fit.py (changed))." in lab.submit("--hold").out
+@pytest.mark.parametrize(
+    ("command", "keys", "words"),
+    [
+        ("srun python train.py", {}, "Leave the srun out"),
+        ("torchrun --standalone train.py", {}, "each node would train alone"),
+        ("torchrun --master_port=9327 train.py", {}, "fixed port"),
+        ("A=1 accelerate launch train.py", {}, "--main_process_port {{master_port}}"),
+        ("accelerate launch train.py", {}, "--machine_rank {{node_rank}}"),
+        ("deepspeed train.py", {}, "for one node"),
+        ("torchrun train.py", {"launch": "rank"}, "Use `launch: node`"),
+    ],
+)
+def test_the_plan_warns_of_a_launch_line_that_will_not_do(lab, command, keys, words):
+    resources = {"nodes": 2, "ranks": 2}
+    lab.write("train.py", "")
+    lab.campaign(command=command, resources=resources, **keys)
+    assert words in lab.submit("--dry-run").out
+    lab.campaign(command="torchrun train.py --deepspeed zero.json", resources=resources)
+    assert words not in lab.submit("--dry-run").out

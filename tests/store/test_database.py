@@ -1,15 +1,17 @@
-"""Every test here runs on SQLite and on PostgreSQL."""
+"""The schema, its migrations, and many users at once. On SQLite and on PostgreSQL."""
 
-import subprocess
 from contextlib import closing
 
+import httpx2
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, select, text
 from sqlalchemy.exc import IntegrityError
-from support.lab import TRAINONCE
+from support.commands import Command
+from support.postgres import Postgres
+from support.waiting import until
 
 from orchestrator.bundled import bundled
 from orchestrator.store.database import HEAD, Database, _create_engine
@@ -51,8 +53,8 @@ def test_head_is_the_newest_revision():
 
 @pytest.mark.slow
 def test_commands_that_find_an_empty_database_at_once_all_succeed(database_url):
-    commands = [subprocess.Popen([*TRAINONCE, "status", "--json"], stdout=subprocess.PIPE) for _ in range(4)]
-    assert [(command.communicate()[0], command.returncode) for command in commands] == [(b"[]\n", 0)] * 4
+    commands = [Command("status", "--json") for _ in range(4)]
+    assert [command.result() for command in commands] == [(0, "[]\n")] * 4
 
 
 def test_a_migration_that_fails_halfway_leaves_nothing(database_url, lab):
@@ -97,3 +99,38 @@ def test_constraints_hold_the_invariants(database_url, lab, break_it):
 def test_a_database_that_cannot_be_used_is_a_plain_error(lab, monkeypatch, url, status):
     monkeypatch.setenv("TRAINONCE_DATABASE_URL", url)
     assert "secret" not in lab.cli("status", expect=status).err
+
+
+@pytest.mark.slow
+def test_a_database_that_is_down_for_a_while_loses_nothing(lab, monkeypatch):
+    monkeypatch.setenv("TRAINONCE_TOKEN", "sesame")
+    lab.tally(total=3, resources={"time": "1s"}, stop={"margin": "1s"})
+    lab.plant("pause-1")
+    with closing(Postgres()) as server, monkeypatch.context() as patch:
+        patch.setenv("TRAINONCE_DATABASE_URL", server.new_database())
+        with lab.service() as service:
+            patch.setenv("TRAINONCE_URL", service.url)
+            lab.submit()
+            lab.reached("pause-1")
+
+            server.stop()
+            lab.lift("pause-1")
+            until(lambda: lab.trained() == [1, 2, 3], "three chunks with no database")
+            down = httpx2.get(f"{service.url}/api/v1/arms", headers={"Authorization": "Bearer sesame"})
+            server.start()
+
+            assert (down.status_code, "Jobs do not need it" in down.json()["detail"]) == (503, True)
+            lab.wait()
+            assert (len(lab.json("updates", "a")), len(lab.events("saved"))) == (3, 3)
+
+
+@pytest.mark.slow
+def test_many_command_lines_at_once_on_one_database(lab, database_url):
+    lab.tally(total=5)
+    verbs = [["submit", lab.file], ["status"], ["tick"], ["submit", lab.file]] * 3
+    statuses, said = zip(*map(Command.result, [Command(*verb) for verb in verbs]), strict=True)
+
+    assert statuses == (0,) * 12
+    assert sum("new: " in text for text in said) == 1
+    lab.wait()
+    assert (lab.trained(), len(lab.events("saved"))) == ([1, 2, 3, 4, 5], 1)

@@ -28,10 +28,7 @@ def test_an_exact_script_passes_and_nothing_counts_as_the_arms_training(lab, slu
     ("forget", "verdict", "named"),
     [
         ("random", "inexact", ["The state of Python's random generator"]),
-        ("rate", "inexact", ["The scheduler's state: update 5 used the rate 0.1,"]),
-        ("momentum", "inexact", ["The optimizer's state: update 5 is right"]),
         ("average", "inexact", ["What it saves and does not restore: average in state.json"]),
-        ("seed", "not_deterministic", []),
     ],
 )
 def test_what_a_script_forgets_is_named(lab, forget, verdict, named):

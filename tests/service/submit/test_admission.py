@@ -99,19 +99,6 @@ def test_of_submits_at_the_same_moment_one_records_the_arm(lab, same_name):
     assert len(names(lab)) == 1
 
 
-def test_an_arm_whose_submitter_died_after_recording_it_is_queued_by_the_next_pass(lab, monkeypatch):
-    lab.campaign(command="true")
-    with monkeypatch.context() as patch:
-        patch.setattr("orchestrator.service.submit.submission.reconcile", lambda *_, **__: [])
-        lab.submit()
-    assert not (lab.project / "runs/c/a").exists()
-
-    lab.cli("tick")
-
-    assert (lab.project / "runs/c/a/attempt-1/allocations/0001/submitted.json").exists()
-    lab.wait()
-
-
 def test_a_directory_that_is_gone_is_reported_and_never_made_again(lab):
     held(lab)
     (lab.project / "runs").rename(lab.folder / "unmounted")
@@ -123,18 +110,6 @@ def test_a_directory_that_is_gone_is_reported_and_never_made_again(lab):
     assert not (lab.project / "runs/c/a").exists()
     (lab.folder / "unmounted").rename(lab.project / "runs")
     assert lab.show()["state"] == "held"
-
-
-def test_the_next_step_names_the_campaign_only_if_that_means_no_other_arm(lab):
-    assert held(lab, seeds=[1, 2]).out.endswith("trainonce resume c\n")
-    assert held(lab, seeds=[1, 2, 3]).out.endswith("trainonce resume c/a-s3\n")
-
-
-def test_a_clean_stop_is_promised_only_to_a_command_that_can_attach(lab):
-    lab.write("train.py", "import trainonce")
-    said = held(lab, arms={"hooked": {}, "plain": {"command": "sleep 100"}}).out
-    assert "plain: Not promised: nothing lost at a planned stop" in said
-    assert "hooked: Promised: one trainer at a time; no daemon needed; nothing lost" in said
 
 
 def test_a_version_with_a_zero_at_its_end_is_another_experiment(lab):

@@ -1,0 +1,49 @@
+"""What the plan promises, and what it remarks on."""
+
+
+def held(lab, **keys):
+    lab.campaign(**{"command": "true train.py", **keys})
+    return lab.submit("--hold")
+
+
+def test_a_clean_stop_is_promised_only_to_a_command_that_can_attach(lab):
+    lab.write("train.py", "import trainonce")
+    said = held(lab, arms={"hooked": {}, "plain": {"command": "sleep 100"}}).out
+    assert "plain: Not promised: nothing lost at a planned stop" in said
+    assert "hooked: Promised: one trainer at a time; no daemon needed; nothing lost" in said
+
+
+def test_an_included_file_is_no_new_code_and_only_what_the_command_runs_earns_a_promise(lab):
+    lab.write("base.yaml", "until: 2")
+    lab.write("plain.py", "import json")
+    lab.write("lib/loop.py", "import json, trainonce")
+    lab.write("hooked.py", "from lib.loop import run")
+    lab.campaign(include="base.yaml", arms={name: {"command": f"python3 {name}.py"} for name in ("plain", "hooked")})
+
+    plan = lab.json("submit", lab.file, "--hold")
+
+    assert [sum(promise["holds"] for promise in arm["promises"]) for arm in plan["arms"]] == [2, 5]
+    assert "Nothing to change" in lab.cli("amend", "plain", "--accept", "no edit").out
+
+
+def test_a_lightning_script_that_imports_transformers_is_not_taken_for_a_hooked_one(lab):
+    lab.write("train.py", "from transformers import AutoModel\nfrom lightning import Trainer\n")
+    lab.write("hooked.py", "from transformers import (\n    AutoModel,\n    Seq2SeqTrainer,\n)\n")
+    lab.campaign(arms={name: {"command": f"python {name}.py"} for name in ("train", "hooked")})
+    holds = [[each["holds"] for each in arm["promises"]] for arm in lab.json("submit", lab.file, "--dry-run")["arms"]]
+    assert [sum(each) for each in holds] == [2, 5]
+
+
+def test_a_new_arm_whose_code_differs_from_its_siblings_says_so(lab):
+    lab.write("train.py", "")
+    lab.write("pkg/fit.py", "")
+    lab.campaign(command="python train.py", seeds=[1, 2])
+    lab.submit("--hold", "a-s1")
+    assert "code differs" not in lab.submit("--dry-run", "a-s2").out
+    lab.write("pkg/fit.py", "edited")
+    assert "a-s2: Its code differs from that of c/a-s1 (pkg/fit.py (changed))." in lab.submit("--hold").out
+
+
+def test_the_next_step_names_the_campaign_only_if_that_means_no_other_arm(lab):
+    assert held(lab, seeds=[1, 2]).out.endswith("trainonce resume c\n")
+    assert held(lab, seeds=[1, 2, 3]).out.endswith("trainonce resume c/a-s3\n")

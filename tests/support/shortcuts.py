@@ -1,0 +1,69 @@
+"""Fixtures that spare the tests work which every command, or every test of a kind, would do again."""
+
+import functools
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.waiting import until
+
+
+@pytest.fixture(scope="session")
+def _warm_commands():
+    """A command in this process would spend most of its time building its parser and compiling its SQL."""
+    import typer.main
+
+    from orchestrator.store import database
+
+    create_engine, dialects, compiled = database.create_engine, {}, {}
+
+    def create_warm_engine(url, **options):
+        engine = create_engine(url, execution_options={"compiled_cache": compiled}, **options)
+        # A statement is compiled for one dialect object, which is complete once it has connected.
+        if engine.name not in dialects or dialects[engine.name].server_version_info is None:
+            dialects[engine.name] = engine.dialect
+        engine.dialect = dialects[engine.name]
+        return engine
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(database, "create_engine", create_warm_engine)
+        patch.setattr(typer.main, "get_command", functools.cache(typer.main.get_command))
+        yield
+
+
+@pytest.fixture(scope="session")
+def _arrangements():
+    """Others may enter the folder, as on a cluster's scratch."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder), {}
+
+
+@pytest.fixture
+def arranged(lab, _arrangements, monkeypatch):
+    """Calls `arrange(lab)` only the first time, and after that puts back what it left and returned.
+
+    Records hold absolute paths, so the lab moves to a folder that belongs to `arrange`. Its jobs must come to an end.
+    """
+    folder, results = _arrangements
+
+    def put_in_place(arrange):
+        name = f"{arrange.__module__}.{arrange.__name__}"
+        place, kept = folder / name, folder / f"{name}.kept"
+        shutil.rmtree(place, ignore_errors=True)
+        place.mkdir()
+        place.chmod(0o755)
+        lab.__init__(place, lab.cluster)
+        monkeypatch.setenv("TRAINONCE_HOME", str(lab.home))
+        if arrange in results:
+            shutil.copytree(kept, place, symlinks=True, dirs_exist_ok=True)
+        else:
+            result = arrange(lab)
+            until(lambda: not any(arm["active"] for arm in lab.json("tick")["arms"]), "its jobs to leave")
+            shutil.copytree(place, kept, symlinks=True)
+            results[arrange] = result
+        return results[arrange]
+
+    return put_in_place
