@@ -1,6 +1,5 @@
 """Fixtures that spare the tests work which every command, or every test of a kind, would do again."""
 
-import functools
 import shutil
 import tempfile
 from pathlib import Path
@@ -11,10 +10,8 @@ from support.waiting import until
 
 
 @pytest.fixture(scope="session")
-def _warm_commands():
-    """A command in this process would spend most of its time building its parser and compiling its SQL."""
-    import typer.main
-
+def _compiled_sql():
+    """A command in this process would spend most of its time compiling its SQL."""
     from orchestrator.store import database
 
     create_engine, dialects, compiled = database.create_engine, {}, {}
@@ -29,7 +26,6 @@ def _warm_commands():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(database, "create_engine", create_warm_engine)
-        patch.setattr(typer.main, "get_command", functools.cache(typer.main.get_command))
         yield
 
 
