@@ -27,7 +27,7 @@ RECORD = Path(__file__).with_name("first-edition-arm.json").read_text()
 
 
 @pytest.fixture
-def digest(lab, database_url):
+def digest(lab):
     record = json.loads(RECORD.replace("FOLDER", str(lab.folder)))
     record["site"].update(host=socket.gethostname(), uid=os.getuid())
     for name, text in {**COPIED, **NOT_COPIED}.items():
@@ -40,7 +40,7 @@ def digest(lab, database_url):
     return lab.show()["digest"]
 
 
-def test_it_counts_as_a_twin_whatever_the_token_and_the_spaces(lab, digest):
+def test_it_counts_as_a_twin_whatever_the_token_and_the_spaces(lab, database_url, digest):
     for text in (CAMPAIGN, CAMPAIGN.replace("the-first", "another").replace("{{ params.ver }}", "{{params.ver}}")):
         lab.write("campaign.yaml", text)
         said = lab.submit().out

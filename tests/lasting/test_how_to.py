@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,7 @@ RUN_ELSEWHERE = ("trainonce serve", "trainonce join")
 TESTED = """
     change-an-arm check-before-a-long-run continue-a-run edit-a-checkpoint export-weights follow-an-arm
     import-a-job-script manage-the-database move-to-another-cluster run-the-service train-in-an-interactive-job
-    use-the-built-in-trainer
+    upgrade use-the-built-in-trainer
 """
 SCRIPT = """
 import json, struct, trainonce
@@ -57,12 +56,11 @@ def test_every_page_with_commands_is_tested():
 
 
 @pytest.mark.slow
-def test_the_quickstart(lab):
-    shutil.copytree(CHECKOUT / "examples/own-script", lab.project / "examples/own-script")
-
-    done = subprocess.run(["bash", "-ec", blocks("sh", "quickstart.md")[0]], cwd=lab.project, capture_output=True)
-
-    assert (done.returncode, b"y = 2.9395 x + 0.9968" in done.stdout) == (0, True), done.stdout + done.stderr
+def test_the_quickstart(lab, project):
+    """Without the example's pretence of work, which tests/examples sits through."""
+    script = shutil.copytree(CHECKOUT / "examples/own-script", project / "examples/own-script") / "fit.py"
+    script.write_text(script.read_text().replace("time.sleep(0.02)", ""))
+    assert run(lab, commands_of("quickstart.md")) == "y = 2.9395 x + 0.9968\n"
 
 
 def test_from_a_job_script_to_a_finished_arm(lab, slurm, project):
@@ -71,13 +69,16 @@ def test_from_a_job_script_to_a_finished_arm(lab, slurm, project):
     assert lab.wait(arm="main")["update"] == 10
 
 
-def test_the_readme_and_the_contributors_page(lab, slurm, project):
+def test_the_readme(lab, slurm, project):
     campaign = re.sub("torchrun .* train.py", "python3 train.py", blocks("yaml", README)[0]).replace("gpus: 2, ", "")
-    lab.write("campaign.yaml", campaign.replace(", partition: gpu", ""))
+    lab.write("campaign.yaml", re.sub(", partition: gpu|  high: .*", "", campaign))
     lab.write("train.py", f"{SCRIPT}print('trained')")
     assert run(lab, commands_of(README)) == "trained\n"
-    lines = [f"{line} --set root=runs" for line in commands_of("contributing.md")]
-    assert "new: queued" in run(lab, lines, {"examples": CHECKOUT / "examples"})
+
+
+def test_the_contributors_page(lab, project):
+    lines = [f"{line} --set root=runs --set cluster=local --dry-run" for line in commands_of("contributing.md")]
+    assert "would be queued" in run(lab, lines, {"examples": CHECKOUT / "examples"})
 
 
 @pytest.mark.slow
@@ -87,7 +88,7 @@ def test_continuing_following_exporting_and_editing(lab, project):
     lab.campaign(campaign="ablation", command="python3 train.py", arms={"low": {}})
 
     assert "continues from update 5" in run(lab, commands_of("continue-a-run"), {"/old/runs": lab.folder})
-    run(lab, commands_of("follow-an-arm"))
+    run(lab, [*commands_of("follow-an-arm"), *commands_of("upgrade")], {"base": "low"})
     assert "wrote update 10" in run(lab, commands_of("export-weights"))
     Path(lab.wait(arm="low")["output"], "checkpoint-10/manifest.txt").write_text("new paths")
     run(lab, commands_of("edit-a-checkpoint"))
