@@ -10,10 +10,11 @@ import json
 import sys
 from pathlib import Path
 
-from orchestrator.rules.audit import REPORTS, Audit, Row
+from orchestrator.rules.audit import REPORTS, Audit
+from trainonce.chunk.account import Reading
 
 
-def severities(before: list[tuple[int, Row]], after: list[tuple[int, Row]]) -> set[str]:
+def severities(before: list[tuple[int, Reading]], after: list[tuple[int, Reading]]) -> set[str]:
     audit = Audit(before[-1][0], dict(before))
     return {finding.severity for update, row in after for finding in audit.check(update, row)}
 
@@ -22,14 +23,14 @@ def main() -> None:
     print(f"{'FILE':<32}{'CUTS':>6}{'STOPS':>7}{'WARNINGS':>10}{'RESETS CAUGHT':>15}")
     for path in map(Path, sys.argv[1:]):
         logged = json.loads(path.read_bytes())["log_history"]
-        rows = [(row["step"], Row(row["loss"], row.get("learning_rate"))) for row in logged if "loss" in row]
+        rows = [(row["step"], Reading(row["loss"], row.get("learning_rate"))) for row in logged if "loss" in row]
         cuts = range(1, len(rows))
         true = [severities(rows[:cut], rows[cut : cut + REPORTS]) for cut in cuts]
         reset = [
             severities(
                 rows[:cut],
                 [
-                    (n, Row(row.loss, early.lr))
+                    (n, Reading(row.loss, early.lr))
                     for (n, row), (_, early) in zip(rows[cut : cut + REPORTS], rows, strict=False)
                 ],
             )

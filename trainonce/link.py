@@ -1,21 +1,26 @@
-"""One rank's end of the conversation with the coordinator. `attach()` and the HF hook both speak through it."""
+"""One rank's calls to whoever runs the chunk. `attach()` and the hooks both speak through it."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import os
+import random
 import sys
 import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trainonce import randomness, versions
+from trainonce import protocol, versions
+from trainonce.entries import Metrics
 from trainonce.errors import ContractError, TrainonceError
 from trainonce.patches import stacks
-from trainonce.protocol import ADDRESS_VARIABLE, Channel, Message
+from trainonce.protocol import ADDRESS_VARIABLE, Channel, Located, Staged, Verdict
 from trainonce.saving.seal import Files, contents
 from trainonce.storage import sync
+
+REHEARSAL_VARIABLE = "TRAINONCE_REHEARSAL"
 
 
 class Link:
@@ -23,27 +28,54 @@ class Link:
         self.rank = rank
         self.world_size = world_size
         self._channel = channel
-        self._rehearsal = randomness.REHEARSAL_VARIABLE in os.environ
-        reply = self.ask("attach", world_size=world_size, node=node, versions=versions.loaded())
-        self.checkpoint: Path | None = Path(reply["checkpoint"]) if reply["checkpoint"] else None
-        self.resumed_from: int = reply["update"]
-        self.output = Path(reply["output"])
-        self.begun: bool = reply["later"]  # the arm's one training loop has, here or in an earlier process
+        self._rehearsal = REHEARSAL_VARIABLE in os.environ
+        reply = protocol.Attached(**channel.call(protocol.Attach(rank, world_size, node, versions.loaded())))
+        self.checkpoint = Path(reply.checkpoint) if reply.checkpoint else None
+        self.resumed_from = reply.update
+        self.output = Path(reply.output)
+        self.begun = reply.later  # the arm's one training loop has, here or in an earlier process
 
-    def ask(self, operation: str, **fields: Any) -> Message:
-        if operation == "decide" and self._rehearsal:
-            self.ask("randomness", update=fields["update"], states=randomness.fingerprints())
-        return self._channel.ask({"do": operation, "rank": self.rank, **fields})
+    def declare(self, terms: dict[str, Any]) -> None:
+        self._channel.call(protocol.Declare(self.rank, terms))
+
+    def warn(self, message: str) -> None:
+        self._channel.call(protocol.Warn(self.rank, message))
 
     def refuse(self, reason: str) -> NoReturn:
-        """Fail the arm at once. The supervisor answers with a ContractError."""
-        self.ask("refuse", reason=reason)
+        """Fail the arm at once. The answer is a ContractError."""
+        self._channel.call(protocol.Refuse(self.rank, reason))
         raise ContractError(reason)
 
     def begin(self, total: int | None, block: int = 1) -> bool:
         """Return whether there is nothing left to train. Saves and planned stops wait for the end of a `block`."""
         self.begun = True
-        return bool(self.ask("begin", total=total, block=block, versions=versions.loaded())["last"])
+        return Verdict(**self._channel.call(protocol.Begin(self.rank, total, block, versions.loaded()))).last
+
+    def decide(self, update: int, metrics: Metrics) -> Verdict:
+        if self._rehearsal:
+            self._channel.call(protocol.ReportRandomness(self.rank, update, _fingerprints()))
+        return Verdict(**self._channel.call(protocol.Decide(self.rank, update, metrics)))
+
+    def report(self, update: int, metrics: Metrics) -> None:
+        self._channel.call(protocol.ReportMetrics(self.rank, update, metrics))
+
+    def conclude(self) -> None:
+        self._channel.call(protocol.Conclude(self.rank))
+
+    def start_over(self, terms: list[str]) -> None:
+        self._channel.call(protocol.StartOver(self.rank, terms))
+
+    def later_update(self) -> None:
+        self._channel.call(protocol.LaterUpdate(self.rank))
+
+    def rotate(self, limit: int | None) -> None:
+        self._channel.call(protocol.Rotate(self.rank, limit))
+
+    def locate(self, folder: str) -> Located:
+        return Located(**self._channel.call(protocol.Locate(self.rank, folder)))
+
+    def stage(self, update: int, *, background: bool) -> Staged:
+        return Staged(**self._channel.call(protocol.StageSave(self.rank, update, background)))
 
     def commit(
         self,
@@ -63,18 +95,17 @@ class Link:
         """
         channel = self._channel if stall is None else self._channel.another("rank")
         try:
-            mine = {"rank": self.rank, "update": update}
-            lists = channel.ask({"do": "written", **mine, "gpu_memory": _peak_gpu_memory()})["list"]
-            files = contents(folder) if lists and folder.is_dir() else []
+            lister = protocol.Lister(**channel.call(protocol.FilesWritten(self.rank, update, _peak_gpu_memory())))
+            files = contents(folder) if lister.list and folder.is_dir() else []
             for name in files:
                 sync(folder / name)
-            part = {"files": files, "known": known or {}, "seconds": time.monotonic() - began, "stall": stall}
-            place = str(folder.absolute()) if in_place else None
-            reply = channel.ask({"do": "synced", **mine, **part, "in_place": place, "asked": asked})
+            place, seconds = str(folder.absolute()) if in_place else None, time.monotonic() - began
+            synced = protocol.FilesSynced(self.rank, update, files, known or {}, seconds, stall, place, asked)
+            reply = protocol.Committed(**channel.call(synced))
         finally:
             if stall is not None:
                 channel.close()
-        if reply["exit"]:
+        if reply.exit:
             raise SystemExit(0)
 
 
@@ -110,3 +141,16 @@ def _peak_gpu_memory() -> int:
     if not (cuda and cuda.is_initialized()):
         return 0
     return max((int(cuda.max_memory_reserved(device)) for device in range(cuda.device_count())), default=0)
+
+
+def _fingerprints() -> dict[str, str]:
+    """Of the global random generators. In a rehearsal they tell which one a resume has lost."""
+    states: dict[str, object] = {"Python's": random.getstate()}
+    if numpy := sys.modules.get("numpy.random"):
+        _, key, *rest = numpy.get_state()
+        states["NumPy's"] = (key.tolist(), rest)
+    if torch := sys.modules.get("torch"):
+        states["torch's"] = torch.get_rng_state().tolist()
+        if torch.cuda.is_initialized():
+            states["CUDA's"] = torch.cuda.get_rng_state().tolist()
+    return {name: hashlib.sha256(repr(state).encode()).hexdigest()[:12] for name, state in states.items()}

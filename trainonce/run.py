@@ -12,9 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
+from trainonce.entries import Metrics
 from trainonce.errors import TrainonceError
 from trainonce.link import Link, connect, to_wire
-from trainonce.protocol import Message
+from trainonce.protocol import Verdict
 from trainonce.saving.writing import Buffers, Dump, Flight, Save
 
 _SECOND_LOOP = (
@@ -44,9 +45,9 @@ class Run:
         self._later = link.begun  # it was started after the training, whose contract is not its to add to
         self._flight, self._buffers = Flight(), Buffers()
         self._save: Save | None = None
-        self._metrics: Message = {}
+        self._metrics: Metrics = {}
         self._told_to_save: int | None = None  # the last update at which should_save() said so
-        self._verdict: Message | None = {"save": False, "last": False}
+        self._verdict: Verdict | None = Verdict()
 
     def declare(self, **terms: Any) -> None:
         """Name what must not change between chunks, such as the batch size. Raises ContractError if it has."""
@@ -55,7 +56,7 @@ class Run:
         except (TypeError, ValueError) as error:
             raise TrainonceError(f"run.declare() takes values that JSON can hold: {error}.") from None
         if not self._later:
-            self._link.ask("declare", terms=terms)
+            self._link.declare(terms)
 
     def refuse(self, reason: str) -> NoReturn:
         """Fail the arm at once, for a cause that another job would meet too. Raises ContractError."""
@@ -63,7 +64,7 @@ class Run:
 
     def warn(self, message: str) -> None:
         """Record a warning among the arm's events, once however many ranks give it."""
-        self._link.ask("warn", message=message)
+        self._link.warn(message)
 
     def updates(self, total: int | None = None) -> Iterator[int]:
         """Count from the update after the checkpoint to the arm's `until` or `total`, whichever is less."""
@@ -74,7 +75,7 @@ class Run:
             self.update += 1
             self._verdict = None
             yield self.update
-            last = self._decide()["last"]
+            last = self._decide().last
         self._flight.wait()
 
     def report(self, update: int, **metrics: Any) -> None:
@@ -86,17 +87,17 @@ class Run:
             )
         if self.rank != 0:
             if isinstance(loss := _number("loss", metrics.get("loss")), str):  # not finite, which stops the arm
-                self._link.ask("report", update=int(update), metrics={"loss": loss})
+                self._link.report(int(update), {"loss": loss})
             return
         numbers = {name: _number(name, value) for name, value in metrics.items()}
         if update == self.update and self._verdict is None:
             self._metrics.update(numbers)
         else:
-            self._link.ask("report", update=int(update), metrics=numbers)
+            self._link.report(int(update), numbers)
 
     def should_save(self) -> bool:
         """Whether to save the update that has just ended. The answer is the same on every rank."""
-        if self._decide()["save"]:
+        if self._decide().save:
             self._told_to_save = self.update
         return self._told_to_save == self.update
 
@@ -107,8 +108,8 @@ class Run:
         """
         self._decide()
         self._flight.wait()
-        self._link.ask("conclude")
-        self._verdict = {"save": True, "last": True}
+        self._link.conclude()
+        self._verdict = Verdict(save=True, last=True)
 
     @contextmanager
     def saving(self, *, background: bool = False) -> Iterator[Path]:
@@ -120,19 +121,19 @@ class Run:
         self._decide()
         began, update, asked = time.monotonic(), self.update, self._told_to_save == self.update
         self._flight.wait()
-        reply = self._link.ask("stage", update=update, background=background)
-        folder = Path(reply["folder"])
-        folder.mkdir(parents=True, exist_ok=True)  # this node may not see it yet
-        if reply["background"]:
+        reply = self._link.stage(update, background=background)
+        folder = Path(reply.folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        if reply.background:
             self._buffers.recycle()
-        self._save = save = Save(folder, self._buffers if reply["background"] else None)
+        self._save = save = Save(folder, self._buffers if reply.background else None)
         try:
             yield folder
         finally:
             self._save = None
         if save.why_at_once:
             self.warn(f"{save.why_at_once}, so training waits for saves.")
-        if not reply["background"]:
+        if not reply.background:
             self._link.commit(update, folder, began, asked=asked, known=save.files)
             return
         stall, started = time.monotonic() - began, time.monotonic()
@@ -154,10 +155,10 @@ class Run:
             raise TrainonceError("run.write() belongs inside `with run.saving()`.")
         self._save.write(self._save.folder / path, state, dump or importlib.import_module("torch").save)
 
-    def _decide(self) -> Message:
+    def _decide(self) -> Verdict:
         if self._verdict is None:
             self._flight.check()
-            self._verdict = self._link.ask("decide", update=self.update, metrics=self._metrics)
+            self._verdict = self._link.decide(self.update, self._metrics)
             self._metrics = {}
         return self._verdict
 

@@ -7,7 +7,7 @@ import importlib.util
 import os
 import sys
 
-from trainonce.hooks.hf import inject
+from trainonce import hooks
 from trainonce.patches import signals, stacks
 from trainonce.patches.importing import when_imported
 
@@ -18,8 +18,8 @@ def run(our_file: str) -> None:
     signals.install()
     stacks.offer()
     when_imported("torch.utils.cpp_extension", _make_builds_safe)
-    if os.environ.get(inject.HOOK_VARIABLE) and sys.version_info[:2] >= _OLDEST:
-        inject.install()
+    if os.environ.get(hooks.HOOK_VARIABLE) and sys.version_info[:2] >= _OLDEST:
+        hooks.install()
     # Ours comes first on the path, and would hide the environment's own.
     ours = os.path.dirname(our_file)
     others = [folder for folder in sys.path if os.path.abspath(folder) != ours]

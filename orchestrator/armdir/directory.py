@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 
 from orchestrator.armdir import privacy
 from orchestrator.armdir.journal import read_journal
-from orchestrator.checkpoints.shape import Shape
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.paths import AllocationPaths, ArmPaths
 from orchestrator.model.records import (
@@ -24,8 +23,9 @@ from orchestrator.model.records import (
     Unanswered,
     UnknownRequest,
 )
+from trainonce.entries import DistrustedEntry, ResumedEntry, SavedEntry
 from trainonce.errors import DamagedRecordError, NewerFormatError
-from trainonce.saving.checkpoints import Choice, Doubt, choose
+from trainonce.saving.checkpoints import Choice, Doubt, Judge, choose
 from trainonce.saving.pattern import Found
 from trainonce.storage import Record, Storage
 
@@ -128,13 +128,13 @@ class ArmDirectory:
         """From the journal: the newest checkpoint that an allocation resumed from or saved."""
         sealed = 0
         for entry, _ in read_journal(self.allocation(number).journal):
-            if entry["kind"] in ("saved", "resumed"):
-                sealed = max(sealed, entry["update"])
-            elif entry["kind"] == "distrusted":
-                sealed = entry["update"]
+            if isinstance(entry, SavedEntry | ResumedEntry):
+                sealed = max(sealed, entry.update)
+            elif isinstance(entry, DistrustedEntry):
+                sealed = entry.update
         return sealed or None
 
-    def choose(self, candidates: Iterable[Found], shape: Shape) -> Choice:
+    def choose(self, candidates: Iterable[Found], shape: Judge) -> Choice:
         """Where a hook seals each save, one with no seal may lack what the script adds last."""
         return choose(candidates, None if self.hooked() else shape, self.doubt())
 
@@ -143,7 +143,7 @@ class ArmDirectory:
         record = self.storage.read(self.paths.attempt(self.attempt).contract)
         return record is not None and record.get("hooked", True)
 
-    def note_training(self, terms: object, hooked: object) -> None:
+    def note_training(self, terms: dict[str, Any], *, hooked: bool) -> None:
         self.storage.replace(self.paths.attempt(self.attempt).contract, {"terms": terms, "hooked": hooked})
 
     def doubt(self) -> Doubt | None:
@@ -151,8 +151,8 @@ class ArmDirectory:
         record = self.storage.read(self.paths.attempt(self.attempt).doubt)
         return Doubt(record["after"], record["problem"]) if record else None
 
-    def note_doubt(self, after: object, problem: object) -> None:
-        self.storage.replace(self.paths.attempt(self.attempt).doubt, {"after": after, "problem": problem})
+    def note_doubt(self, doubt: Doubt) -> None:
+        self.storage.replace(self.paths.attempt(self.attempt).doubt, vars(doubt))
 
     def clear_doubt(self) -> None:
         self.storage.remove(self.paths.attempt(self.attempt).doubt)

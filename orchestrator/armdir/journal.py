@@ -1,125 +1,74 @@
 """An allocation's append-only record of what it did: one JSON object a line, from a single writer."""
 
-from __future__ import annotations
-
 import errno
 import json
 import logging
 import os
+import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from dataclasses import MISSING, fields
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from orchestrator.model.paths import AllocationPaths
+from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_schema
+
+from trainonce.entries import Entry, Metrics, UnknownEntry
 from trainonce.errors import DamagedRecordError, TrainonceError
-from trainonce.storage import FORMAT, Record, check_format
-
-MAX_LINE = 1 << 20
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_NEWLINE = ord("\n")
-_CHECKPOINT = {"update": int, "path": str, "size": int}
-_FIELDS: dict[str, dict[str, type]] = {
-    "saved": _CHECKPOINT,
-    "resumed": _CHECKPOINT,
-    "pruned": {"update": int},
-    "distrusted": {"update": int},
-    "training": {"contract": dict},
-    "rejected": {"update": int, "path": str, "was": str, "problems": list},
-}
-
-
-class Journal:
-    def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        self._lock = threading.Lock()
-        self._torn = False
-
-    def write(self, kind: str, **fields: Any) -> None:
-        entry = {"format": FORMAT, "kind": kind, "time": round(time.time(), 3), **fields}
-        line = _encode(entry).encode() + b"\n"
-        if len(line) > MAX_LINE:
-            raise TrainonceError(f"One {kind} may take {MAX_LINE >> 20} MB of the journal. Report fewer values.")
-        with self._lock:
-            if self._torn:  # a full disk cut the last line short; do not let it swallow this one
-                line = b"\n" + line
-            self._torn = True
-            while line:
-                line = line[os.write(self._descriptor, line) :]
-            self._torn = False
-
-    def sync(self) -> None:
-        """Make what was written durable, and visible from other hosts."""
-        os.fsync(self._descriptor)
-
-    def close(self) -> None:
-        os.close(self._descriptor)
-
-
-def read_journal(
-    path: Path, offset: int = 0, parse: Callable[[bytes], Any] = json.loads
-) -> Iterator[tuple[Record, int]]:
-    """Yield each whole entry from a byte offset on, with the offset that follows it. Damaged lines are passed over."""
-    try:
-        file = path.open("rb", buffering=1 << 16)
-    except FileNotFoundError:
-        return
-    with file:
-        file.seek(offset)
-        for line in iter(partial(file.readline, MAX_LINE), b""):
-            offset += len(line)
-            if line[-1] != _NEWLINE:
-                if len(line) < MAX_LINE:
-                    return  # still being written, or torn by a kill
-                continue  # such as the zeros that a crashed host leaves
-            try:
-                entry = check_format(parse(line), path)
-                if entry["kind"] == "update":  # nearly all are
-                    whole = type(entry["update"]) is int and type(entry["metrics"]) is dict
-                else:
-                    whole = all(type(entry[name]) is kind for name, kind in _FIELDS.get(entry["kind"], {}).items())
-                whole = whole and type(entry["time"]) in (float, int)
-            except (ValueError, KeyError, TypeError, RecursionError, DamagedRecordError):
-                continue
-            if whole:
-                yield entry, offset
-
+from trainonce.storage import FORMAT, check_format
 
 log = logging.getLogger(__name__)
+MAX_LINE = 1 << 20
 _RESERVE_BYTES = 256 * 1024
+_NEWLINE = ord("\n")
+_NOT_STORABLE = re.compile("[\0\ud800-\udfff]")
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def is_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-class Diary:
-    def __init__(self, paths: AllocationPaths) -> None:
-        self.disk_full: str | None = None
-        self._journal = Journal(paths.journal)
-        self._reserve = paths.folder / ".reserve"
-        self._probe = paths.folder / ".probe"
+class Journal:
+    """A full disk raises nothing here. It shows in `disk_full`, so that the job can still stop in order."""
 
-    def record(self, kind: str, message: str | None = None, **fields: Any) -> None:
-        """Entries with a message go to the supervisor's log as well, and become the arm's events."""
+    def __init__(self, path: Path) -> None:
+        self.disk_full: str | None = None
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._reserve, self._probe = path.with_name(".reserve"), path.with_name(".probe")
+        self._lock = threading.Lock()
+        self._torn = False
+
+    def write(self, entry: Entry) -> None:
+        """An entry with a message goes to the supervisor's log as well, and is durable at once."""
+        line = _line_of(entry)
+        if entry.message:
+            log.info("%s", entry.message)
         try:
-            if message is None:
-                self._journal.write(kind, **fields)
-                return
-            log.info("%s", message)
-            self._journal.write(kind, message=message, **fields)
-            self._journal.sync()
+            with self._lock:
+                if self._torn:  # a full disk cut the last line short; do not let it swallow this one
+                    line = b"\n" + line
+                self._torn = True
+                while line:
+                    line = line[os.write(self._descriptor, line) :]
+                self._torn = False
         except OSError as error:
             self.note(error)
+        if entry.message:
+            self.sync()
 
     def sync(self) -> None:
+        """Make what was written durable, and visible from other hosts."""
         try:
-            self._journal.sync()
+            os.fsync(self._descriptor)
         except OSError as error:
             self.note(error)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
 
     def note(self, error: OSError) -> None:
         if not is_full(error):
@@ -145,3 +94,106 @@ class Diary:
             self.disk_full = error.strerror if is_full(error) else self.disk_full
         finally:
             self._probe.unlink(missing_ok=True)
+
+
+def _line_of(entry: Entry) -> bytes:
+    defaults = type(entry)
+    said = {
+        name: value
+        for name, value in vars(entry).items()
+        if not (value is None or value is False) or value is not getattr(defaults, name)
+    }
+    said["time"] = round(time.time(), 3)
+    line = _encode(said).encode() + b"\n"
+    if len(line) > MAX_LINE:
+        raise TrainonceError(f"One {entry.kind} may take {MAX_LINE >> 20} MB of the journal. Report fewer values.")
+    return line
+
+
+def read_journal(path: Path, offset: int = 0) -> Iterator[tuple[Entry, int]]:
+    """Yield each whole entry from a byte offset on, with the offset that follows it.
+
+    Damaged lines are passed over, and what is yielded fits both databases, so that no journal can stop a pass.
+    """
+    try:
+        file = path.open("rb", buffering=1 << 16)
+    except FileNotFoundError:
+        return
+    parse = _validators()[0].validate_json
+    with file:
+        file.seek(offset)
+        for line in iter(partial(file.readline, MAX_LINE), b""):
+            offset += len(line)
+            if line[-1] != _NEWLINE:
+                if len(line) < MAX_LINE:
+                    return  # still being written, or torn by a kill
+                continue  # such as the zeros that a crashed host leaves
+            try:
+                entry = _parse_with_care(line, path) if b"\\u" in line or b"contract" in line else parse(line)
+            except ValidationError:
+                entry = _parse_with_care(line, path)
+            if entry is not None:
+                yield entry, offset
+
+
+def _parse_with_care(line: bytes, path: Path) -> Any:
+    """For what the quick way does not see: a later format or kind, and values that no database takes."""
+    known, unknown, kinds = _validators()
+    try:
+        record = {**_storable(check_format(json.loads(line), path)), "format": FORMAT}
+        _encode(record)
+        return (known if record.get("kind") in kinds else unknown).validate_python(record)
+    except (ValueError, TypeError, RecursionError, DamagedRecordError):
+        return None
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_storable(key): _storable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_storable, value)]
+    return _NOT_STORABLE.sub("?", value) if isinstance(value, str) else value
+
+
+@cache
+def _validators() -> tuple[SchemaValidator, SchemaValidator, frozenset[str]]:
+    by_kind = {
+        kind: _schema_of_entry(each) for each in get_args(Entry) for kind in get_args(get_type_hints(each)["kind"])
+    }
+    known = core_schema.tagged_union_schema(by_kind, "kind")
+    return SchemaValidator(known), SchemaValidator(_schema_of_entry(UnknownEntry)), frozenset(by_kind)
+
+
+def _schema_of_entry(entry: type[Entry]) -> CoreSchema:
+    hints, parts = get_type_hints(entry), []
+    for field in fields(entry):
+        schema = core_schema.literal_schema([FORMAT]) if field.name == "format" else _schema_of(hints[field.name])
+        if field.default is not MISSING and field.name not in ("format", "time"):
+            schema = core_schema.with_default_schema(schema, default=field.default)
+        parts.append(core_schema.dataclass_field(field.name, schema, kw_only=True))
+    return core_schema.dataclass_schema(entry, core_schema.dataclass_args_schema(entry.__name__, parts), [*hints])
+
+
+def _schema_of(hint: Any) -> CoreSchema:
+    text, flag = core_schema.str_schema(strict=True), core_schema.bool_schema(strict=True)
+    if get_origin(hint) is Literal:
+        return text
+    if type(None) in get_args(hint):
+        return core_schema.nullable_schema(_schema_of(get_args(hint)[0]))
+    metric: list[Any] = [
+        core_schema.float_schema(allow_inf_nan=False, strict=True),
+        core_schema.int_schema(gt=-(10**300), lt=10**300, strict=True),
+        flag,
+        core_schema.literal_schema([None, "NaN", "Infinity", "-Infinity"]),
+    ]
+    by_hint: dict[Any, CoreSchema] = {
+        int: core_schema.int_schema(ge=0, lt=2**53, strict=True),
+        float: core_schema.float_schema(ge=0, lt=1e11, strict=True),  # all are seconds
+        str: text,
+        bool: flag,
+        list[str]: core_schema.list_schema(text),
+        dict[str, str]: core_schema.dict_schema(text, text),
+        dict[str, Any]: core_schema.dict_schema(text),
+        Metrics: core_schema.dict_schema(text, core_schema.union_schema(metric)),
+    }
+    return by_hint[hint]

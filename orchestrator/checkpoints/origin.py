@@ -8,10 +8,9 @@ from orchestrator.checkpoints.discovery import find_checkpoints
 from orchestrator.checkpoints.inspection import inspect
 from orchestrator.checkpoints.layouts.hf import recorded_terms
 from orchestrator.checkpoints.pointers import pointers_in
-from orchestrator.checkpoints.shape import Shape
 from trainonce.contract import SCIENCE
 from trainonce.errors import ContractError
-from trainonce.saving.checkpoints import Checkpoints, Choice, choose
+from trainonce.saving.checkpoints import Checkpoints, Choice, Judge, choose
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import find_problems, member, read_seal, seal_path
 from trainonce.storage import sync
@@ -19,7 +18,7 @@ from trainonce.storage import sync
 _SMALL = 4096
 
 
-def candidates(source: Path, shape: Shape) -> list[Found]:
+def candidates(source: Path, shape: Judge) -> list[Found]:
     """Newest first. `source` is laid out like the output folder, or else holds checkpoints, or is one."""
     found = shape.pattern.find(source)
     if found or not source.exists():

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.checkpoints.inspection import Report, inspect
+from orchestrator.checkpoints.layouts import hf, loose_files
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.placeholders import fill, values_of
 from orchestrator.model.script import OUTPUT_PREFIX
 from trainonce.saving.pattern import DEFAULT, UPDATE, Found, Pattern, fill_update
-from trainonce.saving.seal import contents
 
 UNKNOWN_LAYOUT = "its layout is not one that can be judged; name the files that end a save in checkpoints.require"
 
@@ -27,9 +27,8 @@ class Shape:
         paths = (path for glob in globs for path in found.path.parent.glob(glob)) if found.path.is_file() else ()
         return sorted({path for path in paths if path.is_file() and path != found.path and path.name[0] != "."})
 
-    def names_in(self, found: Found) -> list[str]:
-        """What its seal lists."""
-        return [*contents(found.path), *(path.name for path in self.companions(found))]
+    def recorded_best(self, found: Found) -> list[str]:
+        return hf.recorded_best(found.path) if found.path.is_dir() else loose_files.recorded_best(found.path)
 
     def examine(self, found: Found, world_size: int | None = None, *, quick: bool = False) -> Report:
         """`require` adds to a known layout's checks, and stands in for those of an unknown one."""

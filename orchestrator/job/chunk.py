@@ -6,99 +6,112 @@ from dataclasses import replace
 
 from orchestrator.armdir.lease import Lease
 from orchestrator.checkpoints.shape import shape_of
-from orchestrator.job.autopsy import Findings
-from orchestrator.job.command import Context, RunningCommand
+from orchestrator.job.ending import Blame, examine
 from orchestrator.job.lifecycle import Result
+from orchestrator.job.loop import Loop, ThisJob
+from orchestrator.job.monitors.requests import cadence_of
 from orchestrator.job.start.launch import plan_launch
 from orchestrator.job.start.preflight import Preflight, read_curve
 from orchestrator.job.start.verification import Verification
-from orchestrator.job.watch import cadence_of
 from orchestrator.model.history import History
 from orchestrator.model.records import Ending, Outcome
 from orchestrator.rules.audit import Audit
 from orchestrator.rules.exits import Exit, judge
-from trainonce.chunk.ledger import Ledger
+from trainonce.chunk.account import Account
 from trainonce.chunk.pacing import Pacer, Timings
+from trainonce.chunk.state import Outset
+from trainonce.chunk.watched import Manner
+from trainonce.contract import Contract
 from trainonce.errors import ContractError, NewerFormatError, SupersededError
-from trainonce.saving.checkpoints import Checkpoints, Doubt
+from trainonce.saving.checkpoints import Checkpoints, Choice, Doubt
 from trainonce.saving.pattern import Found
 
 _BLAMES_A_NODE = (Outcome.CRASHED, Outcome.HANG, Outcome.NODE_FAILURE)
 
 
 class Chunk:
-    def __init__(self, context: Context, lease: Lease) -> None:
-        self._context = context
+    def __init__(self, job: ThisJob, lease: Lease) -> None:
+        self._job = job
         self._lease = lease
-        self._history = history = context.directory.history()
-        attempt = context.directory.paths.attempt(history.attempt)
+        self._history = history = job.directory.history()
+        attempt = job.directory.paths.attempt(history.attempt)
         shape = shape_of(history.spec)
         self._checkpoints = Checkpoints(attempt.output, attempt.staging, attempt.quarantine, lease, shape)
         earlier = Timings(*(_measured(history, f"{what}_seconds") for what in ("update", "save", "stall")))
         self._pacer = Pacer(cadence_of(history), earlier)
-        self._preflight = Preflight(context.directory, history, self._checkpoints, self._record)
+        self._preflight = Preflight(job.directory, history, self._checkpoints, job.journal)
 
     def run(self) -> Result:
-        self._context.diary.reserve_room()
+        self._job.journal.reserve_room()
         result = self._try(hopeful=True) or self._try(hopeful=False)
         assert result is not None
         return result
 
     def _try(self, *, hopeful: bool) -> Result | None:
         """None if something was not as hoped. Nothing has been trained or moved then."""
-        context, history = self._context, self._history
+        job, history = self._job, self._history
         try:
             choice, contract, checks = (hopeful and self._preflight.hope()) or (*self._preflight.check(), [])
-            launch = plan_launch(history, context.number, choice.path, context.placement.address)
-            curve = read_curve(context.directory, history, choice.path)
-            audit = Audit(choice.update, curve, lengthened=history.lengthened_at == choice.update)
+            launch = plan_launch(history, job.number, choice.path, job.placement.address)
+            outset = self._outset(choice, contract)
         except (ContractError, NewerFormatError) as error:
-            return self._result(Exit(clean=False, refusal=str(error)), Findings())
+            return self._result(Exit(clean=False, refusal=str(error)), Blame())
         except OSError as error:  # perhaps only this node lacks a mount, and no checkpoint is to blame
-            context.diary.probe()
-            end = Exit(clean=False, failure=f"The job could not start: {error}.", disk_full=context.diary.disk_full)
-            return self._result(end, Findings(node=context.placement.host))
-        ledger = Ledger(self._checkpoints, choice, contract, self._pacer, audit, self._record, self._wait_for_lease)
-        # Such an ending completes or fails the arm, so a job that follows it is a person's doing.
-        ledger.overruled = any(
-            each.ending and each.ending.concluded and each.ending.sealed == choice.update
-            for each in history.allocations
-        )
+            job.journal.probe()
+            end = Exit(clean=False, failure=f"The job could not start: {error}.", disk_full=job.journal.disk_full)
+            return self._result(end, Blame(node=job.placement.host))
         verification = Verification(checks, len(history.spec.all_inputs()))
-        command = RunningCommand(
-            context, history, self._lease, ledger, launch, verification, _measured(history, "between_saves")
-        )
-        try:
-            command.run(lambda: self._preflight.commit(choice, contract))
-            self._raise_if_superseded()
-            if verification.passed is False and command.ranks_dead:
-                return None
-            if ledger.doubt:
-                self._disown(ledger.doubt, ledger.newest, {*command.there_before, *ledger.sealed_here})
-            end, findings = command.examine()
-            if command.overran:
-                beyond = (found for found in self._checkpoints.find() if found.update > (ledger.sealed or 0))
-                self._preflight.set_aside({found: ["it lies beyond `until`"] for found in beyond}, ledger.newest)
-        finally:
-            ledger.close()
-        result = self._result(end, findings, ledger.newest, command.between_saves)
-        peaks = {"peak_memory": command.peak_memory or None, "peak_gpu_memory": ledger.peak_gpu_memory or None}
-        return replace(
-            result,
-            ending=result.ending.model_copy(
-                update={**peaks, **self._pace(ledger), "concluded": end.clean and ledger.concluded}
-            ),
-            ranks_dead=command.ranks_dead,
-        )
+        loop = Loop(job, history, self._lease, self._checkpoints, outset, launch, verification)
+        loop.run(lambda: self._preflight.commit(choice, contract))
+        if self._lease.superseded:
+            job.journal.release_room()
+            raise SupersededError("Another allocation has taken over the lease.")
+        if verification.passed is False and loop.ranks_dead:
+            return None
+        return self._conclude(loop)
 
-    def _pace(self, ledger: Ledger) -> dict[str, float | None]:
-        if not ledger.reports:
-            return {}
-        (first, began), (last, ended) = ledger.reports[0], ledger.reports[-1]
-        pace = (
-            (ended - began) / (last - first) if last > first and (ledger.sealed or 0) > ledger.choice.update else None
+    def _outset(self, choice: Choice, contract: Contract) -> Outset:
+        directory, history, spec = self._job.directory, self._history, self._history.spec
+        curve = read_curve(directory, history, choice.path)
+        manner = Manner(
+            stop_by=spec.stop.by.partition(":")[0],
+            logs_updates=bool(spec.watch.update),
+            saves=bool(spec.checkpoints.path or spec.resume_args),
+            attaches=bool(spec.trainer) or directory.hooked(),
+            stop_at=spec.rehearse_until,
+            between_saves=_measured(history, "between_saves"),
         )
-        startup = began - self._context.sentry.born - (pace or 0.0) * (first - ledger.choice.update)
+        # Such an ending completes or fails the arm, so a job that follows it is a person's doing.
+        endings = (each.ending for each in history.allocations if each.ending)
+        overruled = any(ending.concluded and ending.sealed == choice.update for ending in endings)
+        audit = Audit(choice.update, curve, lengthened=history.lengthened_at == choice.update)
+        output, staging = self._checkpoints.output, self._checkpoints.staging
+        return Outset(output, staging, choice, contract, self._pacer, audit, manner=manner, overruled=overruled)
+
+    def _conclude(self, loop: Loop) -> Result:
+        state, account = loop.state, loop.state.account
+        if account.doubt:
+            self._disown(account.doubt, account.newest, {*loop.saves.there_before, *account.sealed_here})
+        end, blame = examine(self._job, self._history.spec, state, loop.nodes, self._checkpoints)
+        if not state.attached and state.watched.overran:
+            beyond = (found for found in self._checkpoints.find() if found.update > (account.sealed or 0))
+            self._preflight.set_aside({found: ["it lies beyond `until`"] for found in beyond}, account.newest)
+        result = self._result(end, blame, account.newest)
+        measured = {
+            "between_saves": state.watched.rhythm.between_saves,
+            "peak_memory": loop.nodes.peak_memory or None,
+            "peak_gpu_memory": state.hooked.peak_gpu_memory or None,
+            "concluded": end.clean and account.concluded,
+            **self._pace(account),
+        }
+        return replace(result, ending=result.ending.model_copy(update=measured), ranks_dead=loop.ranks_dead)
+
+    def _pace(self, account: Account) -> dict[str, float | None]:
+        if not account.reports:
+            return {}
+        (first, began), (last, ended), start = account.reports[0], account.reports[-1], account.choice.update
+        pace = (ended - began) / (last - first) if last > first and (account.sealed or 0) > start else None
+        startup = began - self._job.monitor.born - (pace or 0.0) * (first - start)
         return {"pace": pace, "startup_seconds": max(0.0, startup), "total": self._pacer.total}
 
     def _disown(self, doubt: Doubt, good: Found | None, known: set[Found]) -> None:
@@ -108,12 +121,10 @@ class Chunk:
             {found: [doubt.problem] for found in bad}, good if good and good.path.exists() else None
         )
 
-    def _result(
-        self, end: Exit, findings: Findings, newest: Found | None = None, between_saves: float | None = None
-    ) -> Result:
-        self._context.diary.release_room()
+    def _result(self, end: Exit, blame: Blame, newest: Found | None = None) -> Result:
+        self._job.journal.release_room()
         self._checkpoints.discard_staging()
-        self._context.diary.sync()
+        self._job.journal.sync()
         judgement = judge(end)
         went_wrong = judgement.fatal or judgement.outcome in _BLAMES_A_NODE
         ending = Ending(
@@ -128,31 +139,13 @@ class Chunk:
             save_seconds=self._pacer.timings.save,
             stall_seconds=self._pacer.timings.stall,
             saved_at_stop=end.stopped,
-            limit=limit if math.isfinite(limit := self._context.sentry.limit) else None,
-            between_saves=between_saves,
-            failed_rank=findings.rank if went_wrong else None,
-            failed_node=findings.node if went_wrong and not judgement.fatal else None,
-            log=findings.lines if went_wrong else (),
+            limit=limit if math.isfinite(limit := self._job.monitor.limit) else None,
+            failed_rank=blame.rank if went_wrong else None,
+            failed_node=blame.node if went_wrong and not judgement.fatal else None,
+            log=blame.lines if went_wrong else (),
         )
-        checkpoint = newest.path.relative_to(self._context.directory.paths.folder).as_posix() if newest else None
+        checkpoint = newest.path.relative_to(self._job.directory.paths.folder).as_posix() if newest else None
         return Result(ending, checkpoint=checkpoint)
-
-    def _record(self, kind: str, message: str | None = None, **fields: object) -> None:
-        if kind == "distrusted":
-            self._context.directory.note_doubt(fields["update"], fields["problem"])
-        self._context.diary.record(kind, message, **fields)
-        if kind == "training":
-            self._context.directory.note_training(fields["contract"], fields["hooked"])
-
-    def _wait_for_lease(self) -> None:
-        while not self._lease.valid_for():
-            self._raise_if_superseded()
-            time.sleep(0.05)
-
-    def _raise_if_superseded(self) -> None:
-        if self._lease.superseded:
-            self._context.diary.release_room()
-            raise SupersededError("Another allocation has taken over the lease.")
 
 
 def _measured(history: History, name: str) -> float | None:

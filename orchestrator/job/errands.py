@@ -6,18 +6,19 @@ from contextlib import suppress
 
 from orchestrator import processes
 from orchestrator.checkpoints.shape import shape_of
-from orchestrator.job.autopsy import tail
-from orchestrator.job.command import Context
+from orchestrator.job.ending import tail
+from orchestrator.job.loop import ThisJob
+from orchestrator.job.monitors.requests import READ_EVERY
 from orchestrator.job.start.launch import plan_after
-from orchestrator.job.watch import CONTROL_INTERVAL
 from orchestrator.model.records import Ending, Outcome
 from orchestrator.rules import diagnosis
 from orchestrator.rules.exits import with_cause
+from trainonce.entries import Remark
 from trainonce.storage import write_private
 
 
-def run_after(context: Context) -> Ending:
-    directory = context.directory
+def run_after(job: ThisJob) -> Ending:
+    directory = job.directory
     history = directory.history()
     if history.completion is None or history.spec.after is None or history.halt:
         return _ending(Outcome.UNUSED, "The arm did not need it.")
@@ -27,10 +28,11 @@ def run_after(context: Context) -> Ending:
     if final and choice.found is None:
         why = choice.describe_rejected() or "it is gone"
         return _ending(Outcome.REFUSED, f"`after` was not run: the checkpoint of update {final} is not valid ({why}).")
-    paths = directory.allocation(context.number)
+    paths = directory.allocation(job.number)
     script = paths.folder / "node-0.sh"
-    write_private(script, plan_after(history, context.number, choice.path, context.placement.address))
-    context.diary.record("after", f"Running `after` on {choice.found.name}." if choice.found else "Running `after`.")
+    write_private(script, plan_after(history, job.number, choice.path, job.placement.address))
+    message = f"Running `after` on {choice.found.name}." if choice.found else "Running `after`."
+    job.journal.write(Remark(kind="after", message=message))
     processes.adopt_orphans()
     with paths.log(0).open("ab") as log:
         shell = subprocess.Popen(["bash", script], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
@@ -38,13 +40,13 @@ def run_after(context: Context) -> Ending:
     try:
         while shell.returncode is None and cause is None:
             with suppress(subprocess.TimeoutExpired):
-                shell.wait(CONTROL_INTERVAL)
-            cause = context.sentry.interruption() or (Outcome.CANCELLED if directory.history().halt else None)
+                shell.wait(READ_EVERY)
+            cause = job.monitor.interruption() or (Outcome.CANCELLED if directory.history().halt else None)
     finally:
         processes.kill_descendants()
     if shell.returncode == 0:
         return _ending(Outcome.FINISHED, "The command finished.")
-    if cause := cause or context.sentry.cause_of_failure():
+    if cause := cause or job.monitor.cause_of_failure():
         return _ending(cause, f"`after` was stopped: {cause.replace('_', ' ')}.")
     lines = tuple(diagnosis.decisive_lines(tail(paths.log(0))))
     return _ending(Outcome.CRASHED, with_cause(f"`after` {processes.describe_status(shell.returncode)}.", lines), lines)

@@ -15,6 +15,7 @@ from orchestrator.model.observation import Holder, Phase
 from orchestrator.model.records import Ending, Outcome, Start
 from orchestrator.rules.slots import next_purpose
 from orchestrator.schedulers.base import Placement, Scheduler
+from trainonce.entries import Entry, Remark
 from trainonce.errors import DamagedRecordError, SupersededError
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ class Result:
 
 
 class Work(Protocol):
-    def record(self, kind: str, message: str) -> None: ...
+    def write(self, entry: Entry) -> None: ...
 
     def interruption(self) -> Ending | None:
         """How to end, if the scheduler has asked this job to."""
@@ -131,7 +132,8 @@ class Life:
         """A lease given up during this wait is not released, so the next holder waits in its turn."""
         if takeover.wait and takeover.previous:
             who = f"Job {takeover.previous.job_id}" if takeover.previous.allocation else "A command"
-            work.record("takeover", f"{who} did not release the lease. Waiting {takeover.wait:g} s for any ranks.")
+            message = f"{who} did not release the lease. Waiting {takeover.wait:g} s for any ranks."
+            work.write(Remark(kind="takeover", message=message))
         end = self._clock.monotonic() + takeover.wait
         while (left := end - self._clock.monotonic()) > 0:
             if not self._wanted(work):

@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+
+from trainonce.chunk.account import AuditFinding, Reading
 
 TOLERANCE = 0.05  # of the rate; it covers logs that round to two digits
 _SLOPES = 3  # how many times its recent pace the curve may move
@@ -129,20 +130,8 @@ _RECENT_LOSSES = 20
 _QUIET_AT_FIRST = 5  # updates that a script may leave out of its log while it settles
 
 
-class Row(NamedTuple):
-    loss: float | None = None
-    lr: float | None = None
-
-
-@dataclass(frozen=True)
-class Finding:
-    severity: Literal["note", "warning", "mismatch"]
-    message: str
-    good_until: int = 0  # of a mismatch: the last update that was seen to be right
-
-
 class Audit:
-    def __init__(self, resumed_from: int, curve: Mapping[int, Row], *, lengthened: bool = False) -> None:
+    def __init__(self, resumed_from: int, curve: Mapping[int, Reading], *, lengthened: bool = False) -> None:
         """`curve` is what earlier allocations reported, updates that are now being redone included.
 
         A run that was `lengthened` after its end has a new schedule, so its rate may jump.
@@ -162,13 +151,6 @@ class Audit:
         self._jumped = False
         self._mismatched = False
 
-    @classmethod
-    def none(cls) -> Audit:
-        """One that checks nothing."""
-        audit = cls(0, {})
-        audit._mismatched = True
-        return audit
-
     @property
     def over(self) -> bool:
         return self._mismatched or len(self._seen) >= REPORTS
@@ -178,7 +160,7 @@ class Audit:
         """Whether a report that has passed may yet turn out to be wrong."""
         return not self.over and (self._stepped_down is not None or bool(self._seen and not self._follows))
 
-    def check(self, update: int, row: Row) -> list[Finding]:
+    def check(self, update: int, row: Reading) -> list[AuditFinding]:
         """An update may be reported in several parts."""
         if update <= self._resumed_from or self._mismatched or (self.over and update not in self._seen):
             return []
@@ -194,7 +176,7 @@ class Audit:
         self._mismatched = any(finding and finding.severity == "mismatch" for finding in findings)
         return [finding for finding in findings if finding]
 
-    def conclude(self) -> list[Finding]:
+    def conclude(self) -> list[AuditFinding]:
         """For when no more reports will come."""
         finding = self._check_number(at_the_end=True) if self._seen and not self._mismatched else None
         self._mismatched |= finding is not None
@@ -210,7 +192,7 @@ class Audit:
         before, after = self._rates[self._known - 1 : self._known + 1]
         return f"{said}, and the learning rate went from {_show(before.rate)} to {_show(after.rate)}."
 
-    def _check_number(self, *, at_the_end: bool) -> Finding | None:
+    def _check_number(self, *, at_the_end: bool) -> AuditFinding | None:
         """How often the script reports shows in the curve before, or else in this job's own reports."""
         first, known = self._seen[0], len(self._reported) > 2
         self._follows |= first == self._resumed_from + 1
@@ -231,9 +213,9 @@ class Audit:
                 "So it loaded one by itself, perhaps another arm's. Make it save below {{output}}, where "
                 "checkpoints.path looks; `submit --from` continues a run from elsewhere."
             )
-        return Finding("mismatch", said)
+        return AuditFinding("mismatch", said)
 
-    def _check_rate(self, point: Point) -> Finding | None:
+    def _check_rate(self, point: Point) -> AuditFinding | None:
         earlier = self._redone.get(point.update)
         if earlier is not None and is_close(earlier, point.rate):
             return None
@@ -247,16 +229,16 @@ class Audit:
         last = self._rates[-1]
         if self._lengthened and len(self._rates) == self._known:
             self._rates, self._known = [], 0
-            return Finding("warning", f"{_change(last, point)} The run was lengthened, and so is its schedule.")
+            return AuditFinding("warning", f"{_change(last, point)} The run was lengthened, and so is its schedule.")
         if earlier is not None:
             return _broken(last, point, f" When that update was first trained, it used {_show(earlier)}.")
         if move is Move.BREAK:
             return _broken(last, point)
         self._stepped_down = (last, point) if move is Move.STEP_DOWN else None
         kind = "a planned decay" if move is Move.STEP_DOWN else "a warm restart"
-        return Finding("note", f"{_change(last, point)} That is taken for {kind}.")
+        return AuditFinding("note", f"{_change(last, point)} That is taken for {kind}.")
 
-    def _check_loss(self, update: int, loss: float) -> Finding | None:
+    def _check_loss(self, update: int, loss: float) -> AuditFinding | None:
         if self._jumped or len(self._losses) < 5:
             return None
         usual = statistics.median(self._losses[-5:])
@@ -264,15 +246,15 @@ class Audit:
         if loss <= max(self._losses[-10:]) + max(6 * noise, abs(usual) / 5):
             return None
         self._jumped = True
-        return Finding(
+        return AuditFinding(
             "warning",
             f"The loss jumped after the resume from update {self._resumed_from}: it was about {usual:.4g}, "
             f"and is {loss:.4g} at update {update}.",
         )
 
 
-def _broken(before: Point, after: Point, detail: str = "") -> Finding:
-    return Finding("mismatch", f"{_change(before, after)}{detail}", before.update)
+def _broken(before: Point, after: Point, detail: str = "") -> AuditFinding:
+    return AuditFinding("mismatch", f"{_change(before, after)}{detail}", before.update)
 
 
 def _change(before: Point, after: Point) -> str:

@@ -31,9 +31,10 @@ from orchestrator.service.reports.arms import describe_change
 from orchestrator.service.requests import check_reason
 from orchestrator.store.tables import EventRow
 from trainonce.contract import WORLD_SIZE
+from trainonce.entries import FreshEntry, ResumedEntry
 from trainonce.errors import DamagedRecordError
 from trainonce.hashing import files_under, hash_files
-from trainonce.saving.checkpoints import Checkpoints
+from trainonce.saving.checkpoints import Checkpoints, PlainMover, files_of
 from trainonce.saving.pattern import Found
 from trainonce.saving.retention import Retention
 from trainonce.saving.seal import Files, Seal, measure, member, read_seal
@@ -124,9 +125,9 @@ def _trained_with(directory: ArmDirectory, history: History, update: int) -> Arm
     known = len(history.requests)
     for allocation in reversed([each for each in history.allocations if each.started]):
         entries = (entry for entry, _ in read_journal(directory.allocation(allocation.number).journal))
-        start = next((entry for entry in entries if entry["kind"] in ("fresh", "resumed")), None)
-        if start and start.get("update", 0) < update:
-            known = start.get("requests", known)
+        start = next((entry for entry in entries if isinstance(entry, FreshEntry | ResumedEntry)), None)
+        if start and (start.update if isinstance(start, ResumedEntry) else 0) < update:
+            known = known if start.requests is None else start.requests
             break
     return replace(history, requests=history.requests[:known]).spec
 
@@ -196,7 +197,7 @@ def _seal_again(context: Context, directory: ArmDirectory, update: int | None, w
         kept = ", ".join(str(each.update) for each in reversed(present)) or "none"
         raise BadInputError(f"{history.spec.full_name} has no such checkpoint. It has: {kept}.")
     seal = _read_seal(found)
-    files = measure(found.path, shape.names_in(found))
+    files = measure(found.path, files_of(found, shape))
     if files == seal.files:
         return None
     report = shape.examine(found, seal.contract.get(WORLD_SIZE))
@@ -296,9 +297,11 @@ def _surplus(directory: ArmDirectory, history: History, *, verify: bool) -> dict
     if history.goes_on or history.handed_off or any(each.running and each.trains for each in history.allocations):
         return {}
     shape, policy = shape_of(history.spec), history.spec.checkpoints
-    present, below = shape.pattern.find(directory.paths.attempt(history.attempt).output), math.inf
+    paths = directory.paths.attempt(history.attempt)
+    checkpoints = Checkpoints(paths.output, paths.staging, paths.quarantine, PlainMover(), shape)  # only to look
+    present, below = checkpoints.find(), math.inf
     if verify:  # every byte of the one that the others go for
         below = directory.choose(present, shape).update + 1
     if isinstance(history.halt, FailRequest) and present:  # nothing has shown that its newest is any good
         below = min(below - 1, present[0].update)
-    return Retention(policy.keep, policy.pin).surplus(present, below)
+    return checkpoints.surplus(Retention(policy.keep, policy.pin), below)

@@ -18,11 +18,10 @@ from orchestrator.model.secrets import Masker, shown_params
 from orchestrator.rules.advice import next_step
 from orchestrator.rules.state import after_status, state_of
 from orchestrator.store.database import Database
-from orchestrator.store.entries import parse_entry
 from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, EventRow, UpdateRow
 from orchestrator.store.unchanged import describe_rest
-from trainonce.storage import Record
+from trainonce.entries import Entry, FellBackEntry
 
 BATCH = 10_000
 _LINGERS_AT_MOST = 3600.0
@@ -33,7 +32,7 @@ class News:
     """Of one attempt."""
 
     history: History
-    entries: dict[int, list[tuple[Record, int]]] = field(default_factory=dict)
+    entries: dict[int, list[tuple[Entry, int]]] = field(default_factory=dict)
     whole: bool = True  # no journal has more to read
 
 
@@ -97,7 +96,7 @@ def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]]) -> 
     for allocation in news.history.allocations:
         offset, outcome = known.get(allocation.token, (0, None))
         if allocation.started and (outcome is None or allocation.token in recent):
-            journal = read_journal(directory.allocation(allocation.number).journal, offset, parse_entry)
+            journal = read_journal(directory.allocation(allocation.number).journal, offset)
             news.entries[allocation.number] = list(itertools.islice(journal, BATCH))
             if len(news.entries[allocation.number]) == BATCH:
                 news.whole = False
@@ -262,12 +261,9 @@ class AttemptIndexer:
             ingest(self._session, self._attempt, row, [entry for entry, _ in entries])
             row.journal_offset = entries[-1][1]
             for entry, _ in entries:
-                if "message" in entry:
+                if entry.message is not None:
                     note(
-                        entry["time"],
-                        entry["kind"],
-                        entry["message"],
-                        "fell_back" if entry["kind"] == "fell_back" else None,
+                        entry.time, entry.kind, entry.message, entry.kind if isinstance(entry, FellBackEntry) else None
                     )
         if (ending := allocation.ending) and row.outcome is None and self._news.whole:
             row.outcome, row.reason, row.ended_at = ending.outcome.value, self._mask(ending.reason), ending.time

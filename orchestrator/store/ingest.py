@@ -9,53 +9,53 @@ from sqlalchemy.orm import Session
 from orchestrator.model.records import Brought
 from orchestrator.store.buckets import add_to_buckets
 from orchestrator.store.tables import AllocationRow, AttemptRow, CheckpointRow, UpdateRow
-from trainonce.storage import Record
+from trainonce import entries as journal
 
 _as_json = SchemaSerializer(core_schema.any_schema()).to_json
 
 
-def ingest(session: Session, attempt: AttemptRow, allocation: AllocationRow, entries: Sequence[Record]) -> None:
+def ingest(session: Session, attempt: AttemptRow, allocation: AllocationRow, entries: Sequence[journal.Entry]) -> None:
     """Kinds that this release does not know are passed over."""
-    new: dict[int, Record] = {}
+    new: dict[int, journal.UpdateEntry] = {}
     late: list[tuple[int, dict[str, Any]]] = []  # more metrics for updates that are stored already
     saves = []
     stored_until = allocation.last_update or 0
     pruned: set[str] = set()  # not flushed, which would take a tenth of the time
     for entry in entries:
-        if pruned and entry.get("path") in pruned:
+        if pruned and getattr(entry, "path", None) in pruned:
             session.flush()
-        match entry["kind"]:
-            case "update" if entry["update"] in new:
-                new[entry["update"]]["metrics"].update(entry["metrics"])
-            case "update" if entry["update"] <= stored_until:
-                if stored := session.get(UpdateRow, (allocation.id, entry["update"])):
-                    stored.metrics = {**stored.metrics, **entry["metrics"]}
-                    late.append((entry["update"], entry["metrics"]))
-            case "update":
-                new[entry["update"]] = entry
-            case "fresh":
+        match entry:
+            case journal.UpdateEntry() if entry.update in new:
+                new[entry.update].metrics.update(entry.metrics)
+            case journal.UpdateEntry() if entry.update <= stored_until:
+                if stored := session.get(UpdateRow, (allocation.id, entry.update)):
+                    stored.metrics = {**stored.metrics, **entry.metrics}
+                    late.append((entry.update, entry.metrics))
+            case journal.UpdateEntry():
+                new[entry.update] = entry
+            case journal.FreshEntry():
                 allocation.resumed_from = 0
-            case "resumed":
-                allocation.resumed_from = entry["update"]
-                _forget(session, attempt, [c for c in _valid(attempt) if c.number > entry["update"]])
+            case journal.ResumedEntry():
+                allocation.resumed_from = entry.update
+                _forget(session, attempt, [c for c in _valid(attempt) if c.number > entry.update])
                 _note_valid(attempt, entry)
-            case "training":
-                attempt.contract, attempt.total = entry["contract"], entry.get("total")
-                allocation.training_at = entry["time"]
-            case "saved":
-                saves.append([entry["update"], entry["time"], entry.get("seconds", 0.0)])
+            case journal.TrainingEntry():
+                attempt.contract, attempt.total = entry.contract, entry.total
+                allocation.training_at = entry.time
+            case journal.SavedEntry():
+                saves.append([entry.update, entry.time, entry.seconds])
                 _note_valid(attempt, entry)
-            case "pruned":
-                for checkpoint in [c for c in _valid(attempt) if c.number == entry["update"]]:
+            case journal.PrunedEntry():
+                for checkpoint in [c for c in _valid(attempt) if c.number == entry.update]:
                     attempt.checkpoints.remove(checkpoint)
                     pruned.add(checkpoint.path)
-            case "rejected":
+            case journal.RejectedEntry():
                 _note_invalid(session, attempt, entry)
     session.flush()
     # Updates reported before the loop began, for the checkpoint's own update, belong to an earlier allocation.
     if min(new, default=0) <= (resumed_from := allocation.resumed_from or 0):
         new = {number: row for number, row in new.items() if number > resumed_from}
-    names = add_to_buckets(session, allocation.id, [*late, *((number, row["metrics"]) for number, row in new.items())])
+    names = add_to_buckets(session, allocation.id, [*late, *((number, row.metrics) for number, row in new.items())])
     attempt.metric_names = sorted({*attempt.metric_names, *names})
     if saves:
         allocation.saves = [*allocation.saves, *saves]
@@ -63,22 +63,22 @@ def ingest(session: Session, attempt: AttemptRow, allocation: AllocationRow, ent
         _insert(session, allocation.id, new)
         first, last = new[min(new)], new[max(new)]
         if allocation.first_update is None:
-            allocation.first_update, allocation.first_update_at = first["update"], first["time"]
-        allocation.last_update, allocation.last_update_at = last["update"], last["time"]
+            allocation.first_update, allocation.first_update_at = first.update, first.time
+        allocation.last_update, allocation.last_update_at = last.update, last.time
 
 
-def _insert(session: Session, allocation_id: int, updates: dict[int, Record]) -> None:
+def _insert(session: Session, allocation_id: int, updates: dict[int, journal.UpdateEntry]) -> None:
     """Through the driver, which takes a quarter of the time that the ORM does."""
     connection = session.connection()
     marks = "?, ?, ?, ?" if connection.dialect.name == "sqlite" else "%s, %s, %s, %s::json"
-    rows = [(allocation_id, number, row["time"], _as_json(row["metrics"]).decode()) for number, row in updates.items()]
+    rows = [(allocation_id, number, row.time, _as_json(row.metrics).decode()) for number, row in updates.items()]
     connection.exec_driver_sql(f"INSERT INTO updates (allocation_id, number, time, metrics) VALUES ({marks})", rows)
 
 
 def replace_checkpoints(session: Session, attempt: AttemptRow, checkpoints: Sequence[Brought]) -> None:
     _forget(session, attempt, list(attempt.checkpoints))
     for each in checkpoints:
-        _note_valid(attempt, each.model_dump())
+        _note_valid(attempt, each)
 
 
 def forget_deleted(session: Session, attempt: AttemptRow, update: int) -> None:
@@ -89,19 +89,19 @@ def _valid(attempt: AttemptRow) -> list[CheckpointRow]:
     return [checkpoint for checkpoint in attempt.checkpoints if checkpoint.status == "valid"]
 
 
-def _note_valid(attempt: AttemptRow, entry: Record) -> None:
-    checkpoint = next((known for known in attempt.checkpoints if known.path == entry["path"]), None)
+def _note_valid(attempt: AttemptRow, entry: journal.SavedEntry | journal.ResumedEntry | Brought) -> None:
+    checkpoint = next((known for known in attempt.checkpoints if known.path == entry.path), None)
     if checkpoint is None:
-        checkpoint = CheckpointRow(number=entry["update"], path=entry["path"])
+        checkpoint = CheckpointRow(number=entry.update, path=entry.path)
         attempt.checkpoints.append(checkpoint)
-    checkpoint.status, checkpoint.size, checkpoint.problems = "valid", entry["size"], []
+    checkpoint.status, checkpoint.size, checkpoint.problems = "valid", entry.size, []
 
 
-def _note_invalid(session: Session, attempt: AttemptRow, entry: Record) -> None:
+def _note_invalid(session: Session, attempt: AttemptRow, entry: journal.RejectedEntry) -> None:
     """It lies at `path` now: in quarantine, or still where it `was` if there was nothing to fall back to."""
-    _forget(session, attempt, [known for known in attempt.checkpoints if known.path == entry["was"]])
+    _forget(session, attempt, [known for known in attempt.checkpoints if known.path == entry.was])
     attempt.checkpoints.append(
-        CheckpointRow(number=entry["update"], path=entry["path"], status="invalid", problems=entry["problems"])
+        CheckpointRow(number=entry.update, path=entry.path, status="invalid", problems=entry.problems)
     )
 
 

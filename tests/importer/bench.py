@@ -21,7 +21,7 @@ from orchestrator.importer.resources import read_shape
 from orchestrator.job.start.launch import plan_launch
 from orchestrator.model.history import Allocation
 from orchestrator.model.records import Intent
-from trainonce.hooks.hf.inject import HOOK_VARIABLE
+from trainonce.hooks import HOOK_VARIABLE
 
 STAND_INS = {
     "recorder": "python python3 torchrun accelerate deepspeed uv trainer",

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from orchestrator.rules.audit import REPORTS, Audit, Row
+from orchestrator.rules.audit import REPORTS, Audit
+from trainonce.chunk.account import Reading
 
 PEAK, TOTAL, WARM = 3e-4, 1200, 60
 
@@ -39,7 +40,7 @@ def audit(before, after, cut, every=1, digits=17, redone=0):
     """The findings on a resume at `cut`, each with the number of reports that it took."""
 
     def row(rate, update):
-        return Row(lr=float(f"{rate(update):.{digits}g}"))
+        return Reading(lr=float(f"{rate(update):.{digits}g}"))
 
     checking = Audit(cut, {n: row(before, n) for n in range(every, cut + redone + 1, every)})
     updates = range((cut // every + 1) * every, TOTAL + 1, every)[: 2 * REPORTS]
@@ -92,22 +93,24 @@ def test_an_update_that_is_redone_must_use_the_rate_that_it_had():
     ("every", "first", "skipped"), [(1, 101, False), (1, 102, True), (10, 110, False), (10, 120, True)]
 )
 def test_the_first_update_is_the_next_that_the_script_would_report(every, first, skipped):
-    checking = Audit(100, {n: Row(loss=1.0) for n in range(every, 101, every)})
-    assert [found.severity for found in checking.check(first, Row(loss=1.0))] == ["mismatch"] * skipped
+    checking = Audit(100, {n: Reading(loss=1.0) for n in range(every, 101, every)})
+    assert [found.severity for found in checking.check(first, Reading(loss=1.0))] == ["mismatch"] * skipped
 
 
 @pytest.mark.parametrize(("jump", "expected"), [(0.0, []), (1.5, ["warning"])])
 def test_a_jump_in_loss_is_one_warning_and_noise_is_none(jump, expected):
     noise = random.Random(0)
     for _ in range(200):
-        checking = Audit(50, {n: Row(noise.gauss(2, 0.1), PEAK) for n in range(1, 51)})
-        findings = [found for n in range(51, 60) for found in checking.check(n, Row(noise.gauss(2 + jump, 0.1), PEAK))]
+        checking = Audit(50, {n: Reading(noise.gauss(2, 0.1), PEAK) for n in range(1, 51)})
+        findings = [
+            found for n in range(51, 60) for found in checking.check(n, Reading(noise.gauss(2 + jump, 0.1), PEAK))
+        ]
         assert [found.severity for found in findings] == expected
         assert checking.summary().startswith("Boundary check passed: update 51 followed checkpoint 50")
 
 
 def severities(checking, *updates):
-    found = [each for update in updates for each in checking.check(update, Row(loss=1.0))]
+    found = [each for update in updates for each in checking.check(update, Reading(loss=1.0))]
     return [each.severity for each in (*found, *checking.conclude())]
 
 
@@ -125,12 +128,14 @@ def test_a_first_update_that_does_not_follow_from_where_the_job_began_is_a_misma
 
 
 def test_a_single_report_is_held_against_how_often_an_earlier_job_reported():
-    assert severities(Audit(0, dict.fromkeys(range(1, 128), Row())), 211) == ["mismatch"]
+    assert severities(Audit(0, dict.fromkeys(range(1, 128), Reading())), 211) == ["mismatch"]
 
 
 def test_the_rate_may_jump_once_where_a_finished_run_was_lengthened():
-    curve = {n: Row(lr=SCHEDULES["linear"](n)) for n in range(1, TOTAL + 1)}
+    curve = {n: Reading(lr=SCHEDULES["linear"](n)) for n in range(1, TOTAL + 1)}
     for lengthened, expected in ((True, ["warning"]), (False, ["mismatch"])):
         checking = Audit(TOTAL, curve, lengthened=lengthened)
-        findings = [found for n in range(1, 6) for found in checking.check(TOTAL + n, Row(lr=PEAK * (0.43 - n / 1e4)))]
+        findings = [
+            found for n in range(1, 6) for found in checking.check(TOTAL + n, Reading(lr=PEAK * (0.43 - n / 1e4)))
+        ]
         assert [found.severity for found in findings] == expected

@@ -1,17 +1,12 @@
-import math
-
 import pytest
 from support.histories import SPEC, ended, history, request
 
-from orchestrator.model.arm import Policy
 from orchestrator.model.records import Start, State
-from orchestrator.rules import diagnosis, timing
+from orchestrator.rules import diagnosis
 from orchestrator.rules.advice import next_step
 from orchestrator.rules.exits import Exit, judge
-from orchestrator.rules.failures import verdict
+from orchestrator.rules.failures import between_failures, verdict
 from orchestrator.rules.slots import AVOID_FOR, nodes_to_avoid
-from orchestrator.rules.timing import between_failures
-from trainonce.chunk.pacing import Timings
 
 SHARED_LOG = """\
 \x1b[32mepoch 1\x1b[0m
@@ -46,20 +41,6 @@ def test_slurms_word_of_a_kill_for_memory_and_a_full_quota_are_recognised():
     killed = "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0."
     assert judge(Exit(clean=False, lines=("update 9", killed))).outcome == "out_of_memory"
     assert "quota is full" in judge(Exit(clean=False, lines=("OSError: [Errno 122] Disk quota exceeded",))).reason
-
-
-def test_the_automatic_allowance_follows_slow_updates_and_spares_commands_that_show_no_progress():
-    assert timing.allowance(Policy(), Timings(1, 5), training=True, hooked=True) == 1800
-    assert timing.allowance(Policy(), Timings(600, 300), training=True, hooked=True) == 9000
-    assert timing.allowance(Policy(), Timings(), training=False, hooked=False) == math.inf
-    assert timing.allowance(Policy(hang_after="never"), Timings(), training=True, hooked=True) == math.inf
-
-
-def test_time_spent_suspended_or_frozen_is_no_hang():
-    watch = timing.Stopwatch(0)
-    readings = [(0, False), (1, False), (2, True), (3600, False)]
-    assert [watch.read("update 1", now, suspended=suspended) for now, suspended in readings] == [0, 1, 1, 3]
-    assert watch.read("update 2", 3601, suspended=False) == 0
 
 
 def test_a_node_is_avoided_after_two_failures_until_time_passes_or_the_user_resumes():

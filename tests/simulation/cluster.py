@@ -21,7 +21,7 @@ class Job:
     started_at: float | None = None
     ended_at: float | None = None
     released: bool = False
-    rank_fails: bool = False
+    fault: str | None = None  # in its script or its supervisor
     node_lost: bool = False  # Slurm can no longer signal its processes
     processes: list = field(default_factory=list)
     terminated: threading.Event = field(default_factory=threading.Event)

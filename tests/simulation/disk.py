@@ -18,11 +18,18 @@ class Disk:
     def __init__(self, world, on_write):
         self.world = world
         self.entries = {}
+        self.flaws = {}  # by path: what is wrong with the weights of a checkpoint
         self.on_write = on_write
 
     def put(self, name, record, host):
         lag = self.world.weather.stale and self.world.weather.stale * self.world.random.random()
         self.entries[name] = Entry(record, {host}, self.world.now + lag, self.entries.get(name))
+
+    def make_folder(self, path, host):
+        name = str(path)
+        while name and name not in self.entries:
+            self.put(name, None, host)
+            name = name.rpartition("/")[0]
 
     def seen(self, name, host):
         entry = self.entries.get(name)
@@ -76,10 +83,7 @@ class Mount:
 
     def make_folder(self, path):
         self._process.step(_READ)
-        name = str(path)
-        while name and name not in self._disk.entries:
-            self._disk.put(name, None, self._host)
-            name = name.rpartition("/")[0]
+        self._disk.make_folder(path, self._host)
 
     def move(self, source, target):
         self._process.step()

@@ -17,10 +17,11 @@ from orchestrator.handoff.send import departure
 from orchestrator.model.observation import Phase
 from orchestrator.model.records import AdoptRequest, Brought, Handoff, Outcome
 from orchestrator.rules.state import state_of
+from simulation.checkpoints import copy_checkpoint
 from simulation.cluster import Client, Cluster
 from simulation.disk import Disk, Mount, Truth
-from simulation.story import ARM, ENDS, NO_JOB_LEFT, ONCE, SITE, SPEC
-from simulation.work import run_job
+from simulation.job import SCRIPTS, run_job
+from simulation.story import ARM, ENDS, NO_JOB_LEFT, ONCE, SITE, SPEC, published
 from simulation.world import TTL, Process, Weather, World
 from trainonce.errors import TrainonceError
 
@@ -38,6 +39,7 @@ class Side:
         self.journey, self.name, self.world, self.disk = journey, name, journey.world, journey.disk
         self.spec = SPEC.model_copy(update={"root": f"/{name}"})
         self.folder = Path(self.spec.directory)
+        self.script = journey.script
         self.cluster = Cluster(self.world, partial(run_job, self))
         self.leaving_since = None
         self.command = None  # the handoff or adopt that is at work: a lock keeps a second one out
@@ -104,7 +106,7 @@ class Side:
         )
         there, output = ArmDirectory(out / "arm", storage), directory.paths.attempt(1).output
         for name in sorted(storage.names(output))[-2:]:
-            storage.make_folder(there.paths.attempt(1).output / name)
+            copy_checkpoint(storage, output / name, there.paths.attempt(1).output / name)
         departure.note_bundle(directory, "user", process.now(), handoff)
         _copy_records(directory, there)
         storage.replace(out / "sums", {})
@@ -125,7 +127,7 @@ class Side:
 
             def bring_files(to):
                 for name in names:
-                    storage.make_folder(to.paths.attempt(1).output / name)
+                    copy_checkpoint(storage, bundle.paths.attempt(1).output / name, to.paths.attempt(1).output / name)
 
             bring_files(staged)
             details = {"after": len(brought.allocations), "spec": self.spec, "site": SITE, "checkpoints": checkpoints}
@@ -143,6 +145,7 @@ class Journey:
         self.world = World(seed, verbose)
         self.faults = self.world.faults
         self.disk = Disk(self.world, self._written)
+        self.script = self.world.random.choice(SCRIPTS)
         self.sides = [Side(self, name) for name in ("first", "second", "third")]
         self.saved = 0
         self.entombed = None  # the side whose tombstone has been outwaited, until the arm comes back there
@@ -216,13 +219,13 @@ class Journey:
                 side.cluster.lose_node(job)
 
     def _written(self, process, name, record):
-        kind, leaf = name.split("/")[-2:]
+        kind = name.split("/")[-2]
         self.world.say(
             f"{process.name} writes {name} {(record or {}).get('kind') or (record or {}).get('outcome') or ''}"
         )
         side = next((side for side in self.sides if name.startswith(f"{side.folder}/")), None)
-        if side and kind == "output":
-            self.saved = max(self.saved, int(leaf.split("-")[1]))
+        if side and (saved := published(name)):
+            self.saved = max(self.saved, saved[1])
         elif side and kind == "control":
             history = side.truth()
             side.leaving_since = (side.leaving_since or self.world.now) if history.handed_off else None

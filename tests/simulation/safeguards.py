@@ -12,8 +12,9 @@ from orchestrator.job.lifecycle import Life
 from orchestrator.model.history import History
 from orchestrator.model.observation import JobStatus, Phase, jobs_of_interest
 from orchestrator.rules import chain as rule
-from simulation import journey, story
+from simulation import checkpoints, journey, story
 from simulation.disk import Mount
+from trainonce.chunk.account import Account
 
 _create, _next_move, _observe, _facts = Mount.create, takeover.next_move, Chain.observe, rule._record_facts
 
@@ -46,7 +47,17 @@ def _deaf_to_a_hand_off():
         yield
 
 
+def _prunes_at_once(self, *arguments, saved=Account.saved):
+    saved(self, *arguments)
+    self._prune(below=self.sealed + 1)
+
+
 SAFEGUARDS = {
+    "pruning waits for a later loss": (lambda: mock.patch.object(Account, "saved", _prunes_at_once), checkpoints.KEPT),
+    "a failed check disowns the save under way": (
+        lambda: mock.patch.object(Account, "_refuse_if_in_doubt", lambda *_: None),
+        checkpoints.DISOWNED,
+    ),
     "the wait after a takeover": (lambda: mock.patch.object(Life, "_outwait", lambda *_: True), story.ONE_TRAINER),
     "suspending unconfirmed ranks": (lambda: mock.patch.object(Lease, "valid_for", lambda _: 99.0), story.ONE_TRAINER),
     "one claim for each generation": (lambda: _not_exclusive(str.isdigit), story.ONE_TRAINER),

@@ -15,8 +15,10 @@ from orchestrator.rules.state import state_of
 from orchestrator.service import requests
 from simulation.cluster import Client, Cluster
 from simulation.disk import Disk, Mount, Truth
-from simulation.work import UPDATES, run_job
+from simulation.job import SCRIPTS, run_job
+from simulation.scripts import UPDATES
 from simulation.world import TTL, Process, Weather, World
+from trainonce.saving.seal import SEAL_NAME
 
 ONE_TRAINER = "never two trainers at once"
 FENCE = "no checkpoint is published by a superseded holder"
@@ -26,7 +28,17 @@ ENDS = "every other arm ends completed, or failed with a reason"
 NO_JOB_LEFT = "no job is left behind"
 ONE_JOB = "an allocation is submitted once"
 
-SPEC = ArmSpec(campaign="c", name="a", cluster="slurm", root="/simulated", command="train", until=UPDATES, science={})
+SPEC = ArmSpec(
+    campaign="c",
+    name="a",
+    cluster="slurm",
+    root="/simulated",
+    command="train",
+    until=UPDATES,
+    science={},
+    checkpoints={"every": 1, "keep": 1},
+    stop={"margin": "0.1s"},
+)
 SITE = Site(python="python", lease_ttl=TTL, host="login", uid=0, spool="")
 ARM = ArmRecord(id="arm", campaign_id="campaign", time=0, by="user", site=SITE, spec=SPEC)
 FOLDER = Path(SPEC.directory)
@@ -44,6 +56,7 @@ class Story:
         # Without a daemon, only the faults that jobs promise to get over by themselves.
         self.daemon = world.chance(0.75)
         self._pick = world.random.choice
+        self.script = self._pick(SCRIPTS)
         self._generations = {}  # by job
         self._claimed = self._training = 0  # the highest generation that has done so
         self._saved = Counter()  # by attempt
@@ -87,7 +100,7 @@ class Story:
             silence=pick((0, 0, 0.2)),
             lie=pick((0, 0, 0.15)) * self.daemon,
         )
-        world.say(f"{world.weather}, daemon={self.daemon}")
+        world.say(f"{world.weather}, daemon={self.daemon}, {self.script}")
         if world.chance(0.5):  # on a full cluster, a job that is not removed would wait for days
             self.cluster.busy = lambda: not self._history().goes_on
         self._command("submit")
@@ -105,6 +118,9 @@ class Story:
             "outage",
             "rank_fails",
             "rank_fails",
+            "diverges",
+            "complains",
+            "monitor_dies",
         ]
         for event in [pick(events + ["tick", "restart"] * self.daemon) for _ in range(pick((0, 1, 2, 3, 5)))]:
             world.after(world.random.uniform(0, STORM * 0.6), partial(self._strike, event))
@@ -140,8 +156,8 @@ class Story:
             cluster.stop(standbys[0], Outcome.CANCELLED)
         elif event == "preempt":
             cluster.stop(job, Outcome.PREEMPTED)
-        elif event == "rank_fails":
-            job.rank_fails = True
+        elif event in ("rank_fails", "diverges", "complains", "monitor_dies"):
+            job.fault = job.fault or event
             cluster.harmed.add(job.request.token)
         elif event == "kill":
             job.processes[0].end(crashed=True)
@@ -207,13 +223,13 @@ class Story:
             world.violate(CANCELLED, f"job {job.id} trains, though it started after the cancel")
 
     def _written(self, process, name, record):
-        *_, owner, kind, leaf = name.split("/")
+        *_, kind, leaf = name.split("/")
         self.world.say(f"{process.name} writes {name.removeprefix(str(FOLDER))} {_gist(record)}")
-        if kind == "output":
+        if saved := published(name):
             if self._generations[process] < self._claimed:
-                self.world.violate(FENCE, f"{process.name} publishes {leaf}")
+                self.world.violate(FENCE, f"{process.name} publishes {saved[1]}")
             for later in range(self._generations[process] + 1, self._generations[process] + 20):
-                self._saved[owner, "before", later] = int(leaf.split("-")[1])
+                self._saved[saved[0], "before", later] = saved[1]
         elif kind == "control" and record["kind"] in ("resume", "restart"):
             self._cancelled_at = None
             self._attempt += record["kind"] == "restart"
@@ -275,6 +291,12 @@ class Story:
 
     def _history(self):
         return self._all_seeing.attempts()[-1].history()
+
+
+def published(name):
+    """The attempt and the update, if that is a checkpoint in an output folder, or its seal."""
+    *_, attempt, folder, checkpoint = f"/{name}".removesuffix(f"/{SEAL_NAME}").split("/")
+    return (attempt, int(checkpoint.split("-")[1])) if folder == "output" else None
 
 
 def _gist(record):

@@ -128,5 +128,26 @@ class Process(Clock):
             thread.switch()
 
 
+class Bell:
+    """Wakes the one thread that waits at it."""
+
+    def __init__(self, process):
+        self._process = process
+        self._sleeper = []
+
+    def wait(self, seconds=None):
+        self._sleeper = sleeper = [getcurrent()]
+        if seconds is not None:
+            self._wake(sleeper, seconds)
+        self._process.world._main.switch()
+
+    def ring(self):
+        if self._sleeper:
+            self._wake(self._sleeper, 0)
+
+    def _wake(self, sleeper, seconds):
+        self._process.world.after(seconds, lambda: sleeper and self._process._wake(sleeper.pop()))
+
+
 def hash_of(text):
     return sum(text.encode())  # hash() differs from run to run

@@ -15,6 +15,7 @@ from orchestrator.service.context import open_context
 from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
 from orchestrator.store import index
+from trainonce.entries import FreshEntry, ResumedEntry, SavedEntry, UpdateEntry
 
 
 class Past:
@@ -27,13 +28,13 @@ class Past:
         self.directory.intend(self.number, Intent(token=f"t{self.number}", name="a", time=1, resources=Resources()))
         self.directory.start(self.number, Start(time=2, job_id=f"{self.number}0", nodes="n1"))
         self.journal = Journal(self.directory.allocation(self.number).journal)
-        self.journal.write("resumed" if resumed_from else "fresh", **self._checkpoint(resumed_from))
+        self.journal.write(ResumedEntry(**self._checkpoint(resumed_from)) if resumed_from else FreshEntry())
 
     def train(self, first, last, saves=()):
         for update in range(first, last + 1):
-            self.journal.write("update", update=update, metrics={"loss": self.number + update / 100})
+            self.journal.write(UpdateEntry(update=update, metrics={"loss": self.number + update / 100}))
             if update in saves:
-                self.journal.write("saved", message=f"Saved {update}.", **self._checkpoint(update))
+                self.journal.write(SavedEntry(message=f"Saved {update}.", **self._checkpoint(update)))
 
     def end(self, outcome, sealed):
         self.directory.end(self.number, Ending(outcome=Outcome(outcome), reason="So.", time=3, sealed=sealed))
@@ -80,9 +81,9 @@ def test_each_update_counts_once_through_a_kill_and_a_fallback(lab, past):
 def test_later_reports_merge_and_numbers_that_json_lacks_survive(lab, past):
     past.begin(0)
     past.train(1, 1)
-    past.journal.write("update", update=1, metrics={"norm": "Infinity"})
+    past.journal.write(UpdateEntry(update=1, metrics={"norm": "Infinity"}))
     lab.show()
-    past.journal.write("update", update=1, metrics={"validation": "NaN"})
+    past.journal.write(UpdateEntry(update=1, metrics={"validation": "NaN"}))
     assert lab.json("updates", "a")[0]["metrics"] == {"loss": 1.01, "norm": "Infinity", "validation": "NaN"}
 
 

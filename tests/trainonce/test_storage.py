@@ -2,7 +2,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.armdir.journal import Journal, read_journal
 from trainonce.errors import DamagedRecordError, NewerFormatError
 from trainonce.storage import Storage
 
@@ -24,21 +23,3 @@ def test_a_record_that_cannot_be_understood_is_an_error_that_names_it(tmp_path, 
     (tmp_path / "odd.json").write_text(text)
     with pytest.raises(error, match=r"odd\.json"):
         Storage().read(tmp_path / "odd.json")
-
-
-def test_a_journal_cut_at_any_byte_gives_its_whole_entries_and_later_the_rest(tmp_path):
-    path = tmp_path / "journal"
-    journal = Journal(path)
-    for update in range(3):
-        journal.write("update", update=update, metrics={"é": 1})
-    journal.close()
-    whole = path.read_bytes()
-
-    for cut in range(len(whole) + 1):
-        path.write_bytes(whole[:cut])
-        early = list(read_journal(path))
-        path.write_bytes(whole)
-        late = list(read_journal(path, early[-1][1] if early else 0))
-
-        assert len(early) == whole[:cut].count(b"\n")
-        assert [entry["update"] for entry, _ in early + late] == [0, 1, 2]

@@ -1,10 +1,12 @@
-"""When to save and when to stop. No I/O and no clock: times are passed in."""
+"""When to save, when to stop for the deadline, and when a silence is a hang. No I/O and no clock."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 from typing import Literal
+
+from trainonce.protocol import Verdict
 
 DEFAULT_SAVE_INTERVAL = 30 * 60.0
 FIRST_SAVE_AFTER = 5 * 60.0  # to learn what one costs
@@ -32,12 +34,6 @@ class Timings:
     update: float | None = None
     save: float | None = None
     stall: float | None = None  # how long training waited for the last save
-
-
-@dataclass(frozen=True)
-class Verdict:
-    save: bool = False
-    last: bool = False
 
 
 class _Durations:
@@ -174,3 +170,51 @@ class Pacer:
         if cadence.every is None:
             return now - self._saved_at >= self.interval()
         return update % cadence.every == 0
+
+
+DEFAULT_START = 3 * 3600.0
+LEAST_PATIENCE = 30 * 60.0  # an evaluation may come for the first time after days of quick updates
+_LONGEST_TICK = 2.0
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long nothing may move, in seconds. None: from measured times."""
+
+    start_within: float | None = None
+    hang_after: float | None = None
+
+    def allowance(self, timings: Timings, *, training: bool, shows_progress: bool, silence: float = 0.0) -> float:
+        """`training` is false before the first update, and during whatever follows the last save.
+
+        `silence` is the longest that a script with no hook has gone between signs of progress.
+        """
+        if not training:
+            return self.start_within or (DEFAULT_START if shows_progress else math.inf)
+        slowest = max(timings.update or 0.0, silence) + (timings.save or 0.0)
+        return self.hang_after or max(LEAST_PATIENCE, 10 * slowest)
+
+
+@dataclass(frozen=True)
+class Hang:
+    seconds: float
+    after: int | None  # the update; None at start-up
+    training: bool
+
+
+class Stopwatch:
+    """Measures the time without progress during which the command was free to make some."""
+
+    def __init__(self, now: float) -> None:
+        self._progress: object = None
+        self._last = now
+        self._idle = 0.0
+
+    def read(self, progress: object, now: float, *, suspended: bool) -> float:
+        # A long gap between readings means that we were frozen too, as in a job that Slurm suspends.
+        elapsed, self._last = min(now - self._last, _LONGEST_TICK), now
+        if progress != self._progress:
+            self._progress, self._idle = progress, 0.0
+        elif not suspended:
+            self._idle += elapsed
+        return self._idle

@@ -8,13 +8,14 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from orchestrator.rules.audit import Audit
-from trainonce.chunk.ledger import Ledger
+from trainonce.chunk.driver import Driver, Inbox, Workers
+from trainonce.chunk.events import Cleared, JobInstruction, WriteEntry
 from trainonce.chunk.pacing import Cadence, Pacer
-from trainonce.chunk.ranks import Coordinator
+from trainonce.chunk.state import ChunkState, Outset
 from trainonce.contract import Contract
 from trainonce.errors import TrainonceError
 from trainonce.protocol import Channel, ChannelClosedError, Hub
@@ -46,25 +47,23 @@ def _lead(output: Path, address_file: Path, world_size: int, every: int | None) 
             "Restore one, or move them away to start from zero."
         )
     for found, problems in choice.rejected.items():
-        _say("quarantined", f"Moved to {checkpoints.quarantine(found.path)}: {', '.join(problems)}.")
-    _say("start", f"Not in a managed job. Starting after update {choice.update}, and saving in {output}.")
+        _say(f"Moved to {checkpoints.quarantine(found.path)}: {', '.join(problems)}.")
+    _say(f"Not in a managed job. Starting after update {choice.update}, and saving in {output}.")
 
     contract = Contract(choice.seal.contract if choice.seal else {})
-    no_audit = Audit.none()  # no journal holds an earlier curve
-    ledger = Ledger(checkpoints, choice, contract, Pacer(Cadence(every=every)), no_audit, _say, lambda: None)
-    ledger.clear_leftovers()
-    coordinator = Coordinator(ledger)
+    outset = Outset(output, checkpoints.staging, choice, contract, Pacer(Cadence(every=every)))
+    leader = Leader(outset, checkpoints, _show)
     one_host = int(os.environ.get("LOCAL_WORLD_SIZE", world_size)) == world_size
     host = "127.0.0.1" if one_host else socket.gethostname()
     arrivals = threading.Semaphore(0)
 
     def serve(channel: Channel) -> None:
+        leader.inbox.serve(channel)
         arrivals.release()
-        coordinator.serve(channel)
 
     hub = Hub(host if one_host else "", host, {"rank": serve})
     # The others may still be waiting for their last answer when rank 0's script ends.
-    atexit.register(coordinator.roster.wait_until_alone, 0, 10.0)
+    atexit.register(leader.wait_until, lambda state: state.hooked.present <= {0}, 10.0)
 
     draft = address_file.with_suffix(".new")
     draft.touch(0o600)
@@ -76,6 +75,36 @@ def _lead(output: Path, address_file: Path, world_size: int, every: int | None) 
     return hub.address
 
 
-def _say(kind: str, message: str | None = None, **fields: Any) -> None:
-    if message:
-        print(f"trainonce: {message}", file=sys.stderr, flush=True)
+class Leader:
+    """Runs a chunk's state in a thread of a training process, where there is no job to stop."""
+
+    def __init__(self, outset: Outset, checkpoints: Checkpoints, act: Callable[[JobInstruction], None]) -> None:
+        self.state = ChunkState(outset, time.monotonic())
+        self.inbox = Inbox()
+        self.workers = Workers(self.inbox.post)
+        self._driver = Driver(self.state, checkpoints, self.workers, time.monotonic, act)
+        self._moved = threading.Condition()
+        self._driver.clear_leftovers()
+        self._driver.dispatch(Cleared())
+        threading.Thread(target=self._run, name="trainonce", daemon=True).start()
+
+    def wait_until(self, condition: Callable[[ChunkState], bool], timeout: float) -> None:
+        with self._moved:
+            self._moved.wait_for(lambda: condition(self.state), timeout)
+
+    def _run(self) -> None:
+        with closing(self.inbox):  # so that a fault here leaves no rank waiting
+            while not self.state.done:
+                for event in self.inbox.take(None):
+                    with self._moved:
+                        self._driver.dispatch(event)
+                        self._moved.notify_all()
+
+
+def _show(instruction: JobInstruction) -> None:
+    if isinstance(instruction, WriteEntry) and instruction.entry.message:
+        _say(instruction.entry.message)
+
+
+def _say(message: str) -> None:
+    print(f"trainonce: {message}", file=sys.stderr, flush=True)

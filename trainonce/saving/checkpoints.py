@@ -2,18 +2,72 @@
 
 from __future__ import annotations
 
-import uuid
-from collections.abc import Iterable
+import math
+import os
+import re
+import secrets
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
+from typing import Any, Protocol
 
-from orchestrator.checkpoints.shape import Shape
 from trainonce.contract import WORLD_SIZE
-from trainonce.saving.pattern import Found
-from trainonce.saving.seal import Seal, find_problems, measure, read_seal, seal_path, write_seal
+from trainonce.errors import TrainonceError
+from trainonce.saving.pattern import Found, Pattern
+from trainonce.saving.retention import Retention
+from trainonce.saving.seal import Files, Seal, contents, find_problems, measure, read_seal, seal_path, write_seal
 from trainonce.storage import Storage
+
+_NAMED_BEST = re.compile(r"(?<![a-z])best(?![a-z])", re.IGNORECASE)
+
+
+class Examined(Protocol):
+    @property
+    def status(self) -> str:
+        """One of valid, invalid and unverified."""
+
+    @property
+    def problems(self) -> list[str]: ...
+
+    @property
+    def world_size(self) -> int | None: ...
+
+
+class Judge(Protocol):
+    """Knows where a script's checkpoints lie, and what their formats hold."""
+
+    @property
+    def pattern(self) -> Pattern: ...
+
+    def companions(self, found: Found) -> list[Path]:
+        """The files beside a single file that share its fate."""
+
+    def examine(self, found: Found, world_size: int | None = None, *, quick: bool = False) -> Examined:
+        """By its contents alone: a seal is not looked at."""
+
+    def recorded_best(self, found: Found) -> list[str]:
+        """The paths of the script's best checkpoints, as this one knew them."""
+
+
+class SealsOnly:
+    """The judge of a process that knows no formats, and goes by seals."""
+
+    pattern = Pattern()
+
+    def companions(self, found: Found) -> list[Path]:
+        return []
+
+    def examine(self, found: Found, world_size: int | None = None, *, quick: bool = False) -> Examined:
+        raise TrainonceError(f"{found.name} has no seal, and only a managed job can judge it by its contents.")
+
+    def recorded_best(self, found: Found) -> list[str]:
+        return []
+
+
+def files_of(found: Found, judge: Judge) -> list[str]:
+    """What its seal lists."""
+    return [*contents(found.path), *(path.name for path in judge.companions(found))]
 
 
 class Mover(Protocol):
@@ -56,7 +110,7 @@ class Choice:
         return "; ".join(f"{found.name}: {', '.join(why)}" for found, why in self.rejected.items())
 
 
-def choose(candidates: Iterable[Found], shape: Shape | None = None, doubt: Doubt | None = None) -> Choice:
+def choose(candidates: Iterable[Found], shape: Judge | None = None, doubt: Doubt | None = None) -> Choice:
     """The first that is valid. Given a `shape`, one with no seal can be valid too."""
     rejected: dict[Found, list[str]] = {}
     for found in candidates:
@@ -66,7 +120,7 @@ def choose(candidates: Iterable[Found], shape: Shape | None = None, doubt: Doubt
             report = shape.examine(found)
             if report.status == "valid":
                 terms = {WORLD_SIZE: report.world_size} if report.world_size else {}
-                seal = Seal(found.update, measure(found.path, shape.names_in(found)), terms)
+                seal = Seal(found.update, measure(found.path, files_of(found, shape)), terms)
                 return Choice(found, seal, rejected, unsealed=True)
             rejected[found] = report.problems
         elif problems := find_problems(found.path, found.update):
@@ -77,14 +131,21 @@ def choose(candidates: Iterable[Found], shape: Shape | None = None, doubt: Doubt
 
 
 class Checkpoints:
-    def __init__(self, output: Path, staging: Path, quarantine: Path, mover: Mover, shape: Shape | None = None) -> None:
+    def __init__(
+        self,
+        output: Path,
+        staging: Path,
+        quarantine: Path,
+        mover: Mover,
+        shape: Judge | None = None,
+        storage: Storage | None = None,
+    ) -> None:
         self.output = output
-        self.shape = shape or Shape()
-        self._staging_root = staging
-        self._staging = staging / uuid.uuid4().hex[:12]
+        self.shape = shape or SealsOnly()
+        self.storage = storage or Storage()
+        self.staging = staging / secrets.token_hex(6)  # of this run alone
         self._quarantine = quarantine
         self._mover = mover
-        self._storage = Storage()
 
     def place(self, update: int) -> Found:
         """Where a checkpoint that we publish goes."""
@@ -95,37 +156,59 @@ class Checkpoints:
         """Newest first."""
         return self.shape.pattern.find(self.output)
 
+    def locate(self, folder: str) -> Found | None:
+        """What a checkpoint in that folder would be. The script may reach the output folder through a link."""
+        real, inside = Path(os.path.realpath(self.output)), Path(os.path.realpath(folder))
+        if real not in inside.parents:
+            return None
+        return self.shape.pattern.match(self.output, self.output / inside.relative_to(real))
+
     def leftovers(self) -> list[Path]:
         """What earlier runs staged and never published."""
-        found = (self._staging_root / name for name in self._storage.names(self._staging_root))
-        return [folder for folder in found if folder != self._staging]
+        found = (self.staging.parent / name for name in self.storage.names(self.staging.parent))
+        return [folder for folder in found if folder != self.staging]
 
     def discard_staging(self) -> None:
         """For when no rank can be writing any more."""
         with suppress(OSError):  # the next run clears what is left
-            self._storage.remove(self._staging)
-
-    def stage(self, update: int) -> Path:
-        folder = self._staging / f"checkpoint-{update}"
-        self._storage.make_folder(folder)
-        return folder
+            self.storage.remove(self.staging)
 
     def draft(self) -> Path:
         """A free name at which to prepare something for `install`."""
-        self._storage.make_folder(self._staging)
-        return self._staging / f"draft-{uuid.uuid4().hex[:12]}"
+        self.storage.make_folder(self.staging)
+        return self.staging / f"draft-{secrets.token_hex(6)}"
 
     def install(self, source: Path, target: Path) -> None:
-        self._storage.make_folder(target.parent)
+        self.storage.make_folder(target.parent)
         self._mover.move(source, target)
 
+    def measure(self, checkpoint: Path, names: Iterable[str], known: Files | None = None) -> Files:
+        return measure(checkpoint, names, known)
+
+    def publish(self, staged: Path, found: Found, seal: Seal) -> None:
+        self._write_seal(staged, seal, self._seal_path(staged))
+        self.install(staged, found.path)
+
     def seal_in_place(self, checkpoint: Path, seal: Seal) -> None:
-        write_seal(checkpoint, seal, at=(draft := self.draft()))
-        self._mover.move(draft, seal_path(checkpoint))
+        self._write_seal(checkpoint, seal, draft := self.draft())
+        self._mover.move(draft, self._seal_path(checkpoint))
+
+    def amend_seal(self, found: Found, changes: dict[str, Any]) -> None:
+        seal = self._read_seal(found.path)
+        if (amended := replace(seal, **changes)) != seal:
+            self.seal_in_place(found.path, amended)
+
+    def surplus(self, retention: Retention, below: float = math.inf) -> dict[Found, str]:
+        """Those to delete, each with the reason. One that is not whole, or not `below`, neither counts nor goes."""
+        if retention.keep == "all":
+            return {}
+        whole = [found for found in self.find() if self._is_whole(found)]
+        seals = {found: self._read_seal(found.path) for found in whole if found.update < below}
+        return retention.surplus(seals, lambda: set(self._marked_best([*seals], {whole[0], next(iter(seals))})))
 
     def quarantine(self, path: Path) -> Path:
-        target = self._quarantine / f"{path.name}-{uuid.uuid4().hex[:6]}"
-        self._storage.make_folder(self._quarantine)
+        target = self._quarantine / f"{path.name}-{secrets.token_hex(3)}"
+        self.storage.make_folder(self._quarantine)
         self._mover.move(path, target, keep=True)
         if target.is_file() and seal_path(path).exists():
             self._mover.move(seal_path(path), seal_path(target), keep=True)
@@ -143,3 +226,26 @@ class Checkpoints:
         for part, place in zip(parts, doomed, strict=True):
             self._mover.move(part, place)
         return doomed
+
+    def _marked_best(self, candidates: Sequence[Found], witnesses: Collection[Found]) -> Iterator[Found]:
+        """Scripts mark their best by its name, by a link beside or above it, or in their later checkpoints."""
+        folders = {folder for found in candidates for folder in found.path.parents[: len(PurePath(found.name).parts)]}
+        linked = {os.path.realpath(path) for folder in folders for path in folder.iterdir() if path.is_symlink()}
+        named = {PurePath(path).name for found in witnesses for path in self.shape.recorded_best(found)}
+        for found in candidates:
+            if found.path.name in named or os.path.realpath(found.path) in linked:
+                yield found
+        by_name = [found for found in candidates if _NAMED_BEST.search(found.name)]
+        yield from by_name[:1]  # a script that saves whenever it improves leaves many, and the newest is its best
+
+    def _is_whole(self, found: Found) -> bool:
+        return not find_problems(found.path, found.update, quick=True)
+
+    def _seal_path(self, checkpoint: Path) -> Path:
+        return seal_path(checkpoint)
+
+    def _read_seal(self, checkpoint: Path) -> Seal:
+        return read_seal(checkpoint)
+
+    def _write_seal(self, checkpoint: Path, seal: Seal, at: Path) -> None:
+        write_seal(checkpoint, seal, at)

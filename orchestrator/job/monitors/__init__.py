@@ -1,1 +1,1 @@
-"""What a running chunk hears from: the scheduler, requests, nodes, logs and saves."""
+"""What watches the world for a running chunk. A monitor decides nothing: it turns what it sees into events."""

@@ -13,16 +13,18 @@ from orchestrator.clock import awake
 from orchestrator.job.agent.versions import PROTOCOL
 from orchestrator.job.start.launch import NodePlan
 from orchestrator.processes import describe_status
+from trainonce.chunk.events import CommandEnded, Event, Signalled, Tick
 from trainonce.protocol import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
 
 AGENT = (*module_command(sys.executable, own_copy(), "orchestrator.job.agent"), PROTOCOL)
 CONNECT_WITHIN = 600.0
 DUMP_WITHIN = 30.0
 DIE_WITHIN = 90.0
+HEAR_WITHIN = 10.0
 
 
 @dataclass(frozen=True)
-class Failure:
+class NodeFailure:
     text: str
     node: int = 0
     process: int | None = None  # whose log tells more
@@ -35,23 +37,24 @@ class Nodes:
         plans: Sequence[NodePlan],
         lease: Lease,
         terminated: threading.Event,
-        hear: Callable[[str], None],
+        post: Callable[[Event], None],
+        read_line: Callable[[str, float], Event | None],
         *,
         per_rank: bool,
         shield: bool,
     ) -> None:
-        """`hear` gets each line of the logs that matches a `watch` pattern."""
+        """`read_line` gets each line of the logs that matches a `watch` pattern."""
         self.going = False  # the command has been started
-        self.signalled = False  # some process has been sent the signal to stop
         self.peak_memory = 0  # bytes, on the fullest node
-        self._hear = hear
+        self._post = post
+        self._read_line = read_line
         self._stopping = False
         self._read_until = dict.fromkeys(range(len(plans)), 0.0)
         self._signal: str | None = None
-        self.failure: Failure | None = None  # the first thing that went wrong
+        self.failure: NodeFailure | None = None  # the first thing that went wrong
         self.names: dict[int, str] = {}  # of the nodes that have connected
         self.per_rank = per_rank
-        self._changed = threading.Event()
+        self._heard = threading.Condition()  # a node has asked again, or gone
         self._dumped: set[int] = set()
         self._plans = plans
         self._lease = lease
@@ -75,8 +78,14 @@ class Nodes:
         return len(self._succeeded) == sum(len(plan.processes) for plan in self._plans)
 
     def heard_until(self) -> float:
-        """`hear` has had every line that was written before this time."""
+        """Every line that was written before this time has been posted."""
         return min(self._read_until.values())
+
+    def hear_the_logs(self) -> None:
+        """Wait until every line that has been written by now has been posted, or a node has gone silent."""
+        now = awake()
+        with self._heard:
+            self._heard.wait_for(lambda: self.heard_until() > now or len(self._gone) == len(self._plans), HEAR_WITHIN)
 
     def launch(self, commands: Sequence[Sequence[str]], address: str) -> None:
         environment = {**os.environ, ADDRESS_VARIABLE: address}
@@ -88,14 +97,6 @@ class Nodes:
     def expect_exits(self, signal: str | None) -> None:
         """From now on any exit status is as good as 0: scripts and launchers mark a stop with one of their own."""
         self._stopping, self._signal = True, signal
-
-    def wait(self, seconds: float) -> None:
-        """Return early if a node has news."""
-        self._changed.wait(seconds)
-        self._changed.clear()
-
-    def wake(self) -> None:
-        self._changed.set()
 
     def dump_stacks(self) -> None:
         self._order = "stacks"
@@ -136,38 +137,46 @@ class Nodes:
                 answered = awake()
                 for event in channel.receive()["events"]:
                     self._note(node, event)
-                    self._changed.set()
-                self._read_until[node] = answered  # an agent reads its logs between an answer and its next question
+                with self._heard:
+                    self._read_until[node] = answered  # an agent reads its logs between an answer and its next question
+                    self._heard.notify_all()
                 channel.send({"order": self._order, "signal": self._signal, "valid_for": self._lease.valid_for()})
         except ChannelClosedError:
             if node not in self._empty:
                 self._fail(f"Node {node} was lost: its agent is gone.", node)
         finally:
-            self._gone.add(node)
-            self._changed.set()
+            with self._heard:
+                self._gone.add(node)
+                self._heard.notify_all()
 
     def _wait_for_all(self, done: set[int], seconds: float) -> None:
         deadline = awake() + seconds
-        while set(self.names) - done - self._gone and awake() < deadline:
-            self.wait(0.05)
+        with self._heard:
+            while set(self.names) - done - self._gone and awake() < deadline:
+                self._heard.wait(1.0)
 
     def _note(self, node: int, event: Message) -> None:
         first = self._plans[node].processes[0]
         match event:
             case {"kind": "signal"}:
                 self._terminated.set()  # at the start of a grace time, only the steps are signalled
+                self._post(Tick())
             case {"kind": "ready"}:
                 self._ready.add(node)
+                self._post(Tick())
             case {"kind": "dumped"}:
                 self._dumped.add(node)
             case {"kind": "empty"}:
                 self._empty.add(node)
             case {"kind": "line", "text": text}:
-                self._hear(text)
+                if heard := self._read_line(text, awake()):
+                    self._post(heard)
             case {"kind": "signalled"}:
-                self.signalled = True
+                self._post(Signalled())
             case {"kind": "exit", "process": process, "status": status} if status == 0 or self._stopping:
                 self._succeeded.add(process)
+                if self.succeeded:
+                    self._post(CommandEnded())
             case {"kind": "exit", "process": process, "status": status}:
                 self._fail(f"{self._name(node, process)} {describe_status(status)}.", node, process)
             case {"kind": "memory", "bytes": size}:
@@ -186,4 +195,5 @@ class Nodes:
     def _fail(self, text: str, node: int = 0, process: int | None = None, *, gate: bool = False) -> None:
         with self._lock:
             if self.failure is None and self._order in ("prepare", "go"):
-                self.failure = Failure(text, node, process, gate)
+                self.failure = NodeFailure(text, node, process, gate)
+                self._post(CommandEnded())

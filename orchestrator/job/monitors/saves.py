@@ -1,20 +1,27 @@
-"""Notices the checkpoints that a script writes in place, and seals each once it is whole and at rest."""
+"""Notices the checkpoints that a script writes in place, and hands each over once it is whole and at rest."""
 
+import json
+import logging
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NoReturn
+from pathlib import Path
 
-from orchestrator.checkpoints.inspection import Report
 from orchestrator.checkpoints.pointers import promote_copies
 from orchestrator.clock import awake
 from orchestrator.processes import is_being_written
-from trainonce.chunk.ledger import Ledger
+from trainonce.chunk.driver import Inbox
+from trainonce.chunk.events import Noticed, Settled, Swept, Unsealed, Vanished
 from trainonce.contract import WORLD_SIZE
+from trainonce.errors import DamagedRecordError, TrainonceError
+from trainonce.protocol import Committed
+from trainonce.saving.checkpoints import Checkpoints, Choice, Examined, files_of
 from trainonce.saving.pattern import Found
-from trainonce.saving.seal import measure, member
+from trainonce.saving.seal import measure, member, read_seal
 from trainonce.storage import sync
 
+log = logging.getLogger(__name__)
 Marks = dict[str, tuple[int, int]]  # name -> size, modification time; only ever compared for change
 NEVER_ATTACHED = (
     "The script saves Hugging Face Trainer checkpoints, but THE HOOK NEVER ATTACHED: nothing makes it save before a "
@@ -24,151 +31,151 @@ NEVER_ATTACHED = (
 
 
 @dataclass
-class _Save:
+class _Appearing:
     marks: Marks
     began: float
     changed: float
     judged: bool = False  # as it stands, it is not whole
 
 
-class Sealer:
+class SavesMonitor:
     def __init__(
-        self, ledger: Ledger, settle: float, on_save: Callable[[int, float, float], None], *, expects_hook: bool
+        self, checkpoints: Checkpoints, choice: Choice, inbox: Inbox, settle: float, versions: Path, *, hook: bool
     ) -> None:
-        self.count = 0  # of the checkpoints that it has sealed
-        self.torn: str | None = None
-        self.newest_began = 0.0
+        """`settle` is how long a checkpoint must stay unchanged. `hook` says that an HF Trainer would attach."""
         self.there_before: set[Found] = set()
-        self._ledger = ledger
-        self._checkpoints = ledger.checkpoints
+        self._checkpoints = checkpoints
+        self._inbox = inbox
         self._settle = settle
-        self._on_save = on_save
-        self._expects_hook = expects_hook
-        self._saves: dict[Found, _Save] = {}
+        self._versions = versions
+        self._expects_hook = hook
+        self._ranks: int | None = choice.seal.contract.get(WORLD_SIZE) if choice.seal else None
+        self._last: int | None = None  # the update whose checkpoint has ended the training
+        self._saves: dict[Found, _Appearing] = {}
+        self._told: frozenset[Found] = frozenset()
         self._known: set[Found] = set()
         self._watched: dict[Found, Marks] = {}  # sealed ones that the script may write over
+        self._over = threading.Event()
+        self._by_itself: bool | None = None
 
-    @property
-    def saving(self) -> bool:
-        """Whether a checkpoint newer than the sealed ones has appeared."""
-        return any(found.update > (self._ledger.sealed or 0) for found in list(self._saves))
-
-    def start(self) -> None:
+    def take_stock(self) -> None:
+        """For before the script can write."""
         present = self._checkpoints.find()
         self.there_before, self._known = set(present), set(present)
         # A script that starts from zero comes to the oldest first.
         self._watched = {found: self._marks(found) for found in {*present[:1], *present[-2:]}}
 
-    def look(self, heard_until: float) -> None:
-        """A save waits until the log has been read as far as its end."""
+    def run(self, heard_until: Callable[[], float]) -> None:
+        """Until `close` or `sweep`. Every line of the logs from before `heard_until` is in the queue."""
+        while not self._over.wait(min(self._settle / 5, 2.0)):
+            try:
+                self._look(heard_until())
+            except OSError as error:
+                log.warning("The checkpoints could not be looked at: %s", error)
+        if self._by_itself is not None:
+            try:
+                swept = self._look_for_the_last_time(by_itself=self._by_itself)
+            except OSError as error:
+                log.warning("The checkpoints could not be looked at: %s", error)
+                swept = Swept()
+            self._inbox.post(swept)
+
+    def close(self) -> None:
+        self._over.set()
+
+    def sweep(self, *, by_itself: bool) -> None:
+        self._by_itself = by_itself
+        self.close()
+
+    def _look(self, heard_until: float) -> None:
+        """A save waits until the log has been read as far as its end, since a line may disown it."""
         now = awake()
         saves = self._notice(now)
         for found, save in saves:
-            overtaken = found != saves[-1][0]
-            if not save.judged and save.changed < heard_until and (overtaken or now - save.changed >= self._settle):
+            overtaken, at_rest = found != saves[-1][0], now - save.changed >= self._settle
+            if not save.judged and save.changed < heard_until and (overtaken or at_rest):
                 with suppress(FileNotFoundError):  # the script has rotated it away
-                    self._try(found, save, unknown_too=not overtaken or now - save.changed >= self._settle)
+                    self._try(found, save, unknown_too=at_rest)
 
-    def sweep(self, *, by_itself: bool) -> None:
+    def _look_for_the_last_time(self, *, by_itself: bool) -> Swept:
         """After a kill, a layout that cannot be judged may be cut off anywhere."""
         promote_copies(self._checkpoints)
-        saves = self._notice(awake())
+        saves, not_whole = self._notice(awake()), {}
         for found, save in saves:
-            report = self._try(found, save, unknown_too=by_itself or found != saves[-1][0])
-            if report and found in self._saves:
-                problems = "; ".join(report.problems)
-                self.torn = f"{found.name}: {problems}" if found.update > (self._ledger.sealed or 0) else self.torn
-                place = {"update": found.update, "was": str(found.path), "path": str(found.path)}
-                self._ledger.record(
-                    "rejected", f"{found.name} is not whole: {problems}.", **place, problems=report.problems
-                )
-        self.torn = self.torn if saves and saves[-1][0] in self._saves else None
+            if report := self._try(found, save, unknown_too=by_itself or found != saves[-1][0]):
+                not_whole[found] = report.problems
+        own = frozenset(found for found in self.there_before if not _was_asked_for(found)) if by_itself else frozenset()
+        return Swept(not_whole, own)
 
-    def went_back(self, sign: str) -> NoReturn:
-        choice = self._ledger.choice
-        self._ledger.distrust(
-            f"THE SCRIPT DID NOT RESUME from update {choice.update}: {sign}. Tell it where to resume with "
-            "`resume_args` or {{checkpoint}}, or name its pointer file in checkpoints.latest.",
-            choice.found,
-        )
-
-    def _notice(self, now: float) -> list[tuple[Found, _Save]]:
+    def _notice(self, now: float) -> list[tuple[Found, _Appearing]]:
         """Return the saves that are not sealed, oldest first."""
-        ledger, present = self._ledger, self._checkpoints.find()
-        for gone in self._known - set(present) - ledger.deleted:
-            ledger.record("pruned", f"{gone.name} was removed by the script, or by hand.", update=gone.update)
+        present = self._checkpoints.find()
+        for gone in self._known - set(present):
+            self._inbox.post(Vanished(gone))
         self._known &= set(present)
         self._saves = {found: save for found, save in self._saves.items() if found in present}
         for found in present:
             if found in self._known and found not in self._watched:
                 continue
             with suppress(FileNotFoundError):
-                marks = self._marks(found)
-                if found in self._known and not _written_on(
-                    self._watched[found], marks, anew=found in self.there_before
-                ):
+                marks, earlier = self._marks(found), found in self.there_before
+                if found in self._known and not _written_on(self._watched[found], marks, anew=earlier):
                     continue
-                if found.update < ledger.choice.update:
-                    self.went_back(f"it wrote {found.name}")
-                save = self._saves.setdefault(found, _Save(marks, now, now))
+                save = self._saves.setdefault(found, _Appearing(marks, now, now))
                 if save.marks != marks:
                     save.marks, save.changed, save.judged = marks, now, False
+        if self._told != self._saves.keys():
+            self._told = frozenset(self._saves)
+            self._inbox.post(Unsealed(self._told))
         return [(found, self._saves[found]) for found in reversed(present) if found in self._saves]
 
-    def _try(self, found: Found, save: _Save, *, unknown_too: bool) -> Report | None:
-        """Seal it if it is whole. Return the verdict, if one was reached."""
-        ledger = self._ledger
-        if (ledger.finished and found.update > (ledger.sealed or 0)) or is_being_written(found.path):
+    def _try(self, found: Found, save: _Appearing, *, unknown_too: bool) -> Examined | None:
+        """Hand it over if it is whole. Return the verdict on one that is not."""
+        if (self._last is not None and found.update > self._last) or is_being_written(found.path):
             return None
-        earlier = ledger.choice.seal.contract if ledger.choice.seal else {}
-        ranks = {**earlier, **ledger.contract.terms}.get(WORLD_SIZE)
-        report = self._checkpoints.shape.examine(found, ranks, quick=True)
+        report = self._checkpoints.shape.examine(found, self._ranks, quick=True)
         if report.status == "valid":
-            report = self._checkpoints.shape.examine(found, ranks)
+            report = self._checkpoints.shape.examine(found, self._ranks)
         if report.status == "invalid" or (report.status == "unverified" and not unknown_too):
             save.judged = report.status == "invalid" and awake() - save.changed > 10 * self._settle
             if save.judged and any(other.update > found.update for other in self._saves):
-                ledger.warn(f"{found.name} never became whole: {'; '.join(report.problems)}.")
+                self._inbox.post(Noticed(f"{found.name} never became whole: {'; '.join(report.problems)}."))
             return report
         for name in save.marks:
             sync(member(found.path, name))
         files = measure(found.path, save.marks)
         if self._marks(found) != save.marks:
             return None
-        self._remark_on(report)
-        new = found.update > (ledger.sealed or 0)
-        if found.update == ledger.choice.update:
-            ledger.warn(
-                f"The script wrote {found.name} again, though it was to resume from there. DID IT START FROM ZERO?"
-            )
-        if new:
-            self._on_save(found.update, save.began, save.changed)
-        seal = ledger.new_seal(found.update, files)
-        ledger.wait_for_lease()
-        self._checkpoints.seal_in_place(found.path, seal)
+        self._remark_on(found, report)
+        ranks, versions = report.world_size, self._read_versions()
+        try:
+            reply = self._inbox.call(lambda me: Settled(me, found, files, save.began, save.changed, ranks, versions))
+        except TrainonceError:  # the chunk is ending, and knows why
+            save.judged = True
+            return None
+        if isinstance(reply, Committed) and reply.exit:
+            self._last = max(self._last or 0, found.update)
         del self._saves[found]
+        self._ranks, self._told = ranks or self._ranks, self._told - {found}
         self._known.add(found)
-        ledger.saved(found, seal, save.changed - save.began)
-        self._watched = {
-            **{old: self._watched[old] for old in self._watched.keys() & self.there_before},
-            found: save.marks,
-        }
-        if ledger.pacer.last is not None and found.update >= ledger.pacer.last:
-            ledger.finish()
-        self.count += new
-        self.newest_began = save.began if new else self.newest_began
-        return report
+        self._watched = {old: marks for old, marks in self._watched.items() if old in self.there_before}
+        self._watched[found] = save.marks
+        return None
 
-    def _remark_on(self, report: Report) -> None:
-        if report.world_size:
-            self._ledger.contract.terms.setdefault(WORLD_SIZE, report.world_size)
+    def _remark_on(self, found: Found, report: Examined) -> None:
         if report.status == "unverified":
-            self._ledger.warn(f"A checkpoint was sealed only because it had stopped changing: {report.problems[0]}.")
-        if self._expects_hook and (report.path / "trainer_state.json").exists():
-            self._ledger.warn(NEVER_ATTACHED)
+            why = report.problems[0]
+            self._inbox.post(Noticed(f"A checkpoint was sealed only because it had stopped changing: {why}."))
+        if self._expects_hook and (found.path / "trainer_state.json").exists():
+            self._inbox.post(Noticed(NEVER_ATTACHED))
+
+    def _read_versions(self) -> dict[str, str]:
+        with suppress(OSError, ValueError):  # the environment may have no python3
+            return dict(json.loads(self._versions.read_bytes()))
+        return {}
 
     def _marks(self, found: Found) -> Marks:
-        stats = {name: member(found.path, name).stat() for name in self._checkpoints.shape.names_in(found)}
+        stats = {name: member(found.path, name).stat() for name in files_of(found, self._checkpoints.shape)}
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 
 
@@ -178,3 +185,10 @@ def _written_on(sealed: Marks, now: Marks, *, anew: bool) -> bool:
     again = len(changed) == len(sealed) and all(now.get(name, (-1,))[0] >= sealed[name][0] * 0.9 for name in sealed)
     grown = now != sealed and all(name in now and now[name][0] > sealed[name][0] for name in changed)
     return again or (grown and not anew)
+
+
+def _was_asked_for(found: Found) -> bool:
+    try:
+        return read_seal(found.path).asked
+    except DamagedRecordError:  # the script has rotated it away
+        return False

@@ -6,6 +6,7 @@ import threading
 import time
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.journal import Journal
 from orchestrator.chain.advance import Chain
 from orchestrator.clock import awake
 from orchestrator.model.history import History
@@ -13,14 +14,14 @@ from orchestrator.model.observation import JobStatus, Phase, reference
 from orchestrator.model.records import Outcome, Request
 from orchestrator.rules.failures import cancelled_through_scheduler
 from orchestrator.schedulers.base import Scheduler, SchedulerError
-from trainonce.chunk.ledger import Recorder
+from trainonce.entries import Remark
 from trainonce.errors import TrainonceError
 
 log = logging.getLogger(__name__)
-_PATROL_TTLS = 5
+PATROL_TTLS = 5
 
 
-class Sentry:
+class SchedulerMonitor:
     def __init__(
         self,
         directory: ArmDirectory,
@@ -29,7 +30,7 @@ class Sentry:
         number: int,
         born: float,
         terminated: threading.Event,
-        record: Recorder,
+        journal: Journal,
     ) -> None:
         self.terminated = terminated
         self._directory = directory
@@ -37,7 +38,7 @@ class Sentry:
         self._chain = chain
         self._allocation = directory.history().allocations[number - 1]
         self.born = born
-        self._record = record
+        self._journal = journal
         intent = self._allocation.intent
         self._asked = math.inf if intent.joined else intent.resources.time or math.inf
         self._cause: Outcome | None = None
@@ -49,24 +50,22 @@ class Sentry:
     def limit(self) -> float:
         return self.deadline - self.born
 
-    def patrol(self, until: threading.Event) -> None:
-        """Now and then, follow a changed time limit and replace a standby that has gone."""
-        self.ask()
-        while not until.wait(_PATROL_TTLS * self._directory.history().site.lease_ttl):
-            try:
-                jobs = self._chain.observe()
-                self._learn(jobs.get(self._allocation.token))
-                self._chain.advance(jobs)
-            except (OSError, TrainonceError) as error:
-                log.warning("The standby could not be checked: %s", error)
+    def patrol(self) -> None:
+        """Follow a changed time limit, and replace a standby that has gone."""
+        try:
+            jobs = self._chain.observe()
+            self._learn(jobs.get(self._allocation.token))
+            self._chain.advance(jobs)
+        except TrainonceError as error:
+            log.warning("The standby could not be checked: %s", error)
 
-    def follow_a_freeze(self) -> None:
+    def thawed(self) -> float:
+        """For how long this process has been frozen since the last call."""
+        frozen, self._frozen = awake.frozen - self._frozen, awake.frozen
+        return frozen
+
+    def follow_a_freeze(self, frozen: float) -> None:
         """Only the scheduler knows whether it suspended the job, or whether the limit ran on meanwhile."""
-        if (frozen := awake.frozen - self._frozen) > 0:
-            self._frozen += frozen
-            threading.Thread(target=self._ask_after, args=(frozen,), name="thaw", daemon=True).start()
-
-    def _ask_after(self, frozen: float) -> None:
         if self.ask() is None:
             self.deadline -= frozen
 
@@ -80,16 +79,16 @@ class Sentry:
         return status
 
     def interruption(self) -> Outcome | None:
-        """Why the job was sent SIGTERM, if it was. The signal itself does not tell."""
+        return self.why_terminated() if self.terminated.is_set() else None
+
+    def why_terminated(self) -> Outcome:
+        """The signal itself does not tell."""
         with self._lock:
-            if self._cause is None and self.terminated.is_set():
-                if (
-                    self._allocation.intent.joined
-                    and self._directory.allocation(self._allocation.number).leave.exists()
-                ):
-                    self._cause = Outcome.CANCELLED  # of this allocation alone
-                    return self._cause
-                self._record("signal", "Got SIGTERM.")
+            left = self._directory.allocation(self._allocation.number).leave
+            if self._cause is None and self._allocation.intent.joined and left.exists():
+                self._cause = Outcome.CANCELLED  # of this allocation alone
+            if self._cause is None:
+                self._journal.write(Remark(kind="signal", message="Got SIGTERM."))
                 # With no answer, save and go on: the next job asks again what became of this one.
                 self._cause = self._cause_of_ending() or Outcome.PREEMPTED
             return self._cause

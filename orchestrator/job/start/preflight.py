@@ -10,14 +10,14 @@ from typing import Any
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.inputs import digest_input
-from orchestrator.armdir.journal import read_journal
+from orchestrator.armdir.journal import Journal, read_journal
 from orchestrator.checkpoints import origin
 from orchestrator.checkpoints.pointers import not_understood, promote_copies, repoint
 from orchestrator.checkpoints.shape import below_output
 from orchestrator.job.start.verification import Check
 from orchestrator.model.history import History
-from orchestrator.rules.audit import Row
-from trainonce.chunk.ledger import Recorder
+from trainonce import entries
+from trainonce.chunk.account import Reading
 from trainonce.contract import LENGTH, SCIENCE, Contract
 from trainonce.errors import ContractError
 from trainonce.hashing import Hasher
@@ -27,11 +27,11 @@ from trainonce.saving.seal import find_problems, read_seal, seal_path
 
 
 class Preflight:
-    def __init__(self, directory: ArmDirectory, history: History, checkpoints: Checkpoints, record: Recorder) -> None:
+    def __init__(self, directory: ArmDirectory, history: History, checkpoints: Checkpoints, journal: Journal) -> None:
         self._directory = directory
         self._history = history
         self._checkpoints = checkpoints
-        self._record = record
+        self._write = journal.write
 
     def check(self) -> tuple[Choice, Contract]:
         """Changes no checkpoint. Raises ContractError to refuse, and OSError for what cannot be read."""
@@ -86,9 +86,9 @@ class Preflight:
 
     def commit(self, choice: Choice, contract: Contract) -> None:
         """For when every node has passed the gate: only now is anything moved."""
-        repointed = self.set_aside(choice.rejected, choice.found)
+        repointed, requests = self.set_aside(choice.rejected, choice.found), len(self._history.requests)
         if choice.found is None or choice.seal is None:
-            self._record("fresh", "Starting from update 1.", requests=len(self._history.requests))
+            self._write(entries.FreshEntry(message="Starting from update 1.", requests=requests))
             return
         found = choice.found
         if choice.unsealed:
@@ -97,16 +97,10 @@ class Preflight:
             )
         if (newest := max([self._history.last_sealed, *(each.update for each in choice.rejected)])) > found.update:
             message = f"Fell back to {found.name}. Updates up to {newest} will be trained again."
-            self._record("fell_back", message, update=found.update)
+            self._write(entries.FellBackEntry(message=message, update=found.update))
         message = f"Resuming from {found.name}." + (f" Pointed {', '.join(repointed)} at it." if repointed else "")
-        self._record(
-            "resumed",
-            message,
-            update=found.update,
-            path=str(found.path),
-            size=choice.seal.size,
-            requests=len(self._history.requests),
-        )
+        path, size = str(found.path), choice.seal.size
+        self._write(entries.ResumedEntry(message=message, update=found.update, path=path, size=size, requests=requests))
 
     def set_aside(self, rejected: Mapping[Found, list[str]], chosen: Found | None) -> list[str]:
         """They must include all that are in doubt, since that record ends here. Return the pointers that changed."""
@@ -140,7 +134,7 @@ class Preflight:
         place, original = origin.take_in(source, self._checkpoints)
         if original.rejected:
             self._warn(f"Fell back to update {place.update} of {source}: {original.describe_rejected()}.")
-        self._record("taken_in", f"Copied {original.path} to {place.name}.", update=place.update)
+        self._write(entries.TakenInEntry(message=f"Copied {original.path} to {place.name}.", update=place.update))
 
     def _ever_sealed(self) -> int | None:
         # Journals too: a job on a lost node can save after its outcome was written for it.
@@ -164,14 +158,14 @@ class Preflight:
     def _reject(self, found: Found, problems: list[str], moved_to: Path | None) -> None:
         message = f"{found.name} is invalid: {'; '.join(problems)}.{' It was moved to quarantine.' if moved_to else ''}"
         was, path = str(found.path), str(moved_to or found.path)
-        self._record("rejected", message, update=found.update, was=was, path=path, problems=problems)
+        self._write(entries.RejectedEntry(message=message, update=found.update, was=was, path=path, problems=problems))
 
     def _warn(self, message: str) -> None:
-        self._record("warning", message)
+        self._write(entries.Remark(kind="warning", message=message))
 
 
-def read_curve(directory: ArmDirectory, history: History, checkpoint: Path | None) -> dict[int, Row]:
-    curve: dict[int, Row] = {}
+def read_curve(directory: ArmDirectory, history: History, checkpoint: Path | None) -> dict[int, Reading]:
+    curve: dict[int, Reading] = {}
     for allocation in history.allocations:
         start, rows = _read_rows(directory.allocation(allocation.number).journal) if allocation.started else (0, {})
         if rows:
@@ -179,28 +173,28 @@ def read_curve(directory: ArmDirectory, history: History, checkpoint: Path | Non
     return curve or (_logged_by_a_trainer(checkpoint) if checkpoint else {})
 
 
-def _read_rows(journal: Path) -> tuple[int, dict[int, Row]]:
-    start, rows = 0, dict[int, Row]()
+def _read_rows(journal: Path) -> tuple[int, dict[int, Reading]]:
+    start, rows = 0, dict[int, Reading]()
     for entry, _ in read_journal(journal):
-        match entry["kind"]:
-            case "resumed":
-                start = entry["update"]
-            case "update" if entry["update"] > start and not entry.get("inferred"):
-                known, metrics = rows.get(entry["update"], Row()), entry["metrics"]
-                rows[entry["update"]] = Row(
+        match entry:
+            case entries.UpdateEntry() if entry.update > start and not entry.inferred:
+                known, metrics = rows.get(entry.update, Reading()), entry.metrics
+                rows[entry.update] = Reading(
                     _number(metrics.get("loss", known.loss)), _number(metrics.get("lr", known.lr))
                 )
-            case "distrusted":
-                rows = {update: row for update, row in rows.items() if update <= entry["update"]}
+            case entries.ResumedEntry():
+                start = entry.update
+            case entries.DistrustedEntry():
+                rows = {update: row for update, row in rows.items() if update <= entry.update}
                 break
     return start, rows
 
 
-def _logged_by_a_trainer(checkpoint: Path) -> dict[int, Row]:
+def _logged_by_a_trainer(checkpoint: Path) -> dict[int, Reading]:
     """For a run from elsewhere. Its losses are averages, which single updates cannot be held against."""
     try:
         logged = json.loads((checkpoint / "trainer_state.json").read_bytes())["log_history"]
-        return {int(row["step"]): Row(lr=float(row["learning_rate"])) for row in logged if "learning_rate" in row}
+        return {int(row["step"]): Reading(lr=float(row["learning_rate"])) for row in logged if "learning_rate" in row}
     except (OSError, ValueError, KeyError, TypeError):
         return {}
 

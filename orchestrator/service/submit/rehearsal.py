@@ -31,10 +31,11 @@ from orchestrator.service.submit.admission import store_code
 from orchestrator.service.submit.command import require_programs
 from orchestrator.service.submit.submission import resolve_campaign
 from orchestrator.spec.resolve import ResolvedArm
+from trainonce.entries import Entry, RandomnessEntry, ResumedEntry, UpdateEntry
 from trainonce.hashing import hash_files, hash_json
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import member, read_seal
-from trainonce.storage import Record, Storage
+from trainonce.storage import Storage
 
 LONGEST_JOB = 30 * 60.0
 
@@ -100,8 +101,8 @@ class _Rehearsal:
         comparison = compare(
             _trace(unbroken, last), _trace(resumed, last), stop, _lost_in_files(unbroken, resumed, last)
         )
-        warnings = dict.fromkeys(entry["message"] for entry in _entries(resumed) if entry["kind"] == "warning")
-        if sum(entry["kind"] == "resumed" for entry in _entries(unbroken)):
+        warnings = dict.fromkeys(each.message for each in _entries(resumed) if each.kind == "warning" and each.message)
+        if any(isinstance(entry, ResumedEntry) for entry in _entries(unbroken)):
             comparison = replace(
                 comparison,
                 verdict="unknown",
@@ -183,7 +184,7 @@ class _Rehearsal:
         return jobs
 
 
-def _entries(directory: ArmDirectory) -> list[Record]:
+def _entries(directory: ArmDirectory) -> list[Entry]:
     journals = (directory.allocation(each.number).journal for each in directory.history().allocations if each.started)
     return [entry for journal in journals for entry, _ in read_journal(journal)]
 
@@ -191,12 +192,10 @@ def _entries(directory: ArmDirectory) -> list[Record]:
 def _trace(directory: ArmDirectory, last: int | None) -> Trace:
     trace = Trace()
     for entry in _entries(directory):
-        if entry["kind"] == "update":
-            trace.metrics.setdefault(entry["update"], {}).update(entry["metrics"])
-        elif entry["kind"] == "randomness":
-            trace.randomness.update(
-                {(entry["update"], entry["rank"], name): state for name, state in entry["states"].items()}
-            )
+        if isinstance(entry, UpdateEntry):
+            trace.metrics.setdefault(entry.update, {}).update(entry.metrics)
+        elif isinstance(entry, RandomnessEntry):
+            trace.randomness.update({(entry.update, entry.rank, name): state for name, state in entry.states.items()})
     if checkpoint := _checkpoint(directory, last):
         trace.files = {name: file["sha256"] for name, file in read_seal(checkpoint.path).files.items()}
         trace.weights = _weights_digest(checkpoint, directory.paths.folder)

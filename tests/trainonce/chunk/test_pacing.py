@@ -1,6 +1,8 @@
+import math
+
 import pytest
 
-from trainonce.chunk.pacing import DEFAULT_SAVE_INTERVAL, Cadence, Pacer, Timings
+from trainonce.chunk.pacing import DEFAULT_SAVE_INTERVAL, Cadence, Pacer, Patience, Stopwatch, Timings
 
 
 def run(pacer, update_seconds, save_seconds, total=None, block=1):
@@ -123,3 +125,17 @@ def test_saves_and_the_stop_wait_for_the_end_of_a_block_and_the_margin_allows_fo
 def test_a_block_that_cannot_end_in_time_is_saved_from_inside():
     (saved,), end = run(limited(1000, Cadence(every=10**6)), lambda _: 10, 1, block=500)
     assert (saved > 80, end < 1000) == (True, True)
+
+
+def test_the_automatic_allowance_follows_slow_updates_and_spares_commands_that_show_no_progress():
+    assert Patience().allowance(Timings(1, 5), training=True, shows_progress=True) == 1800
+    assert Patience().allowance(Timings(600, 300), training=True, shows_progress=True) == 9000
+    assert Patience().allowance(Timings(), training=False, shows_progress=False) == math.inf
+    assert Patience(hang_after=math.inf).allowance(Timings(), training=True, shows_progress=True) == math.inf
+
+
+def test_time_spent_suspended_or_frozen_is_no_hang():
+    watch = Stopwatch(0)
+    readings = [(0, False), (1, False), (2, True), (3600, False)]
+    assert [watch.read("update 1", now, suspended=suspended) for now, suspended in readings] == [0, 1, 1, 3]
+    assert watch.read("update 2", 3601, suspended=False) == 0

@@ -82,7 +82,7 @@ def plain(tmp_path):
 
 
 def stops(bench, *updates, cause="time_limit"):
-    return Steps({update: lambda: bench.coordinator.request_stop(cause) for update in updates})
+    return Steps({update: lambda: bench.stop(cause) for update in updates})
 
 
 def to_the_end(bench, script, **cadence):
@@ -193,7 +193,7 @@ def test_a_job_that_follows_the_end_of_training_trains_nothing_and_has_the_same_
         return trained(output, steps, *callbacks(), **EVERY_2, **BEST, peaks=[2]), torch.rand(1).item()
 
     assert bench.job(script, **cadence) == bench.job(script, **cadence)
-    assert (steps.seen, bench.ledger.finished, bench.ledger.sealed) == (list(range(1, last + 1)), True, last)
+    assert (steps.seen, bench.account.finished, bench.account.sealed) == (list(range(1, last + 1)), True, last)
 
 
 def test_a_run_whose_data_has_run_out_is_concluded_too(bench):
@@ -206,7 +206,7 @@ def test_a_run_whose_data_has_run_out_is_concluded_too(bench):
         return weights(trainer)
 
     assert bench.job(script) == bench.job(script)
-    assert (steps.seen, bench.ledger.finished, bench.seals()[5].concluded) == ([1, 2, 3, 4, 5], True, True)
+    assert (steps.seen, bench.account.finished, bench.seals()[5].concluded) == ([1, 2, 3, 4, 5], True, True)
 
 
 def test_a_concluded_run_goes_on_only_for_a_later_until_or_another_total(bench):
@@ -229,7 +229,7 @@ def test_a_lengthened_run_trains_on_to_its_new_total_on_the_new_schedule(bench, 
 
     total, _ = bench.job(lambda output: trained(output, **long), lengthened=True)
 
-    assert (total, bench.ledger.sealed, bench.ledger.finished) == (
+    assert (total, bench.account.sealed, bench.account.finished) == (
         long.get("num_train_epochs", 0) * 6 or 16,
         total,
         True,
@@ -269,7 +269,7 @@ def test_a_batch_that_runs_out_after_a_save_overwrites_nothing_and_resumes_on_a_
 def test_a_search_is_refused_by_name_before_any_trial(bench):
     with pytest.raises(ContractError, match=r"hyperparameter_search\(\).*`hook: false`"):
         bench.job(lambda output: build(output).hyperparameter_search(n_trials=2))
-    assert (bench.ledger.refusal is not None, list(bench.output.iterdir())) == (True, [])
+    assert (bench.account.refusal is not None, list(bench.output.iterdir())) == (True, [])
 
 
 def test_a_second_train_is_stopped_before_it_overwrites_and_runs_as_by_itself_in_another_folder(bench, plain):
@@ -289,7 +289,7 @@ def test_a_second_train_is_stopped_before_it_overwrites_and_runs_as_by_itself_in
 
     alone = script(plain, "stage-2")
     assert bench.job(lambda output: script(output, "stage-2", steps)) == alone
-    assert (steps.seen, bench.ledger.later_updates) == ([1, 2, 3, 4] * 2, 4)
+    assert (steps.seen, bench.hooked.later_updates) == ([1, 2, 3, 4] * 2, 4)
     assert bench.job(lambda output: script(output, save_strategy="no")) == alone
 
     class Saves(transformers.TrainerCallback):
@@ -342,7 +342,7 @@ def test_stops_and_our_saves_wait_for_the_end_of_a_generation_block_and_any_othe
 
     def ends_at(*callbacks, **cadence):
         bench.job(lambda output: trained(output, *callbacks, **options), keep="all", **cadence)
-        return bench.ledger.sealed
+        return bench.account.sealed
 
     assert ends_at(stops(bench, 4), every=2) == 6  # not at the script's own save of update 4
     assert ends_at(until=7) == 7

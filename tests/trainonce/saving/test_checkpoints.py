@@ -15,13 +15,13 @@ from trainonce.saving.seal import SEAL_NAME, Seal, measure, write_seal
 @pytest.fixture
 def line(tmp_path):
     (tmp_path / "output").mkdir()
-    return Checkpoints(tmp_path / "output", tmp_path / "staging", tmp_path / "quarantine", PlainMover())
+    return Checkpoints(tmp_path / "output", tmp_path / "staging", tmp_path / "quarantine", PlainMover(), Shape())
 
 
 def save(line, *updates, pinned=False, asked=False, best=None):
     for update in updates:
-        folder = line.stage(update)
-        (folder / "shards").mkdir()
+        folder = line.staging / str(update)
+        (folder / "shards").mkdir(parents=True)
         (folder / "shards" / "0.pt").write_bytes(b"weights" * 100)
         (folder / "trainer_state.json").write_text(json.dumps({"best_model_checkpoint": best}))
         write_seal(folder, Seal(update, measure(folder, files_under(folder)), {"world_size": 1}, pinned, asked=asked))
@@ -30,7 +30,7 @@ def save(line, *updates, pinned=False, asked=False, best=None):
 
 def prune(line, *rule, below=10**9, **options):
     """Return the updates that are left."""
-    for found in Retention(*rule, **options).surplus(line.find(), below):
+    for found in line.surplus(Retention(*rule, **options), below):
         line.take_out(found)
     return sorted(found.update for found in line.find())
 

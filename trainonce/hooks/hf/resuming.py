@@ -1,19 +1,21 @@
-"""Gives the script's stateful callbacks, such as early stopping, what they knew at the checkpoint.
-
-The Trainer's own way is to build new objects from the saved arguments, which a subclass's constructor may not take,
-and which leaves the script holding the old ones.
-"""
+"""What the Trainer's own resume leaves out: the state of the script's callbacks, and a lengthened run's rate."""
 
 from __future__ import annotations
 
 import copy
 import inspect
+import json
 import sys
+from pathlib import Path
 from typing import Any
 
 
-def restore(trainer: Any) -> None:
-    """For when the Trainer has loaded its state."""
+def restore_callbacks(trainer: Any) -> None:
+    """For when the Trainer has loaded its state.
+
+    Its own way is to build new objects from the saved arguments, which a subclass's constructor may not take, and
+    which leaves the script holding the old ones.
+    """
     saved = trainer.state.stateful_callbacks
     by_name: dict[str, list[Any]] = {}
     for callback in _stateful(trainer):
@@ -29,7 +31,7 @@ def restore(trainer: Any) -> None:
                 setattr(callback, attribute, copy.deepcopy(value))
 
 
-def can_be_rebuilt(trainer: Any) -> bool:
+def callbacks_can_be_rebuilt(trainer: Any) -> bool:
     """Whether `restore_callback_states_from_checkpoint` would get past their constructors."""
     try:
         for callback in _stateful(trainer):
@@ -42,3 +44,22 @@ def can_be_rebuilt(trainer: Any) -> bool:
 def _stateful(trainer: Any) -> list[Any]:
     kind = getattr(sys.modules["transformers.trainer_callback"], "ExportableState", ())
     return [callback for callback in trainer.callback_handler.callbacks if isinstance(callback, kind)]
+
+
+def follow_new_total(trainer: Any, checkpoint: Path) -> None:
+    """The checkpoint holds the old schedule's next rate, often 0, and the first update would be trained with that."""
+    if json.loads((checkpoint / "trainer_state.json").read_bytes())["max_steps"] == trainer.state.max_steps:
+        return
+    scheduler = trainer.lr_scheduler
+    while hasattr(scheduler, "scheduler"):  # Accelerate's wrapper
+        scheduler = scheduler.scheduler
+    if hasattr(scheduler, "last_batch_iteration"):  # DeepSpeed's
+        scheduler.step(scheduler.last_batch_iteration)
+    elif hasattr(scheduler, "lr_lambdas"):
+        rates = [
+            base * at(scheduler.last_epoch) for base, at in zip(scheduler.base_lrs, scheduler.lr_lambdas, strict=True)
+        ]
+        scheduler._last_lr = rates
+        for optimizer in (scheduler.optimizer, trainer.optimizer):
+            for group, rate in zip(optimizer.param_groups, rates, strict=False):
+                group["lr"] = rate

@@ -11,31 +11,26 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainonce.errors import DamagedRecordError
-from trainonce.hooks.hf import callbacks, generation, refusals, schedule, terms
-from trainonce.hooks.hf.wrapping import Call, wrapped
-from trainonce.link import Link, to_wire
+from trainonce.hooks.hf import generation, refusals, resuming, terms
+from trainonce.hooks.session import Session
+from trainonce.hooks.wrapping import Call, wrapped
 from trainonce.patches.cpu_adam import replay_cpu_adam
-from trainonce.saving.seal import read_seal
-
-_BAD_LOSSES = 5  # in a row; under fp16, or on a batch with no labels, one is no fault
 
 
 class NothingLeftError(Exception):
     """The checkpoint is already at the last update."""
 
 
-class Hook:
-    def __init__(self, trainer: Any, link: Link) -> None:
+class TrainerLoop:
+    def __init__(self, trainer: Any, session: Session) -> None:
         self._trainer = trainer
-        self._link = link
+        self._session = session
         self._batch: int | None = None  # of the loop that has begun
-        self._terms: dict[str, Any] = {}
-        self._sealed = link.resumed_from
+        self._sealed = session.resumed_from
         self._asked: dict[str, bool] = {}  # of this job's checkpoints, by name: whether only we wanted it
         self._reset()
 
@@ -43,7 +38,6 @@ class Hook:
         self._loss: Any = None
         self._rate: float | None = None
         self._last_update = 0
-        self._bad_losses = 0
         self._due = False  # the current update must be saved
         self._written = False  # it has been, and is not sealed yet
         self._own_save = 0  # the last update that the script has saved by itself
@@ -71,44 +65,41 @@ class Hook:
             yield
 
     def _on_train_begin(self, call: Call) -> Any:
-        trainer, link = self._trainer, self._link
+        trainer, session = self._trainer, self._session
         if trainer.args.auto_find_batch_size:
             self._follow_the_batch()
-        if trainer.state.global_step != link.resumed_from:
-            link.refuse(
+        if trainer.state.global_step != session.resumed_from:
+            session.refuse(
                 f"The script resumed from something else: its Trainer is at step {trainer.state.global_step}, "
-                f"and the checkpoint that was chosen is update {link.resumed_from}."
+                f"and the checkpoint that was chosen is update {session.resumed_from}."
             )
-        if link.checkpoint:
-            callbacks.restore(trainer)
+        if session.checkpoint:
+            resuming.restore_callbacks(trainer)
         control = call()
-        if link.rank == 0:  # each rank may have a share of its own
-            self._terms = terms.of_run(trainer)
-            link.ask("declare", terms=self._terms)
-        if link.checkpoint:
-            callbacks.restore(trainer)  # again, for those that reset themselves when training begins
-            generation.restore(trainer, link.checkpoint)
-            schedule.follow_new_total(trainer, link.checkpoint)
+        of_run = terms.of_run(trainer) if session.rank == 0 else {}
+        if session.checkpoint:
+            resuming.restore_callbacks(trainer)  # again, for those that reset themselves when training begins
+            generation.restore(trainer, session.checkpoint)
+            resuming.follow_new_total(trainer, session.checkpoint)
         if self._batch is None:
             replay_cpu_adam(trainer.optimizer)
         self._batch = trainer._train_batch_size
-        if link.begin(trainer.state.max_steps, generation.block(trainer)):
+        if session.begin(trainer.state.max_steps, of_run, generation.block(trainer)):
             raise NothingLeftError
         return control
 
     def _follow_the_batch(self) -> None:
         """Out of memory, the Trainer begins its loop again with a smaller batch, however far it had come."""
-        trainer, link = self._trainer, self._link
+        trainer, session = self._trainer, self._session
         was = self._batch or trainer.state.train_batch_size
         if was in (None, trainer._train_batch_size):
             return
         if self._sealed:
-            refusals.smaller_batch(link, trainer, was, self._sealed)
-        link.ask("start_over", terms=list(self._terms))
-        if link.rank == 0 and self._last_update:
-            link.ask(
-                "warn",
-                message=f"A batch of {was} ran out of memory after update {self._last_update}. As it would by itself, "
+            refusals.smaller_batch(session, trainer, was, self._sealed)
+        session.start_over()
+        if self._last_update:
+            session.warn(
+                f"A batch of {was} ran out of memory after update {self._last_update}. As it would by itself, "
                 f"the Trainer counts from update 1 again, with a batch of {trainer._train_batch_size} and the weights "
                 "as they are.",
             )
@@ -124,31 +115,28 @@ class Hook:
 
     def _on_step_end(self, call: Call) -> Any:
         control, state = call(), self._trainer.state
-        verdict = self._link.ask("decide", update=state.global_step, metrics=self._metrics())
-        self._due, self._last, self._epoch_over = verdict["save"], verdict["last"], False
+        verdict = self._session.update(state.global_step, self._metrics())
+        self._due, self._last, self._epoch_over = verdict.save, verdict.last, False
         self._cut_short = self._last and not control.should_training_stop and not float(state.epoch).is_integer()
         self._last_update = state.global_step
         return control
 
-    def _metrics(self) -> dict[str, Any]:
-        metrics: dict[str, Any] = {"lr": self._rate and to_wire(self._rate), "epoch": self._trainer.state.epoch}
+    def _metrics(self) -> dict[str, float | None]:
+        metrics = {"lr": self._rate, "epoch": self._trainer.state.epoch}
         if self._loss is not None:
             total, self._loss = self._loss.mean() if self._loss.ndim else self._loss, None
-            if self._link.world_size > 1 and (distributed := sys.modules["torch.distributed"]).is_initialized():
+            if self._session.world_size > 1 and (distributed := sys.modules["torch.distributed"]).is_initialized():
                 distributed.all_reduce(total := total.float().clone())
                 total /= distributed.get_world_size()
-            loss = float(total)
-            self._bad_losses = 0 if math.isfinite(loss) else self._bad_losses + 1
-            metrics["skipped_loss" if 0 < self._bad_losses < _BAD_LOSSES else "loss"] = to_wire(loss)
+            metrics["loss"] = float(total)
         return metrics
 
     def _on_log(self, call: functools.partial[Any]) -> Any:
         logs = call.keywords.get("logs") or call.args[-1]
-        update = self._trainer.state.global_step
-        if self._link.rank == 0 and update > self._link.resumed_from and "train_runtime" not in logs:
-            numbers = {name: to_wire(value) for name, value in logs.items() if isinstance(value, int | float)}
-            if more := {name: numbers[name] for name in numbers.keys() - {"loss", "lr", "learning_rate", "epoch"}}:
-                self._link.ask("report", update=update, metrics=more)
+        if "train_runtime" not in logs:
+            others = logs.keys() - {"loss", "lr", "learning_rate", "epoch"}
+            numbers = {name: logs[name] for name in others if isinstance(logs[name], int | float)}
+            self._session.report(self._trainer.state.global_step, numbers)
         return call()
 
     def _save_checkpoint(self, call: Call) -> Any:
@@ -172,10 +160,8 @@ class Hook:
         return result
 
     def _was_asked_for(self, checkpoint: Path) -> bool:
-        if checkpoint.name not in self._asked:
-            with suppress(DamagedRecordError):
-                return read_seal(checkpoint).asked
-        return self._asked.get(checkpoint.name, False)
+        known = self._asked.get(checkpoint.name)
+        return self._session.was_asked_for(checkpoint) if known is None else known
 
     def _on_save(self, call: Call) -> Any:
         self._written = True
@@ -206,7 +192,7 @@ class Hook:
         if not self._concluded and self._stops_by_itself():
             self._due = self._last = self._concluded = True
             self._cut_short = False
-            self._link.ask("conclude")
+            self._session.finish()
         if self._due and not self._written and update != self._sealed:
             trainer.control.should_save, trainer.control.should_evaluate = True, False
             self._forcing = True
@@ -216,7 +202,7 @@ class Hook:
             self._written, self._sealed = False, update
             folder = Path(trainer.args.output_dir, f"checkpoint-{update}")
             generation.save(trainer, folder)
-            self._link.commit(update, folder, began, asked=update != self._own_save, in_place=True)
+            self._session.save(update, folder, began, asked=update != self._own_save)
         trainer.control.should_training_stop |= self._last  # only now, so that the script's own decision shows
 
     def _stops_by_itself(self) -> bool:

@@ -1,0 +1,254 @@
+"""Runs a chunk's state machine in a job: starts the monitors, feeds it their events, and does what it says."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import assert_never
+
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.journal import Journal
+from orchestrator.armdir.lease import Lease
+from orchestrator.clock import awake
+from orchestrator.job.monitors.heartbeat import Heartbeat
+from orchestrator.job.monitors.logs import read_line
+from orchestrator.job.monitors.nodes import AGENT, Nodes
+from orchestrator.job.monitors.requests import READ_EVERY, read_requests
+from orchestrator.job.monitors.saves import SavesMonitor
+from orchestrator.job.monitors.scheduler import PATROL_TTLS, SchedulerMonitor
+from orchestrator.job.start.launch import Launch
+from orchestrator.job.start.verification import Verification
+from orchestrator.model.fields import format_duration
+from orchestrator.model.history import History
+from orchestrator.model.records import spec_in
+from orchestrator.schedulers import slurm_join
+from orchestrator.schedulers.base import Placement, Scheduler
+from trainonce.chunk import events as ev
+from trainonce.chunk.driver import Driver, Inbox, Workers
+from trainonce.chunk.pacing import Hang
+from trainonce.chunk.state import ChunkState, Outset
+from trainonce.entries import Remark
+from trainonce.protocol import Hub
+from trainonce.saving.checkpoints import Checkpoints
+
+_TICK = 0.1
+_SYNC_EVERY = 5.0
+
+
+@dataclass(frozen=True)
+class ThisJob:
+    directory: ArmDirectory
+    number: int  # of its allocation
+    scheduler: Scheduler
+    placement: Placement
+    journal: Journal
+    monitor: SchedulerMonitor
+    heartbeat: Heartbeat
+
+
+class Senses:
+    """Some facts must be fresh for every event: after a freeze, the first call must not find a stale lease."""
+
+    def __init__(self, job: ThisJob, lease: Lease) -> None:
+        self._job = job
+        self._lease = lease
+        self._known: tuple[object, ...] = (True, None, False, False, None, None)
+
+    def changes(self) -> Iterator[ev.Event]:
+        job, lease, monitor = self._job, self._lease, self._job.monitor
+        valid, deadline, error = lease.valid_for() > 0, monitor.deadline, job.heartbeat.error
+        facts = valid, deadline, monitor.terminated.is_set(), lease.superseded, job.journal.disk_full, error
+        if facts == self._known:
+            return
+        events: tuple[ev.Event, ...] = (
+            ev.LeaseChanged(valid),
+            ev.DeadlineSet(deadline, deadline - monitor.born),
+            ev.Terminated(),
+            ev.LeaseTaken(),
+            ev.DiskFull(),
+            ev.MonitorDied("heartbeat", error or "", vital=True),
+        )
+        known, self._known = self._known, facts
+        yield from (event for event, was, fact in zip(events, known, facts, strict=True) if was != fact)
+
+
+class Loop:
+    def __init__(
+        self,
+        job: ThisJob,
+        history: History,
+        lease: Lease,
+        checkpoints: Checkpoints,
+        outset: Outset,
+        launch: Launch,
+        verification: Verification,
+    ) -> None:
+        spec, inbox = history.spec, Inbox()
+        self.state = ChunkState(outset, awake())
+        self.ranks_dead = False
+        self.nodes = Nodes(
+            launch.nodes,
+            lease,
+            job.monitor.terminated,
+            inbox.post,
+            partial(read_line, spec),
+            per_rank=spec.per_rank,
+            shield=job.placement.shield,
+        )
+        settle = max(0.5, min(history.site.lease_ttl / 6, job.monitor.limit / 30))
+        versions = job.directory.allocation(job.number).versions
+        self.saves = SavesMonitor(checkpoints, outset.choice, inbox, settle, versions, hook=spec.hook)
+        self._job = job
+        self._history = history
+        self._stop_file = launch.stop_file
+        self._verification = verification
+        self._inbox = inbox
+        self._workers = Workers(inbox.post)
+        self._senses = Senses(job, lease)
+        self._next_tick = 0.0
+        hear_the_logs = self.nodes.hear_the_logs if spec.watch.fail else lambda: None
+        self._driver = Driver(self.state, checkpoints, self._workers, awake, self._act, hear_the_logs)
+
+    def run(self, commit: Callable[[], None]) -> None:
+        """`commit` is called once every node has passed the gate, and all is verified."""
+        state, nodes, placement, guarded = self.state, self.nodes, self._job.placement, self._workers.guarded
+        roles = {
+            "rank": self._inbox.serve,
+            "node": guarded("nodes", nodes.serve, vital=True),
+            "hasher": guarded("hashing", self._verification.serve, vital=True),
+        }
+        with closing(self._workers), closing(self._inbox), closing(self.saves):
+            hub = Hub(placement.bind, placement.address, roles)
+            try:
+                self._start_monitors(hub.address)
+                if self._start(commit):
+                    while not state.killed:
+                        self._turn()
+            finally:
+                self._verification.stop()
+                hub.close()
+                by_itself = nodes.succeeded
+                self.ranks_dead = nodes.stop()
+            self._inbox.post(ev.CommandGone(by_itself))
+            while not state.done:
+                self._turn()
+            if state.account.doubt and (good := state.account.newest) and not good.path.exists():
+                self._dispatch(ev.Vanished(good))
+        self._clear_the_stop_file()
+
+    def _start_monitors(self, address: str) -> None:
+        job, workers, intent = self._job, self._workers, self._history.allocations[self._job.number - 1].intent
+        self._verification.start(lambda: self._inbox.post(ev.Tick()))
+        if intent.joined:
+            self.nodes.launch([slurm_join.on_every_node(intent.joined, AGENT)], address)
+        else:
+            self.nodes.launch(job.scheduler.on_every_node(intent.resources, AGENT), address)
+        workers.once("deadline", job.monitor.ask)
+        workers.every("scheduler", PATROL_TTLS * self._history.site.lease_ttl, job.monitor.patrol)
+        workers.every("requests", READ_EVERY, self._read_requests)
+        workers.every("journal", _SYNC_EVERY, job.journal.sync)
+        self._read_requests()
+
+    def _read_requests(self) -> None:
+        for event in read_requests(self._job.directory, self._job.number):
+            self._inbox.post(event)
+
+    def _start(self, commit: Callable[[], None]) -> bool:
+        """Ranks that are known to attach start at once, and wait there. Any others wait until all is verified."""
+        nodes, verification, spec, early = self.nodes, self._verification, self._history.spec, self._will_attach()
+        self._turn()
+        while not (verification.passed and (nodes.ready or nodes.going)):
+            # A script that has ended by itself may have met the very damage that the hashing is about to find.
+            undecided = verification.passed is None and nodes.going and (nodes.failure or nodes.succeeded)
+            if verification.passed is False or (self.state.killed and not undecided):
+                return False
+            # What a user's script makes of a changed input before it attaches, such as a cache, would outlive it.
+            if early and nodes.ready and (verification.inputs_passed or spec.trainer):
+                self._go()
+            self._turn()
+        if self.state.killed and not nodes.going:
+            return False
+        if spec.gate:
+            message = f"The gate passed. `logs --gate --allocation {self._job.number}` has its report."
+            self._job.journal.write(Remark(kind="gate", message=message))
+        commit()
+        self._driver.clear_leftovers()
+        self._clear_the_stop_file()
+        self.saves.take_stock()
+        self._workers.once("saves", partial(self.saves.run, nodes.heard_until), vital=True)
+        self._dispatch(ev.Cleared())
+        self._go()
+        return True
+
+    def _will_attach(self) -> bool:
+        """They did in the last job that trained, and nothing has been amended since that was queued."""
+        history = self._history
+        last = next(
+            (each for each in reversed(history.allocations_here) if each.ending and each.ending.startup_seconds), None
+        )
+        unchanged = last is not None and not any(map(spec_in, history.requests[last.intent.requests :]))
+        return history.spec.trainer is not None or (unchanged and self._job.directory.hooked())
+
+    def _go(self) -> None:
+        self.nodes.go()
+        self._dispatch(ev.Launched())
+
+    def _turn(self) -> None:
+        for event in self._inbox.take(_TICK):
+            self._dispatch(event)
+        if (now := awake()) >= self._next_tick:
+            self._next_tick = now + _TICK / 2
+            self.nodes.check()
+            if frozen := self._job.monitor.thawed():
+                self._workers.once("deadline", partial(self._job.monitor.follow_a_freeze, frozen))
+            self._dispatch(ev.Tick())
+
+    def _dispatch(self, event: ev.Event) -> None:
+        for change in self._senses.changes():
+            self._driver.dispatch(change)
+        self._driver.dispatch(event)
+
+    def _act(self, instruction: ev.JobInstruction) -> None:
+        job = self._job
+        match instruction:
+            case ev.WriteEntry():
+                job.journal.write(instruction.entry)
+            case ev.NoteTraining():
+                if instruction.hooked:
+                    self.saves.close()
+                job.directory.note_training(instruction.terms, hooked=instruction.hooked)
+            case ev.NoteDoubt():
+                job.directory.note_doubt(instruction.doubt)
+            case ev.AskWhy():
+                self._workers.once("scheduler", lambda: self._inbox.post(ev.StopWanted(job.monitor.why_terminated())))
+            case ev.AskToStop():
+                self._workers.guarded("stop", self._ask_to_stop, vital=True)()
+            case ev.Kill():
+                if instruction.hang:
+                    message = f"{describe_hang(instruction.hang)} The Python stacks go to the logs."
+                    job.journal.write(Remark(kind="hang", message=message))
+                    self.nodes.dump_stacks()
+            case ev.Sweep():
+                self.saves.sweep(by_itself=instruction.by_itself)
+            case _:
+                assert_never(instruction)
+
+    def _ask_to_stop(self) -> None:
+        way, _, name = self._history.spec.stop.by.partition(":")
+        self.nodes.expect_exits(f"SIG{name}" if way == "signal" else None)
+        if self._stop_file:
+            self._stop_file.parent.mkdir(parents=True, exist_ok=True)
+            self._stop_file.touch()
+        how = f"by creating {self._stop_file}" if self._stop_file else f"with SIG{name}"
+        self._job.journal.write(Remark(kind="asked", message=f"Asking the script to save and stop, {how}."))
+
+    def _clear_the_stop_file(self) -> None:
+        """One that is left behind would stop the next chunk at once."""
+        if self._stop_file:
+            self._stop_file.unlink(missing_ok=True)
+
+
+def describe_hang(hang: Hang) -> str:
+    when = "at start-up" if hang.after is None else f"after update {hang.after}"
+    key = "hang_after" if hang.training else "start_within"
+    return f"Nothing moved for {format_duration(round(hang.seconds))} {when} (policy.{key})."

@@ -1,0 +1,276 @@
+"""What makes a chunk's state move: one queue of events, the workers beside it, and the carrying out of instructions."""
+
+from __future__ import annotations
+
+import logging
+import selectors
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from trainonce.chunk import events as ev
+from trainonce.chunk.state import ChunkState
+from trainonce.errors import ContractError, SupersededError, TrainonceError
+from trainonce.protocol import Channel, Located, Reply, read_call, write_reply
+from trainonce.saving.checkpoints import Checkpoints
+
+log = logging.getLogger(__name__)
+
+
+class Driver:
+    """For one thread alone. All that changes a checkpoint happens here, in the order that the state gives."""
+
+    def __init__(
+        self,
+        state: ChunkState,
+        checkpoints: Checkpoints,
+        workers: Workers,
+        clock: Callable[[], float],
+        act: Callable[[ev.JobInstruction], None],
+        hear_the_logs: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`hear_the_logs` returns once every line that has been written by now is in the queue."""
+        self._state = state
+        self._checkpoints = checkpoints
+        self._workers = workers
+        self._clock = clock
+        self._act = act
+        self._hear_the_logs = hear_the_logs
+        self._results: deque[ev.Event] = deque()
+
+    def dispatch(self, event: ev.Event) -> None:
+        """Callers are answered last, and learn of it if something that was done for them has failed."""
+        answers: list[ev.Answer] = []
+        failure: Exception | None = None
+        self._results.append(event)
+        while self._results:
+            for instruction in self._state.handle(self._results.popleft(), self._clock()):
+                if isinstance(instruction, ev.Answer):
+                    answers.append(instruction)
+                    continue
+                try:
+                    self._carry_out(instruction)
+                except (OSError, TrainonceError) as error:
+                    failure = failure or error
+        for each in answers:
+            each.caller.answer(failure if failure and not isinstance(each.reply, Exception) else each.reply)
+        if failure and not answers and not isinstance(failure, SupersededError):
+            log.warning("A change to the arm directory failed: %s", failure)
+
+    def clear_leftovers(self) -> None:
+        for folder in self._checkpoints.leftovers():
+            self._delete(folder)
+
+    def _carry_out(self, instruction: ev.Instruction) -> None:
+        checkpoints = self._checkpoints
+        match instruction:
+            case ev.WriteEntry():
+                self._act(instruction)
+            case ev.Measure():
+                self._workers.once("hashing", partial(self._measure, instruction), vital=True)
+            case ev.Publish():
+                self._results.append(self._publish(instruction))
+            case ev.AmendSeal():
+                checkpoints.amend_seal(instruction.found, instruction.changes)
+            case ev.Prune():
+                for found, why in checkpoints.surplus(instruction.retention, instruction.below).items():
+                    for part in checkpoints.take_out(found):
+                        self._delete(part)
+                    self._results.append(ev.Pruned(found, why))
+            case ev.Discard():
+                checkpoints.storage.remove(instruction.staged)
+            case ev.LookUp():
+                known = checkpoints.locate(instruction.folder) is not None
+                instruction.caller.answer(Located(known, checkpoints.shape.pattern.text))
+            case ev.Answer():
+                instruction.caller.answer(instruction.reply)
+            case _:
+                self._act(instruction)
+
+    def _measure(self, order: ev.Measure) -> None:
+        save, checkpoints = order.save, self._checkpoints
+        result: ev.Event
+        try:
+            if save.staged:
+                files = checkpoints.measure(save.staged, save.names, save.known)
+                result = ev.Measured(save, checkpoints.place(save.update), files)
+            else:
+                result = self._measure_in_place(save, order.ranks)
+            self._hear_the_logs()  # a line that fails the arm disowns this save
+        except Exception as error:  # whatever it is, the ranks are waiting
+            result = ev.SaveFailed(save, error)
+        self._workers.post(result)
+
+    def _measure_in_place(self, save: ev.PendingSave, ranks: int) -> ev.Measured:
+        checkpoints = self._checkpoints
+        found = checkpoints.locate(save.in_place or "")
+        if found is None:
+            raise ContractError(
+                f"The script saved in {save.in_place}, which is not {checkpoints.shape.pattern.text} in the output "
+                "folder. Set checkpoints.path."
+            )
+        files = checkpoints.measure(found.path, save.names)
+        report = checkpoints.shape.examine(found, ranks, quick=True)
+        if report.status == "invalid":
+            raise TrainonceError(f"{found.name} is not whole after its save: {'; '.join(report.problems)}.")
+        return ev.Measured(save, found, files)
+
+    def _publish(self, order: ev.Publish) -> ev.Event:
+        try:
+            if order.save.staged:
+                self._checkpoints.publish(order.save.staged, order.found, order.seal)
+            else:
+                self._checkpoints.seal_in_place(order.found.path, order.seal)
+        except (OSError, TrainonceError) as error:
+            return ev.SaveFailed(order.save, error)
+        return ev.Published(order.save, order.found, order.seal)
+
+    def _delete(self, path: Path) -> None:
+        self._workers.tidy(partial(self._checkpoints.storage.remove, path))
+
+
+class Workers:
+    """The threads that wait, so that the loop need not. The death of any of them is an event."""
+
+    def __init__(self, post: Callable[[ev.Event], None]) -> None:
+        self.post = post
+        self._over = threading.Event()
+        self._cleaner = ThreadPoolExecutor(1)
+
+    def guarded(self, name: str, work: Callable[..., object], *, vital: bool = False) -> Callable[..., None]:
+        def run(*arguments: Any) -> None:
+            try:
+                work(*arguments)
+            except Exception as error:
+                log.exception("The %s monitor failed.", name)
+                self.post(ev.MonitorDied(name, str(error) or type(error).__name__, vital))
+
+        return run
+
+    def once(self, name: str, work: Callable[[], object], *, vital: bool = False) -> None:
+        threading.Thread(target=self.guarded(name, work, vital=vital), name=name, daemon=True).start()
+
+    def every(self, name: str, seconds: float, look: Callable[[], object]) -> None:
+        """Storage that fails now and then kills no monitor."""
+
+        def repeat() -> None:
+            while not self._over.wait(seconds):
+                try:
+                    look()
+                except OSError as error:
+                    log.warning("The %s monitor will try again: %s", name, error)
+
+        self.once(name, repeat)
+
+    def tidy(self, work: Callable[[], None]) -> None:
+        """For deletions, which may take long. What fails is left to the next job."""
+        self._cleaner.submit(work)
+
+    def close(self) -> None:
+        self._over.set()
+        self._cleaner.shutdown()
+
+
+class Inbox:
+    """The queue. The loop reads the ranks' connections itself, which spares each update a change of thread."""
+
+    def __init__(self) -> None:
+        self._posted: deque[ev.Event | _Connection] = deque()
+        self._waiters: set[_Waiter] = set()
+        self._closed = False
+        self._bell, self._button = socket.socketpair()
+        self._button.setblocking(False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._bell, selectors.EVENT_READ)
+
+    def post(self, event: ev.Event | _Connection) -> None:
+        self._posted.append(event)
+        with suppress(OSError):  # it is ringing already, or the chunk is over
+            self._button.send(b".")
+
+    def call(self, event_from: Callable[[ev.Caller], ev.Event]) -> Reply:
+        """Post an event, and wait for its answer."""
+        self._waiters.add(waiter := _Waiter())
+        if self._closed:
+            waiter.answer(_OVER)
+        self.post(event_from(waiter))
+        try:
+            return waiter.reply.result()
+        finally:
+            self._waiters.discard(waiter)
+
+    def serve(self, channel: Channel) -> None:
+        self.post(_Connection(channel.hand_over()))
+
+    def take(self, timeout: float | None) -> Iterator[ev.Event]:
+        """What has come, after waiting so long for it. The ranks go first: one that died did so before the news."""
+        ready = [key.data for key, _ in self._selector.select(timeout)]
+        if None in ready:
+            self._bell.recv(1 << 16)
+        posted = len(self._posted) if None in ready else 0
+        for connection in filter(None, ready):
+            yield from self._read(connection)
+        for _ in range(posted):
+            if isinstance(item := self._posted.popleft(), _Connection):
+                self._selector.register(item.socket, selectors.EVENT_READ, item)
+            else:
+                yield item
+
+    def close(self) -> None:
+        self._closed = True
+        for waiter in list(self._waiters):
+            waiter.answer(_OVER)
+        late = [item.socket for item in list(self._posted) if isinstance(item, _Connection)]
+        known = [key.data.socket for key in self._selector.get_map().values() if key.data]
+        for each in (*late, *known, self._bell, self._button):
+            each.close()
+        self._selector.close()
+
+    def _read(self, connection: _Connection) -> Iterator[ev.Event]:
+        try:
+            data = connection.socket.recv(1 << 16)
+        except OSError:
+            data = b""
+        if not data:
+            self._selector.unregister(connection.socket)
+            connection.socket.close()
+            yield ev.HungUp(connection)
+        *lines, connection.unread = (connection.unread + data).split(b"\n")
+        for line in lines:
+            try:
+                call = read_call(line)
+            except TrainonceError as error:
+                connection.answer(error)
+            else:
+                yield ev.Called(connection, call)
+
+
+_OVER = TrainonceError("The chunk is over.")
+
+
+class _Connection:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self.unread = b""
+
+    def answer(self, reply: Reply | Exception) -> None:
+        with suppress(OSError):  # that it has gone is an event of its own
+            self.socket.sendall(write_reply(reply))
+
+
+class _Waiter:
+    def __init__(self) -> None:
+        self.reply: Future[Reply] = Future()
+
+    def answer(self, reply: Reply | Exception) -> None:
+        with suppress(InvalidStateError):
+            if isinstance(reply, Exception):
+                self.reply.set_exception(reply)
+            else:
+                self.reply.set_result(reply)

@@ -1,0 +1,110 @@
+"""All that an adapter knows of trainonce: one training loop that begins, makes updates, saves and finishes."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from trainonce.entries import Metrics
+from trainonce.errors import DamagedRecordError
+from trainonce.link import connect, to_wire
+from trainonce.protocol import Verdict
+from trainonce.saving.seal import read_seal
+
+_BAD_LOSSES = 5  # in a row; under fp16, or on a batch with no labels, one is no fault
+
+
+class Session:
+    """Every rank makes the same calls. Those that only rank 0 need make do nothing on the others."""
+
+    def __init__(self, rank: int, world_size: int) -> None:
+        self._link = link = connect(rank, world_size)
+        self.rank, self.world_size = link.rank, link.world_size
+        self.checkpoint = link.checkpoint  # verified; None at the start of an attempt
+        self.resumed_from = link.resumed_from
+        self.output = link.output
+        self.later = link.begun  # the arm's one loop has been run, so this one is part of the script's ending
+        self._terms: dict[str, Any] = {}
+        self._bad_losses = 0
+
+    def begin(self, total: int | None, terms: dict[str, Any], block: int = 1) -> bool:
+        """Return whether nothing is left to train. Saves and planned stops wait for the end of a `block` of updates.
+
+        `terms` are those that only the running loop knows. Each rank may have its own, and rank 0's count.
+        """
+        if self.rank == 0:
+            self._terms = terms
+            self.declare(terms)
+        return self._link.begin(total, block)
+
+    def update(self, update: int, metrics: Mapping[str, float | None]) -> Verdict:
+        """After each update. All ranks get the same verdict, and `save` binds them."""
+        said = _on_the_wire(metrics)
+        if (loss := metrics.get("loss")) is not None:
+            self._bad_losses = 0 if math.isfinite(loss) else self._bad_losses + 1
+            if 0 < self._bad_losses < _BAD_LOSSES:
+                said["skipped_loss"] = said.pop("loss")
+        return self._link.decide(update, said)
+
+    def save(self, update: int, folder: Path, began: float, *, asked: bool) -> None:
+        """Have what the framework has written sealed where it lies. Raises SystemExit if that ends the chunk.
+
+        `began` is by the monotonic clock. `asked` says that the script would not have saved by itself.
+        """
+        self._link.commit(update, folder, began, asked=asked, in_place=True)
+
+    def finish(self) -> None:
+        """The script stops short of its total by its own decision, as in early stopping. A save follows."""
+        self._link.conclude()
+
+    def declare(self, terms: dict[str, Any]) -> None:
+        """What must not change between chunks. Raises ContractError if it has."""
+        self._link.declare(terms)
+
+    def report(self, update: int, metrics: Mapping[str, float | None]) -> None:
+        """More numbers for an update that has ended, such as an evaluation's."""
+        if self.rank == 0 and metrics and update > self.resumed_from:
+            self._link.report(update, _on_the_wire(metrics))
+
+    def start_over(self) -> None:
+        """Before its first save the loop counts from update 1 again, and will `begin` anew."""
+        self._link.start_over(list(self._terms))
+        self._bad_losses = 0
+
+    def show_life(self) -> None:
+        """After each update of a `later` loop, so that it is not taken for hung."""
+        if self.rank == 0:
+            self._link.later_update()
+
+    def keep_own(self, limit: int | None) -> None:
+        """The adapter has turned the framework's rotation off, and we apply it to the script's own saves."""
+        self._link.rotate(limit)
+
+    def would_miss(self, checkpoint: Path) -> Path | None:
+        """Where checkpoints are looked for, if one at that path would not be found."""
+        place = self._link.locate(os.path.abspath(checkpoint))
+        return None if place.known else self.output / place.pattern
+
+    def was_asked_for(self, checkpoint: Path) -> bool:
+        """Of an earlier job's checkpoint: whether the script would not have saved it by itself."""
+        with suppress(DamagedRecordError):
+            return read_seal(checkpoint).asked
+        return False
+
+    def warn(self, message: str) -> None:
+        if self.rank == 0:
+            print(f"trainonce: WARNING: {message}", file=sys.stderr)
+            self._link.warn(message)
+
+    def refuse(self, reason: str) -> NoReturn:
+        """Fail the arm at once, for a cause that another job would meet too."""
+        self._link.refuse(reason)
+
+
+def _on_the_wire(metrics: Mapping[str, float | None]) -> Metrics:
+    return {name: None if value is None else to_wire(value) for name, value in metrics.items()}
