@@ -69,7 +69,7 @@ class Mount:
     def read(self, path):
         self._process.step(_READ)
         entry = self._disk.seen(str(path), self._host)
-        return None if entry is None else dict(entry.record)
+        return None if entry is None else entry.record
 
     def exists(self, path):
         self._process.step(_READ)

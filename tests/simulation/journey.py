@@ -3,11 +3,9 @@
 The requests, the tombstone, the receipt and the commit are the real ones. The copying is a stand-in.
 """
 
-import logging
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.advance import Chain
@@ -155,26 +153,19 @@ class Journey:
     def play(self):
         """Return the state of the arm on the side that has it last."""
         world, pick, first = self.world, self.world.random.choice, self.sides[0]
-        logging.disable(logging.CRITICAL)
-        try:
-            with mock.patch("secrets.token_hex", lambda size: world.random.randbytes(size).hex()):
-                record = ARM.model_copy(update={"spec": first.spec})
-                ArmDirectory(first.folder, Mount(self.disk, Process(world, "setup", "login"))).bind(record)
-                world.weather = Weather(
-                    pick((0, 0.003, 0.02)), pick((0, 0.03, 0.15)), pick((0, 0.4 * TTL)), pick((0, 0.2))
-                )
-                first.run("tick")
-                for _ in range(pick((0, 1, 3))):
-                    world.after(world.random.uniform(0, STORM / 2), self._strike)
-                self._pass(world.random.uniform(0, 3 * TTL))
-                while world.now < HORIZON and not world.violations and not self._settled():
-                    world.weather = world.weather if world.now < STORM else Weather()
-                    self._act()
-                    self._pass(world.random.uniform(0, 2 * TTL))
-                return None if world.violations else self._check_the_end()
-        finally:
-            world.close()
-            logging.disable(logging.NOTSET)
+        with world.playing():
+            record = ARM.model_copy(update={"spec": first.spec})
+            ArmDirectory(first.folder, Mount(self.disk, Process(world, "setup", "login"))).bind(record)
+            world.weather = Weather(pick((0, 0.003, 0.02)), pick((0, 0.03, 0.15)), pick((0, 0.4 * TTL)), pick((0, 0.2)))
+            first.run("tick")
+            for _ in range(pick((0, 1, 3))):
+                world.after(world.random.uniform(0, STORM / 2), self._strike)
+            self._pass(world.random.uniform(0, 3 * TTL))
+            while world.now < HORIZON and not world.violations and not self._settled():
+                world.weather = world.weather if world.now < STORM else Weather()
+                self._act()
+                self._pass(world.random.uniform(0, 2 * TTL))
+            return None if world.violations else self._check_the_end()
 
     def _pass(self, seconds):
         self.world.after(seconds, lambda: None)

@@ -1,10 +1,8 @@
 """One schedule: what users and the cluster do to an arm, and the promises that must hold throughout."""
 
-import logging
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.advance import Chain
@@ -67,10 +65,7 @@ class Story:
 
     def play(self):
         """Return the arm's last state."""
-        logging.disable(logging.CRITICAL)
-        tokens = mock.patch("secrets.token_hex", lambda size: self.world.random.randbytes(size).hex())
-        tokens.start()
-        try:
+        with self.world.playing():
             self._begin()
             self.world.run(STORM)
             self.world.weather = Weather()
@@ -82,10 +77,6 @@ class Story:
                 self.world.after(3 * TTL, lambda: None)
                 self.world.run(self.world.now + 3 * TTL)
             return None if self.world.violations else self._check_the_end()
-        finally:
-            self.world.close()
-            tokens.stop()
-            logging.disable(logging.NOTSET)
 
     # What happens
 

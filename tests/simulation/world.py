@@ -2,15 +2,22 @@
 
 import heapq
 import itertools
+import logging
 import random
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import PurePath
+from unittest import mock
 
 from greenlet import getcurrent, greenlet
 
+from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.clock import Clock
 
 TTL = 10.0
+_join = lru_cache(1 << 14)(PurePath.__truediv__)
 
 
 @dataclass(frozen=True)
@@ -57,10 +64,29 @@ class World:
             self.now, _, action = heapq.heappop(self._agenda)
             action()
 
-    def close(self):
-        for thread in self._threads:
-            if thread:
+    @contextmanager
+    def playing(self):
+        """Tokens follow from the seed. Most of the time would go on making the same paths and records again."""
+        parsed, parse = {}, ArmDirectory._parse
+
+        def parse_once(directory, path, record, model):
+            if id(record) not in parsed:
+                parsed[id(record)] = record, parse(directory, path, record, model)
+            directory._known[str(path)] = parsed[id(record)][1]
+            return parsed[id(record)][1]
+
+        logging.disable(logging.CRITICAL)
+        try:
+            with (
+                mock.patch("secrets.token_hex", lambda size: self.random.randbytes(size).hex()),
+                mock.patch.object(PurePath, "__truediv__", _join),
+                mock.patch.object(ArmDirectory, "_parse", parse_once),
+            ):
+                yield
+        finally:
+            for thread in filter(None, self._threads):
                 thread.throw()
+            logging.disable(logging.NOTSET)
 
 
 class Process(Clock):
