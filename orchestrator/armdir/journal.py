@@ -23,6 +23,7 @@ from trainonce.storage import FORMAT, check_format
 log = logging.getLogger(__name__)
 MAX_LINE = 1 << 20
 _RESERVE_BYTES = 256 * 1024
+_LARGEST = 2**53  # that a browser can count to
 _NEWLINE = ord("\n")
 _NOT_STORABLE = re.compile("[\0\ud800-\udfff]")
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -140,10 +141,13 @@ def _parse_with_care(line: bytes, path: Path) -> Any:
     """For what the quick way does not see: a later format or kind, and values that no database takes."""
     known, unknown, kinds = _validators()
     try:
-        record = {**_storable(check_format(json.loads(line), path)), "format": FORMAT}
+        record = _storable(json.loads(line))
+        if record["format"] >= _LARGEST:  # damage, and no release
+            return None
+        record = {**check_format(record, path), "format": FORMAT}
         _encode(record)
         return (known if record.get("kind") in kinds else unknown).validate_python(record)
-    except (ValueError, TypeError, RecursionError, DamagedRecordError):
+    except (ValueError, KeyError, TypeError, RecursionError, DamagedRecordError):
         return None
 
 
@@ -187,7 +191,7 @@ def _schema_of(hint: Any) -> CoreSchema:
         core_schema.literal_schema([None, "NaN", "Infinity", "-Infinity"]),
     ]
     by_hint: dict[Any, CoreSchema] = {
-        int: core_schema.int_schema(ge=0, lt=2**53, strict=True),
+        int: core_schema.int_schema(ge=0, lt=_LARGEST, strict=True),
         float: core_schema.float_schema(ge=0, lt=1e11, strict=True),  # all are seconds
         str: text,
         bool: flag,
