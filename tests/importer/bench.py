@@ -119,6 +119,9 @@ class Bench:
         names = list(document["arms"])
         names = names if len(names) <= most else [*names[: most - 1], names[-1]]
         root = self.lab.folder / "far" / "away"
+        (runtime := self.lab.folder.parent / "runtime").mkdir(exist_ok=True)  # one copy of our code for all trials
+        (root / ".trainonce").mkdir(parents=True)
+        (root / ".trainonce" / "runtime").symlink_to(runtime)
         self.lab.cli("submit", "campaign.yaml", *names, "--hold", "--set", f"root={root}")
         arms = [self._run_arm(text, root / document["campaign"] / name) for name in names]
         return Trial(document, findings, arms)

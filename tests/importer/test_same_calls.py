@@ -9,6 +9,7 @@ import pytest
 from importer.bench import Bench
 from importer.differences import differences, unexplained
 
+pytestmark = pytest.mark.processes
 SCRIPTS = Path(__file__).parent / "scripts"
 FILES = (
     "project/train.py project/prepare.py project/tokenizer_train.py project/img.sif project/model.toml "

@@ -30,7 +30,7 @@ TOO_MUCH = {
     "nests deeper than 50": {"campaign.yaml": GOOD + "params: " + "[" * 10**6},
     "deeper than 50 levels": {"campaign.yaml": GOOD + "params: " + "{a: " * 10**5},
     "over 10,000,000 values": {
-        "campaign.yaml": f"{GOOD}seeds: {list(range(5000))}\nparams:\n  " + aliases("0", 3, 50).replace("\n", "\n  ")
+        "campaign.yaml": f"{GOOD}seeds: {list(range(5000))}\nparams:\n  " + aliases("0", 2, 50).replace("\n", "\n  ")
     },
     "Includes nest deeper": includes(25, 1),
     "Over 200 files": includes(15, 9),
