@@ -66,7 +66,7 @@ FREE = ("epochs", "workers", "tensorboard", "activation_checkpointing", "backgro
 Epochs = Annotated[Real, Field(gt=0)]
 
 
-class Gpt(Section):
+class GptShape(Section):
     layers: Positive = Field(default=2, description="The number of blocks.")
     width: Positive = Field(default=64, description="The width of the embeddings, a multiple of `heads`.")
     heads: Positive = Field(default=4, description="The number of attention heads.")
@@ -84,7 +84,7 @@ class Gpt(Section):
 
 
 class Model(Section):
-    gpt: Gpt = Field(default=Gpt(), description="A pre-norm GPT, trained from scratch.")
+    gpt: GptShape = Field(default=GptShape(), description="A pre-norm GPT, trained from scratch.")
     # A folder is stored as its absolute path.
     hf: Line | None = Field(
         default=None,
@@ -108,7 +108,7 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.gpt != Gpt()) + bool(self.hf) + bool(self.factory) > 1:
+        if (self.gpt != GptShape()) + bool(self.hf) + bool(self.factory) > 1:
             raise ValueError("give only one of gpt, hf and factory")
         if not self.hf and (self.revision or not self.pretrained):
             raise ValueError("revision and pretrained are for an hf model")
@@ -147,7 +147,7 @@ class Source(Section):
         return self.dtype if self.kind == "tokens" else "uint8"
 
 
-class Stage(Source):
+class DataStage(Source):
     start: Positive = Field(default=1, description="The stage's first update. It lasts until the next stage starts.")
     epochs: Epochs | None = Field(
         default=None, description="How often this stage may go through its data, by default `trainer.epochs`."
@@ -236,8 +236,8 @@ class Trainer(Section):
     model: Model = Field(
         default=Model(), description="One of `gpt`, `hf` and `factory`. By default it is a small `gpt`."
     )
-    data: Annotated[list[Annotated[Stage, BeforeValidator(_source)]], Field(min_length=1), Listed] = Field(
-        default=[Stage()],
+    data: Annotated[list[Annotated[DataStage, BeforeValidator(_source)]], Field(min_length=1), Listed] = Field(
+        default=[DataStage()],
         description="The stages of training data, each a path alone or with its settings. It is required, unless a "
         "factory has data of its own.",
     )
