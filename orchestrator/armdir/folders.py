@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator.armdir.code_folder import IGNORE_ALL
+from orchestrator.armdir.user_files import IGNORE_ALL
 from orchestrator.errors import ImpossibleError
 from orchestrator.model.fields import format_size
 

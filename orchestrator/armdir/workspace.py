@@ -10,9 +10,9 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.armdir.code_folder import NEVER, beside, not_ignored, walk
 from orchestrator.armdir.folders import store_once
 from orchestrator.armdir.pythonpath import keep_site_in_scripts
+from orchestrator.armdir.user_files import NEVER, beside, not_ignored, walk
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.paths import AttemptPaths
 from trainonce.errors import TrainonceError

@@ -162,7 +162,7 @@ class Chain:
                 self._directory.end(allocation.number, ending.model_copy(update={"sealed": sealed}))
             case rule.Halt(request):
                 self._directory.append(history, request)
-            case rule.Kill(allocation):
+            case rule.RemoveJob(allocation):
                 del jobs[allocation.token]
                 self._cancel(allocation)
             case _:

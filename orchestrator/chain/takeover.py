@@ -1,15 +1,59 @@
-"""Getting the lease from whoever had it."""
+"""Getting the lease from whoever had it, and ending a job that has frozen while it holds it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.lease import Lease, LeaseBook
 from orchestrator.clock import Clock
-from orchestrator.model.observation import Claim, Holder, JobStatus, reference
-from orchestrator.model.records import AdoptRequest
-from orchestrator.rules.takeover import Move, next_move
+from orchestrator.model.fields import format_duration
+from orchestrator.model.history import History
+from orchestrator.model.observation import Claim, Holder, JobStatus, Observation, Phase, reference
+from orchestrator.model.records import AdoptRequest, Ending, Outcome
 from orchestrator.schedulers.base import Scheduler, SchedulerError
+
+PATIENCE = 10  # lease TTLs
+
+
+class LeaseMove(Enum):
+    CLAIM = auto()
+    CLAIM_AND_WAIT = auto()  # the holder's ranks may still be running: a TTL must pass after the claim
+    LEAVE = auto()
+    ASK_AGAIN = auto()
+
+
+def next_move(
+    claim: Claim | None,
+    attempt: int,
+    *,
+    job: JobStatus | None,
+    outcome_visible: bool,
+    work_visible: bool,
+    still_for: float,
+    lifted: bool = False,
+) -> LeaseMove:
+    """`still_for` is how long the newcomer has seen the claim unchanged, on its own clock.
+
+    `lifted` says that a tombstone does not bind the newcomer: the arm has come back, or this is that very hand-off.
+    """
+    if claim is None:
+        return LeaseMove.CLAIM
+    if claim.holder.tombstone and not lifted:
+        return LeaseMove.LEAVE
+    if claim.holder.tombstone and claim.release is None:
+        return LeaseMove.CLAIM_AND_WAIT  # its maker may not have lived to outwait the ranks before it
+    expired = still_for >= claim.holder.ttl
+    if claim.release is not None:
+        # Another node's writes can show late. What never shows is dealt with as a damaged checkpoint.
+        return LeaseMove.CLAIM if (outcome_visible and work_visible) or expired else LeaseMove.ASK_AGAIN
+    if job is not None and job.phase is Phase.RUNNING and not outcome_visible and claim.holder.attempt == attempt:
+        return LeaseMove.LEAVE  # the holder of an earlier attempt is about to stop, so that one is waited for
+    if (job is not None and job.over) or expired:
+        return LeaseMove.CLAIM_AND_WAIT
+    return LeaseMove.ASK_AGAIN
 
 
 @dataclass(frozen=True)
@@ -38,22 +82,22 @@ def take_lease(
         claim = book.newest()
         if claim != seen:
             seen, since = claim, clock.monotonic()
-        move = _look(directory, scheduler, claim, me, clock.monotonic() - since) if claim else Move.CLAIM
-        if move is Move.LEAVE:
+        move = _look(directory, scheduler, claim, me, clock.monotonic() - since) if claim else LeaseMove.CLAIM
+        if move is LeaseMove.LEAVE:
             return None
-        if move is Move.ASK_AGAIN:
+        if move is LeaseMove.ASK_AGAIN:
             clock.sleep(min(me.ttl / 10, 5.0))
             continue
         lease = book.claim(claim.generation + 1 if claim else 1, me, directory.paths.attempt(me.attempt).quarantine)
         if lease is not None:
-            wait = claim.holder.ttl if claim and move is Move.CLAIM_AND_WAIT else 0.0
+            wait = claim.holder.ttl if claim and move is LeaseMove.CLAIM_AND_WAIT else 0.0
             return Takeover(
                 lease, wait, claim.holder if claim else None, _checkpoint_after(directory, claim) if claim else None
             )
     return None
 
 
-def _look(directory: ArmDirectory, scheduler: Scheduler, claim: Claim, me: Holder, still_for: float) -> Move:
+def _look(directory: ArmDirectory, scheduler: Scheduler, claim: Claim, me: Holder, still_for: float) -> LeaseMove:
     history = directory.of_attempt(claim.holder.attempt).history()
     holder = [each for each in history.allocations if each.number == claim.holder.allocation]
     tombstone = claim.holder.tombstone
@@ -80,3 +124,45 @@ def _checkpoint_after(directory: ArmDirectory, claim: Claim) -> str | None:
     since = directory.history().moves_since(claim.holder.tombstone) if claim.holder.tombstone else ()
     brought = [each.checkpoints[-1].path for each in since if isinstance(each, AdoptRequest) and each.checkpoints]
     return brought[-1] if brought else (claim.release or {}).get("checkpoint")
+
+
+class Sighting(Protocol):
+    """What was last seen of a job's heartbeat."""
+
+    heartbeat: int | None
+    heartbeat_at: float | None  # when that count was first seen
+    suspected_at: float | None
+
+
+def evict_if_frozen(
+    directory: ArmDirectory,
+    history: History,
+    jobs: Observation,
+    clock: Clock,
+    sighting_of: Callable[[str], AbstractContextManager[Sighting | None]],
+) -> None:
+    """`sighting_of` lends a job's by its token, and stores it, so that the looks of separate commands add up."""
+    running = {a.token: a for a in history.allocations if a.running and a.token in jobs}
+    claim = LeaseBook(directory.paths.lease, directory.storage, clock).newest() if running else None
+    if claim is None or claim.release is not None or claim.holder.token not in running:
+        return
+    now, ttl = clock.now(), claim.holder.ttl
+    with sighting_of(claim.holder.token) as seen:
+        if seen is None:
+            return
+        if (
+            seen.heartbeat_at is None
+            or seen.heartbeat != claim.heartbeat
+            or jobs[claim.holder.token].state != "RUNNING"
+        ):
+            seen.heartbeat, seen.heartbeat_at, seen.suspected_at = claim.heartbeat, now, None
+        elif now - seen.heartbeat_at > PATIENCE * ttl and seen.suspected_at is None:
+            seen.suspected_at = now  # look once more: a stalled file system may have come back this very moment
+        frozen = seen.suspected_at is not None and now - seen.suspected_at > ttl
+    if frozen:
+        number = claim.holder.allocation
+        reason = f"Job {claim.holder.job_id} gave no sign of life for over {format_duration(PATIENCE * ttl)}."
+        directory.end(
+            number,
+            Ending(outcome=Outcome.HANG, reason=reason, time=now, sealed=directory.sealed_by(number), evicted=True),
+        )

@@ -51,11 +51,11 @@ class Halt:
 
 
 @dataclass(frozen=True)
-class Kill:
+class RemoveJob:
     allocation: Allocation
 
 
-Action = Submit | RecordJob | Withdraw | Close | Halt | Kill
+Action = Submit | RecordJob | Withdraw | Close | Halt | RemoveJob
 
 
 def next_actions(history: History, jobs: Observation, now: float, me: str | None = None) -> list[Action]:
@@ -162,7 +162,7 @@ def _remove_jobs(
         elif allocation.running and allocation.token != me and history.stops_at_once:
             yield Close(allocation, eviction("on request", now))
         elif live and stray and allocation.token != me:
-            yield Kill(allocation)
+            yield RemoveJob(allocation)
 
 
 def _why_replaced(history: History, slot: Slot, waiting: Allocation) -> str | None:

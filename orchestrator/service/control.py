@@ -98,10 +98,12 @@ def revise(context: Context, seen: ArmSpec, revision: Revision, body: SubmitBody
             request = requests.restart(history, context.actor, time, new.spec, revision.changes, hold=body.hold)
         else:
             request = requests.amend(history, context.actor, time, new.spec, revision.changes, known, body.accept)
+            short = request and requests.stops_short(history, new.spec, revision.changes, known)
+            notes[:] = [requests.SHORT_OF_UNTIL] if short else []
         return _claim(context, seen, new, request, body.duplicate) if request and not body.dry_run else request
 
-    change = add_request(context, campaign, name, decide, dry_run=body.dry_run, ask=False)  # submit asks once for all
-    notes = [requests.SHORT_OF_UNTIL] if requests.SHORT_OF_UNTIL in change.message else []
+    notes: list[str] = []
+    add_request(context, campaign, name, decide, dry_run=body.dry_run, ask=False)  # submit asks once for all
     if body.dry_run:
         return notes
     if any(key.startswith("checkpoints") for key in revision.changes.settings):

@@ -14,7 +14,7 @@ from sqlalchemy import select
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.advance import Chain
-from orchestrator.chain.eviction import evict_if_frozen
+from orchestrator.chain.takeover import evict_if_frozen
 from orchestrator.errors import UnavailableError
 from orchestrator.model.history import History
 from orchestrator.model.observation import Observation, jobs_of_interest, queue_key

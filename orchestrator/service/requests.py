@@ -82,19 +82,30 @@ def amend(
         return None
     _require_its_user(history)
     reason = f"Amended by {by}: {changes}." + (f" Accepted, because: {accepted}" if accepted else "")
-    moves_its_end = bool(changes.science or (changes.code and not _after_is(history, State.FAILED)))
     if spec.target is not None and spec.target != history.spec.target:
         if spec.target < known.saved:
             raise ConflictError(
                 f"{spec.full_name} has already saved update {known.saved}, so it cannot stop at {spec.target}. "
                 "Set a later `until`."
             )
-        if known.total and spec.target > known.total and not (moves_its_end or spec.trainer or _follows_until(spec)):
+        if stops_short(history, spec, changes, known):
             reason += f" The script last asked for {known.total} updates. {SHORT_OF_UNTIL}"
     # Only the script can tell whether its end has moved, so a job asks it. With no checkpoint it would begin again.
     done = history.completed_by
-    reopens = done.number if done and moves_its_end and 0 < known.saved < (spec.target or math.inf) else 0
+    reopens = (
+        done.number if done and _moves_its_end(history, changes) and 0 < known.saved < (spec.target or math.inf) else 0
+    )
     return AmendRequest(time=time, by=by, reason=reason, spec=spec, reopens=reopens)
+
+
+def stops_short(history: History, spec: ArmSpec, changes: Differences, known: Progress) -> bool:
+    """Whether an amendment sets `until` beyond the script's own total, which will stay as it is."""
+    beyond = bool(known.total and spec.target and spec.target != history.spec.target and spec.target > known.total)
+    return beyond and not (_moves_its_end(history, changes) or spec.trainer or _follows_until(spec))
+
+
+def _moves_its_end(history: History, changes: Differences) -> bool:
+    return bool(changes.science or (changes.code and not _after_is(history, State.FAILED)))
 
 
 def restart(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.armdir.folders import nearest_existing
-from orchestrator.armdir.inputs import digest_input
+from orchestrator.armdir.user_files import digest_input
 from orchestrator.errors import BadInputError, SpecError, suggest
 from orchestrator.model.arm import EDITION, ArmSpec, Input
 from orchestrator.model.fields import composed

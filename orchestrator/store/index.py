@@ -15,8 +15,7 @@ from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_of_interest
 from orchestrator.model.records import AdoptRequest, AmendRequest, FailRequest, Outcome, State
 from orchestrator.model.secrets import Masker, shown_params
-from orchestrator.rules.advice import next_step
-from orchestrator.rules.state import after_status, state_of
+from orchestrator.rules.state import after_status, next_step, state_of
 from orchestrator.store.database import Database
 from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, EventRow, UpdateRow

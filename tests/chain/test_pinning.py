@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.releases import Installation
+from support.sites import Elsewhere
 from support.waiting import until
 
 from orchestrator.armdir import runtime
@@ -93,6 +94,21 @@ def test_a_change_pins_the_arm_to_the_release_that_makes_it(lab, monkeypatch, ve
 
     assert (history_of(lab).runtime, len(copies(lab))) == (later, 2)
     assert {each.intent.runtime for each in history_of(lab).allocations} <= {later}
+
+
+@pytest.mark.service
+def test_an_adopted_arm_runs_a_copy_of_the_adopting_release_under_its_new_root(lab, monkeypatch):
+    lab.tally()
+    lab.submit("--hold")
+    lab.cli("handoff", "a", "--to", "anyone", "--out", lab.folder / "bundle")
+    later = upgrade(monkeypatch)
+
+    there = Elsewhere(lab.folder / "there")
+    with there:
+        there.cli("adopt", lab.folder / "bundle", "--hold")
+        history = history_of(there)
+
+    assert (history.runtime, copies(there)) == (later, [runtime.copy_of(later, Path(history.spec.root))])
 
 
 @pytest.mark.service

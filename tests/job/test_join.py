@@ -24,6 +24,7 @@ def test_a_join_replaces_the_queued_job_and_batch_jobs_take_over_at_a_hang_up(la
         until(lambda: len(lab.trained()) > 3 or join.poll() is not None, "training")
         assert {each["job"] for each in lab.record()} == {shell}, lab.story()
         assert queued not in slurm.queue()
+        assert any(word.endswith(".zip") for word in lab.processes(2)[0].cmdline())  # the arm's copy of our code
         assert "is running in job" in lab.cli("join", "a", "--job", shell, "--gpus", "0", expect=3).err
         join.send_signal(signal.SIGHUP)
         assert join.wait(60) == 0, join.said.read_text()

@@ -3,7 +3,16 @@ from support.histories import PENDING, RUNNING, SPEC, TTL, UNCONFIRMED, ended, h
 
 from orchestrator.model.records import Ending, Outcome, Runtime, Start, UnknownRequest
 from orchestrator.model.resources import Resources
-from orchestrator.rules.chain import Close, Halt, Kill, RecordJob, Submit, Withdraw, ending_of_refusal, next_actions
+from orchestrator.rules.chain import (
+    Close,
+    Halt,
+    RecordJob,
+    RemoveJob,
+    Submit,
+    Withdraw,
+    ending_of_refusal,
+    next_actions,
+)
 from orchestrator.rules.slots import Slot
 from orchestrator.rules.state import state_of
 
@@ -44,7 +53,7 @@ def test_a_submission_with_no_known_outcome_is_found_by_token_or_given_up_after_
 def test_a_job_that_appears_after_it_was_given_up_is_removed():
     gone = Ending(outcome=Outcome.UNUSED, reason="", time=0)
     past = history({**UNCONFIRMED, "start": Start(time=0, withdrawn=gone), "ending": gone}, PENDING)
-    assert only(Kill, past, {"t1": seen("pending", job_id="9")}).allocation.number == 1
+    assert only(RemoveJob, past, {"t1": seen("pending", job_id="9")}).allocation.number == 1
 
 
 @pytest.mark.parametrize(("status", "outcome"), [(seen("ended", "time_limit"), "time_limit"), (seen("absent"), "lost")])
@@ -71,7 +80,7 @@ def test_cancel_removes_the_standby_and_only_now_kills_the_running_job():
     assert only(Withdraw, gentle, jobs).allocation.number == 2
     assert [type(action) for action in next_actions(urgent, jobs, 1)] == [Close, Withdraw]
     evicted = history(ended("cancelled", evicted=True), requests=[request("cancel", now=True)])
-    only(Kill, evicted, jobs)
+    only(RemoveJob, evicted, jobs)
     assert state_of(gentle, jobs)[0] == "stopping"
 
 

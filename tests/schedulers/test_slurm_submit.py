@@ -1,5 +1,6 @@
 """Submitting through wrappers, bad environments and death, to real Slurm."""
 
+import inspect
 import os
 import shlex
 import shutil
@@ -8,8 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
+from submitit import SlurmExecutor
 from support.lab import TRAINONCE
 from support.waiting import until
+
+from orchestrator.schedulers import slurm_submit
 
 
 @pytest.fixture
@@ -55,6 +59,21 @@ def test_whatever_sbatch_says_the_arm_trains_once(lab, slurm, wrap, wrapper):
     wrap("squeue", 'echo "*** Maintenance on Monday | 8 to 10 ***"; real "$@"')
     lab.submit()
     trains_once_in_two_chunks(lab, slurm)
+
+
+@pytest.mark.parametrize(
+    ("method", "parameters"),
+    [
+        ("_make_submission_file_text", ["command", "uid"]),
+        ("_make_submission_command", ["submission_file_path"]),
+        ("_get_job_id_from_submission_command", ["string"]),
+    ],
+)
+def test_submitit_still_calls_the_private_methods_that_we_override(method, parameters):
+    assert method in vars(slurm_submit._Executor)
+    signature = inspect.signature(getattr(SlurmExecutor, method))
+    assert [name for name in signature.parameters if name != "self"] == parameters
+    assert f"self.{method}(" in inspect.getsource(SlurmExecutor._submit_command)
 
 
 def test_a_standby_that_sbatch_acknowledges_and_loses_is_replaced(lab, slurm, wrap):

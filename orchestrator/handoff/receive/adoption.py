@@ -12,8 +12,8 @@ import trainonce
 from orchestrator.armdir import privacy
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.folders import hide_from_git, require_space
-from orchestrator.armdir.inputs import digest_input
 from orchestrator.armdir.runtime import store_runtime
+from orchestrator.armdir.user_files import digest_input
 from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.handoff import copying
 from orchestrator.handoff.bundle import Bundle

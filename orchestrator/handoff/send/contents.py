@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.inputs import digest_input
 from orchestrator.armdir.pythonpath import SITE_VARIABLE
+from orchestrator.armdir.user_files import digest_input
 from orchestrator.armdir.workspace import untouched_copies
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.errors import ConflictError, ImpossibleError

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.inputs import digest_input
 from orchestrator.armdir.journal import Journal, read_journal
+from orchestrator.armdir.user_files import digest_input
 from orchestrator.checkpoints import origin
 from orchestrator.checkpoints.pointers import not_understood, promote_copies, repoint
 from orchestrator.checkpoints.shape import below_output

@@ -1,20 +1,44 @@
-"""An arm's allocations on the clock, and its goodput."""
+"""An arm's allocations on the clock: where the time of each went, and its goodput."""
 
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from orchestrator.model.records import Activity
-from orchestrator.rules.timeline import Moments, Save, spans_of
 from orchestrator.schemas.views import SaveView, SpanView, Timeline
 from orchestrator.service.context import Context
 from orchestrator.store.queries import get_arm
 from orchestrator.store.tables import AllocationRow, ArmRow, UpdateRow
 
 _LAG = 10.0  # before a journal is seen
+
+
+class TimedSave(NamedTuple):
+    update: int
+    ended: float
+    seconds: float
+
+
+class Span(NamedTuple):
+    phase: Activity
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Moments:
+    eligible: float  # a standby is not waiting for the queue while the job before it runs
+    started: float
+    ended: float  # now, if it lives
+    training: float | None = None
+    counted: float | None = None  # the last update that counts; None if training goes on and all do
+    reported: float | None = None  # the last update of all
+    saves: Sequence[TimedSave] = ()
 
 
 def timeline(context: Context, campaign: str, arm: str) -> Timeline:
@@ -54,7 +78,7 @@ def _timeline(session: Session, arm: ArmRow, now: float) -> Timeline:
 def _moments(session: Session, row: AllocationRow, eligible: float, now: float) -> Moments:
     if row.started_at is None:
         return Moments(eligible, started=now, ended=now)
-    saves = [Save(int(update), ended, seconds) for update, ended, seconds in row.saves]
+    saves = [TimedSave(int(update), ended, seconds) for update, ended, seconds in row.saves]
     counted = reported = row.last_update_at or row.training_at
     if row.ended_at is None and not _is_overdue(session, row, saves, now):
         counted = reported = None
@@ -66,9 +90,31 @@ def _moments(session: Session, row: AllocationRow, eligible: float, now: float) 
     return Moments(eligible, row.started_at, row.ended_at or now, row.training_at, counted, reported, saves)
 
 
-def _is_overdue(session: Session, row: AllocationRow, saves: list[Save], now: float) -> bool:
+def _is_overdue(session: Session, row: AllocationRow, saves: list[TimedSave], now: float) -> bool:
     """Whether a running job has been silent for much longer than it lately was between updates."""
     newest = select(UpdateRow.time).where(UpdateRow.allocation_id == row.id).order_by(UpdateRow.number.desc()).limit(20)
     times = session.scalars(newest).all()
     usual = max((later - earlier for later, earlier in pairwise(times)), default=math.inf)
     return bool(times) and now - times[0] > _LAG + 2 * usual + max((save.seconds for save in saves), default=0.0)
+
+
+def spans_of(moments: Moments) -> list[Span]:
+    """They follow one another without a gap. The times come from several clocks, so none is trusted to be in order."""
+    edges: list[tuple[Activity, float | None]] = [("queued", moments.started), ("starting", moments.training)]
+    edges += [("training", moments.counted), ("redone", moments.reported), ("other", moments.ended)]
+    spans, start = list[Span](), min(moments.eligible, moments.started)
+    for phase, edge in edges:
+        end = max(start, moments.ended if edge is None else min(edge, max(moments.ended, moments.started)))
+        spans += _around_saves(Span(phase, start, end), moments.saves)
+        start = end
+    return [span for span in spans if span.end > span.start]
+
+
+def _around_saves(span: Span, saves: Sequence[TimedSave]) -> Iterator[Span]:
+    start = span.start
+    for save in saves if span.phase != "queued" else ():
+        begins, ends = max(start, save.ended - save.seconds), min(span.end, save.ended)
+        if begins < ends:
+            yield from (Span(span.phase, start, begins), Span("saving", begins, ends))
+            start = ends
+    yield Span(span.phase, start, span.end)

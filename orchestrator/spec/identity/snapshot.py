@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-from orchestrator.armdir.code_folder import NEVER, beside, git, is_bundle, is_empty, is_environment, not_ignored, walk
 from orchestrator.armdir.folders import store_once
+from orchestrator.armdir.user_files import NEVER, beside, git, is_bundle, is_empty, is_environment, not_ignored, walk
 from orchestrator.errors import BadInputError, SpecError
 from orchestrator.model.arm import Settings, Snapshot
 from orchestrator.model.fields import format_size
