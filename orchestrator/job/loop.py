@@ -228,7 +228,7 @@ class Loop:
                     message = f"{describe_hang(instruction.hang)} The Python stacks go to the logs."
                     job.journal.write(Remark(kind="hang", message=message))
                     self.nodes.dump_stacks()
-            case ev.Sweep():
+            case ev.LookOnceMore():
                 self.saves.sweep(by_itself=instruction.by_itself)
             case _:
                 assert_never(instruction)

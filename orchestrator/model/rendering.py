@@ -8,10 +8,6 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.tokens import ScalarToken
-
 from orchestrator.errors import Problem, SpecError
 from orchestrator.model.placeholders import LITERAL_BRACES, PLACEHOLDER, fill, text_of
 
@@ -86,6 +82,8 @@ def _is_simple(names: list[str], values: Mapping[str, Any]) -> bool:
 
 @lru_cache(maxsize=16)
 def _scan(template: str, path: str, kind: str) -> tuple[str, list[str], list[_Scalar]]:
+    from ruamel.yaml.error import MarkedYAMLError  # few arms need it, and every job imports this module
+
     names: list[str] = []
 
     def stand_in(match: re.Match[str]) -> str:
@@ -105,6 +103,9 @@ def _scan(template: str, path: str, kind: str) -> tuple[str, list[str], list[_Sc
 
 
 def _in_yaml(source: str) -> Iterator[_Scalar]:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.tokens import ScalarToken
+
     for token in YAML(typ="safe", pure=True).scan(source):
         if isinstance(token, ScalarToken) and _STAND_IN.search(token.value):
             style = "bare" if token.plain else "block" if token.style in "|>" else "quoted"

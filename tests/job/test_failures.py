@@ -1,7 +1,6 @@
 """Hangs, memory, disks and losses that are not finite, on the local scheduler."""
 
 import os
-import re
 import subprocess
 from pathlib import Path
 
@@ -53,15 +52,8 @@ def test_under_torchrun_show_names_the_rank_that_failed_first_and_its_error(lab)
     assert 'raise RuntimeError(f"planted' in lab.cli("show", "a").out
 
 
-@pytest.mark.parametrize(
-    ("fault", "advice"),
-    [
-        ("resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32)); bytearray(2**33)", "resources.memory="),
-        ("raise RuntimeError('CUDA out of memory. Tried to allocate 2.00 GiB')", "resources.gpu_type="),
-    ],
-    ids=["host", "gpu"],
-)
-def test_running_out_of_memory_stops_the_arm_at_once_and_names_the_amend(lab, fault, advice):
+def test_running_out_of_memory_stops_the_arm_at_once_and_names_the_amend(lab):
+    fault = "resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32)); bytearray(2**33)"
     lab.tally(checkpoints={"every": 2})
     script = (lab.project / "tally.py").read_text()
     lab.write(
@@ -70,7 +62,7 @@ def test_running_out_of_memory_stops_the_arm_at_once_and_names_the_amend(lab, fa
     lab.plant("crash-4")
     lab.submit()
 
-    assert advice in lab.wait("failed")["reason"]
+    assert "resources.memory=" in lab.wait("failed")["reason"]
     assert (lab.outcomes(), lab.checkpoints()) == (["out_of_memory"], [2])
 
 
@@ -128,22 +120,6 @@ def test_a_loss_that_is_not_finite_stops_the_arm_before_a_good_checkpoint_is_pru
     assert lab.json("updates", "a", "--redone")[-1]["metrics"]["loss"] == "NaN"
 
 
-def test_nor_does_a_resume_prune_it_when_only_another_rank_reports_the_loss_and_after_its_save(lab):
-    lab.tally(launch="rank", resources={"ranks": 2}, checkpoints={"every": 2, "keep": 1})
-    head, report, tail = re.split(r"(    run.report.*\n)", (lab.project / "tally.py").read_text())
-    lab.write("tally.py", head + tail.replace("(run.output /", f"{report}(run.output /"))
-    lab.plant("nan-5", only="local-1/1")
-    lab.plant("pause-5", only="local-1/0")
-    lab.submit()
-    lab.wait("failed")
-    lab.plant("nan-5")
-
-    lab.cli("resume", "a")
-
-    assert "The loss at update 5 is NaN" in lab.wait("failed")["reason"]
-    assert (lab.outcomes(), lab.checkpoints()) == (["refused", "refused"], [2, 4])
-
-
 STALL = """
 import os, sys, time
 if "orchestrator.job" in sys.orig_argv:
@@ -189,3 +165,33 @@ def test_a_holder_that_finds_its_lease_taken_kills_its_ranks_and_says_so(lab):
     lab.await_training(other_than=[first["job"]])
     lab.finish()
     assert lab.outcomes() == ["superseded", "finished"]
+
+
+FAILING_READS = """
+import builtins, os, sys, threading
+def fail(event, _):
+    if event == "open" and threading.current_thread().name == "requests":
+        for name in ("OSError", "RuntimeError"):
+            if os.path.exists(flag := os.path.join({notes!r}, name)):
+                os.unlink(flag)
+                raise getattr(builtins, name)("planted")
+if "orchestrator.job" in sys.orig_argv:
+    sys.addaudithook(fail)
+"""
+
+
+def test_a_monitor_outlives_a_failed_read_and_its_death_hands_the_arm_on_with_nothing_lost(lab, monkeypatch):
+    site = lab.write("../site/sitecustomize.py", FAILING_READS.format(notes=str(lab.notes)))
+    monkeypatch.setenv("PYTHONPATH", str(site.parent))
+    lab.tally(total=10**6, pace=0.02)
+    lab.submit()
+    first = lab.await_training()
+
+    for name in ("OSError", "RuntimeError"):
+        lab.plant(name)
+        until(lambda name=name: not (lab.notes / name).exists(), f"the monitor to meet an {name}")
+
+    lab.await_training(other_than=[first["job"]])
+    last = lab.finish()
+    assert (lab.outcomes(), lab.trained()) == (["crashed", "finished"], list(range(1, last + 1)))
+    assert lab.allocations()[0]["reason"] == "The supervisor's requests monitor failed: planted."

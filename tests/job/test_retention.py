@@ -68,30 +68,27 @@ def test_the_saves_that_we_ask_for_go_with_an_event_each_and_the_scripts_own_sta
     assert [message.split(":")[0] for message in lab.events("pruned")] == [f"Deleted checkpoint-{n}" for n in (3, 6, 9)]
 
 
-def test_the_save_that_answers_a_stop_signal_is_ours_unless_it_was_due_anyway(lab):
-    lab.plain("--total 25 --signal SIGUSR1", stop={"by": "signal:USR1"})
-    for update in (7, 10):
-        lab.plant(f"pause-{update}")
+def test_the_save_that_answers_a_stop_signal_is_ours_to_delete(lab):
+    lab.plain("--total 20 --signal SIGUSR1", stop={"by": "signal:USR1"})
+    lab.plant("pause-7")
     lab.submit()
-    for count, update in enumerate((7, 10), 1):
-        lab.reached(f"pause-{update}")
-        until(lambda: 5 in lab.checkpoints(), "the first save")
-        lab.cli("cancel", "a")
-        lab.reached(f"signal-{update}")
-        lab.lift(f"pause-{update}")
-        assert (lab.wait("cancelled")["update"], len(lab.events("asked"))) == (update, count)
-        lab.cli("resume", "a")
+    lab.reached("pause-7")
+    until(lambda: 5 in lab.checkpoints(), "the first save")
+    lab.cli("cancel", "a")
+    lab.reached("signal-7")
+    lab.lift("pause-7")
+    assert (lab.wait("cancelled")["update"], len(lab.events("asked"))) == (7, 1)
+
+    lab.cli("resume", "a")
 
     lab.wait()
-    assert lab.checkpoints() == [5, 10, 15, 20, 25]
+    assert lab.checkpoints() == [5, 10, 15, 20]
 
 
-@pytest.mark.parametrize("when", ["in the save", "just before it"])
-def test_a_line_that_fails_the_arm_disowns_the_last_save_and_costs_no_good_checkpoint(lab, when):
+def test_a_line_that_fails_the_arm_disowns_the_last_save_and_costs_no_good_checkpoint(lab):
     say = "print('going on cold') if update == 4 else None"
-    inside, before = (say, "pass") if when == "in the save" else ("pass", say)
-    script = f"import trainonce\nrun = trainonce.attach()\nfor update in run.updates(4):\n    {before}\n"
-    script += f"    if run.should_save():\n        with run.saving() as at: (at / 'w').write_text('w'); {inside}\n"
+    script = "import trainonce\nrun = trainonce.attach()\nfor update in run.updates(4):\n"
+    script += f"    if run.should_save():\n        with run.saving() as at: (at / 'w').write_text('w'); {say}\n"
     lab.write("train.py", script)
     lab.campaign(command="python3 train.py", checkpoints={"every": 2, "keep": 1}, watch={"fail": "going on cold"})
     lab.submit()

@@ -59,17 +59,20 @@ def test_a_damaged_checkpoint_is_quarantined_and_the_one_before_is_resumed(lab):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("harm", ["damaged", "deleted"])
-def test_an_attempt_that_had_a_checkpoint_never_starts_from_zero(lab, harm):
+def test_an_attempt_that_had_a_checkpoint_never_starts_from_zero(lab):
     lab.tally(until=2)
     lab.submit()
     checkpoint = Path(lab.wait()["output"]) / "checkpoint-2"
     shutil.copytree(checkpoint, lab.folder / "backup")
-    shutil.rmtree(checkpoint) if harm == "deleted" else (checkpoint / "rank-0").unlink()
 
+    (checkpoint / "rank-0").unlink()
     lab.cli("amend", "a", "--set", "until=3")
+    assert "(checkpoint-2: rank-0 is missing), and the attempt will not start from zero" in lab.wait("failed")["reason"]
 
-    assert "will not start from zero" in lab.wait("failed")["reason"]
+    shutil.rmtree(checkpoint)
+    lab.cli("resume", "a")
+    assert "no checkpoint is there now, and the attempt will not start from zero" in lab.wait("failed")["reason"]
+
     shutil.copytree(lab.folder / "backup", checkpoint, dirs_exist_ok=True)
     lab.cli("resume", "a")
     lab.wait()

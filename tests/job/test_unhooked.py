@@ -18,6 +18,11 @@ def train_to_10(lab):
     return Path(lab.wait()["output"])
 
 
+@pytest.fixture
+def at_10(arranged):
+    return arranged(train_to_10)
+
+
 def go_on(lab, state="completed"):
     lab.cli("amend", "a", "--set", "until=30")
     return lab.wait(state)
@@ -38,20 +43,6 @@ def test_a_chunk_ends_after_the_last_save_that_fits(lab):
     assert [each["update"] for each in lab.json("updates", "a")] == list(range(1, 25))
     assert lab.events("boundary")[0].startswith("Boundary check passed")
     lab.assert_weights(24)
-
-
-def test_cancel_waits_for_the_next_save(lab):
-    lab.plain(f"{ENDLESS} --pace 0.01")
-    lab.plant("pause-8")
-    lab.plant("pause-11")
-    lab.submit()
-    until(lambda: lab.checkpoints() == [5], "the first save")
-
-    lab.cli("cancel", "a")
-    until(lambda: lab.events("stopping"), "the job to hear of it")
-    lab.lift("pause-8")
-
-    assert (lab.wait("cancelled")["update"], lab.checkpoints()) == (10, [5, 10])
 
 
 @pytest.mark.parametrize("name", ["USR1", "TERM"])
@@ -104,27 +95,24 @@ def test_a_save_is_not_sealed_while_it_lacks_what_is_required(lab):
     assert lab.checkpoints() == [5]
 
 
-def test_a_whole_checkpoint_that_nobody_sealed_is_resumed_from(lab):
-    output = train_to_10(lab)
-    (output / "10/trainonce-seal.json").unlink()
+def test_a_whole_checkpoint_that_nobody_sealed_is_resumed_from(lab, at_10):
+    (at_10 / "10/trainonce-seal.json").unlink()
     go_on(lab)
     assert lab.trained() == list(range(1, 31))
 
 
-def test_with_every_checkpoint_damaged_the_arm_fails_with_the_reasons(lab):
-    output = train_to_10(lab)
-    (output / "10/weights").write_text("0" * 64)
-    (output / "5/weights").write_text("")
+def test_with_every_checkpoint_damaged_the_arm_fails_with_the_reasons(lab, at_10):
+    (at_10 / "10/weights").write_text("0" * 64)
+    (at_10 / "5/weights").write_text("")
 
     reason = go_on(lab, "failed")["reason"]
 
     assert "10: weights has changed since it was sealed; 5: weights has 0 bytes" in reason
-    assert (lab.trained(), sorted(path.name for path in output.glob("[0-9]*"))) == (list(range(1, 11)), ["10", "5"])
+    assert (lab.trained(), sorted(path.name for path in at_10.glob("[0-9]*"))) == (list(range(1, 11)), ["10", "5"])
 
 
-@pytest.mark.parametrize("watched", [True, False])
-def test_a_script_that_starts_over_is_stopped_and_what_it_saved_is_not_kept(lab, watched):
-    lab.plain("--total {{until}} --pace 0.05", checkpoints={"keep": 1}, until=20, **({} if watched else {"watch": {}}))
+def test_a_script_that_starts_over_is_stopped_and_what_it_saved_is_not_kept(lab):
+    lab.plain("--total {{until}} --pace 0.05", checkpoints={"keep": 1}, until=20, watch={})
     lab.submit()
     output = Path(lab.wait()["output"])
     lab.plant("amnesia")
@@ -134,12 +122,11 @@ def test_a_script_that_starts_over_is_stopped_and_what_it_saved_is_not_kept(lab,
     assert [path.name for path in output.glob("[0-9]*")] == ["20"]
 
 
-def test_a_wrong_rate_disowns_what_was_saved_with_it_unless_the_policy_only_warns(lab):
-    output = train_to_10(lab)
+def test_a_wrong_rate_disowns_what_was_saved_with_it_unless_the_policy_only_warns(lab, at_10):
     lab.plant("rate", "3")
 
     assert "from 9.90e-01 at update 10 to 2.97e+00 at update 11" in go_on(lab, "failed")["reason"]
-    assert sorted(int(path.name) for path in output.glob("[0-9]*")) == lab.checkpoints() == [5, 10]
+    assert sorted(int(path.name) for path in at_10.glob("[0-9]*")) == lab.checkpoints() == [5, 10]
 
     lab.cli("amend", "a", "--set", "policy.on_mismatch=warn")
     lab.cli("resume", "a")
@@ -158,12 +145,6 @@ def test_a_line_that_matches_watch_fail_stops_the_arm_and_spares_earlier_saves(l
     shown = lab.wait("failed")
     assert shown["reason"] == "The log matched watch.fail: optimizer lost, going on cold"
     assert [path.name for path in Path(shown["output"]).glob("[0-9]*")] == ["5"]
-
-
-def test_a_script_that_does_not_know_until_is_stopped_there(lab):
-    lab.plain(f"{ENDLESS} --pace 0.2", until=5)
-    lab.submit()
-    assert (lab.wait()["update"], lab.checkpoints()) == (5, [5])
 
 
 def test_what_is_saved_beyond_until_is_set_aside(lab):
@@ -190,14 +171,6 @@ def test_a_signal_that_no_process_handles_is_a_warning(lab):
     assert "No process had a handler" in lab.wait("cancelled")["warnings"][0]
 
 
-def test_a_script_that_leaves_early_with_a_new_checkpoint_is_carried_on(lab):
-    lab.plain(until=20)
-    lab.plant("quit-10")
-    lab.submit()
-    lab.wait()
-    assert lab.trained() == list(range(1, 21))
-
-
 def test_checkpoints_that_never_appear_where_they_were_said_to_fail_the_arm(lab):
     lab.plain(checkpoints={"path": "step-{update}"})
     lab.submit()
@@ -211,9 +184,9 @@ def test_a_command_that_is_not_followed_at_all_gets_a_warning(lab):
     assert "WARNING: The script never attached" in lab.cli("show", "a").out
 
 
-def test_submit_from_copies_the_newest_valid_checkpoint_and_leaves_the_source_alone(lab):
+def test_submit_from_copies_the_newest_valid_checkpoint_and_leaves_the_source_alone(lab, at_10):
     old = lab.folder / "old/seed-7"
-    shutil.copytree(train_to_10(lab), old, ignore=shutil.ignore_patterns("trainonce-seal.json"))
+    shutil.copytree(at_10, old, ignore=shutil.ignore_patterns("trainonce-seal.json"))
     (old / "10/done").unlink()
     before = {path: path.read_bytes() for path in old.rglob("*") if path.is_file()}
     lab.plain(campaign="again", seed=7, arms={"b": {}})

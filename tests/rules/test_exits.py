@@ -19,7 +19,8 @@ torch.distributed.elastic.multiprocessing.errors.ChildFailedError:
 def test_the_decisive_lines_are_the_failed_ranks_and_not_the_aftermath():
     lines = diagnosis.decisive_lines(SHARED_LOG, rank=1)
     assert [line.split()[0] for line in lines] == ["Traceback", "File", "torch.OutOfMemoryError:"]
-    assert judge(Exit(clean=False, failure="x", lines=tuple(lines))).outcome == "out_of_memory"
+    judged = judge(Exit(clean=False, failure="x", lines=tuple(lines)))
+    assert (judged.outcome, judged.fatal, "resources.gpu_type=" in judged.reason) == ("out_of_memory", True, True)
 
 
 def test_memory_that_ran_out_and_was_recovered_from_is_not_the_cause():

@@ -151,7 +151,7 @@ class Work(Workers):
             case ev.Kill():
                 self._script.process.dead = True
                 self.post(ev.CommandGone(self._script.succeeded))
-            case ev.Sweep():
+            case ev.LookOnceMore():
                 self._script.sweep()
 
     # What the script calls

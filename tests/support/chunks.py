@@ -128,5 +128,5 @@ class Play:
 
     def ends(self, *, by_itself=True, **swept):
         self.send(ev.CommandEnded(), ev.CommandGone(by_itself))
-        self.send(*([ev.Swept(**swept)] if self.given(ev.Sweep) else []))
+        self.send(*([ev.Swept(**swept)] if self.given(ev.LookOnceMore) else []))
         assert self.state.done

@@ -6,10 +6,12 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import trainonce
+from trainonce import Run
 
 PACKAGE = Path(trainonce.__file__).parent
 LOOP = """
@@ -110,3 +112,11 @@ def test_a_save_that_raises_publishes_nothing(tmp_path):
 )
 def test_misuse_is_an_error_and_not_a_hang(tmp_path, body, complaint):
     assert complaint in launch(tmp_path, body, ranks=2)[0][1]
+
+
+def test_of_another_ranks_numbers_only_a_loss_that_is_not_finite_is_reported():
+    link = mock.Mock(rank=1, resumed_from=5)
+    run = Run(link)
+    run.report(5, loss=2.0, norm=float("inf"))
+    run.report(5, loss=float("nan"), norm=1.0)
+    assert link.report.call_args_list == [mock.call(5, {"loss": "NaN"})]

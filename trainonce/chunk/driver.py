@@ -194,7 +194,7 @@ class Inbox:
         with suppress(OSError):  # it is ringing already, or the chunk is over
             self._button.send(b".")
 
-    def call(self, event_from: Callable[[ev.Caller], ev.Event]) -> Reply:
+    def call(self, event_from: Callable[[ev.Asker], ev.Event]) -> Reply:
         """Post an event, and wait for its answer."""
         self._waiters.add(waiter := _Waiter())
         if self._closed:

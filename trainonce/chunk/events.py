@@ -15,7 +15,7 @@ from trainonce.saving.retention import Retention
 from trainonce.saving.seal import Files, Seal
 
 
-class Caller(Protocol):
+class Asker(Protocol):
     """Someone who waits for one answer."""
 
     def answer(self, reply: Reply | Exception) -> None: ...
@@ -25,7 +25,7 @@ class Caller(Protocol):
 class PendingSave:
     """A save whose files are all written, on its way to being sealed."""
 
-    callers: list[Caller]
+    callers: list[Asker]
     update: int
     began: float
     names: set[str] = field(default_factory=set)
@@ -42,13 +42,13 @@ class PendingSave:
 
 @dataclass
 class Called:
-    caller: Caller
+    caller: Asker
     call: RankCall
 
 
 @dataclass
 class HungUp:
-    caller: Caller
+    caller: Asker
 
 
 # From the job
@@ -157,7 +157,7 @@ class Unsealed:
 class Settled:
     """One of them is whole, at rest and hashed. The answer is an error unless it was sealed."""
 
-    caller: Caller
+    caller: Asker
     found: Found
     files: Files
     began: float
@@ -249,7 +249,7 @@ Event = (
 
 @dataclass
 class Answer:
-    caller: Caller
+    caller: Asker
     reply: Reply | Exception = None
 
 
@@ -257,7 +257,7 @@ class Answer:
 class LookUp:
     """Tell the caller whether checkpoints in that folder would be found."""
 
-    caller: Caller
+    caller: Asker
     folder: str
 
 
@@ -332,11 +332,11 @@ class Kill:
 
 
 @dataclass
-class Sweep:
+class LookOnceMore:
     """Look at the folders for the last time. Swept follows."""
 
     by_itself: bool
 
 
-JobInstruction = WriteEntry | NoteTraining | NoteDoubt | AskWhy | AskToStop | Kill | Sweep
+JobInstruction = WriteEntry | NoteTraining | NoteDoubt | AskWhy | AskToStop | Kill | LookOnceMore
 Instruction = Answer | LookUp | Measure | Publish | Discard | AmendSeal | Prune | JobInstruction

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainonce.chunk.account import Account
-from trainonce.chunk.events import Answer, Caller, Discard, LookUp, Measure, PendingSave
+from trainonce.chunk.events import Answer, Asker, Discard, LookUp, Measure, PendingSave
 from trainonce.contract import WORLD_SIZE
 from trainonce.entries import RandomnessEntry
 from trainonce.errors import ContractError, TrainonceError
@@ -43,7 +43,7 @@ _GO_ON = Verdict()
 @dataclass
 class _Rank:
     node: int
-    caller: Caller | None  # None once it has gone
+    caller: Asker | None  # None once it has gone
     update: int = 0
     in_flight: int | None = None  # the update that it is saving while it goes on
 
@@ -51,7 +51,7 @@ class _Rank:
 @dataclass
 class _Barrier:
     came: set[int] = field(default_factory=set)
-    waiting: dict[int, Caller] = field(default_factory=dict)
+    waiting: dict[int, Asker] = field(default_factory=dict)
     parts: list[tuple[FilesSynced, float]] = field(default_factory=list)  # with the time at which each began
 
 
@@ -95,7 +95,7 @@ class HookedScript:
     def present(self) -> set[int]:
         return {number for number, rank in self._ranks.items() if rank.caller}
 
-    def take(self, caller: Caller, call: RankCall, now: float) -> None:
+    def take(self, caller: Asker, call: RankCall, now: float) -> None:
         """Answer it, now or when the other ranks have come. An error that is raised is the answer."""
         account = self._account
         reply: Reply = None
@@ -134,7 +134,7 @@ class HookedScript:
                 raise ContractError(call.reason)
         return self._emit(Answer(caller, reply))
 
-    def hang_up(self, caller: Caller) -> None:
+    def hang_up(self, caller: Asker) -> None:
         """A save in the background has a connection of its own, whose end means nothing."""
         for number, rank in self._ranks.items():
             if rank.caller is caller:
@@ -148,7 +148,7 @@ class HookedScript:
         account.stopped |= waited and not account.over and self._pacer.must_stop(now)
         return Committed(exit=account.stopped and waited)
 
-    def _attach(self, caller: Caller, call: Attach) -> Attached:
+    def _attach(self, caller: Asker, call: Attach) -> Attached:
         account = self._account
         # A process that the command starts after the training has ended is no rank of it.
         later = account.over and (call.rank in self._in_loop or 0 < self.size <= call.rank)
@@ -159,7 +159,7 @@ class HookedScript:
         found = account.newest if later else account.choice.found
         return Attached(str(found.path) if found else None, found.update if found else 0, str(self._output), later)
 
-    def _join(self, caller: Caller, call: Attach) -> None:
+    def _join(self, caller: Asker, call: Attach) -> None:
         known = self._ranks.get(call.rank)
         if known and known.caller:
             raise TrainonceError(
@@ -211,7 +211,7 @@ class HookedScript:
             self._rank(call.rank).in_flight = call.update
         return Staged(str(self._folder_for(call.update)), call.background and self._staged[1])
 
-    def _written(self, caller: Caller, call: FilesWritten) -> None:
+    def _written(self, caller: Asker, call: FilesWritten) -> None:
         """One rank of each node syncs and lists the files: another node's listing can be stale."""
         self.peak_gpu_memory = max(self.peak_gpu_memory, call.gpu_memory)
         if barrier := self._meet(caller, call, call.update):
@@ -219,7 +219,7 @@ class HookedScript:
             for number, each in barrier.waiting.items():
                 self._emit(Answer(each, Lister(number in listers)))
 
-    def _synced(self, caller: Caller, call: FilesSynced, now: float) -> None:
+    def _synced(self, caller: Asker, call: FilesSynced, now: float) -> None:
         self._barriers.setdefault((FilesSynced, call.update), _Barrier()).parts.append((call, now - call.seconds))
         if not (barrier := self._meet(caller, call, call.update)):
             return
@@ -246,7 +246,7 @@ class HookedScript:
             self.hashing.add(call.update)
             self._emit(Measure(save, self.size))
 
-    def _start_over(self, caller: Caller, call: StartOver) -> None:
+    def _start_over(self, caller: Asker, call: StartOver) -> None:
         if barrier := self._meet(caller, call, self._rank(call.rank).update):
             self._training = False
             self._saves.clear()
@@ -256,7 +256,7 @@ class HookedScript:
                 rank.update = 0
             self._answer_all(list(barrier.waiting.values()), None)
 
-    def _meet(self, caller: Caller, call: RankCall, update: int) -> _Barrier | None:
+    def _meet(self, caller: Asker, call: RankCall, update: int) -> _Barrier | None:
         """The barrier, once this is the last rank to reach it."""
         barrier = self._barriers.setdefault((type(call), update), _Barrier())
         barrier.came.add(call.rank)
@@ -285,7 +285,7 @@ class HookedScript:
                 )
         return None
 
-    def _answer_all(self, callers: list[Caller], reply: Reply | Exception) -> None:
+    def _answer_all(self, callers: list[Asker], reply: Reply | Exception) -> None:
         for caller in callers:
             self._emit(Answer(caller, reply))
 

@@ -94,7 +94,7 @@ class ChunkState:
         except TrainonceError as error:
             self._fail(_callers_of(event), error)
 
-    def _fail(self, callers: list[ev.Caller], error: Exception) -> None:
+    def _fail(self, callers: list[ev.Asker], error: Exception) -> None:
         if isinstance(error, ContractError):
             self.account.note_refusal(error)
         self._out.extend(ev.Answer(caller, error) for caller in callers)
@@ -277,7 +277,7 @@ class ChunkState:
         if self._cleared and not (self.attached or self.account.refusal or self._blind):
             self.account.end_of_reports()
             self._sweeping = True
-            self._out.append(ev.Sweep(gone.by_itself))
+            self._out.append(ev.LookOnceMore(gone.by_itself))
 
     def _waits(self) -> bool:
         """A save that the ranks had finished outlives their crash, but nobody who wants a kill waits for hashing."""
@@ -291,7 +291,7 @@ class ChunkState:
         self.account.tell_of_the_audit()
 
 
-def _callers_of(event: ev.Event) -> list[ev.Caller]:
+def _callers_of(event: ev.Event) -> list[ev.Asker]:
     if isinstance(event, (ev.Measured, ev.Published)):
         return event.save.callers
     return [event.caller] if isinstance(event, (ev.Called, ev.Settled)) else []

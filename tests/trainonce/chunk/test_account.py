@@ -84,3 +84,11 @@ def test_a_deletion_of_ours_is_not_told_again_as_the_scripts():
         "Deleted checkpoint-1: keep is 1.",
         "checkpoint-2 was removed by the script, or by hand.",
     ]
+
+
+def test_a_resumed_script_that_reports_after_it_saves_prunes_nothing_before_its_first_loss():
+    play = Play(start=4, keep=1).begin()
+    play.update(5, loss=None)
+    assert play.pruned_below == []
+    play.call(ReportMetrics(0, 5, {"loss": 1.0}))
+    assert play.pruned_below == [5]
