@@ -40,7 +40,7 @@ def _own_installation(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def lab(tmp_path, _own_installation, _compiled_sql):
+def lab(tmp_path, _own_installation, _warm_engines):
     lab = Lab(tmp_path, "local")
     yield lab
     os.environ.pop("TRAINONCE_URL", None)

@@ -46,7 +46,7 @@ def resume(context: Context, campaign: str, arm: str) -> Change:
 def amend(context: Context, campaign: str, arm: str, body: AmendBody) -> Change:
     check_reason("--accept", body.accept)
     check_reason("--duplicate", body.duplicate)
-    known, taken = _progress(context, campaign, arm), []
+    known, taken = _reached(context, campaign, arm), []
 
     def decide(history: History, time: float) -> Request | None:
         old, folder = history.spec, Path(history.spec.code or history.spec.root, body.set_dir or "")
@@ -88,7 +88,7 @@ def restart(context: Context, campaign: str, arm: str, body: RestartBody) -> Cha
 def revise(context: Context, seen: ArmSpec, revision: Revision, body: SubmitBody) -> list[str]:
     """Carry out what a submit has planned for a recorded arm; in a dry run, only see that it can be."""
     campaign, name, new = seen.campaign, seen.name, revision.arm
-    known = _progress(context, campaign, name)
+    known = _reached(context, campaign, name)
 
     def decide(history: History, time: float) -> Request | None:
         if history.spec.stored() != seen.stored():
@@ -145,10 +145,10 @@ def add_request(
     return describe_change(context, arm_id, directory, request)
 
 
-def _progress(context: Context, campaign: str, arm: str) -> requests.Progress:
+def _reached(context: Context, campaign: str, arm: str) -> requests.Reached:
     valid = (each.update for each in show(context, campaign, arm).checkpoints if each.status == "valid")
     with context.database.read() as session:
-        return requests.Progress(max(valid, default=0), get_arm(session, campaign, arm).attempts[-1].total)
+        return requests.Reached(max(valid, default=0), get_arm(session, campaign, arm).attempts[-1].total)
 
 
 def _claim(context: Context, old: ArmSpec, new: ResolvedArm, request: Request, duplicate: str | None) -> Request:

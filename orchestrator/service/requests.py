@@ -25,7 +25,7 @@ LONGER = "To train it further, raise that total in the campaign file or the scri
 SHORT_OF_UNTIL = f"It will not go beyond its own total, whatever `until` says. {LONGER}"
 
 
-class Progress(NamedTuple):
+class Reached(NamedTuple):
     saved: int
     total: int | None  # what the script gave to run.updates()
 
@@ -74,7 +74,7 @@ def amend(
     time: float,
     spec: ArmSpec,
     changes: Differences,
-    known: Progress,
+    known: Reached,
     accepted: str | None = None,
 ) -> Request | None:
     """`accepted` is the reason for a change of science or code."""
@@ -98,7 +98,7 @@ def amend(
     return AmendRequest(time=time, by=by, reason=reason, spec=spec, reopens=reopens)
 
 
-def stops_short(history: History, spec: ArmSpec, changes: Differences, known: Progress) -> bool:
+def stops_short(history: History, spec: ArmSpec, changes: Differences, known: Reached) -> bool:
     """Whether an amendment sets `until` beyond the script's own total, which will stay as it is."""
     beyond = bool(known.total and spec.target and spec.target != history.spec.target and spec.target > known.total)
     return beyond and not (_moves_its_end(history, changes) or spec.trainer or _follows_until(spec))

@@ -10,6 +10,7 @@ from support.waiting import until
 
 
 @pytest.mark.slow
+@pytest.mark.processes
 def test_the_command_line_gives_the_same_results_through_a_real_service(lab, monkeypatch):
     lab.tally(total=4)
     looks = (["status", "--json"], ["show", "a", "--json"], ["events", "c"], ["updates", "a"], ["logs", "a"])
@@ -34,6 +35,7 @@ def test_the_command_line_gives_the_same_results_through_a_real_service(lab, mon
 
 
 @pytest.mark.slow
+@pytest.mark.processes
 def test_the_services_reconciler_mends_a_chain_whose_job_died_before_its_supervisor_started(lab, monkeypatch):
     broken = lab.write(
         "../broken/sitecustomize.py", "import os, sys\nif 'orchestrator.job' in sys.orig_argv: os._exit(1)"

@@ -19,6 +19,7 @@ def _token(monkeypatch):
     monkeypatch.setenv("TRAINONCE_TOKEN", "sesame")
 
 
+@pytest.mark.processes
 def test_the_client_gives_typed_answers_and_our_own_errors(lab):
     lab.tally(total=4, checkpoints={"every": 2})
     lab.submit()

@@ -14,18 +14,25 @@ def browser():
         yield browser
 
 
-@pytest.fixture
-def page(browser):
-    """Fails the test if it logged an error or asked another host for anything. A test may take errors off `errors`."""
+@pytest.fixture(scope="module")
+def window(browser):
+    """A new one costs five times as much as a tab."""
     context = browser.new_context(timezone_id="America/New_York")
     context.set_default_timeout(90_000)
-    page, asked = context.new_page(), []
+    return context
+
+
+@pytest.fixture
+def page(window):
+    """Fails the test if it logged an error or asked another host for anything. A test may take errors off `errors`."""
+    page, asked = window.new_page(), []
     page.errors = []
     page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
     page.on("pageerror", lambda error: page.errors.append(str(error)))
-    context.on("request", lambda request: asked.append(request.url))
+    page.on("request", lambda request: asked.append(request.url))
     yield page
-    context.close()
+    page.close()
+    window.clear_cookies()
     assert page.errors == []
     assert [url for url in asked if not url.startswith("http://127.0.0.1:")] == []
 

@@ -43,6 +43,7 @@ def complete(lab, *names, ended=0.0):
 
 
 @pytest.mark.slow
+@pytest.mark.processes
 def test_tick_sends_each_kind_once_and_in_order(lab, hook):
     lab.tally(until=4, checkpoints={"every": 2}, policy={"max_failures": 1})
     lab.submit()

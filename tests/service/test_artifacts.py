@@ -28,6 +28,7 @@ def train_two_and_damage_one(lab):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.processes
 def test_export_states_a_fallback_and_refuses_a_silent_mix(lab, arranged, monkeypatch, remote):
     arranged(train_two_and_damage_one)
     out, trained_with = lab.folder / "out", lab.show("a-s1")["code_digest"]

@@ -43,6 +43,7 @@ def test_what_is_accepted_is_listed_and_the_old_experiment_stays_a_twin(lab, hel
 
 
 @pytest.mark.slow
+@pytest.mark.processes
 def test_restart_takes_todays_code_and_keeps_the_old_attempt(lab, database_url):
     lab.tally(total=3, policy={"max_failures": 1})
     fixed = (lab.project / "tally.py").read_text()

@@ -12,7 +12,7 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.schemas.bodies import LogQuery
 from orchestrator.service.reports.logs import read_logs
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.processes]
 SECRET = "nothing-gives-it-away"  # so it is the file's mode that keeps it, and not a guess at what secrets look like
 
 

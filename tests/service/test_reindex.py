@@ -11,6 +11,7 @@ def train_restart_and_hold_a_twin(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.processes
 def test_reindex_rebuilds_a_lost_database(lab, arranged, database_url, monkeypatch):
     monkeypatch.delenv("TRAINONCE_DATABASE_URL")  # the one that is lost lies in the home
     arranged(train_restart_and_hold_a_twin)

@@ -21,5 +21,6 @@ def test_a_damaged_journal_stops_nothing_and_hides_no_other_arm(lab, database_ur
     assert [arm["state"] for arm in lab.json("status")] == ["completed"] * ROUNDS
     for seed in range(ROUNDS):
         assert [each["update"] for each in lab.json("updates", f"a{seed}", "--redone")][:4] == [1, 2, 3, 4]
-        for verb in (["show"], ["events"], ["updates", "--points", "4"]):
-            lab.cli(*verb, f"a{seed}")
+        lab.cli("updates", f"a{seed}", "--points", "4")
+    assert lab.cli("show", "c").out.count("\nState     completed") == ROUNDS
+    lab.cli("events", "c")

@@ -102,6 +102,7 @@ def test_a_database_that_cannot_be_used_is_a_plain_error(lab, monkeypatch, url, 
 
 
 @pytest.mark.slow
+@pytest.mark.processes
 def test_a_database_that_is_down_for_a_while_loses_nothing(lab, monkeypatch):
     monkeypatch.setenv("TRAINONCE_TOKEN", "sesame")
     lab.tally(total=3, resources={"time": "1s"}, stop={"margin": "1s"})
@@ -125,6 +126,7 @@ def test_a_database_that_is_down_for_a_while_loses_nothing(lab, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.processes
 def test_many_command_lines_at_once_on_one_database(lab, database_url):
     lab.tally(total=5)
     verbs = [["submit", lab.file], ["status"], ["tick"], ["submit", lab.file]] * 3

@@ -3,30 +3,35 @@
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from support.waiting import until
 
+_DIALECTS, _COMPILED = {}, {}
 
-@pytest.fixture(scope="session")
-def _compiled_sql():
-    """A command in this process would spend most of its time compiling its SQL."""
+
+@pytest.fixture
+def _warm_engines():
+    """A command in this process would spend most of its time compiling its SQL, and connecting to PostgreSQL."""
     from orchestrator.store import database
 
-    create_engine, dialects, compiled = database.create_engine, {}, {}
+    create_engine, servers = database.create_engine, {}
 
     def create_warm_engine(url, **options):
-        engine = create_engine(url, execution_options={"compiled_cache": compiled}, **options)
+        engine = create_engine(url, execution_options={"compiled_cache": _COMPILED}, **options)
         # A statement is compiled for one dialect object, which is complete once it has connected.
-        if engine.name not in dialects or dialects[engine.name].server_version_info is None:
-            dialects[engine.name] = engine.dialect
-        engine.dialect = dialects[engine.name]
-        return engine
+        if engine.name not in _DIALECTS or _DIALECTS[engine.name].server_version_info is None:
+            _DIALECTS[engine.name] = engine.dialect
+        engine.dialect = _DIALECTS[engine.name]
+        # A command leaves its connections to the end of its process, and a server allows only so many.
+        return engine if engine.name == "sqlite" else servers.setdefault(url, engine)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(database, "create_engine", create_warm_engine)
+    with mock.patch.object(database, "create_engine", create_warm_engine):
         yield
+    for engine in servers.values():
+        engine.dispose()
 
 
 @pytest.fixture(scope="session")

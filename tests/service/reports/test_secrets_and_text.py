@@ -17,6 +17,7 @@ ENV = {
 
 
 @pytest.mark.slow
+@pytest.mark.processes
 def test_a_secret_in_env_is_shown_nowhere(lab, api):
     command = 'echo "$MAX_TOKENS $DB"; echo "ValueError: bad token $HF_TOKEN"; exit 1'
     lab.campaign(command=command, env=ENV, setup=["export WANDB_API_KEY=first-key"], policy={"max_failures": 1})

@@ -31,6 +31,7 @@ def test_an_exact_script_passes_and_nothing_counts_as_the_arms_training(lab, slu
         ("average", "inexact", ["What it saves and does not restore: average in state.json"]),
     ],
 )
+@pytest.mark.processes
 def test_what_a_script_forgets_is_named(lab, forget, verdict, named):
     report = rehearse(lab, forget, 1)
 
@@ -40,6 +41,7 @@ def test_what_a_script_forgets_is_named(lab, forget, verdict, named):
 
 
 @pytest.mark.slow
+@pytest.mark.processes
 def test_a_script_with_no_hook_is_asked_to_stop_long_before_its_own_save(lab):
     lab.plain("--total {{until}} --every 100000 --pace 0.1 --signal SIGUSR1", until=100000, stop={"by": "signal:USR1"})
 
@@ -48,6 +50,7 @@ def test_a_script_with_no_hook_is_asked_to_stop_long_before_its_own_save(lab):
     assert all(words in said for words in ("c/a: EXACT.", "the losses", "Measured: start-up"))
 
 
+@pytest.mark.processes
 def test_a_script_that_fails_or_saves_nothing_is_told_so(lab):
     lab.campaign(command="echo no such module; false")
     assert "FAILED. In the job that stops: The command exited with status 1" in lab.submit("--rehearse", expect=1).out
