@@ -11,7 +11,9 @@ ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 40))
 def test_a_damaged_journal_stops_nothing_and_hides_no_other_arm(lab, database_url):
     for seed in range(ROUNDS):
         chance, jobs = random.Random(seed), [showcase.Job(4), showcase.Job(9, "finished")]
-        journal = showcase.write_arm(lab.folder / "runs", "c", f"a{seed}", jobs, 9, every=2).allocation(2).journal
+        journal = (
+            showcase.write_arm(lab.folder / "runs", "c", f"a{seed}", jobs, 9, every=2, ended=7200).allocation(2).journal
+        )
         entries = [json.loads(line) for line in journal.read_text().splitlines()]
         lines = [json.dumps(garble_a_value(each, chance) if chance.random() < 0.5 else each) for each in entries]
         journal.write_bytes(garble("\n".join([*lines, ""]).encode(), chance, times=seed % 3))
