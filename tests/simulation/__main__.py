@@ -22,12 +22,13 @@ def main():
         print(story.play())
         return bool(story.world.violations)
     if options.safeguards:
-        seeds = {name: find_violation(name, options.schedules) for name in SAFEGUARDS}
-        for name, seed in seeds.items():
+        missed = 0
+        for name, (_, promise) in SAFEGUARDS.items():
+            missed += (seed := find_violation(name, options.schedules)) is None
             print(
-                f"without {name}: {'NOTHING broke' if seed is None else f'seed {seed} breaks'} `{SAFEGUARDS[name][1]}`"
+                f"without {name}: {'NOTHING broke' if seed is None else f'seed {seed} breaks'} `{promise}`", flush=True
             )
-        return None in seeds.values()
+        return bool(missed)
 
     began, states, faults, failures = time.monotonic(), Counter(), Counter(), 0
     with multiprocessing.Pool() as pool:

@@ -111,10 +111,10 @@ class Work(Workers):
         pacer = Pacer(cadence_of(directory.history()))
         outset = Outset(paths.output, checkpoints.staging, choice, Contract({}), pacer, manner=manner)
         self._state = state = ChunkState(outset, self.process.monotonic())
-        self._driver = Driver(state, checkpoints, self, self.process.monotonic, self._act)
         self._senses = Senses(self._this, lease)
         self._this.monitor.deadline = self.process.monotonic() + (PER_CHUNK - 0.1) * UPDATE_TIME
         self._script = script = (Ranks if hooked else PlainScript)(self._job, self, choice)
+        self._driver = Driver(state, checkpoints, self, self.process.monotonic, self._act, script.hear_the_logs)
         self._job.processes.append(script.process.start(lambda: self._pulse(lease, choice.update)))
         self.once("requests", self._read_requests)
         self._events += (ev.Cleared(), ev.Launched())
@@ -150,6 +150,7 @@ class Work(Workers):
                 self.once("scheduler", lambda: self.post(ev.StopWanted(self._this.monitor.why_terminated())))
             case ev.Kill():
                 self._script.process.dead = True
+                self._script.hear_the_logs()
                 self.post(ev.CommandGone(self._script.succeeded))
             case ev.LookOnceMore():
                 self._script.sweep()

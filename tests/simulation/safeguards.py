@@ -15,6 +15,7 @@ from orchestrator.rules import chain as rule
 from simulation import checkpoints, journey, story
 from simulation.disk import Mount
 from trainonce.chunk.account import Account
+from trainonce.chunk.driver import Driver
 
 _create, _next_move, _observe, _facts = Mount.create, takeover.next_move, Chain.observe, rule._record_facts
 
@@ -56,6 +57,10 @@ SAFEGUARDS = {
     "pruning waits for a later loss": (lambda: mock.patch.object(Account, "saved", _prunes_at_once), checkpoints.KEPT),
     "a failed check disowns the save under way": (
         lambda: mock.patch.object(Account, "_refuse_if_in_doubt", lambda *_: None),
+        checkpoints.DISOWNED,
+    ),
+    "hearing the logs before a seal": (
+        lambda: mock.patch.object(Driver, "__init__", lambda *given, make=Driver.__init__: make(*given[:-1])),
         checkpoints.DISOWNED,
     ),
     "the wait after a takeover": (lambda: mock.patch.object(Life, "_outwait", lambda *_: True), story.ONE_TRAINER),

@@ -20,6 +20,7 @@ class Script:
         self._checkpoints = chunk.checkpoints
         self._post = chunk.post
         self._start = choice.update
+        self._unread = []  # lines of its log
         self._flaw = self._disk.flaws.get(choice.path)
         if self._flaw == "disowned":  # its job died before it could say so, and no harm shows
             self._flaw = self._disk.flaws.pop(choice.path) and None
@@ -47,7 +48,12 @@ class Script:
         self._disk.make_folder(folder, self.process.host)
         if self._job.fault == "complaining":  # in the middle of the save
             self._job.fault = None
-            self._post(ev.LoggedFailure("the optimizer was lost"))
+            self._unread.append(ev.LoggedFailure("the optimizer was lost"))
+            self._chunk.world.after(1.0, self.hear_the_logs)
+
+    def hear_the_logs(self):
+        while self._unread:
+            self._post(self._unread.pop())
 
     def _fail(self, why):
         self.failure = self.failure or why
@@ -159,6 +165,7 @@ class PlainScript(Script):
             self._post(ev.Unsealed(frozenset(self._unsealed)))
             found, began, me = self._unsealed.pop(0), process.monotonic(), Caller(process, self._post)
             process.sleep(0.2)
+            self.hear_the_logs()
             try:
                 me.ask(ev.Settled(me, found, {}, began, began))
             except (OSError, protocol.TrainonceError) as error:
