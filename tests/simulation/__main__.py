@@ -24,10 +24,10 @@ def main():
     if options.safeguards:
         missed = 0
         for name, (_, promise) in SAFEGUARDS.items():
-            missed += (seed := find_violation(name, options.schedules)) is None
-            print(
-                f"without {name}: {'NOTHING broke' if seed is None else f'seed {seed} breaks'} `{promise}`", flush=True
-            )
+            seed = find_violation(name, options.schedules)
+            missed += seed is None
+            found = "NOTHING broke" if seed is None else f"seed {seed} breaks"
+            print(f"without {name}: {found} `{promise}`", flush=True)
         return bool(missed)
 
     began, states, faults, failures = time.monotonic(), Counter(), Counter(), 0

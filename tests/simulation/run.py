@@ -1,5 +1,5 @@
 from simulation.journey import Journey
-from simulation.safeguards import SAFEGUARDS
+from simulation.safeguards import KNOWN_SEEDS, SAFEGUARDS
 from simulation.story import ENDS, Story
 
 
@@ -18,9 +18,10 @@ def play(seed):
     return seed, state, story.faults, story.world.violations
 
 
-def find_violation(safeguard, schedules, first=0):
-    """From `first` on and round again, the first seed that breaks the safeguard's own promise while it is off."""
+def find_violation(safeguard, schedules):
+    """From its known seed on and round again, the first seed that breaks the safeguard's own promise while it is off."""
     switch_off, promise = SAFEGUARDS[safeguard]
+    first = KNOWN_SEEDS.get(safeguard, 0)
     with switch_off():
         return next(
             (seed for seed in (*range(first, schedules), *range(first)) if promise in dict(play(seed)[-1])), None

@@ -96,3 +96,15 @@ SAFEGUARDS = {
         story.NO_JOB_LEFT,
     ),
 }
+# Where the search begins. A change to the order of any step moves these, and `--safeguards` then prints the new ones.
+KNOWN_SEEDS = {
+    "pruning waits for a later loss": 106,
+    "a failed check disowns the save under way": 105,
+    "hearing the logs before a seal": 36,
+    "one claim for each generation": 574,
+    "the gate": 328,
+    "waiting to see the last checkpoint": 40,
+    "reading the requests before training": 1877,
+    "a scancel ends the arm": 228,
+    "a job heeds the hand-off": 239,
+}

@@ -5,7 +5,6 @@ from simulation.safeguards import SAFEGUARDS
 from simulation.story import Story
 
 SLICE = 200
-RARE = {"one claim for each generation": 2361, "reading the requests before training": 552}  # where to look first
 
 
 @pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(SLICE, 3000, SLICE))])
@@ -27,4 +26,4 @@ def test_a_schedule_replays_from_its_seed(capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
 def test_without_a_safeguard_its_promise_breaks(safeguard):
-    assert find_violation(safeguard, schedules=5000, first=RARE.get(safeguard, 0)) is not None
+    assert find_violation(safeguard, schedules=20_000) is not None
