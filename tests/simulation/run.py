@@ -19,7 +19,7 @@ def play(seed):
 
 
 def find_violation(safeguard, schedules):
-    """From its known seed on and round again, the first seed that breaks the safeguard's own promise while it is off."""
+    """From its known seed on and round again, the first seed that breaks its promise while the safeguard is off."""
     switch_off, promise = SAFEGUARDS[safeguard]
     first = KNOWN_SEEDS.get(safeguard, 0)
     with switch_off():
