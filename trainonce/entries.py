@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from trainonce.protocol import Metrics
 from trainonce.storage import FORMAT
-
-Metrics = dict[str, float | str | None]  # JSON has no NaN or infinity, so those are JavaScript's words for them
 
 
 @dataclass(kw_only=True)

@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from trainonce import protocol, versions
-from trainonce.entries import Metrics
 from trainonce.errors import ContractError, TrainonceError
 from trainonce.patches import stacks
-from trainonce.protocol import ADDRESS_VARIABLE, Channel, Located, Staged, Verdict
+from trainonce.protocol import ADDRESS_VARIABLE, Channel, Located, Metrics, Staged, Verdict
 from trainonce.saving.seal import Files, contents
 from trainonce.storage import sync
 

@@ -20,6 +20,7 @@ from trainonce.errors import ContractError, SupersededError, TrainonceError
 
 ADDRESS_VARIABLE = "TRAINONCE_SUPERVISOR"
 Message = dict[str, Any]
+Metrics = dict[str, float | str | None]  # JSON has no NaN or infinity, so those are JavaScript's words for them
 _encode = json.JSONEncoder(allow_nan=False).encode
 _GREETING_LIMIT = 4096
 _GREETING_TIMEOUT = 60.0
@@ -64,7 +65,7 @@ class Decide:
 
     rank: int
     update: int
-    metrics: dict[str, Any]
+    metrics: Metrics
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Verdict:
 class ReportMetrics:
     rank: int
     update: int
-    metrics: dict[str, Any]
+    metrics: Metrics
 
 
 @dataclass

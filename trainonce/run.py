@@ -12,10 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trainonce.entries import Metrics
 from trainonce.errors import TrainonceError
 from trainonce.link import Link, connect, to_wire
-from trainonce.protocol import Verdict
+from trainonce.protocol import Metrics, Verdict
 from trainonce.saving.writing import Buffers, Dump, Flight, Save
 
 _SECOND_LOOP = (

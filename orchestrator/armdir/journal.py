@@ -16,8 +16,9 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_schema
 
-from trainonce.entries import Entry, Metrics, UnknownEntry
+from trainonce.entries import Entry, UnknownEntry
 from trainonce.errors import DamagedRecordError, TrainonceError
+from trainonce.protocol import Metrics
 from trainonce.storage import FORMAT, check_format
 
 log = logging.getLogger(__name__)

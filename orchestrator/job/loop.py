@@ -1,7 +1,7 @@
 """Runs a chunk's state machine in a job: starts the monitors, feeds it their events, and does what it says."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import assert_never
@@ -147,7 +147,8 @@ class Loop:
         workers.every("scheduler", PATROL_TTLS * self._history.site.lease_ttl, job.monitor.patrol)
         workers.every("requests", READ_EVERY, self._read_requests)
         workers.every("journal", _SYNC_EVERY, job.journal.sync)
-        self._read_requests()
+        with suppress(OSError):
+            self._read_requests()
 
     def _read_requests(self) -> None:
         for event in read_requests(self._job.directory, self._job.number):

@@ -12,7 +12,6 @@ from trainonce.contract import Contract
 from trainonce.entries import (
     DistrustedEntry,
     Entry,
-    Metrics,
     PrunedEntry,
     Remark,
     SavedEntry,
@@ -20,6 +19,7 @@ from trainonce.entries import (
     UpdateEntry,
 )
 from trainonce.errors import ContractError
+from trainonce.protocol import Metrics
 from trainonce.saving.checkpoints import Choice, Doubt
 from trainonce.saving.pattern import Found
 from trainonce.saving.retention import Retention

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from trainonce.chunk.pacing import Cadence, Hang, Patience
-from trainonce.entries import Entry, Metrics
-from trainonce.protocol import RankCall, Reply
+from trainonce.entries import Entry
+from trainonce.protocol import Metrics, RankCall, Reply
 from trainonce.saving.checkpoints import Doubt
 from trainonce.saving.pattern import Found
 from trainonce.saving.retention import Retention

@@ -10,9 +10,9 @@ from trainonce.chunk.account import Account
 from trainonce.chunk.events import AmendSeal, AskToStop, LoggedUpdate, PendingSave, Settled, Swept
 from trainonce.chunk.pacing import DEADLINE
 from trainonce.contract import WORLD_SIZE
-from trainonce.entries import Metrics, RejectedEntry
+from trainonce.entries import RejectedEntry
 from trainonce.errors import TrainonceError
-from trainonce.protocol import Committed
+from trainonce.protocol import Committed, Metrics
 from trainonce.saving.pattern import Found
 
 _TO_FIND_A_HANDLER = 2.0

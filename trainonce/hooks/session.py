@@ -10,10 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trainonce.entries import Metrics
 from trainonce.errors import DamagedRecordError
 from trainonce.link import connect, to_wire
-from trainonce.protocol import Verdict
+from trainonce.protocol import Metrics, Verdict
 from trainonce.saving.seal import read_seal
 
 _BAD_LOSSES = 5  # in a row; under fp16, or on a batch with no labels, one is no fault

@@ -72,7 +72,7 @@ class SchedulerMonitor:
     def ask(self) -> JobStatus | None:
         try:
             status = self._scheduler.observe([reference(self._allocation)])[self._allocation.token]
-        except SchedulerError as error:
+        except (SchedulerError, OSError) as error:
             log.warning("The scheduler gave no answer: %s", error)
             return None
         self._learn(status)

@@ -78,11 +78,11 @@ class Verification:
                 continue
             try:
                 future.set_result(digest_of(path))
-            except OSError as error:
-                future.set_exception(error)
             except ChannelClosedError:
                 self._files.put(item)
                 raise
+            except Exception as error:
+                future.set_exception(error)
 
 
 def offer_to_hash(address: str) -> None:
