@@ -16,6 +16,7 @@ import pytest
 from support import zero
 
 CHECKOUT = Path(__file__).parents[1]
+OF_THE_SOURCE = ("direct_url.json", "RECORD")  # pip notes in these where it installed from
 
 
 def run(*command, cwd):
@@ -50,20 +51,26 @@ def repository(tmp_path):
     return copy
 
 
+def installed_in(folder):
+    patterns = ("train*/**/*", "orchestrator/**/*")
+    paths = (path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
+    return {path.relative_to(folder): path.read_bytes() for path in paths if path.name not in OF_THE_SOURCE}
+
+
 @pytest.mark.cold
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_runs_arms_even_from_a_folder_with_a_trainer_py_of_its_own(lab, repository, source):
-    environment = lab.folder / "environment"
+def test_it_installs_alike_from_a_wheel_and_from_git_and_runs_arms_beside_a_trainer_py(lab, repository):
+    environment, from_git = lab.folder / "environment", lab.folder / "from-git"
     venv.create(environment)
+    (packages,) = environment.glob("lib/*/site-packages")
+    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", cwd=repository)
     # The dependencies are borrowed, so that nothing is downloaded. Their .pth files, and so the checkout, are not.
-    next(environment.glob("lib/*/site-packages")).joinpath("borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    what = f"git+file://{repository}"
-    if source == "wheel":
-        run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", cwd=repository)
-        what = next(repository.glob("dist/*.whl"))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     offline = ("--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed", "--disable-pip-version-check")
-    run(environment / "bin/python", "-m", "pip", "install", *offline, what, cwd=lab.folder)
+    install = (environment / "bin/python", "-m", "pip", "install", "--no-compile", *offline)
+    run(*install, "--target", from_git, f"git+file://{repository}", cwd=lab.folder)
+    run(*install, *repository.glob("dist/*.whl"), cwd=lab.folder)
     shutil.rmtree(repository)
+    assert installed_in(from_git) == installed_in(packages)
 
     lab.write("trainer.py", "import trainonce\nprint('my own trainer', trainonce.attach().update)\n")
     lab.write("orchestrator.py", "raise SystemExit('not ours')\n")

@@ -13,27 +13,24 @@ _NEEDS = {"torch": ("deepspeed", "transformers", "accelerate", "lightning"), "or
 
 
 @pytest.fixture(scope="session")
-def written(tmp_path_factory):
+def written(once, forker):
     """Gives the path of something that the real libraries wrote. Each writer runs once for all workers."""
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
     def find(name):
-        writer = "orbax" if name.startswith("orbax") else "torch"
+        writer, frameworks = ("orbax", "jax") if name.startswith("orbax") else ("torch", "torch")
         for module in _NEEDS[writer]:
             if importlib.util.find_spec(module) is None:
                 missing(module, "pip install '.[train,dev]'")
-        from filelock import FileLock
 
-        folder, log = shared / f"written-by-{writer}", shared / f"written-by-{writer}.log"
-        with FileLock(f"{folder}.lock"):
-            if not folder.exists():
-                folder.mkdir()
-                with log.open("w") as file:
-                    command = [sys.executable, WRITERS / f"with_{writer}.py", folder]
-                    if subprocess.run(command, cwd=folder, stdout=file, stderr=file).returncode == 0:
-                        (folder / "done").touch()
-        assert (folder / "done").exists(), log.read_text()[-4000:]
+        def write(folder):
+            command = [sys.executable, WRITERS / f"with_{writer}.py", folder]
+            with (folder / "log").open("w") as log:
+                done = subprocess.run(command, cwd=folder, env=os.environ | forker(frameworks), stdout=log, stderr=log)
+            if done.returncode == 0:
+                (folder / "done").touch()
+
+        folder = once(f"written-by-{writer}", write)
+        assert (folder / "done").exists(), (folder / "log").read_text()[-4000:]
         return folder / name
 
     return find

@@ -19,7 +19,7 @@ def weights(folder):
     return {name: array.tolist() for name, array in load_file(Path(folder, "model.safetensors")).items()}
 
 
-def test_the_hf_example_needs_no_description_and_its_export_is_its_final_model(lab, examples, launchers):
+def test_the_hf_example_needs_no_description_and_its_export_is_its_final_model(lab, examples, forked):
     plan = lab.cli("submit", examples / "hf-trainer/campaign.yaml", *LOCAL).out
     assert "nothing lost at a planned stop; only valid checkpoints; a resume is checked." in plan
     shown = lab.wait(arm="small")
@@ -30,7 +30,7 @@ def test_the_hf_example_needs_no_description_and_its_export_is_its_final_model(l
     assert weights(lab.folder / "served") == weights(Path(shown["output"], "final"))
 
 
-def test_a_ddp_loop_resumes_from_single_files_and_never_with_a_cold_optimizer_or_other_tokens(lab, examples, launchers):
+def test_a_ddp_loop_resumes_from_single_files_and_never_with_a_cold_optimizer_or_other_tokens(lab, examples, forked):
     import torch
 
     folder = examples / "ddp-loop"
@@ -87,14 +87,15 @@ def test_a_framework_that_resumes_at_the_wrong_rate_is_stopped_and_carries_on_on
     assert [each["update"] for each in lab.json("updates", "yaml-framework/base")] == list(range(1, 12511))
 
 
-def test_a_run_on_two_nodes_goes_on_after_a_limit_and_a_lack_of_memory_and_is_converted(
-    lab, slurm, examples, launchers
-):
+@pytest.mark.cold
+def test_a_run_on_two_nodes_goes_on_after_a_limit_and_a_lack_of_memory_and_is_converted(lab, slurm, examples, forked):
     file = examples / "megatron-style/campaign.yaml"
+    lab.plant("cold")  # the first job is stopped by a signal
     # With this margin the first job's limit is near from its first update on.
     lab.cli("submit", file, "--set", "resources.time=10m", "--set", "stop.margin=10m", "--set", "checkpoints.keep=2")
-    until(lambda: lab.outcomes("base"), "the first chunk", timeout=300)
+    until(lambda: lab.events("asked", "base"), "the first job's signal", timeout=300)
     lab.cli("amend", "base", "--set", "stop.margin=auto")
+    lab.lift("cold")
     assert "A GPU ran out of memory. Update 40 is saved." in lab.wait("failed", "base")["reason"]
     first = lab.allocations("base")[0]
     assert (first["outcome"], first["redone"], first["nodes"]) == ("time_limit", 0, "n[1-2]")
@@ -121,7 +122,8 @@ def test_a_run_on_two_nodes_goes_on_after_a_limit_and_a_lack_of_memory_and_is_co
     assert weights(lab.folder / "served") == weights(lab.folder / "hf")
 
 
-def test_seeds_whose_last_save_was_in_flight_are_not_complete_and_carry_on_once_mended(lab, examples, launchers):
+def test_seeds_whose_last_save_was_in_flight_are_not_complete_and_carry_on_once_mended(lab, examples, fork_from):
+    fork_from("jax")
     folder, served = examples / "orbax-seeds", lab.folder / "served"
     lab.cli("submit", folder / "campaign.yaml", *LOCAL)
     arms = lab.json("wait", "orbax-seeds", expect=1)

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.frameworks import HAND_OVER
 from support.sandbox import Sandbox
 from support.sites import Elsewhere, interactive_job, joining
 from support.waiting import until
@@ -15,7 +16,7 @@ from support.waiting import until
 from orchestrator.model.placeholders import fill_command
 from orchestrator.spec.parsing.documents import read_document
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("launchers", "cpu_adam")]
+pytestmark = pytest.mark.usefixtures("forked", "cpu_adam")
 SAVES_MINUTES_OF_COMPILING = """
 import deepspeed
 from trainer import cpu_adam
@@ -34,6 +35,7 @@ def test_an_arm_goes_from_a_shell_to_a_batch_job_to_another_cluster_and_ends_lik
     folder, images, bundle = examples / "moving-arms", lab.folder / "images", lab.folder / "hub"
     script = folder / "src/episodes/train.py"
     script.write_text(SAVES_MINUTES_OF_COMPILING + script.read_text())
+    shutil.copy(HAND_OVER, folder / "src")
     subprocess.run([sys.executable, folder / "prepare.py", images], check=True)
     (folder / "clusters.yaml").write_text(
         "first: {resources: {partition: low}, setup: export SECONDS_PER_UPDATE=1.5 SITE=first}"

@@ -42,8 +42,7 @@ def test_start_up_has_an_allowance_of_its_own(lab):
     assert "in compile_kernels" in lab.cli("show", "a").out
 
 
-@pytest.mark.frameworks
-def test_under_torchrun_show_names_the_rank_that_failed_first_and_its_error(lab):
+def test_under_torchrun_show_names_the_rank_that_failed_first_and_its_error(lab, forked):
     lab.tally(launcher=TORCHRUN, checkpoints={"every": 3}, policy={"max_failures": 1})
     lab.plant("crash-3")
     lab.submit()

@@ -14,8 +14,7 @@ def on_disk(lab, pattern="[0-9]*"):
     return sorted(path.name for path in Path(lab.show()["output"]).glob(pattern))
 
 
-@pytest.mark.frameworks
-def test_lightning_keeps_its_own_best_three_and_a_number_spares_the_best(lab):
+def test_lightning_keeps_its_own_best_three_and_a_number_spares_the_best(lab, forked):
     shutil.copy(SCRIPTS / "lightning_best.py", lab.project)
     path = "ckpt/epoch=*-step={update}.ckpt"
     lab.campaign(command="python3 lightning_best.py {{output}}/ckpt", checkpoints={"path": path})

@@ -114,8 +114,7 @@ def test_the_trainer_runs_in_the_environment_that_setup_activates(lab):
     )
 
 
-@pytest.mark.frameworks
-def test_ranks_under_torchrun_stop_together(lab):
+def test_ranks_under_torchrun_stop_together(lab, forked):
     lab.tally(total=3, launcher=TORCHRUN, resources={"time": "1s"}, stop={"margin": "1s"})
     lab.submit()
     lab.wait()

@@ -1,109 +1,182 @@
-"""Runs the built-in trainer on two forked ranks, so that the imports are paid for once. One request a line."""
+"""A server that imports the frameworks once, and forks to run each Python program that a test or its jobs start.
 
+`forked/sitecustomize.py` hands a program over with its environment, folder and standard streams, so commands stay as
+users write them. The fork dies with the interpreter that it stands in for. It is outside that one's process tree and
+gets none of its signals, so a test of signals must start cold.
+
+Usage: forker.py FRAMEWORKS ADDRESS PID. It serves until the process PID ends.
+"""
+
+import atexit
 import gc
+import importlib
 import json
 import os
+import runpy
+import select
 import signal
-import subprocess
+import socket
 import sys
+import threading
 import traceback
-from pathlib import Path
+from contextlib import suppress
+
+import psutil
+
+_TRANSFORMERS = ["transformers.trainer", "transformers.models.gpt2.modeling_gpt2"]
+PRELOADED = {
+    "torch": [
+        "deepspeed.module_inject.auto_ep_layer",
+        "lightning",
+        "torch._dynamo",
+        "torch.distributed.checkpoint",
+        "torch.distributed.run",
+        "torch.utils.tensorboard",
+        *_TRANSFORMERS,
+        "transformers.models.llama.modeling_llama",
+    ],
+    "transformers-4": _TRANSFORMERS,
+    "jax": ["jax", "orbax.checkpoint"],
+}
+# trainonce patches these as they are imported, so each fork must import them itself.
+_HOOKED = ["transformers.trainer", "torch.utils.cpp_extension"]
 
 
-class Forker:
-    def __init__(self):
-        environment = {
-            **os.environ,
-            "OMP_NUM_THREADS": "1",
-            "TORCHDYNAMO_DISABLE": "1",
-            "HF_HUB_OFFLINE": "1",
-            "CUDA_VISIBLE_DEVICES": "",
-        }
-        environment["PATH"] += f":{Path(sys.executable).parent}"
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
-        )
-
-    def train(self, settings, output, stop, cwd, expect=0):
-        """From the newest checkpoint in `output` up to update `stop`. Returns the log."""
-        output.mkdir(exist_ok=True)
-        print(json.dumps([settings, str(output), stop, str(cwd)]), file=self._process.stdin, flush=True)
-        status = next(line for line in self._process.stdout if line.startswith("status "))
-        log = (output / "log").read_text()
-        assert bool(int(status.split()[1])) == bool(expect), log[-4000:]
-        return log
-
-    def close(self):
-        self._process.communicate()
+def _preload(frameworks):
+    gc.disable()
+    for name in PRELOADED[frameworks]:
+        importlib.import_module(name)
+    for name in _HOOKED:
+        if sys.modules.pop(name, None):
+            package, _, module = name.rpartition(".")
+            vars(sys.modules[package]).pop(module, None)
+    if frameworks == "torch":
+        _answer_beforehand()
+    gc.freeze()
+    gc.enable()
 
 
-def _rank(rank, port, settings, output, stop):
-    import trainonce
-    from trainer import batches, loop
-
-    os.environ.update(
-        RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port)
-    )
-    run = trainonce.attach(output=output, every=1 if settings["background_saves"] and settings["workers"] else None)
-    updates, report, load = run.updates, run.report, batches.Batches._load
-
-    def note(name, value):
-        with open(f"{output}/{name}", "a") as file:
-            print(json.dumps(value), file=file)
-
-    def noting_the_samples(self, data, samples, when, step):
-        note("samples", [when, step, rank, samples])
-        return load(self, data, samples, when, step)
-
-    run.updates = lambda total: updates(stop)
-    run.report = lambda update, **metrics: (rank or note("curve", [update, metrics]), report(update, **metrics))
-    batches.Batches._load = noting_the_samples
-    loop.train(run, settings)
-
-
-def _serve():
+def _answer_beforehand():
+    """Every fork would work these out again."""
     import cpuinfo
     import deepspeed
-    import torch._dynamo
-    import transformers.models.gpt2.modeling_gpt2  # noqa: F401
-
-    from orchestrator.job.start.launch import free_port
-    from trainer import cpu_adam, loop  # noqa: F401
+    from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
     info = cpuinfo.get_cpu_info()
-    cpuinfo.get_cpu_info = deepspeed.ops.adam.cpu_adam.get_cpu_info = lambda: info
-    cpu_adam.load()
-    gc.freeze()
-    for line in sys.stdin:
-        (settings, output, stop, cwd), port, children = json.loads(line), free_port(), set()
-        log = os.open(f"{output}/log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
-        for rank in range(2):
-            if child := os.fork():
-                children.add(child)
-                continue
-            try:
-                os.setsid()
-                os.chdir(cwd)
-                for descriptor in (1, 2):
-                    os.dup2(log, descriptor)
-                signal.alarm(240)
-                _rank(rank, port, settings, output, stop)
-                sys.stdout.flush()
-                torch.distributed.barrier()
-                os._exit(0)
-            except BaseException:
-                traceback.print_exc()
-                os._exit(1)
-        os.close(log)
-        status = 0
-        for _ in range(2):
-            child, code = os.wait()
-            children.discard(child)
-            status |= code
-            for other in children if code else ():
-                os.killpg(other, signal.SIGKILL)
-        print("status", status, flush=True)
+    cpuinfo.get_cpu_info = sys.modules["deepspeed.ops.adam.cpu_adam"].get_cpu_info = lambda: info
+    deepspeed.ops.__compatible_ops__  # noqa: B018 (the first look runs a compiler)
+    get_checkpoint_conversion_mapping("gpt2")
+
+
+def _become(request, streams):
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    os.chdir(request["folder"])
+    os.umask(request["umask"])
+    os.environ.clear()
+    os.environ.update(request["environment"])
+    signal.pthread_sigmask(signal.SIG_SETMASK, request["blocked"])
+    # Or a script that forgot to restore these would find them as its last job did.
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
+    sys.modules["numpy"].random.seed()
+    sys.path[:] = request["path"]
+    sys.forked = True
+    sys.modules.pop("sitecustomize", None)
+    importlib.invalidate_caches()
+    importlib.import_module("sitecustomize")
+
+
+def _run(words):
+    """As `python WORDS` would."""
+    flags = []
+    while words[0] in ("-u", "-P"):
+        flags.append(words.pop(0))
+    if "-P" not in flags and not os.path.isdir(words[0]):
+        sys.path.insert(0, os.getcwd() if words[0] in ("-c", "-m") else os.path.dirname(os.path.realpath(words[0])))
+    match words:
+        case ["-c", code, *arguments]:
+            sys.argv = ["-c", *arguments]
+            exec(code, {"__name__": "__main__"})
+        case ["-m", *sys_argv]:
+            sys.argv = sys_argv
+            runpy.run_module(sys_argv[0], run_name="__main__", alter_sys=True)
+        case _:
+            sys.argv = words
+            runpy.run_path(words[0], run_name="__main__")
+
+
+def _work(request, streams):
+    status = 0
+    try:
+        _become(request, streams)
+        _run(request["words"])
+    except SystemExit as end:
+        status = end.code or 0
+        if not isinstance(status, int):
+            print(status, file=sys.stderr)
+            status = 1
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        status = 1
+    # All of an interpreter's exit that a program can notice. The rest would free torch object by object.
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    return status
+
+
+def _keep(client):
+    """Run the client's program in a fork, and end that if the client goes first."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _, streams, *_ = socket.recv_fds(client, 1, 3)
+    with client.makefile() as lines:
+        request = json.loads(lines.readline())
+    worker = _fork(lambda: client.close() or _work(request, streams))
+    for stream in streams:
+        os.close(stream)
+    if client in select.select([client, os.pidfd_open(worker)], [], [])[0]:
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+    with suppress(BrokenPipeError):
+        client.send(bytes([status if status >= 0 else 128 - status]))
+    return 0
+
+
+def _fork(function):
+    if child := os.fork():
+        return child
+    try:
+        os._exit(function())
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def _reap(*_):
+    """Ignoring the signal would do, but then no account of CPU time would include the forks."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def _serve(frameworks, address, owner):
+    with socket.create_server(address, family=socket.AF_UNIX) as server:
+        owner_ended = os.pidfd_open(int(owner))
+        os.close(1)  # which tells the test that clients can queue up
+        os.dup2(2, 1)
+        _preload(frameworks)
+        signal.signal(signal.SIGCHLD, _reap)
+        while owner_ended not in select.select([server, owner_ended], [], [])[0]:
+            with server.accept()[0] as client:
+                _fork(lambda: server.close() or _keep(client))
+    os.unlink(address)
+    os.rmdir(os.path.dirname(address))
+    os._exit(0)
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(*sys.argv[1:])

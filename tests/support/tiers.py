@@ -26,8 +26,8 @@ _BY_FIXTURE = {
     "browser": "service",
     "slurm": "slurm",
     "own_slurm": "slurm",
-    "cpu_adam": "frameworks",
-    "launchers": "frameworks",
+    "forker": "frameworks",
+    "launchers": "cold",
     "torch": "frameworks",
     "written": "frameworks",
 }
@@ -36,7 +36,7 @@ _LAB_BY_FOLDER = {
     **dict.fromkeys(("checkpoints", "corpus", "importer", "spec"), "unit"),
     **dict.fromkeys(("chain", "cli", "examples", "handoff", "job", "lasting", "schedulers"), "processes"),
 }
-_SLOW_TIERS = ("slurm", "frameworks", "cold")
+_SLOW_TIERS = ("processes", "slurm", "frameworks", "cold")
 
 
 def _tier_of(item):

@@ -1,3 +1,4 @@
+import resource
 import time
 
 import psutil
@@ -6,10 +7,18 @@ import psutil
 def until(condition, what, timeout=120):
     """Return the condition's first true value."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
+    while True:
+        spent = _cpu_seconds()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"gave up after {timeout} s of waiting for {what}"
-        time.sleep(0.05)
-    return value
+        # Asking may run a whole command, and must leave the cores to what is waited for.
+        time.sleep(min(1, max(0.05, 15 * (_cpu_seconds() - spent))))
+
+
+def _cpu_seconds():
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.thread_time() + children.ru_utime + children.ru_stime
 
 
 def until_dead(processes):

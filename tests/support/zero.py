@@ -1,7 +1,9 @@
 """Arms of the built-in trainer, and comparing them bit for bit."""
 
+import pickle
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 SAMPLES, GLOBAL_BATCH = 128, 8
 UPDATES_PER_EPOCH = SAMPLES // GLOBAL_BATCH
@@ -25,11 +27,22 @@ def masters(lab, arm):
     return masters_in(Path(lab.show(arm)["checkpoints"][-1]["path"]))
 
 
+class _WithoutDeepSpeed(pickle.Unpickler):
+    """A shard names a few of its classes, which would cost each worker its import."""
+
+    def find_class(self, module, name):
+        if module.startswith("deepspeed."):
+            return int if name == "ZeroStageEnum" else type(name, (), {"__init__": lambda *_: None})
+        return super().find_class(module, name)
+
+
 def masters_in(checkpoint):
     """The fp32 master weights of every rank, as bytes."""
     import torch
 
-    shards = [torch.load(path, "cpu", weights_only=False) for path in sorted(checkpoint.glob("*/*_optim_states.pt"))]
+    reader = SimpleNamespace(__name__="reader", Unpickler=_WithoutDeepSpeed)
+    paths = sorted(checkpoint.glob("*/*_optim_states.pt"))
+    shards = [torch.load(path, "cpu", reader, weights_only=False) for path in paths]
     assert {count for shard in shards for count in shard["optimizer_state_dict"]["partition_count"]} == {len(shards)}
     assert all(shard["optimizer_state_dict"]["zero_stage"] == 2 for shard in shards)
     groups = [group for shard in shards for group in shard["optimizer_state_dict"]["single_partition_of_fp32_groups"]]

@@ -52,7 +52,7 @@ def test_only_what_the_assistant_says_or_completes_is_learnt(tmp_path):
     assert learnt == [["two", "</s>", "four", "</s>"], ["three", "</s>"], ["two", "</s>"], []]
 
 
-def test_a_hugging_face_model_is_tuned_in_two_chunks_and_loads_from_final_and_from_its_export(lab):
+def test_a_hugging_face_model_is_tuned_in_two_chunks_and_loads_from_final_and_from_its_export(lab, forked):
     import transformers
 
     tiny_model(lab.project / "model")
@@ -93,7 +93,7 @@ def test_a_hugging_face_model_is_tuned_in_two_chunks_and_loads_from_final_and_fr
         assert (WORDS[model(prompt["input_ids"]).logits[0, -1].argmax()], any(loading.values())) == ("three", False)
 
 
-def test_a_factory_whose_data_would_run_out_fails_before_any_update(lab):
+def test_a_factory_whose_data_would_run_out_fails_before_any_update(lab, forked):
     lab.write(
         "src/mine/task.py",
         "import torch\ndef build(): return {'model': torch.nn.Linear(1, 1), 'data': range(5), 'loss': None}",
@@ -129,7 +129,7 @@ def test_on_a_gpu_chunked_equals_unbroken(lab, optimizer, offload, precision):
     zero.assert_same_run(lab, "chunked", "unbroken")
 
 
-def test_a_finished_schedule_is_lengthened_by_editing_the_file(lab):
+def test_a_finished_schedule_is_lengthened_by_editing_the_file(lab, forked):
     def submit(updates, *options, expect=0):
         lab.campaign(trainer={"data": "corpus.txt", "schedule": {"updates": updates}})
         return lab.submit(*options, expect=expect)

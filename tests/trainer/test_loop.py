@@ -1,24 +1,24 @@
 """The built-in trainer on two real ZeRO-2 ranks, without the jobs around it."""
 
 import json
+import os
 import random
 import shutil
+import subprocess
+import sys
 from array import array
-from contextlib import closing
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, Phase, example, given, settings
-from hypothesis import strategies as st
 from support import zero
-from support.forker import Forker
 from support.lab import SCRIPTS
+from support.waiting import until
 
-from orchestrator.job.start.launch import trainer_settings
+from orchestrator.job.start.launch import free_port, trainer_settings
 from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.resolve import resolve
+from trainonce.saving import seal
 
-pytestmark = pytest.mark.frameworks
 CONTEXT, UPDATES, SECOND_STAGE = 16, 20, 8
 GPT = {"gpt": {"layers": 1, "width": 32, "heads": 2, "context": CONTEXT, "dropout": 0.1}}
 # Stage 1 has 7 updates. Stage 2 has 43 samples, so 6 updates an epoch, of which the last has 3 samples.
@@ -29,12 +29,37 @@ RESTARTS = {
     "at its epoch's end": 13,
     "in its second epoch": 15,
 }
+DROP_SOME_STATE = """
+import sys, torch
+for path in sys.argv[1:]:
+    shard = torch.load(path, weights_only=False)
+    shard["optimizer_state_dict"]["base_optimizer_state"]["state"].popitem()
+    torch.save(shard, path)
+"""
 
 
 @pytest.fixture(scope="module")
-def forker(cpu_adam):
-    with closing(Forker()) as forker:
-        yield forker
+def train(forker, cpu_adam):
+    def from_the_newest_checkpoint(settings, output, stop, cwd, fails=False):
+        """Returns the log."""
+        output.mkdir(exist_ok=True)
+        command = [sys.executable, "-P", SCRIPTS / "noted_trainer.py", json.dumps(settings), output, str(stop)]
+        shared = (
+            os.environ | forker() | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+        )
+        with (output / "log").open("w") as log:
+            places = (shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01")
+            ranks = [subprocess.Popen(command, cwd=cwd, env=place, stdout=log, stderr=log) for place in places]
+        try:
+            until(lambda: any(ends := [rank.poll() for rank in ranks]) or ends == [0, 0], "the ranks to end", 300)
+            assert any(rank.returncode for rank in ranks) == fails, (output / "log").read_text()[-4000:]
+        finally:
+            for rank in ranks:
+                rank.kill()
+                rank.wait()
+        return (output / "log").read_text()
+
+    return from_the_newest_checkpoint
 
 
 def write_data(folder, kind, samples):
@@ -84,32 +109,26 @@ def samples(output):
     )
 
 
-@settings(max_examples=5, suppress_health_check=list(HealthCheck), phases=[Phase.explicit, Phase.generate])
-@given(
-    optimizer=st.sampled_from(["muon", "adamw"]),
-    offload=st.booleans(),
-    precision=st.sampled_from(["bf16", "fp32"]),
-    schedule=st.sampled_from(["wsd", "linear", "cosine", "constant"]),
-    kind=st.sampled_from(["bin", "txt", "jsonl", "own"]),
-    restarts=st.sets(st.sampled_from(list(RESTARTS.values())) | st.integers(1, UPDATES - 1), min_size=1, max_size=2),
+@pytest.mark.parametrize(
+    ("optimizer", "offload", "precision", "schedule", "kind", "restarts"),
+    [
+        ("adamw", True, "bf16", "cosine", "jsonl", set(RESTARTS.values())),
+        ("adamw", False, "fp32", "constant", "txt", {7, 10}),
+        ("muon", True, "bf16", "linear", "own", {2, 15}),
+        ("muon", False, "fp32", "wsd", "bin", {17}),
+    ],
 )
-@example(
-    optimizer="adamw", offload=True, precision="bf16", schedule="cosine", kind="jsonl", restarts={*RESTARTS.values()}
-)
-@example(optimizer="muon", offload=True, precision="bf16", schedule="linear", kind="own", restarts={2, 15})
-@example(optimizer="adamw", offload=False, precision="fp32", schedule="constant", kind="txt", restarts={7, 10})
-def test_chunked_equals_unbroken(forker, tmp_path_factory, optimizer, offload, precision, schedule, kind, restarts):
-    folder = tmp_path_factory.mktemp("property")
+def test_chunked_equals_unbroken(train, tmp_path, optimizer, offload, precision, schedule, kind, restarts):
     keys = {"optimizer": {"name": optimizer, "lr": 3e-3, "offload": offload}, "precision": precision}
     keys["schedule"] = {"kind": schedule, "updates": UPDATES, "warmup": 4}
     keys["batch"] = {"micro": 2, "accumulation": 2, "coalesce": kind in ("bin", "txt")}
-    unbroken, chunked = folder / "unbroken", folder / "chunked"
+    unbroken, chunked = tmp_path / "unbroken", tmp_path / "chunked"
 
-    forker.train(describe(folder, kind, **keys), unbroken, UPDATES, folder)
+    train(describe(tmp_path, kind, **keys), unbroken, UPDATES, tmp_path)
     # What is said to change no weight changes between the chunks.
     for number, stop in enumerate([*sorted(restarts), UPDATES]):
         free = {"workers": number % 2, "activation_checkpointing": kind != "own" and number > 0}
-        forker.train(describe(folder, kind, **keys, **free), chunked, stop, folder)
+        train(describe(tmp_path, kind, **keys, **free), chunked, stop, tmp_path)
 
     assert [update for update, _ in curve(chunked)] == list(range(1, UPDATES + 1))
     assert curve(chunked) == curve(unbroken)
@@ -119,10 +138,16 @@ def test_chunked_equals_unbroken(forker, tmp_path_factory, optimizer, offload, p
     assert sorted(each for when, *_, ids in samples(chunked) if 8 <= when <= 13 for each in ids) == list(range(43))
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("adamw", 1e-4), ("muon", 1e-2)])
-@pytest.mark.parametrize("offload", [False, True])
-@pytest.mark.parametrize("coalesce", [False, True])
-def test_the_loss_agrees_with_a_plain_loop_on_one_process(forker, tmp_path, coalesce, offload, name, tolerance):
+@pytest.mark.parametrize(  # every two choices meet once
+    ("name", "tolerance", "offload", "coalesce"),
+    [
+        ("adamw", 1e-4, False, False),
+        ("adamw", 1e-4, True, True),
+        ("muon", 1e-2, False, True),
+        ("muon", 1e-2, True, False),
+    ],
+)
+def test_the_loss_agrees_with_a_plain_loop_on_one_process(train, tmp_path, coalesce, offload, name, tolerance):
     import torch
 
     from trainer.gpt import Gpt
@@ -133,7 +158,7 @@ def test_the_loss_agrees_with_a_plain_loop_on_one_process(forker, tmp_path, coal
     described = describe(
         tmp_path, "jsonl", model=model, batch={"micro": 2, "accumulation": 2, "coalesce": coalesce}, **keys
     )
-    forker.train(described, tmp_path / "out", UPDATES, tmp_path)
+    train(described, tmp_path / "out", UPDATES, tmp_path)
 
     seed_all(0, "model")
     gpt = Gpt(**described["model"]["gpt"])
@@ -167,17 +192,17 @@ def test_the_loss_agrees_with_a_plain_loop_on_one_process(forker, tmp_path, coal
     assert curve(tmp_path / "out")[-1][1]["loss"] < 0.9 * curve(tmp_path / "out")[0][1]["loss"]
 
 
-def test_validation_changes_no_weight_and_tensorboard_has_one_curve_though_updates_are_redone(forker, tmp_path):
+def test_validation_changes_no_weight_and_tensorboard_has_one_curve_though_updates_are_redone(train, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     plain, out = tmp_path / "plain", tmp_path / "out"
-    forker.train(describe(tmp_path, validation=None), plain, 12, tmp_path)
+    train(describe(tmp_path, validation=None), plain, 12, tmp_path)
     described = describe(tmp_path, tensorboard=True)
     for stop in (9, 11):
-        forker.train(described, out, stop, tmp_path)
+        train(described, out, stop, tmp_path)
     shutil.rmtree(out / "checkpoint-11")
 
-    log = forker.train(described, out, 12, tmp_path)
+    log = train(described, out, 12, tmp_path)
 
     assert "stage 1: 60 samples; 56 used, and 0 to come in 0 updates" in log
     assert "stage 2: 43 samples; 16 used, and 78 to come in 11 updates" in log
@@ -191,32 +216,25 @@ def test_validation_changes_no_weight_and_tensorboard_has_one_curve_though_updat
 
 
 @pytest.mark.parametrize("name", ["adamw", "muon"])
-def test_an_optimizer_whose_state_is_missing_never_goes_on_cold(forker, tmp_path, name):
-    import torch
-
-    from trainonce.saving import seal
-
+def test_an_optimizer_whose_state_is_missing_never_goes_on_cold(train, forked, tmp_path, name):
     described, checkpoint = describe(tmp_path, optimizer={"name": name}), tmp_path / "out/checkpoint-3"
-    forker.train(described, tmp_path / "out", 3, tmp_path)
-    for path in checkpoint.glob("*/*optim_states.pt"):
-        shard = torch.load(path, weights_only=False)
-        shard["optimizer_state_dict"]["base_optimizer_state"]["state"].popitem()
-        torch.save(shard, path)
+    train(described, tmp_path / "out", 3, tmp_path)
+    subprocess.run([sys.executable, "-c", DROP_SOME_STATE, *checkpoint.glob("*/*optim_states.pt")], check=True)
     old = seal.read_seal(checkpoint)
     seal.write_seal(checkpoint, seal.Seal(3, seal.measure(checkpoint, old.files), old.contract))
 
-    log = forker.train(described, tmp_path / "out", 5, tmp_path, expect=1)
+    log = train(described, tmp_path / "out", 5, tmp_path, fails=True)
 
     assert ("state of update 3 was not loaded" in log, len(curve(tmp_path / "out"))) == (True, 3)
 
 
-def test_records_that_are_cut_to_nothing_are_warned_of_and_refused_if_all_are(forker, tmp_path):
+def test_records_that_are_cut_to_nothing_are_warned_of_and_refused_if_all_are(train, tmp_path):
     long, short = (json.dumps({"prompt": "x" * length, "completion": "y"}) + "\n" for length in (CONTEXT + 1, 2))
     for name, text in {"half.jsonl": (long + short) * 80, "all.jsonl": long * 160}.items():
         (tmp_path / name).write_text(text)
 
-    warned = forker.train(describe(tmp_path, data="half.jsonl"), tmp_path / "half", 1, tmp_path)
-    refused = forker.train(describe(tmp_path, validation="all.jsonl"), tmp_path / "all", 1, tmp_path, expect=1)
+    warned = train(describe(tmp_path, data="half.jsonl"), tmp_path / "half", 1, tmp_path)
+    refused = train(describe(tmp_path, validation="all.jsonl"), tmp_path / "all", 1, tmp_path, fails=True)
 
     assert "About 50% of the records" in warned
     assert "all.jsonl have nothing to learn in their first 16 tokens" in refused

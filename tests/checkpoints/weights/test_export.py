@@ -183,7 +183,8 @@ def test_megatron_and_nanotron_on_one_rank_keep_their_own_names(tmp_path, out, t
     assert list(load(out / "model.safetensors")) == [name]
 
 
-def test_orbax_restores_the_copied_item_alone(written, out, monkeypatch):
+def test_orbax_restores_the_copied_item_alone(written, out, monkeypatch, fork_from):
+    fork_from("jax")
     monkeypatch.setattr(from_orbax, "_SLAB", 1000)
     assert write_weights(written("orbax-composite/2"), out).source == "the item params"
     assert sorted(path.name for path in out.iterdir()) == ["model.safetensors", "params"]

@@ -28,7 +28,6 @@ from transformers.trainer_utils import get_last_checkpoint
 class Options:
     notes: str
     samples: int = 72
-    reverse: bool = False
     stop_after: int = 0
     stage_2: str | None = None  # where a second train() saves, below the first one's folder
 
@@ -78,7 +77,7 @@ rows = list(torch.randint(0, 16, (options.samples, 12), generator=torch.Generato
 model = GPT2LMHeadModel(
     GPT2Config(vocab_size=32, n_positions=12, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
 )
-data = Rows(rows[::-1] if options.reverse else rows)
+data = Rows(rows)
 trainer = MarkingTrainer(model, arguments, train_dataset=data, eval_dataset=Rows(rows[:4]), callbacks=[Steering])
 resume = arguments.resume_from_checkpoint
 if resume == "auto":

@@ -48,7 +48,7 @@ class Steps(transformers.TrainerCallback):
 def build(output, *callbacks, kind=Scored, peaks=(), **options):
     """An epoch has 6 updates."""
     transformers.set_seed(0)
-    rows = [{"x": x, "labels": x.sum()} for x in torch.randn(24, 3)]
+    rows = [{"id": number, "x": x, "labels": x.sum()} for number, x in enumerate(torch.randn(24, 3))]
     usual = {"max_steps": 12, "per_device_train_batch_size": 4, "learning_rate": 0.05, "logging_strategy": "no"}
     quiet = {"use_cpu": True, "report_to": "none", "disable_tqdm": True}
     arguments = transformers.TrainingArguments(str(output), **usual | quiet | options)
@@ -236,6 +236,30 @@ def test_a_lengthened_run_trains_on_to_its_new_total_on_the_new_schedule(bench, 
     )
     rates = [bench.curve[update].lr for update in range(end + 1, total + 1)]
     assert rates == pytest.approx([0.05 * (1 - done / total) for done in range(end, total)])
+
+
+@pytest.mark.parametrize(
+    ("expected", "options", "order"),
+    [
+        ("accumulation was 1 and is now 2", {"gradient_accumulation_steps": 2}, 1),
+        ("data_order_seed was 42 and is now 1", {"data_seed": 1}, 1),
+        ("data_rows was ", {}, -1),
+        ("max_steps was 12 and is now 13", {"max_steps": 13}, 1),
+    ],
+)
+def test_a_changed_term_is_refused_with_both_values_before_any_update(bench, expected, options, order):
+    steps = Steps()
+    bench.job(trained, until=3)
+    before = bench.seals()
+
+    def script(output):
+        trainer = build(output, steps, **options)
+        trainer.train_dataset = trainer.train_dataset[::order]
+        trainer.train()
+
+    with pytest.raises(ContractError, match=expected):
+        bench.job(script)
+    assert (steps.seen, bench.seals()) == ([], before)
 
 
 def running_out(fits, at):

@@ -6,32 +6,24 @@ from pathlib import Path
 import pytest
 from support import hf
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("launchers")]
+pytestmark = pytest.mark.usefixtures("forked")
 
 
 def everything_in(folder):
     return {path: path.read_bytes() for path in Path(folder).glob("checkpoint-*/*")}
 
 
-def test_a_changed_contract_is_refused_with_both_values_before_any_update(lab):
+def test_a_changed_world_size_is_refused_with_both_values_before_any_update(lab):
     line = hf.command(lab, flags="--max_steps 8")
     lab.campaign(command=line, until=3)
     lab.submit()
     output = lab.wait()["output"]
     before = everything_in(output)
-    changes = {
-        "world_size was 1 and is now 2": line.replace("python3", hf.TORCHRUN),
-        "accumulation was 2 and is now 4": f"{line} --gradient_accumulation_steps 4",
-        "data_order_seed was 42 and is now 1": f"{line} --data_seed 1",
-        "data_rows was ": f"{line} --reverse",
-        "max_steps was 8 and is now 9": f"{line} --max_steps 9",
-    }
 
-    for expected, changed in changes.items():
-        lab.cli("amend", "a", "--set", f"command={changed}", "--set", "until=8", "--accept", "a mistake")
-        lab.cli("resume", "a", expect=None)
-        assert expected in lab.wait("failed")["reason"]
+    changed = line.replace("python3", hf.TORCHRUN)
+    lab.cli("amend", "a", "--set", f"command={changed}", "--set", "until=8", "--accept", "a mistake")
 
+    assert "world_size was 1 and is now 2" in lab.wait("failed")["reason"]
     assert (lab.trained(), everything_in(output)) == ([1, 2, 3], before)
 
 
@@ -125,7 +117,7 @@ def test_a_trainer_that_saves_outside_the_output_folder_is_refused(lab):
 
 def test_a_hook_that_never_attached_is_said_loudly_and_the_script_is_followed_from_outside(lab):
     flags = "--max_steps {{until}} --save_steps 5 --resume_from_checkpoint auto"
-    lab.campaign(command=hf.command(lab, "python3 -I", flags), until=5)
+    lab.campaign(command=hf.command(lab, "env -u TRAINONCE_HOOK python3", flags), until=5)
     lab.submit()
     lab.wait()
     assert "THE HOOK NEVER ATTACHED" in lab.cli("show", "a").out

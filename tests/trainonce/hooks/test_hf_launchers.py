@@ -1,17 +1,14 @@
 """An unmodified HF Trainer script, under real launchers, ends with the bytes of a run without trainonce."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
 from support import hf
-from support.needs import missing
+from support.frameworks import HAND_OVER, OLDER_TRANSFORMERS
 from support.waiting import until
 
 from trainonce.saving.seal import read_seal
-
-pytestmark = [pytest.mark.cold, pytest.mark.usefixtures("launchers")]
 
 
 def train_with_restarts(lab, *stops):
@@ -24,18 +21,24 @@ def train_with_restarts(lab, *stops):
     return shown
 
 
-def test_zero_2_with_offload_is_exact_across_a_limit_a_preemption_and_epochs(lab, own_slurm, cpu_adam):
+@pytest.mark.cold
+def test_zero_2_with_offload_is_exact_across_a_limit_a_preemption_and_epochs(lab, own_slurm, forked, cpu_adam):
     slurm = own_slurm(nodes=1, KillWait=120)
     flags = f"{hf.zero(lab, 2, offload=True)} --max_steps 24 --save_total_limit 1 --resume_from_checkpoint auto"
     line = hf.command(lab, hf.TORCHRUN, flags)
     # With this margin the first job's limit is near from its first update on.
     lab.campaign(command=line, resources={"ranks": 2, "time": "10m", "partition": "low"}, stop={"margin": "10m"})
+    lab.plant("pause-1")
     lab.plant("pause-13")
     lab.submit()
+    lab.reached("pause-1")
+    lab.plant("cold")  # for the job that is preempted
+    lab.lift("pause-1")
 
     until(lambda: lab.outcomes(), "the first chunk", timeout=300)
     lab.cli("amend", "a", "--set", "stop.margin=auto")
     until((lab.notes / "reached-pause-13").exists, "update 13", timeout=300)
+    lab.lift("cold")
     output = Path(lab.show()["output"])
     assert not (output / "final").exists()
     heard = len(lab.events("stopping"))
@@ -51,7 +54,7 @@ def test_zero_2_with_offload_is_exact_across_a_limit_a_preemption_and_epochs(lab
     hf.assert_same_run(lab, hf.run_without_us(lab, line))
 
 
-def test_ddp_under_accelerate_is_exact_from_the_end_of_an_epoch(lab):
+def test_ddp_under_accelerate_is_exact_from_the_end_of_an_epoch(lab, forked):
     launcher = "accelerate launch --multi_gpu --num_processes 2 --main_process_port {{master_port}}"
     line = hf.command(lab, launcher, "--max_steps 12")
     lab.campaign(command=line, resources={"ranks": 2})
@@ -62,7 +65,7 @@ def test_ddp_under_accelerate_is_exact_from_the_end_of_an_epoch(lab):
     hf.assert_same_run(lab, hf.run_without_us(lab, line.replace(launcher, hf.TORCHRUN)))
 
 
-def test_zero_3_under_the_deepspeed_launcher_is_exact(lab, cpu_adam):
+def test_zero_3_under_the_deepspeed_launcher_is_exact(lab, forked, cpu_adam):
     launcher = "deepspeed --num_accelerators 2 --master_port {{master_port}}"
     line = hf.command(lab, launcher, f"{hf.zero(lab, 3)} --max_steps 8")
     lab.campaign(command=line, resources={"ranks": 2})
@@ -72,14 +75,10 @@ def test_zero_3_under_the_deepspeed_launcher_is_exact(lab, cpu_adam):
     hf.assert_same_run(lab, hf.run_without_us(lab, line.replace(launcher, hf.TORCHRUN)))
 
 
-def test_transformers_4_is_hooked_behind_a_script_that_sets_pythonpath_and_has_a_sitecustomize(lab):
-    older = Path(sys.prefix, "transformers-4")
-    if not older.is_dir():
-        missing("transformers 4", "make lint")
-    lab.write(
-        "site/sitecustomize.py", "import os; os.environ['TOKENIZERS_PARALLELISM'] = 'false'; print('our own site')"
-    )
-    lab.write("launch.sh", f'export PYTHONPATH=site:{older}\nexec python3 "$@"\n')
+def test_transformers_4_is_hooked_behind_a_script_that_sets_pythonpath_and_has_a_sitecustomize(lab, fork_from):
+    fork_from("transformers-4")
+    lab.write("site/sitecustomize.py", f"{HAND_OVER.read_text()}print('our own site')")
+    lab.write("launch.sh", f'export PYTHONPATH=site:{OLDER_TRANSFORMERS}\nexec python3 "$@"\n')
     line = hf.command(lab, "bash launch.sh", "--max_steps 22")
     lab.campaign(command=line)
 

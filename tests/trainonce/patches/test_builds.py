@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.frameworks
+pytestmark = pytest.mark.usefixtures("forked")
 BUILD = """
 import sys
 from trainonce import startup

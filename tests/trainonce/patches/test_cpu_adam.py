@@ -28,6 +28,6 @@ print([[torch.equal(train(restart, replay), unbroken) for restart in (2, 5, 13)]
 """
 
 
-def test_cpu_adam_drifts_at_a_restart_unless_it_is_replayed(cpu_adam):
+def test_cpu_adam_drifts_at_a_restart_unless_it_is_replayed(cpu_adam, forked):
     done = subprocess.run([sys.executable, "-c", RESTARTS], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == str([[False] * 3, [True] * 3])

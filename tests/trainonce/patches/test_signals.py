@@ -74,7 +74,7 @@ def test_a_child_that_is_ended_just_as_it_is_forked_ends(shielded):
     assert (process.communicate()[0], process.returncode) == ("", 0)
 
 
-@pytest.mark.frameworks
+@pytest.mark.cold
 def test_loader_workers_survive_too_and_shut_down_quietly(shielded):
     process = shielded("""
         from torch.utils.data import DataLoader
