@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import psutil
@@ -89,34 +88,25 @@ def test_a_frozen_job_that_slurm_sees_running_is_ended_by_the_reconciler(lab, sl
     assert lab.outcomes() == ["hang", "finished"]
 
 
-def test_a_job_that_slurm_suspends_has_not_hung(lab, slurm):
-    lab.tally(**ENDLESS, policy={"hang_after": "8s"})
+def test_ranks_die_with_whoever_supervises_them_even_if_they_have_detached(lab, slurm):
+    lab.tally(**ENDLESS, launcher="setsid -f sleep 600; setsid -w python3", policy={"max_failures": 4})
     lab.submit()
-    first = lab.await_training()
+    jobs = []
 
-    slurm.run("scontrol", "suspend", first["job"])
-    suspended = lab.record()[-1]["time"]
-    until(lambda: time.time() > suspended + 14, "longer than hang_after to pass")
-    slurm.run("scontrol", "resume", first["job"])
+    for victim in ("supervisor", "agent", "guardian"):
+        newest = lab.await_training(other_than=jobs)
+        lab.await_training(beyond=newest["update"] + 10)  # so that it has saved
+        jobs.append(newest["job"])
+        number = [each["job_id"] for each in lab.allocations()].index(newest["job"]) + 1
+        supervisor, agents, below = lab.processes(number)
+        guardian, agent = sorted(agents, key=lambda each: each.parent() in agents)
 
+        {"supervisor": supervisor, "agent": agent, "guardian": guardian}[victim].kill()
+
+        until_dead(below)
+    lab.await_training(other_than=jobs)
     lab.finish()
-    assert lab.outcomes() == ["finished"]
-
-
-@pytest.mark.parametrize(("victim", "outcome"), [("supervisor", "lost"), ("agent", "crashed"), ("guardian", "crashed")])
-def test_ranks_die_with_whoever_supervises_them_even_if_they_have_detached(lab, slurm, victim, outcome):
-    lab.tally(**ENDLESS, launcher="setsid -f sleep 600; setsid -w python3")
-    lab.submit()
-    first = lab.await_training(beyond=10)
-    supervisor, agents, below = lab.processes()
-    guardian, agent = sorted(agents, key=lambda each: each.parent() in agents)
-
-    {"supervisor": supervisor, "agent": agent, "guardian": guardian}[victim].kill()
-
-    until_dead(below)
-    lab.await_training(other_than=[first["job"]])
-    lab.finish()
-    assert lab.outcomes() == [outcome, "finished"]
+    assert lab.outcomes() == ["lost", "crashed", "crashed", "finished"]
 
 
 def test_a_killed_rank_ends_the_chunk_and_is_named(lab, slurm):

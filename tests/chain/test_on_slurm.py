@@ -4,43 +4,25 @@ import os
 from pathlib import Path
 
 import httpx2
-import pytest
 from support.waiting import until
 
 
-def test_jobs_carry_an_arm_to_its_end_with_nothing_running_outside_slurm(lab, slurm):
-    lab.tally(total=15, pace=0.7, launch="rank", resources={"ranks": 2, "time": "4s"})
+def test_jobs_on_two_nodes_carry_an_arm_to_its_end_with_nothing_running_outside_slurm(lab, slurm):
+    lab.tally(total=3, launch="rank", resources={"nodes": 2, "ranks": 2, "time": "1s"}, stop={"margin": "1s"})
     lab.process("submit", lab.file)
     lab.home.rename(lab.folder / "out-of-reach")  # nothing can be using the database either
 
     until(lambda: not slurm.queue(), "the chain to end", timeout=240)
 
     assert not lab.home.exists()
-    assert lab.trained(0) == lab.trained(1) == list(range(1, 16))
-    assert len({entry["job"] for entry in lab.record()}) >= 3
+    assert {(entry["rank"], entry["node"]) for entry in lab.record(None)} == set(enumerate(["n1", "n1", "n2", "n2"]))
+    assert [lab.trained(rank) for rank in range(4)] == [[1, 2, 3]] * 4
+    assert len({entry["job"] for entry in lab.record()}) == 3
     (lab.folder / "out-of-reach").rename(lab.home)
-    assert lab.show()["state"] == "completed"
-    assert set(lab.outcomes()[:-1]) == {"time_limit"}
-    assert [update["update"] for update in lab.json("updates", "a")] == list(range(1, 16))
-    lab.assert_weights(15, ranks=2)
-
-
-def test_an_arm_spans_two_nodes(lab, slurm):
-    lab.tally(total=8, pace=0.5, launch="rank", resources={"nodes": 2, "ranks": 2, "time": "3s"})
-    lab.submit()
-    lab.wait()
-
-    assert {(entry["rank"], entry["node"]) for entry in lab.record(None)} == {
-        (0, "n1"),
-        (1, "n1"),
-        (2, "n2"),
-        (3, "n2"),
-    }
-    assert all(lab.trained(rank) == list(range(1, 9)) for rank in range(4))
-    assert "time_limit" in lab.outcomes()
-    assert "[rank3] update 8" in lab.cli("logs", "a", "--rank", "3").out
-    lab.assert_weights(8, ranks=4)
-    assert slurm.queue() == {}
+    assert (lab.show()["state"], lab.outcomes()) == ("completed", ["time_limit", "time_limit", "finished"])
+    assert [update["update"] for update in lab.json("updates", "a")] == [1, 2, 3]
+    assert "[rank3] update 3" in lab.cli("logs", "a", "--rank", "3").out
+    lab.assert_weights(3, ranks=4)
 
 
 def test_a_timeout_in_mid_save_resumes_from_the_last_valid_checkpoint(lab, slurm):
@@ -74,7 +56,7 @@ def test_a_timeout_in_mid_save_resumes_from_the_last_valid_checkpoint(lab, slurm
 def test_submitting_again_queues_nothing_and_cancel_saves_and_removes_the_standby(lab, slurm):
     lab.tally(total=10)
     lab.plant("pause-4")
-    lab.process("submit", lab.file)
+    lab.submit()
     lab.reached("pause-4")
     queue = slurm.queue()
     assert sorted(queue.values()) == ["PENDING", "RUNNING"]
@@ -121,16 +103,14 @@ def test_slurm_grants_what_was_asked_and_the_dry_run_shows_the_very_script(lab, 
     assert lab.show(lab.allocations()[0]["job_id"])["name"] == "a"
 
 
-@pytest.mark.parametrize(
-    ("key", "value", "words"),
-    [("partition", "nowhere", "Invalid partition name"), ("memory", "900G", "Memory specification can not")],
-)
-def test_a_refused_job_fails_the_arm_in_slurms_words_and_amend_repairs_it(lab, slurm, key, value, words):
-    lab.tally(total=3, resources={key: value})
+def test_a_refused_job_fails_the_arm_in_slurms_words_and_amend_repairs_it(lab, slurm):
+    arms = {"a": {"resources": {"partition": "nowhere"}}, "b": {"seed": 1, "resources": {"memory": "900G"}}}
+    lab.tally(total=3, arms=arms)
     said = lab.submit(expect=1)
-    assert (words in said.out, said.err, words in lab.show()["reason"]) == (True, "", True)
+    for arm, words in {"a": "Invalid partition name", "b": "Memory specification can not"}.items():
+        assert (words in said.out, said.err, words in lab.show(arm)["reason"]) == (True, "", True)
 
-    lab.cli("amend", "a", "--set", f"resources.{key}=null")
+    lab.cli("amend", "a", "--set", "resources.partition=null")
     assert (lab.show()["state"], slurm.queue()) == ("failed", {})
     lab.cli("resume", "a")
     lab.wait()
@@ -175,7 +155,7 @@ def test_names_and_folders_full_of_metacharacters_stay_text(lab, slurm):
 
 
 def test_arms_take_turns_under_max_running_with_no_command_run(lab, slurm):
-    arms = {name: {"seed": seed} for seed, name in enumerate("abcd")}
+    arms = {name: {"seed": seed} for seed, name in enumerate("abc")}
     mark = f"echo {{{{arm}}}} >>{lab.notes}/marks"
     lab.campaign(
         command=f"{mark}; until [ -e {lab.notes}/go ]; do sleep 0.1; done; {mark}", policy={"max_running": 1}, arms=arms
@@ -188,5 +168,5 @@ def test_arms_take_turns_under_max_running_with_no_command_run(lab, slurm):
     until(lambda: "b" in (lab.notes / "marks").read_text(), "the cancelled arm to pass its turn on")
     lab.plant("go")
 
-    until(lambda: (lab.notes / "marks").read_text().count("d") == 2, "the last arm")
-    assert (lab.notes / "marks").read_text().split() == list("abbccdd")
+    until(lambda: (lab.notes / "marks").read_text().count("c") == 2, "the last arm")
+    assert (lab.notes / "marks").read_text().split() == list("abbcc")

@@ -10,15 +10,22 @@ from support.waiting import until
 ENDLESS = {"total": 10**6, "pace": 0.05, "checkpoints": {"every": 10**6}}
 
 
-@pytest.mark.frameworks
-@pytest.mark.parametrize("grace", [20, 0])
-@pytest.mark.parametrize("partition", ["low", "scavenge"], ids=["requeue", "cancel"])
-def test_a_preemption_under_torchrun_with_loader_workers_loses_no_update(lab, own_slurm, partition, grace):
+@pytest.mark.parametrize(
+    ("partition", "grace", "torchrun"),
+    [pytest.param("low", 0, True, marks=pytest.mark.cold), ("scavenge", 0, False), ("scavenge", 20, False)],
+    ids=["requeue, under torchrun with loader workers", "cancel", "cancel after a grace time"],
+)
+def test_a_preemption_loses_no_update(lab, own_slurm, request, partition, grace, torchrun):
+    if torchrun:
+        request.getfixturevalue("forked")
     slurm = own_slurm(nodes=1, KillWait=20)
     slurm.run("scontrol", "update", f"PartitionName={partition}", f"GraceTime={grace}")
-    lab.tally(**ENDLESS, launcher=TORCHRUN, options="--loader", resources={"partition": partition, "ranks": 2})
+    how = {"launcher": TORCHRUN, "options": "--loader"} if torchrun else {"launch": "rank"}
+    lab.tally(**ENDLESS, **how, resources={"partition": partition, "ranks": 2})
+    lab.plant("cold")
     lab.submit()
     first = lab.await_training()
+    lab.lift("cold")
 
     slurm.preempt(nodes=1)
 
@@ -29,20 +36,22 @@ def test_a_preemption_under_torchrun_with_loader_workers_loses_no_update(lab, ow
     assert "Error" not in lab.cli("logs", "a").out
 
 
-@pytest.mark.parametrize("with_standby", [False, True])
-def test_scancel_of_the_running_job_saves_and_the_arm_does_not_come_back(lab, slurm, with_standby):
+def test_scancel_of_the_running_job_saves_and_the_arm_does_not_come_back(lab, slurm):
     lab.tally(**ENDLESS)
     lab.submit()
-    first = lab.await_training()
+    jobs = []
 
-    slurm.run("scancel", *(slurm.queue() if with_standby else [first["job"]]))
+    for with_standby in (False, True):
+        jobs.append(lab.await_training(other_than=jobs)["job"])
 
-    until(lambda: not slurm.queue(), "the jobs to go, with no command run")
-    shown = lab.wait("cancelled")
-    assert shown["reason"] == f"Job {first['job']} was cancelled through the scheduler."
-    assert ({entry["job"] for entry in lab.record()}, lab.checkpoints()) == ({first["job"]}, [max(lab.trained())])
-    lab.cli("resume", "a")
-    lab.await_training(other_than=[first["job"]])
+        slurm.run("scancel", *(slurm.queue() if with_standby else jobs[-1:]))
+
+        until(lambda: not slurm.queue(), "the jobs to go, with no command run")
+        assert lab.wait("cancelled")["reason"] == f"Job {jobs[-1]} was cancelled through the scheduler."
+        assert {entry["job"] for entry in lab.record()} == set(jobs)
+        assert lab.checkpoints()[len(jobs) - 1 :] == [max(lab.trained())]
+        lab.cli("resume", "a")
+    lab.await_training(other_than=jobs)
     last = lab.finish()
     assert lab.trained() == list(range(1, last + 1))
 

@@ -38,14 +38,14 @@ def test_the_command_has_the_cpus_and_gpus_that_a_job_script_would(lab, own_slur
     assert lab.cli("logs", "exclusive").out == "has 16 0,1,2,3\ntasks 1 4.\n"
 
 
-def test_a_suspension_shortens_neither_its_job_nor_the_next(lab, slurm):
-    lab.tally(total=10**6, pace=0.1, resources={"time": "14s"})
+def test_a_suspension_is_no_hang_and_shortens_neither_its_job_nor_the_next(lab, slurm):
+    lab.tally(total=10**6, pace=0.1, resources={"time": "16s"}, policy={"hang_after": "8s"})
     lab.submit()
     job = lab.await_training(beyond=3)["job"]
 
     slurm.run("scontrol", "suspend", job)
-    woken = lab.record()[-1]["time"] + 12
-    until(lambda: time.time() > woken, "a pause that is nearly as long as the job")
+    woken = lab.record()[-1]["time"] + 14
+    until(lambda: time.time() > woken, "a pause that is longer than hang_after, and nearly as long as the job")
     slurm.run("scontrol", "resume", job)
 
     lab.await_training(other_than=[job])
@@ -53,3 +53,4 @@ def test_a_suspension_shortens_neither_its_job_nor_the_next(lab, slurm):
     outcome = json.loads(Path(lab.show()["directory"], "attempt-1/allocations/0001/outcome.json").read_text())
     assert (outcome["outcome"], last > woken + 3, outcome["update_seconds"] < 5) == ("time_limit", True, True)
     lab.finish()
+    assert set(lab.outcomes()) == {"time_limit", "finished"}

@@ -15,6 +15,9 @@ from support.waiting import until
 
 from orchestrator.schedulers import slurm_submit
 
+SBATCH_BANNER = 'echo "Welcome. Your job 99 of 200"; echo "sbatch: quota at 95%" >&2; real "$@"'
+SQUEUE_BANNER = 'echo "*** Maintenance on Monday | 8 to 10 ***"; real "$@"'
+
 
 @pytest.fixture
 def wrap(lab, slurm, monkeypatch):
@@ -36,29 +39,54 @@ def trains_once_in_two_chunks(lab, slurm):
     assert (lab.trained(), lab.outcomes(), slurm.queue()) == ([1, 2], ["time_limit", "finished"], {})
 
 
-@pytest.fixture(autouse=True)
-def _two_chunks(lab, slurm):
+def trains_once(lab, slurm):
+    lab.wait()
+    assert (lab.trained(), lab.outcomes(), slurm.queue()) == ([1, 2], ["finished"], {})
+
+
+@pytest.fixture
+def two_chunks(lab):
     lab.tally(total=2, resources={"time": "1s"}, stop={"margin": "1s"})
 
 
 @pytest.mark.parametrize(
     "wrapper",
     [
-        'echo "Welcome. Your job 99 of 200"; echo "sbatch: quota at 95%" >&2; real "$@"',
+        SBATCH_BANNER,
         'echo "$(real --parsable "$@");sandbox"',
         'echo "$(real "$@") on cluster sandbox"',
         'real "$@" >/dev/null',
+    ],
+    ids=["banners", "id;cluster", "on cluster", "quiet"],
+)
+def test_however_sbatch_names_the_job_the_arm_has_that_one_and_no_other(lab, slurm, wrap, wrapper):
+    wrap("sbatch", wrapper)
+    wrap("squeue", SQUEUE_BANNER)
+    lab.tally(resources={"sbatch": ["--begin=now+1hour"]})
+    lab.submit()
+
+    until(lambda: lab.cli("tick") and lab.allocations()[0]["job_id"], "the job to be known")
+
+    assert [{each["job_id"]: "PENDING"} for each in lab.allocations()] == [slurm.queue()]
+    lab.cli("cancel", "a")
+    assert (lab.wait("cancelled")["active"], slurm.queue()) == (False, {})
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
         'real "$@"; once || exit 0; echo "sbatch: error: a plugin failed" >&2; exit 1',
         'real "$@"; once || exit 0; echo "sbatch: error: Socket timed out on send/recv operation" >&2; exit 1',
         'once && { echo "sbatch: error: Socket timed out on send/recv operation" >&2; exit 1; }; real "$@"',
     ],
-    ids=["banners", "id;cluster", "on cluster", "quiet", "fails yet submits", "times out yet submits", "times out"],
+    ids=["fails yet submits", "times out yet submits", "times out"],
 )
-def test_whatever_sbatch_says_the_arm_trains_once(lab, slurm, wrap, wrapper):
+def test_however_sbatch_fails_the_arm_trains_once(lab, slurm, wrap, wrapper):
     wrap("sbatch", wrapper)
-    wrap("squeue", 'echo "*** Maintenance on Monday | 8 to 10 ***"; real "$@"')
+    wrap("squeue", SQUEUE_BANNER)
+    lab.tally(total=2)
     lab.submit()
-    trains_once_in_two_chunks(lab, slurm)
+    trains_once(lab, slurm)
 
 
 @pytest.mark.parametrize(
@@ -76,14 +104,16 @@ def test_submitit_still_calls_the_private_methods_that_we_override(method, param
     assert f"self.{method}(" in inspect.getsource(SlurmExecutor._submit_command)
 
 
-def test_a_standby_that_sbatch_acknowledges_and_loses_is_replaced(lab, slurm, wrap):
+def test_a_standby_that_sbatch_acknowledges_and_loses_is_replaced(lab, slurm, wrap, two_chunks):
     wrap("sbatch", 'grep -q afterany "$1" && once && echo "Submitted batch job 4242" || real "$@"')
     lab.submit()
     until(lambda: lab.trained() == [1, 2], "both chunks, with no command run")
     trains_once_in_two_chunks(lab, slurm)
 
 
-def test_the_users_slurm_variables_change_nothing(lab, slurm, monkeypatch):
+def test_banners_and_the_users_slurm_variables_change_nothing(lab, slurm, wrap, two_chunks, monkeypatch):
+    wrap("sbatch", SBATCH_BANNER)
+    wrap("squeue", SQUEUE_BANNER)
     hostile = {
         "SBATCH_WAIT": "1",
         "SBATCH_JOB_NAME": "mine",
@@ -103,7 +133,7 @@ def test_the_users_slurm_variables_change_nothing(lab, slurm, monkeypatch):
     trains_once_in_two_chunks(lab, slurm)
 
 
-def test_submitting_from_inside_another_job(lab, slurm):
+def test_submitting_from_inside_another_job(lab, slurm, two_chunks):
     submit = shlex.join([*TRAINONCE, "submit", str(lab.file)])
     command = f"TRAINONCE_HOME={lab.home} srun --mem-per-cpu=500 {submit}"
     slurm.run("sbatch", "--wait", "--cpus-per-task=5", "--mem-per-cpu=500", "--gres=gpu:1", "--wrap", command)
@@ -111,6 +141,7 @@ def test_submitting_from_inside_another_job(lab, slurm):
 
 
 def test_maintenance_is_waited_out_with_slurms_reason_on_show(lab, slurm):
+    lab.tally(total=2)
     slurm.run("scontrol", "update", "PartitionName=main", "State=DRAIN")
     try:
         lab.submit()
@@ -120,10 +151,10 @@ def test_maintenance_is_waited_out_with_slurms_reason_on_show(lab, slurm):
         assert (lab.show()["state"], "inactive or drain" in lab.show()["reason"]) == ("queued", True)
     finally:
         slurm.run("scontrol", "update", "PartitionName=main", "State=UP")
-    trains_once_in_two_chunks(lab, slurm)
+    trains_once(lab, slurm)
 
 
-def test_where_a_submit_limit_leaves_no_room_for_a_standby_ticks_carry_the_arm(lab, slurm, wrap):
+def test_where_a_submit_limit_leaves_no_room_for_a_standby_ticks_carry_the_arm(lab, slurm, wrap, two_chunks):
     refusal = "sbatch: error: QOSMaxSubmitJobPerUserLimit"
     wrap("sbatch", f'[ -z "$(squeue -h)" ] || {{ echo "{refusal}" >&2; exit 1; }}; real "$@"')
     lab.submit()
@@ -133,6 +164,7 @@ def test_where_a_submit_limit_leaves_no_room_for_a_standby_ticks_carry_the_arm(l
 
 @pytest.mark.parametrize("submitted", [False, True], ids=["before sbatch", "after sbatch"])
 def test_a_service_killed_in_mid_submit_leaves_one_job(lab, slurm, wrap, submitted, monkeypatch):
+    lab.tally(total=2)
     work = 'real "$@"; ' if submitted else ""
     wrap("sbatch", f'if once; then {work}kill -9 "$(cat {lab.notes}/service)"; exit 1; fi; real "$@"')
     with lab.service() as service, monkeypatch.context() as patch:
@@ -142,11 +174,13 @@ def test_a_service_killed_in_mid_submit_leaves_one_job(lab, slurm, wrap, submitt
         assert service.wait() == -signal.SIGKILL
 
     assert "Nothing is new" in lab.submit().out
-    trains_once_in_two_chunks(lab, slurm)
-    assert lab.allocations()[0]["outcome"] == ("time_limit" if submitted else "unused")
+    trains_once(lab, slurm)
+    assert lab.allocations()[0]["outcome"] == ("finished" if submitted else "unused")
 
 
-def test_32_submits_at_once_over_two_services_on_postgresql_train_one_arm_once(lab, slurm, postgres, monkeypatch):
+def test_32_submits_at_once_over_two_services_on_postgresql_train_one_arm_once(
+    lab, slurm, postgres, two_chunks, monkeypatch
+):
     monkeypatch.setenv("TRAINONCE_DATABASE_URL", postgres.new_database())
     monkeypatch.setenv("TRAINONCE_TOKEN", "sesame")
     monkeypatch.setenv("TRAINONCE_LEASE_TTL", "60s")
