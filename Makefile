@@ -7,7 +7,7 @@ WORKERS ?= 3
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-fast lint reference simulate soak benchmark benchmark-dashboard
+.PHONY: demo test test-fast coverage lint reference simulate soak benchmark benchmark-dashboard
 
 demo: $(VENV)/.installed
 	$(BIN)/trainonce demo
@@ -19,6 +19,13 @@ test: lint
 
 test-fast: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not slow"
+
+coverage: $(VENV)/.installed-dev
+	tests/tools/install-system-packages
+	rm -rf .coverage-data
+	$(BIN)/coverage run -m pytest $(or $(ARGS),--numprocesses $(WORKERS) --dist worksteal -m "not alone")
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 reference: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m manual.reference
