@@ -116,7 +116,10 @@ class Chunk:
 
     def _disown(self, doubt: Doubt, good: Found | None, known: set[Found]) -> None:
         """Also those with lower numbers, from a script that began again."""
-        bad = (found for found in self._checkpoints.find() if found.update > doubt.after or found not in known)
+        present, last_good = self._checkpoints.find(), good.update if good else 0
+        bad = (
+            each for each in present if each.update > doubt.after or (each.update <= last_good and each not in known)
+        )
         self._preflight.set_aside(
             {found: [doubt.problem] for found in bad}, good if good and good.path.exists() else None
         )

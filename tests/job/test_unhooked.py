@@ -228,3 +228,16 @@ def test_a_checkpoint_under_a_fixed_name_is_not_promised_and_no_second_job_write
     assert "Promised: one trainer at a time; no daemon needed." in lab.submit().out
     assert "The script saved ckpt.pt, which checkpoints.path does not match" in lab.wait("failed")["reason"]
     assert lab.outcomes() == ["time_limit"]
+
+
+def test_a_save_of_the_update_whose_loss_is_not_finite_is_set_aside_and_an_earlier_one_is_not(lab):
+    saves = "mkdir $1/2 $1/4; exec 3>$1/2/done 4>$1/4/done"  # whole, but not sealed while they are open
+    lab.write("run.sh", f"{saves}; echo step 4 loss nan lr 1; sleep 600")
+    lab.plain(command="bash run.sh {{output}}")
+    lab.submit()
+
+    shown = lab.wait("failed")
+
+    assert shown["reason"].startswith("The loss at update 4 is NaN")
+    assert [path.name for path in Path(shown["output"]).glob("[0-9]*")] == ["2"]
+    assert lab.checkpoints("invalid") == [4]

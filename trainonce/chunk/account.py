@@ -155,6 +155,9 @@ class Account:
             self.reports[1:] = [(update, now)]
         loss, rate = metrics.get("loss"), metrics.get("lr")
         if isinstance(loss, str):  # as NaN and the infinities travel
+            if not self.doubt:  # a script may save those weights before it is killed, and whole
+                self.doubt = Doubt(max(update - 1, self.sealed or 0), f"the loss at update {update} was {loss}")
+                self.emit(NoteDoubt(self.doubt))
             raise ContractError(self._describe_bad_loss(update, loss))
         if self._audit and not inferred:
             self._act_on(self._audit, self._audit.check(update, Reading(loss, None if isinstance(rate, str) else rate)))
