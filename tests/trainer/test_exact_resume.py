@@ -4,21 +4,21 @@ from support import zero
 
 
 def test_an_arm_on_two_nodes_that_is_cut_and_restarted_ends_as_an_unbroken_one(lab, slurm, forked, cpu_adam):
-    """CPU Adam drifts at a restart after update 2. The last one is in the second epoch."""
+    """CPU Adam drifts only at some restarts, so there are several. The last one is in the second epoch."""
     in_the_second_epoch = zero.UPDATES_PER_EPOCH + 5
     chunked = {"resources": {"nodes": 2, "time": "1s"}, "stop": {"margin": "1s"}, "until": 2}
     arms = {"chunked": chunked, "unbroken": {"resources": {"ranks": 2}}}
-    lab.campaign(trainer=zero.trainer(lab, updates=30), arms=arms)
+    lab.campaign(trainer=zero.trainer(lab, updates=40), arms=arms)
     lab.submit("--duplicate", "the reference")
-    for stop in (in_the_second_epoch, 30):
+    for stop in (5, 13, in_the_second_epoch, 40):
         lab.wait(arm="chunked")
         lab.cli("amend", "chunked", "--set", f"until={stop}", "--set", "resources.time=10m")
     for arm in arms:
         lab.wait(arm=arm)
 
     jobs = [each for each in lab.allocations("chunked") if each["first_update"]]
-    assert [each["first_update"] for each in jobs] == [1, 2, 3, in_the_second_epoch + 1]
+    assert [each["first_update"] for each in jobs] == [1, 2, 3, 6, 14, in_the_second_epoch + 1]
     assert {(each["nodes"], each["redone"]) for each in jobs} == {("n[1-2]", 0)}
-    assert (lab.outcomes("chunked"), lab.outcomes("unbroken")) == (["time_limit", *["finished"] * 3], ["finished"])
+    assert (lab.outcomes("chunked"), lab.outcomes("unbroken")) == (["time_limit", *["finished"] * 5], ["finished"])
     assert 1 < lab.json("updates", "chunked")[in_the_second_epoch - 1]["metrics"]["epoch"] < 2
     zero.assert_same_run(lab, "chunked", "unbroken")
