@@ -109,7 +109,9 @@ def test_the_plain_install_declares_what_it_imports_and_no_torch():
             )
             imported.update(name.split(".")[0] for name in names)
     providers = importlib.metadata.packages_distributions()
-    needed = {providers[name][0] for name in imported - {"orchestrator", "trainonce", *sys.stdlib_module_names}}
+    providers |= {"compression": ["backports.zstd"], "backports": ["backports.zstd"]}  # standard from Python 3.14
+    standard = sys.stdlib_module_names - {"compression"}
+    needed = {providers[name][0] for name in imported - {"orchestrator", "trainonce", *standard}}
 
     # Starlette comes with FastAPI, and pydantic-core with pydantic.
     # The rest come with extras, and are imported only where they are found.

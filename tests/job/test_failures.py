@@ -69,7 +69,7 @@ def test_running_out_of_memory_stops_the_arm_at_once_and_names_the_amend(lab):
 def small_disk(lab):
     folder = lab.folder / "small"
     folder.mkdir()
-    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", folder], capture_output=True, text=True)
+    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "none", folder], capture_output=True, text=True)
     if mounted.returncode:
         pytest.skip(f"A small file system cannot be mounted: {mounted.stderr}")
     yield folder
@@ -78,7 +78,7 @@ def small_disk(lab):
 
 
 def test_a_disk_that_a_save_fills_stops_the_arm_and_the_advised_amend_helps(lab, small_disk):
-    lab.tally(total=8, options=f"--ballast {3 * 2**20}", root=str(small_disk), checkpoints={"every": 2})
+    lab.tally(total=8, options=f"--ballast {6 * 2**20}", root=str(small_disk), checkpoints={"every": 2})
     lab.submit()
 
     reason = lab.wait("failed")["reason"]
@@ -97,7 +97,7 @@ def test_a_disk_that_someone_else_fills_stops_the_arm_too(lab, small_disk):
     lab.submit()
     lab.reached("pause-4")
     with pytest.raises(OSError, match="No space"):
-        (small_disk / "filler").write_bytes(bytes(2**24))
+        (small_disk / "filler").write_bytes(bytes(2**25))
 
     assert lab.wait("failed")["reason"].startswith("A disk or quota is full")
     (small_disk / "filler").unlink()
