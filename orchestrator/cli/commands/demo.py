@@ -1,6 +1,5 @@
 """`trainonce demo`: the real commands, on the local scheduler, in a folder of its own."""
 
-import json
 import math
 import os
 import random
@@ -10,17 +9,20 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import typer
 
+from orchestrator.cli.connection import connect
 from orchestrator.errors import BadInputError
+from orchestrator.schemas.backend import every
+from orchestrator.schemas.bodies import UpdateQuery
+from orchestrator.schemas.views import AllocationView, ArmDetail, EventView, UpdateView
 from trainonce.errors import TrainonceError
 from trainonce.hashing import files_under, hash_file
 
-UPDATES, PAUSE_AT = 300, 200
+UPDATES, PAUSE_AT = 150, 100
 CAMPAIGN = f"""\
 campaign: demo
 cluster: local
@@ -32,7 +34,7 @@ trainer:
   schedule: {{kind: cosine, updates: {UPDATES}, warmup: 20}}
   batch: {{micro: 4, accumulation: 2}}
 resources: {{ranks: 2}}
-checkpoints: {{every: 50}}
+checkpoints: {{every: 25}}
 arms:
   unbroken: {{}}
   chunked: {{until: {PAUSE_AT}}}
@@ -44,8 +46,10 @@ class _Demo:
         self.folder = folder
         self.home = folder / "home"
         self._steps = 0
-        self._environment = {name: value for name, value in os.environ.items() if not name.startswith("TRAINONCE_")}
-        self._environment["TRAINONCE_HOME"] = str(self.home)
+        for name in [name for name in os.environ if name.startswith("TRAINONCE_")]:
+            del os.environ[name]
+        os.environ["TRAINONCE_HOME"] = str(self.home)
+        self._backend = connect()
 
     def say(self, text: str) -> None:
         self._steps += 1
@@ -55,17 +59,23 @@ class _Demo:
     def run(self, *arguments: str) -> None:
         print(f"\n$ trainonce {shlex.join(arguments)}", flush=True)
         if self.call(*arguments).returncode:
-            raise self.stopped()
-
-    def stopped(self) -> TrainonceError:
-        return TrainonceError(f"The demo stopped at that command. Look into it with TRAINONCE_HOME={self.home}.")
-
-    def ask(self, *arguments: str) -> Any:
-        return json.loads(self.call(*arguments, "--json", capture=True).stdout)
+            raise TrainonceError(f"The demo stopped at that command. Look into it with TRAINONCE_HOME={self.home}.")
 
     def call(self, *arguments: str, capture: bool = False) -> subprocess.CompletedProcess[bytes]:
         command = [sys.executable, "-P", "-m", "orchestrator.cli", *arguments]
-        return subprocess.run(command, cwd=self.folder, env=self._environment, capture_output=capture)
+        return subprocess.run(command, cwd=self.folder, capture_output=capture)
+
+    def show(self, arm: str) -> ArmDetail:
+        return self._backend.show("demo", arm)
+
+    def allocations(self, arm: str) -> list[AllocationView]:
+        return self.show(arm).attempts[-1].allocations
+
+    def updates(self, arm: str) -> list[UpdateView]:
+        return list(every(partial(self._backend.updates, "demo", arm, UpdateQuery())))
+
+    def events(self, arm: str) -> list[EventView]:
+        return list(every(partial(self._backend.events, "demo", arm)))
 
 
 def run_demo(folder: Path | None) -> None:
@@ -75,8 +85,9 @@ def run_demo(folder: Path | None) -> None:
     # This also warms the disk cache, so that the first start-up is like the later ones.
     if subprocess.run([sys.executable, "-P", "-c", "import deepspeed, safetensors"], capture_output=True).returncode:
         raise BadInputError("The demo trains for real, and needs DeepSpeed. Install trainonce with its `train` extra.")
-    demo = _Demo(folder.absolute() if folder else Path(tempfile.mkdtemp(prefix="trainonce-demo-")))
-    demo.folder.mkdir(parents=True, exist_ok=True)
+    folder = folder.absolute() if folder else Path(tempfile.mkdtemp(prefix="trainonce-demo-"))
+    folder.mkdir(parents=True, exist_ok=True)
+    demo = _Demo(folder)
     (demo.folder / "corpus.txt").write_text(_corpus())
     (demo.folder / "demo.yaml").write_text(CAMPAIGN)
     print(
@@ -101,8 +112,8 @@ def _story(demo: _Demo) -> None:
     demo.run("submit", "demo.yaml", "unbroken")
     demo.run("wait", "unbroken")
 
-    limit = _short_limit(demo, "unbroken")
-    demo.say(f"Train the same experiment to update {PAUSE_AT} in jobs of {limit} s. A twin needs a reason.")
+    limit = _short_limit(demo)
+    demo.say(f"Train the same experiment to update {PAUSE_AT}, in a job of only {limit} s. A twin needs a reason.")
     demo.run(
         "submit", "demo.yaml", "chunked", "--set", f"resources.time={limit}s", "--duplicate", "compare the weights"
     )
@@ -110,16 +121,16 @@ def _story(demo: _Demo) -> None:
     demo.say("Submit it again, as happens by accident. Nothing is queued.")
     demo.run("submit", "demo.yaml", "chunked", "--set", f"resources.time={limit}s")
 
-    demo.say("Each job saves before its time limit, and the next one resumes.")
-    _wait_for_chunks(demo, limit)
+    demo.say("That job saves before its time limit, and the next one resumes. Give the later ones more time.")
+    _cross_a_limit(demo, limit)
 
-    newest = Path(demo.ask("show", "chunked")["checkpoints"][-1]["path"])
+    newest = Path(demo.show("chunked").checkpoints[-1].path)
     victim = max((newest / name for name in files_under(newest)), key=os.path.getsize)
     demo.say(f"Flip one bit in {victim.relative_to(newest.parent)}, then train on to update {UPDATES}.")
     data = bytearray(victim.read_bytes())
     data[len(data) // 2] ^= 1
     victim.write_bytes(data)
-    demo.run("amend", "chunked", "--set", f"until={UPDATES}", "--set", "resources.time=10m")
+    demo.run("amend", "chunked", "--set", f"until={UPDATES}")
     demo.run("wait", "chunked")
     demo.run("show", "chunked")
 
@@ -127,43 +138,33 @@ def _story(demo: _Demo) -> None:
     _compare(demo)
 
 
-def _wait_for_chunks(demo: _Demo, limit: int) -> None:
-    """The limit comes from the first arm's times, and a busy machine may since have got slower or quicker."""
+def _cross_a_limit(demo: _Demo, limit: int) -> None:
+    """Only one job is short, since start-up may take all of such a job on a machine that has got busy."""
     while True:
-        print("\n$ trainonce wait chunked", flush=True)
-        demo.call("wait", "chunked", "--timeout", f"{5 * limit}s")
-        arm = demo.ask("show", "chunked")
-        if arm["state"] in ("queued", "running"):
-            limit *= 2
-            print("\nThe machine has got slower, so start-up takes most of each job.")
-            demo.run("amend", "chunked", "--set", f"resources.time={limit}s")
-        elif arm["state"] != "completed":
-            raise demo.stopped()
-        elif _stops(arm):
+        while demo.show("chunked").state == "queued" and not demo.allocations("chunked")[0].started_at:
+            time.sleep(0.2)
+        demo.run("amend", "chunked", "--set", "resources.time=10m")
+        demo.run("wait", "chunked")
+        if (outcome := demo.allocations("chunked")[0].outcome) == "time_limit":
             return
-        else:
-            limit = max(1, min(limit - 1, _short_limit(demo, "chunked")))
-            print("\nThe machine has got quicker, so one job was enough. Once more, with shorter ones.")
-            demo.run("restart", "chunked", "--yes", "--set", f"resources.time={limit}s")
+        limit = math.ceil(limit / 2) if outcome == "finished" else limit * 2
+        print(f"\nThe machine's speed has changed, so that job did not save at its limit. Once more, with {limit} s.")
+        demo.run("restart", "chunked", "--yes", "--set", f"resources.time={limit}s")
 
 
-def _stops(arm: Any) -> int:
-    return sum(each["outcome"] == "time_limit" for each in arm["attempts"][-1]["allocations"])
-
-
-def _short_limit(demo: _Demo, arm: str) -> int:
+def _short_limit(demo: _Demo) -> int:
     """Long enough on this machine to start up and train about half of the way to the pause."""
-    started = demo.ask("show", arm)["attempts"][-1]["allocations"][0]["started_at"]
-    halfway = demo.ask("updates", arm)[PAUSE_AT * 6 // 10]["time"]
-    return math.ceil((datetime.fromisoformat(halfway) - datetime.fromisoformat(started)).total_seconds() * 1.1)
+    started = demo.allocations("unbroken")[0].started_at
+    assert started is not None
+    return math.ceil((demo.updates("unbroken")[PAUSE_AT // 2].time - started).total_seconds() * 1.1)
 
 
 def _compare(demo: _Demo) -> None:
-    arms = {name: demo.ask("show", name) for name in ("unbroken", "chunked")}
-    digests = {name: hash_file(Path(arm["output"], "final", "model.safetensors")) for name, arm in arms.items()}
-    losses = [[update["metrics"]["loss"] for update in demo.ask("updates", name)] for name in arms]
-    stops = _stops(arms["chunked"])
-    fallbacks = [event["message"] for event in demo.ask("events", "chunked") if event["kind"] == "fell_back"]
+    arms = ("unbroken", "chunked")
+    digests = {arm: hash_file(Path(demo.show(arm).output, "final", "model.safetensors")) for arm in arms}
+    losses = [[update.metrics["loss"] for update in demo.updates(arm)] for arm in arms]
+    stops = sum(each.outcome == "time_limit" for each in demo.allocations("chunked"))
+    fallbacks = [event.message for event in demo.events("chunked") if event.kind == "fell_back"]
     same = sum(one == other for one, other in zip(*losses, strict=True))
     print(f"\nStops for the time limit: {stops}\n{' '.join(fallbacks)}")
     print(f"The loss is the same at {same} of {UPDATES} updates, from {losses[0][0]:.3f} to {losses[0][-1]:.3f}.")
