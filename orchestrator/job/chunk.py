@@ -74,7 +74,7 @@ class Chunk:
         directory, history, spec = self._job.directory, self._history, self._history.spec
         curve = read_curve(directory, history, choice.path)
         manner = Manner(
-            stop_by=spec.stop.by.partition(":")[0],
+            stop_by=spec.stop.way,
             logs_updates=bool(spec.watch.update),
             saves=bool(spec.checkpoints.path or spec.resume_args),
             attaches=bool(spec.trainer) or directory.hooked(),

@@ -24,7 +24,8 @@ from orchestrator.model.records import spec_in
 from orchestrator.schedulers import slurm_join
 from orchestrator.schedulers.base import Placement, Scheduler
 from trainonce.chunk import events as ev
-from trainonce.chunk.driver import Driver, Inbox, Workers
+from trainonce.chunk.driver import Driver, Workers
+from trainonce.chunk.inbox import Inbox
 from trainonce.chunk.pacing import Hang
 from trainonce.chunk.state import ChunkState, Outset
 from trainonce.entries import Remark
@@ -178,7 +179,8 @@ class Loop:
         self.saves.take_stock()
         self._workers.once("saves", partial(self.saves.run, nodes.heard_until), vital=True)
         self._dispatch(ev.Cleared())
-        self._go()
+        if not self.state.killed:  # by news that came during the commit
+            self._go()
         return True
 
     def _will_attach(self) -> bool:
@@ -235,12 +237,12 @@ class Loop:
                 assert_never(instruction)
 
     def _ask_to_stop(self) -> None:
-        way, _, name = self._history.spec.stop.by.partition(":")
-        self.nodes.expect_exits(f"SIG{name}" if way == "signal" else None)
+        signal = self._history.spec.stop.signal
+        self.nodes.expect_exits(signal)
         if self._stop_file:
             self._stop_file.parent.mkdir(parents=True, exist_ok=True)
             self._stop_file.touch()
-        how = f"by creating {self._stop_file}" if self._stop_file else f"with SIG{name}"
+        how = f"by creating {self._stop_file}" if self._stop_file else f"with {signal}"
         self._job.journal.write(Remark(kind="asked", message=f"Asking the script to save and stop, {how}."))
 
     def _clear_the_stop_file(self) -> None:

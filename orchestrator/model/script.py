@@ -132,6 +132,18 @@ class Stop(Section):
         "file, and `checkpoint` kills it after one of its own saves.",
     )
 
+    @property
+    def way(self) -> str:
+        return self.by.partition(":")[0]
+
+    @property
+    def signal(self) -> str | None:
+        return self.by.replace("signal:", "SIG") if self.way == "signal" else None
+
+    @property
+    def file(self) -> str | None:
+        return self.by.removeprefix("file:") if self.way == "file" else None
+
 
 class Watch(Section):
     update: Annotated[Regex, AfterValidator(_with_an_update)] | None = Field(

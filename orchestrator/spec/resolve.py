@@ -188,8 +188,7 @@ def _check_working_folder(draft: Draft, code: CodeTree | None) -> None:
             raise draft.origin("links", name).error(
                 f"links.{name}: the code has a file or folder of that name. Add it to .gitignore."
             )
-    way, _, file = draft.settings.stop.by.partition(":")
-    if way == "file" and (
+    if (file := draft.settings.stop.file) and (
         os.path.normpath(file) in {".", *taken, *draft.settings.links} or not OUTPUT_PREFIX.sub("", file)
     ):
         raise draft.origin("stop", "by").error(

@@ -339,4 +339,5 @@ class LookOnceMore:
 
 
 JobInstruction = WriteEntry | NoteTraining | NoteDoubt | AskWhy | AskToStop | Kill | LookOnceMore
-Instruction = Answer | LookUp | Measure | Publish | Discard | AmendSeal | Prune | JobInstruction
+Order = LookUp | Measure | Publish | Discard | AmendSeal | Prune | JobInstruction
+Instruction = Answer | Order

@@ -12,8 +12,9 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from trainonce.chunk.driver import Driver, Inbox, Workers
+from trainonce.chunk.driver import Driver, Workers
 from trainonce.chunk.events import Cleared, JobInstruction, WriteEntry
+from trainonce.chunk.inbox import Inbox
 from trainonce.chunk.pacing import Cadence, Pacer
 from trainonce.chunk.state import ChunkState, Outset
 from trainonce.contract import Contract

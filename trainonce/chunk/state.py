@@ -101,23 +101,21 @@ class ChunkState:
 
     def _must_wait(self, event: ev.Event) -> bool:
         """Nothing is trained before all is verified, and nothing is trained or sealed on an unconfirmed lease."""
+        if _needs_the_lease(event):
+            return not (self._lease_valid or self._hopeless)
         match event:
-            case ev.Called(call=Decide() | Begin() | Conclude()) | ev.Measured() | ev.Settled():
-                return not (self._lease_valid or self._hopeless)
             case ev.Called(call=Attach()) | ev.LoggedFailure() | ev.LoggedUpdate():
                 return not self._cleared
         return False
 
-    def _need_the_lease(self) -> None:
-        if self._hopeless and not self._lease_valid:
-            raise self._hopeless
-
     def _apply(self, event: ev.Event, now: float) -> None:
         account, watched = self.account, self.watched
+        if isinstance(event, (ev.Measured, ev.SaveFailed)):
+            self.hooked.hashing.discard(event.save.update)
+        if self._hopeless and not self._lease_valid and _needs_the_lease(event):
+            raise self._hopeless
         match event:
             case ev.Called():
-                if isinstance(event.call, (Decide, Begin, Conclude)):
-                    self._need_the_lease()
                 if self.killed and isinstance(event.call, Begin):
                     raise TrainonceError("The allocation is stopping.")
                 self.hooked.take(event.caller, event.call, now)
@@ -173,7 +171,6 @@ class ChunkState:
             case ev.Vanished():
                 account.note_gone(event.found, f"{event.found.name} was removed by the script, or by hand.")
             case ev.Settled():
-                self._need_the_lease()
                 if self.attached:
                     raise TrainonceError("The ranks have attached, and say when they have saved.")
                 self._seal(watched.accept(event, now), event.found, event.files)
@@ -182,13 +179,10 @@ class ChunkState:
                 watched.swept(event, by_itself=bool(self._gone and self._gone.by_itself))
 
             case ev.Measured():
-                self.hooked.hashing.discard(event.save.update)
-                self._need_the_lease()
                 self._seal(event.save, event.found, event.files)
             case ev.Published():
                 self._published(event, now)
             case ev.SaveFailed():
-                self.hooked.hashing.discard(event.save.update)
                 self._fail(event.save.callers, event.error)
             case ev.Pruned():
                 account.note_gone(event.found, f"Deleted {event.found.name}: {event.why}.")
@@ -289,6 +283,12 @@ class ChunkState:
         if self._cleared and not self.attached:
             self.watched.wind_up(by_itself=gone.by_itself)
         self.account.tell_of_the_audit()
+
+
+def _needs_the_lease(event: ev.Event) -> bool:
+    if isinstance(event, ev.Called):
+        return isinstance(event.call, (Decide, Begin, Conclude))
+    return isinstance(event, (ev.Measured, ev.Settled))
 
 
 def _callers_of(event: ev.Event) -> list[ev.Asker]:

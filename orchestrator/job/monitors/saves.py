@@ -11,8 +11,8 @@ from pathlib import Path
 from orchestrator.checkpoints.pointers import promote_copies
 from orchestrator.clock import awake
 from orchestrator.processes import is_being_written
-from trainonce.chunk.driver import Inbox
 from trainonce.chunk.events import Noticed, Settled, Swept, Unsealed, Vanished
+from trainonce.chunk.inbox import Inbox
 from trainonce.contract import WORLD_SIZE
 from trainonce.errors import DamagedRecordError, TrainonceError
 from trainonce.protocol import Committed

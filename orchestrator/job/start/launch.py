@@ -123,8 +123,7 @@ def plan_launch(history: History, number: int, checkpoint: Path | None, master_a
         mark.unlink()
     if spec.trainer:
         write_private(ground.paths.folder / "trainer.json", json.dumps(trainer_settings(spec), indent=1))
-    way, _, file = spec.stop.by.partition(":")
-    stop_file = ground.work / fill(file, ground.values[0]) if way == "file" else None
+    stop_file = ground.work / fill(spec.stop.file, ground.values[0]) if spec.stop.file else None
     return Launch([_plan_node(ground, values) for values in ground.values], stop_file)
 
 

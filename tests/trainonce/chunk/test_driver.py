@@ -4,7 +4,8 @@ from contextlib import closing
 import pytest
 
 from trainonce.chunk import events as ev
-from trainonce.chunk.driver import Inbox, Workers
+from trainonce.chunk.driver import Workers
+from trainonce.chunk.inbox import Inbox
 from trainonce.errors import TrainonceError
 from trainonce.protocol import Channel, Hub, Warn
 
