@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Most tests wait on a job rather than compute, so a few more workers than cores is quickest.
-WORKERS ?= 3
+WORKERS ?= 4
 # Jobs start thousands of interpreters, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt

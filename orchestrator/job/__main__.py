@@ -1,5 +1,7 @@
 """The command that every job runs: python -m orchestrator.job ARM_DIRECTORY ATTEMPT ALLOCATION"""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -13,6 +15,9 @@ signal.signal(signal.SIGTERM, lambda *_: TERMINATED.set())
 
 
 def main() -> int:
+    gc.set_threshold(50_000)  # the imports make many objects, and little garbage
+    atexit.register(gc.freeze)  # the next job waits for our exit, which would walk through them all
+
     from pathlib import Path
 
     from orchestrator.job.supervisor import supervise

@@ -65,7 +65,9 @@ def test_submitting_again_queues_nothing_and_cancel_saves_and_removes_the_standb
     with lab.service() as service:
         headers = {"Authorization": f"Bearer {(lab.home / 'token').read_text().strip()}"}
         body = {"spec": lab.file.read_text(), "base_dir": str(lab.project)}
-        assert httpx2.post(f"{service.url}/api/v1/campaigns", json=body, headers=headers).status_code == 200
+        assert (
+            httpx2.post(f"{service.url}/api/v1/campaigns", json=body, headers=headers, timeout=None).status_code == 200
+        )
     assert slurm.queue() == queue
 
     assert lab.json("cancel", "a")[0]["arm"]["state"] == "stopping"

@@ -65,12 +65,12 @@ def test_a_ddp_loop_resumes_from_single_files_and_never_with_a_cold_optimizer_or
 @pytest.mark.slow
 def test_a_framework_that_resumes_at_the_wrong_rate_is_stopped_and_carries_on_once_mended(lab, examples):
     file = examples / "yaml-framework/campaign.yaml"
-    lab.cli("submit", file, *LOCAL, "--set", "until=6000", "--set", "resources.time=3s")
-    lab.wait(arm="base")
+    lab.cli("submit", file, *LOCAL, "--set", "stop.margin=5m")  # the limit is near from the first update on
+    until(lambda: lab.events("asked", "base"), "the first job's stop file")
+    lab.cli("amend", "base", "--set", "stop.margin=auto")
+    checkpoints = Path(lab.wait(arm="base")["output"], "checkpoints")
     assert lab.outcomes("base")[0] == "time_limit"
     assert not any(allocation["redone"] for allocation in lab.allocations("base"))
-    lab.cli("amend", "base", "--set", "until=12000", "--set", "resources.time=5m")
-    checkpoints = Path(lab.wait(arm="base")["output"], "checkpoints")
 
     lab.cli("amend", "base", "--set", "until=12510")
 

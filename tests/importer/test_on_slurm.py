@@ -51,7 +51,8 @@ def granted(slurm, lab, *scripts):
         log = lab.folder / f"granted-{len(logs)}"
         logs.append(log)
         slurm.run("sbatch", "-o", log, "-e", log, "-D", "/", "--array=0", path)
-    until(lambda: not slurm.queue(), "the jobs to end")
+        # One at a time: backfill would cut the second job's limit to its --time-min.
+        until(lambda: not slurm.queue(), "the job to end")
     return [log.read_text() for log in logs]
 
 

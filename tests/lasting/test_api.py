@@ -136,10 +136,11 @@ def change_and_move(client, lab):
 def test_every_method_and_route_answers_as_it_did(lab, answers, monkeypatch):
     for name, value in {"TOKEN": "sesame", "HOST": "127.0.0.2", "ALLOWED_HOSTS": "one.example,lab.example"}.items():
         monkeypatch.setenv(f"TRAINONCE_{name}", value)
+    signed_in = {"Authorization": "Bearer sesame"}
     with (
         lab.service() as server,
         Client(server.url, "sesame") as client,
-        httpx2.Client(base_url=server.url, headers={"Authorization": "Bearer sesame"}, trust_env=False) as http,
+        httpx2.Client(base_url=server.url, headers=signed_in, trust_env=False, timeout=None) as http,
     ):
         assert server.url.startswith("http://127.0.0.2:")
         submit_and_read(client, lab)

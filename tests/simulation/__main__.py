@@ -1,6 +1,7 @@
 """Run many schedules, replay one, or show that each safeguard is needed. See `make simulate`."""
 
 import argparse
+import gc
 import multiprocessing
 import sys
 import time
@@ -30,6 +31,8 @@ def main():
             print(f"without {name}: {found} `{promise}`", flush=True)
         return bool(missed)
 
+    gc.freeze()  # or each collection walks through all that was imported
+    gc.set_threshold(100_000)
     began, states, faults, failures = time.monotonic(), Counter(), Counter(), 0
     with multiprocessing.Pool() as pool:
         seeds = range(options.first, options.first + options.schedules)

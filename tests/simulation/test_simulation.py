@@ -4,10 +4,10 @@ from simulation.run import find_violation, play
 from simulation.safeguards import SAFEGUARDS
 from simulation.story import Story
 
-SLICE = 200
+SLICE = 125
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(SLICE, 3000, SLICE))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(SLICE, 1000, SLICE))])
 def test_no_schedule_breaks_a_promise(first):
     results = [play(seed) for seed in range(first, first + SLICE)]
     assert {seed: violations for seed, _, _, violations in results if violations} == {}

@@ -117,7 +117,7 @@ def test_a_database_that_is_down_for_a_while_loses_nothing(lab, monkeypatch):
             server.stop()
             lab.lift("pause-1")
             until(lambda: lab.trained() == [1, 2, 3], "three chunks with no database")
-            down = httpx2.get(f"{service.url}/api/v1/arms", headers={"Authorization": "Bearer sesame"})
+            down = httpx2.get(f"{service.url}/api/v1/arms", headers={"Authorization": "Bearer sesame"}, timeout=None)
             server.start()
 
             assert (down.status_code, "Jobs do not need it" in down.json()["detail"]) == (503, True)

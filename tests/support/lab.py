@@ -18,6 +18,7 @@ import psutil
 import typer.main
 
 from orchestrator.cli.main import main
+from orchestrator.cli.output import progress
 from support.commands import Command
 from support.waiting import until
 
@@ -83,6 +84,7 @@ class Lab:
         with (
             mock.patch.object(sys, "argv", ["trainonce", *map(str, arguments)]),
             mock.patch.object(typer.main, "get_command", _command_of),
+            mock.patch.object(progress, "POLL_INTERVAL", 1.5),  # each look takes CPU time from the jobs
             redirect_stdout(out),
             redirect_stderr(err),
         ):
