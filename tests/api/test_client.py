@@ -57,7 +57,7 @@ def test_the_event_stream_misses_nothing_across_a_restart_and_ends_when_its_toke
         got += [heard.get(timeout=60) for _ in events[1:]]
         headers = {"Authorization": "Bearer sesame", "Last-Event-ID": str(events[-2]["id"])}
         with httpx2.stream(
-            "GET", f"{service.url}/api/v1/events/stream?after=0", headers=headers, trust_env=False
+            "GET", f"{service.url}/api/v1/events/stream?after=0", headers=headers, trust_env=False, timeout=None
         ) as raw:
             assert f'"id":{events[-1]["id"]},' in next(line for line in raw.iter_lines() if line.startswith("data"))
         lab.cli("token", "revoke", "reader")

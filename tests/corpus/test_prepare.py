@@ -87,6 +87,7 @@ def test_a_disk_that_fills_up_is_left_as_it_was(bench, corpus):
         assert "was not made: Disk quota exceeded" in bench.refused(corpus, expect=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_run_leaves_nothing_that_looks_finished(bench, corpus, caplog, ending):
     endless = bench.put("b.txt.gz", gzip.compress(b"a document\n\n" * 100_000) * 100)

@@ -71,6 +71,7 @@ def test_the_fraction_must_be_one(bench, corpus, fraction):
     assert "is not a fraction" in bench.refused(corpus, validation=fraction)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("between", ["", "\n", "\n\n"], ids=["one line", "one document", "many documents"])
 def test_memory_does_not_grow_with_the_text(bench, monkeypatch, between):
     monkeypatch.setattr(tokenizer, "BATCH", 50_000)

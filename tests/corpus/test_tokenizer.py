@@ -57,6 +57,7 @@ def test_truncation_padding_and_dropout_in_the_file_are_ignored(bench, tokenizer
     assert bench.prepare(bench.put("a.txt", TEXT), tokenizer=tiny / "tokenizer.json").ids() == [*expected, 1]
 
 
+@pytest.mark.slow
 def test_the_number_of_threads_changes_nothing(bench, tiny, monkeypatch):
     path, digests = bench.put("a.txt", TEXT), []
     for threads in ("1", "5"):

@@ -125,6 +125,7 @@ def test_an_adopted_arm_keeps_its_attempts_and_is_a_twin_and_survives_a_lost_dat
     assert lab.trained() == [1, 2, 3, 4, 1, 2, 3, 4, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.service
 def test_the_same_through_a_service(lab, there, bundle, monkeypatch):
     lab.tally()

@@ -2,12 +2,14 @@ import json
 import os
 import random
 
+import pytest
 from support import showcase
 from support.garbling import garble, garble_a_value
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 40))
 
 
+@pytest.mark.slow
 def test_a_damaged_journal_stops_nothing_and_hides_no_other_arm(lab, database_url):
     for seed in range(ROUNDS):
         chance, jobs = random.Random(seed), [showcase.Job(4), showcase.Job(9, "finished")]
