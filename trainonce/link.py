@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from trainonce import protocol, versions
+from trainonce.channel import ADDRESS_VARIABLE, Channel
 from trainonce.errors import ContractError, TrainonceError
 from trainonce.patches import stacks
-from trainonce.protocol import ADDRESS_VARIABLE, Channel, Located, Metrics, Staged, Verdict
+from trainonce.protocol import Located, Metrics, Staged, Verdict, call
 from trainonce.saving.seal import Files, contents
 from trainonce.storage import sync
 
@@ -28,53 +29,53 @@ class Link:
         self.world_size = world_size
         self._channel = channel
         self._rehearsal = REHEARSAL_VARIABLE in os.environ
-        reply = protocol.Attached(**channel.call(protocol.Attach(rank, world_size, node, versions.loaded())))
+        reply = protocol.Attached(**call(channel, protocol.Attach(rank, world_size, node, versions.loaded())))
         self.checkpoint = Path(reply.checkpoint) if reply.checkpoint else None
         self.resumed_from = reply.update
         self.output = Path(reply.output)
         self.begun = reply.later  # the arm's one training loop has, here or in an earlier process
 
     def declare(self, terms: dict[str, Any]) -> None:
-        self._channel.call(protocol.Declare(self.rank, terms))
+        call(self._channel, protocol.Declare(self.rank, terms))
 
     def warn(self, message: str) -> None:
-        self._channel.call(protocol.Warn(self.rank, message))
+        call(self._channel, protocol.Warn(self.rank, message))
 
     def refuse(self, reason: str) -> NoReturn:
         """Fail the arm at once. The answer is a ContractError."""
-        self._channel.call(protocol.Refuse(self.rank, reason))
+        call(self._channel, protocol.Refuse(self.rank, reason))
         raise ContractError(reason)
 
     def begin(self, total: int | None, block: int = 1) -> bool:
         """Return whether there is nothing left to train. Saves and planned stops wait for the end of a `block`."""
         self.begun = True
-        return Verdict(**self._channel.call(protocol.Begin(self.rank, total, block, versions.loaded()))).last
+        return Verdict(**call(self._channel, protocol.Begin(self.rank, total, block, versions.loaded()))).last
 
     def decide(self, update: int, metrics: Metrics) -> Verdict:
         if self._rehearsal:
-            self._channel.call(protocol.ReportRandomness(self.rank, update, _fingerprints()))
-        return Verdict(**self._channel.call(protocol.Decide(self.rank, update, metrics)))
+            call(self._channel, protocol.ReportRandomness(self.rank, update, _fingerprints()))
+        return Verdict(**call(self._channel, protocol.Decide(self.rank, update, metrics)))
 
     def report(self, update: int, metrics: Metrics) -> None:
-        self._channel.call(protocol.ReportMetrics(self.rank, update, metrics))
+        call(self._channel, protocol.ReportMetrics(self.rank, update, metrics))
 
     def conclude(self) -> None:
-        self._channel.call(protocol.Conclude(self.rank))
+        call(self._channel, protocol.Conclude(self.rank))
 
     def start_over(self, terms: list[str]) -> None:
-        self._channel.call(protocol.StartOver(self.rank, terms))
+        call(self._channel, protocol.StartOver(self.rank, terms))
 
     def later_update(self) -> None:
-        self._channel.call(protocol.LaterUpdate(self.rank))
+        call(self._channel, protocol.LaterUpdate(self.rank))
 
     def rotate(self, limit: int | None) -> None:
-        self._channel.call(protocol.Rotate(self.rank, limit))
+        call(self._channel, protocol.Rotate(self.rank, limit))
 
     def locate(self, folder: str) -> Located:
-        return Located(**self._channel.call(protocol.Locate(self.rank, folder)))
+        return Located(**call(self._channel, protocol.Locate(self.rank, folder)))
 
     def stage(self, update: int, *, background: bool) -> Staged:
-        return Staged(**self._channel.call(protocol.StageSave(self.rank, update, background)))
+        return Staged(**call(self._channel, protocol.StageSave(self.rank, update, background)))
 
     def commit(
         self,
@@ -94,13 +95,13 @@ class Link:
         """
         channel = self._channel if stall is None else self._channel.another("rank")
         try:
-            lister = protocol.Lister(**channel.call(protocol.FilesWritten(self.rank, update, _peak_gpu_memory())))
+            lister = protocol.Lister(**call(channel, protocol.FilesWritten(self.rank, update, _peak_gpu_memory())))
             files = contents(folder) if lister.list and folder.is_dir() else []
             for name in files:
                 sync(folder / name)
             place, seconds = str(folder.absolute()) if in_place else None, time.monotonic() - began
             synced = protocol.FilesSynced(self.rank, update, files, known or {}, seconds, stall, place, asked)
-            reply = protocol.Committed(**channel.call(synced))
+            reply = protocol.Committed(**call(channel, synced))
         finally:
             if stall is not None:
                 channel.close()

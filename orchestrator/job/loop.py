@@ -23,13 +23,13 @@ from orchestrator.model.history import History
 from orchestrator.model.records import spec_in
 from orchestrator.schedulers import slurm_join
 from orchestrator.schedulers.base import Placement, Scheduler
+from trainonce.channel import Hub
 from trainonce.chunk import events as ev
 from trainonce.chunk.driver import Driver, Workers
 from trainonce.chunk.inbox import Inbox
 from trainonce.chunk.pacing import Hang
 from trainonce.chunk.state import ChunkState, Outset
 from trainonce.entries import Remark
-from trainonce.protocol import Hub
 from trainonce.saving.checkpoints import Checkpoints
 
 _TICK = 0.1

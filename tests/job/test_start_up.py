@@ -6,8 +6,8 @@ from unittest import mock
 from support.waiting import until
 
 from orchestrator.job.start import verification
+from trainonce.channel import Hub
 from trainonce.hashing import hash_file
-from trainonce.protocol import Hub
 
 
 def test_damage_that_is_found_while_a_hooked_script_starts_is_never_resumed_from(lab):

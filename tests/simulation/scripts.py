@@ -1,7 +1,7 @@
 """The scripts that simulated jobs run: ranks that attach, and a script that only logs and saves."""
 
 from simulation.world import Bell, Process
-from trainonce import protocol
+from trainonce import TrainonceError, protocol
 from trainonce.chunk import events as ev
 
 UPDATES, UPDATE_TIME = 6, 2.5
@@ -93,7 +93,7 @@ class Ranks(Script):
     def _guarded(self, work, *arguments):
         try:
             work(*arguments)
-        except (OSError, protocol.TrainonceError) as error:
+        except (OSError, TrainonceError) as error:
             self._fail(f"A rank was told: {error}")
 
     def _run(self, rank):
@@ -168,6 +168,6 @@ class PlainScript(Script):
             self.hear_the_logs()
             try:
                 me.ask(ev.Settled(me, found, {}, began, began))
-            except (OSError, protocol.TrainonceError) as error:
+            except (OSError, TrainonceError) as error:
                 process.world.say(f"{found.name} is not sealed: {error}")
         self._post(ev.Swept())

@@ -6,6 +6,7 @@ from unittest import mock
 from orchestrator.checkpoints.shape import Shape
 from orchestrator.rules.audit import Audit
 from trainonce import link
+from trainonce.channel import Channel, Hub
 from trainonce.chunk.account import Reading
 from trainonce.chunk.events import CommandGone, StopWanted, WriteEntry
 from trainonce.chunk.pacing import Cadence, Pacer
@@ -14,7 +15,6 @@ from trainonce.chunk.state import Outset
 from trainonce.contract import LENGTH, Contract
 from trainonce.entries import Remark, UpdateEntry
 from trainonce.hooks.hf import adapter
-from trainonce.protocol import Channel, Hub
 from trainonce.saving.checkpoints import Checkpoints, PlainMover, choose
 from trainonce.saving.seal import find_problems, read_seal
 

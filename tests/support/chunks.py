@@ -29,14 +29,14 @@ class Play:
         choice = Choice(found(start), Seal(start, {}, {})) if start else Choice()
         pacer, manner, patience = Pacer(Cadence(**cadence)), manner or Manner(), patience or Patience()
         self.state = ChunkState(
-            Outset(Path("/output"), Path("/staging"), choice, Contract({}), pacer, audit, patience, manner), 0.0
+            Outset(Path("/output"), Path("/staging"), choice, Contract({}), pacer, audit, manner), 0.0
         )
         self.account = self.state.account
         self.now = 0.0
         self.log = []
         self.ranks = []
         self.slow_hashing = False
-        self.send(*([ev.Cleared(), ev.Launched()] if cleared else []))
+        self.send(ev.Amended(pacer.cadence, patience), *([ev.Cleared(), ev.Launched()] if cleared else []))
 
     def send(self, *events, after=0.0):
         self.now += after

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
+from trainonce.channel import Channel
 from trainonce.chunk import events as ev
 from trainonce.errors import TrainonceError
-from trainonce.protocol import Channel, Reply, read_call, write_reply
+from trainonce.protocol import Reply, read_call, write_reply
 
 
 class Inbox:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from trainonce.channel import Channel, ChannelClosedError, Hub
 from trainonce.chunk.driver import Driver, Workers
 from trainonce.chunk.events import Cleared, JobInstruction, WriteEntry
 from trainonce.chunk.inbox import Inbox
@@ -19,7 +20,6 @@ from trainonce.chunk.pacing import Cadence, Pacer
 from trainonce.chunk.state import ChunkState, Outset
 from trainonce.contract import Contract
 from trainonce.errors import TrainonceError
-from trainonce.protocol import Channel, ChannelClosedError, Hub
 from trainonce.saving.checkpoints import Checkpoints, PlainMover, choose
 
 _WAIT_FOR_RANKS = 600.0

@@ -37,7 +37,6 @@ class Outset:
     contract: Contract
     pacer: Pacer
     audit: Auditor | None = None
-    patience: Patience = field(default_factory=Patience)
     manner: Manner = field(default_factory=Manner)
     overruled: bool = False  # the script had concluded at this checkpoint, and someone who knew has resumed the arm
 
@@ -56,7 +55,7 @@ class ChunkState:
         self.done = False
         self._pacer = outset.pacer
         self._manner = outset.manner
-        self._patience = outset.patience
+        self._patience = Patience()
         self._stopwatch = Stopwatch(now)
         self._kill_at = math.inf
         self._cleared = self._terminated = self._ended_by_itself = False

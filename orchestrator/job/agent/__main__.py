@@ -20,7 +20,7 @@ from orchestrator.job.agent.signals import StopSignal, dump_stacks
 from orchestrator.job.agent.tail import Tail
 from orchestrator.job.agent.versions import PROTOCOL, decline
 from orchestrator.job.start.verification import offer_to_hash
-from trainonce.protocol import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
+from trainonce.channel import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
 from trainonce.storage import write_private
 
 _EVENTS_DESCRIPTOR, _GO_DESCRIPTOR = 8, 9

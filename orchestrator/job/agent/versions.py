@@ -5,7 +5,7 @@ import socket
 import sys
 import time
 
-from trainonce.protocol import ADDRESS_VARIABLE, Channel
+from trainonce.channel import ADDRESS_VARIABLE, Channel
 
 # An agent's one argument; the first release gives none. Raise it with any change in what agents or ranks say.
 PROTOCOL = "2"

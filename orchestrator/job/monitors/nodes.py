@@ -13,8 +13,8 @@ from orchestrator.clock import awake
 from orchestrator.job.agent.versions import PROTOCOL
 from orchestrator.job.start.launch import NodePlan
 from orchestrator.processes import describe_status
+from trainonce.channel import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
 from trainonce.chunk.events import CommandEnded, Event, Signalled, Tick
-from trainonce.protocol import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
 
 AGENT = (*module_command(sys.executable, own_copy(), "orchestrator.job.agent"), PROTOCOL)
 CONNECT_WITHIN = 600.0

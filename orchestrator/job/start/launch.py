@@ -24,9 +24,9 @@ from orchestrator.model.paths import AllocationPaths, ArmPaths
 from orchestrator.model.placeholders import fill, fill_command, values_of, with_resume_args
 from orchestrator.model.rendering import render
 from orchestrator.schedulers.base import exports
+from trainonce.channel import ADDRESS_VARIABLE
 from trainonce.hooks import HOOK_VARIABLE
 from trainonce.link import REHEARSAL_VARIABLE
-from trainonce.protocol import ADDRESS_VARIABLE
 from trainonce.storage import write_private
 
 

@@ -13,8 +13,8 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from trainonce.channel import Channel, ChannelClosedError
 from trainonce.hashing import Hasher, hash_file, usable_cores
-from trainonce.protocol import Channel, ChannelClosedError
 
 Check = Callable[[Hasher], bool]
 _ON_OTHER_NODES = 4  # threads on each

@@ -3,11 +3,12 @@ from contextlib import closing
 
 import pytest
 
+from trainonce.channel import Channel, Hub
 from trainonce.chunk import events as ev
 from trainonce.chunk.driver import Workers
 from trainonce.chunk.inbox import Inbox
 from trainonce.errors import TrainonceError
-from trainonce.protocol import Channel, Hub, Warn
+from trainonce.protocol import Warn
 
 
 def test_a_monitor_outlives_storage_that_fails_and_any_other_error_is_an_event():
