@@ -21,11 +21,16 @@ def main() -> int:
     from pathlib import Path
 
     from orchestrator.job.supervisor import supervise
+    from trainonce.errors import TrainonceError
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", stream=sys.stdout)
     logging.getLogger("orchestrator").setLevel(logging.INFO)
     folder, attempt, number = sys.argv[1:]
-    return supervise(Path(folder), int(attempt), int(number), BORN, TERMINATED)
+    try:
+        return supervise(Path(folder), int(attempt), int(number), BORN, TERMINATED)
+    except TrainonceError as error:  # such as a damaged record, without which no job can be seen to
+        logging.getLogger("orchestrator").error("%s", error)
+        return 1
 
 
 sys.exit(main())

@@ -53,6 +53,8 @@ def supervise(folder: Path, attempt: int, number: int, born: float, terminated: 
         ending = life.live(placement, work)
     else:
         ending = life.run_errand(lambda: run_after(job), work)
+    if unknown := directory.history().not_understood:
+        log.warning("The arm has a request of the kind %r, which only a later release knows.", unknown.kind)
     return 1 if ending.outcome in _FAILURES else 0
 
 

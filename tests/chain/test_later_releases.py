@@ -1,5 +1,7 @@
 """What jobs and commands do about records that a later release has written."""
 
+import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -36,7 +38,21 @@ def test_a_job_saves_and_stops_at_a_request_of_an_unknown_kind_and_its_standby_t
     assert first.ending.sealed == max(lab.trained())
     assert (standby.started, standby.ending.outcome) == (True, "unused")  # only a later release may withdraw it
     assert len({entry["job"] for entry in lab.record()}) == 1
-    assert not any("Traceback" in directory.allocation(number).supervisor_log.read_text() for number in (1, 2))
+    logs = [directory.allocation(number).supervisor_log for number in (1, 2)]
+    until(lambda: all("of the kind 'archive'" in log.read_text() for log in logs), "both jobs to say why they left")
+    assert not any("Traceback" in log.read_text() for log in logs)
+
+
+def test_a_job_that_cannot_read_the_arms_records_says_so_in_one_line(lab):
+    lab.tally()
+    lab.submit("--hold")
+    folder = Path(lab.show()["directory"])
+    ArmDirectory(folder).paths.request(1).write_text('{"format": 1, "kind": "cancel", "ti')
+
+    done = subprocess.run([sys.executable, "-m", "orchestrator.job", folder, "1", "1"], capture_output=True, text=True)
+
+    (line,) = done.stdout.splitlines()
+    assert (done.returncode, done.stderr, "000001.json is damaged" in line) == (1, "", True)
 
 
 def test_a_command_that_is_older_than_a_request_says_to_upgrade_and_writes_nothing(lab):

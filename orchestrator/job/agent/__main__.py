@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator import processes
+from orchestrator.job.agent.reports import NodeReport, from_the_shell
 from orchestrator.job.agent.signals import StopSignal, dump_stacks
 from orchestrator.job.agent.tail import Tail
 from orchestrator.job.agent.versions import PROTOCOL, decline
@@ -32,7 +33,7 @@ _WEIGH_EVERY = 1.0
 class Agent:
     def __init__(self, guardian: int) -> None:
         self._guardian = guardian
-        self._events: list[Message] = []
+        self._events: list[NodeReport] = []
         self._valid_until = 0.0
         self._next_weighing = 0.0
         self._unread = b""
@@ -96,9 +97,7 @@ class Agent:
         status = shell.poll()  # before reading, so that what the shell said comes before its end
         data = os.read(events, 65536) if select.select([events], [], [], timeout)[0] else b""
         *lines, self._unread = (self._unread + data).split(b"\n")
-        for kind, *numbers in (line.decode().split() for line in lines):
-            names = ("process", "status")[2 - len(numbers) :]
-            self._events.append({"kind": kind, **dict(zip(names, map(int, numbers), strict=True))})
+        self._events += filter(None, (from_the_shell(line.decode()) for line in lines))
         if status is not None:
             self._events.append({"kind": "shell", "status": status})
 

@@ -6,14 +6,16 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from typing import assert_never
 
 from orchestrator.armdir.lease import Lease
 from orchestrator.armdir.runtime import module_command, own_copy
 from orchestrator.clock import awake
+from orchestrator.job.agent.reports import NodeReport
 from orchestrator.job.agent.versions import PROTOCOL
 from orchestrator.job.start.launch import NodePlan
 from orchestrator.processes import describe_status
-from trainonce.channel import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
+from trainonce.channel import ADDRESS_VARIABLE, Channel, ChannelClosedError
 from trainonce.chunk.events import CommandEnded, Event, Signalled, Tick
 
 AGENT = (*module_command(sys.executable, own_copy(), "orchestrator.job.agent"), PROTOCOL)
@@ -135,8 +137,8 @@ class Nodes:
             channel.send({**asdict(self._plans[node]), "shield": self._shield})
             while True:
                 answered = awake()
-                for event in channel.receive()["events"]:
-                    self._note(node, event)
+                for report in channel.receive()["events"]:
+                    self._note(node, report)
                 with self._heard:
                     self._read_until[node] = answered  # an agent reads its logs between an answer and its next question
                     self._heard.notify_all()
@@ -155,37 +157,45 @@ class Nodes:
             while set(self.names) - done - self._gone and awake() < deadline:
                 self._heard.wait(1.0)
 
-    def _note(self, node: int, event: Message) -> None:
-        first = self._plans[node].processes[0]
-        match event:
-            case {"kind": "signal"}:
+    def _note(self, node: int, report: NodeReport) -> None:
+        processes = self._plans[node].processes
+        match report["kind"]:
+            case "signal":
                 self._terminated.set()  # at the start of a grace time, only the steps are signalled
                 self._post(Tick())
-            case {"kind": "ready"}:
+            case "ready":
                 self._ready.add(node)
                 self._post(Tick())
-            case {"kind": "dumped"}:
+            case "dumped":
                 self._dumped.add(node)
-            case {"kind": "empty"}:
+            case "empty":
                 self._empty.add(node)
-            case {"kind": "line", "text": text}:
-                if heard := self._read_line(text, awake()):
+            case "line":
+                if heard := self._read_line(report["text"], awake()):
                     self._post(heard)
-            case {"kind": "signalled"}:
+            case "signalled":
                 self._post(Signalled())
-            case {"kind": "exit", "process": process, "status": status} if status == 0 or self._stopping:
-                self._succeeded.add(process)
-                if self.succeeded:
-                    self._post(CommandEnded())
-            case {"kind": "exit", "process": process, "status": status}:
-                self._fail(f"{self._name(node, process)} {describe_status(status)}.", node, process)
-            case {"kind": "memory", "bytes": size}:
-                self.peak_memory = max(self.peak_memory, size)
-            case {"kind": "gate", "status": status} if status:
-                self._fail(f"The gate on node {node} {describe_status(status)}.", node, first, gate=True)
-            case {"kind": "shell", "status": status} if not self._succeeded >= set(self._plans[node].processes):
-                what = "The launch script" if node in self._ready else "The set-up"
-                self._fail(f"{what} on node {node} {describe_status(status)}.", node, first)
+            case "exit":
+                self._note_exit(node, report["process"], report["status"])
+            case "memory":
+                self.peak_memory = max(self.peak_memory, report["bytes"])
+            case "gate":
+                if status := report["status"]:
+                    self._fail(f"The gate on node {node} {describe_status(status)}.", node, processes[0], gate=True)
+            case "shell":
+                if not self._succeeded >= set(processes):
+                    what = "The launch script" if node in self._ready else "The set-up"
+                    self._fail(f"{what} on node {node} {describe_status(report['status'])}.", node, processes[0])
+            case unknown:
+                assert_never(unknown)
+
+    def _note_exit(self, node: int, process: int, status: int) -> None:
+        if status and not self._stopping:
+            self._fail(f"{self._name(node, process)} {describe_status(status)}.", node, process)
+            return
+        self._succeeded.add(process)
+        if self.succeeded:
+            self._post(CommandEnded())
 
     def _name(self, node: int, process: int) -> str:
         if self.per_rank:
