@@ -12,7 +12,7 @@ from trainonce.errors import ContractError, TrainonceError
 if TYPE_CHECKING:
     from trainonce.run import Run, attach
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = ["ContractError", "Run", "TrainonceError", "__version__", "attach"]
 
 
