@@ -9,7 +9,20 @@ from pathlib import Path
 
 from benchmarks.common import enter_installation
 
-ALL = ("idle", "goodput", "saves", "calls", "throughput", "hashing", "scale", "journals", "readers", "memory", "growth")
+ALL = (
+    "idle",
+    "goodput",
+    "saves",
+    "calls",
+    "throughput",
+    "hashing",
+    "scale",
+    "journals",
+    "readers",
+    "memory",
+    "growth",
+    "history",
+)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Errors that a user can act on. Each kind has its own exit status and HTTP status."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from trainonce.errors import TrainonceError
@@ -54,3 +54,7 @@ def suggest(word: str, known: Iterable[str], plural: str) -> str:
     if not options:
         return f"There are no {plural}."
     return f"The {plural} are {', '.join(options[:25])}{', ...' if len(options) > 25 else ''}."
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -19,3 +19,7 @@ class NewerFormatError(TrainonceError):
 
 class SupersededError(TrainonceError):
     """Another allocation has claimed the lease."""
+
+
+class NoHardLinksError(TrainonceError):
+    """Records are created by a link, which is the one way that is exclusive on every network file system."""

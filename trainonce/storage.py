@@ -8,11 +8,11 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainonce.errors import DamagedRecordError, NewerFormatError
+from trainonce.errors import DamagedRecordError, NewerFormatError, NoHardLinksError
 
 FORMAT = 1
 Record = dict[str, Any]
@@ -43,6 +43,21 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def link(source: Path, target: Path) -> None:
+    """Give a file a second name, unless that is taken."""
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        raise NoHardLinksError(
+            f"The file system of {target.parent} has no hard links ({error.strerror}), and without them two jobs "
+            "could train one arm. Choose a `root` on another, such as the cluster's scratch."
+        ) from None
+
+
 def outline_of(path: Path) -> Path:
     return path.with_name(f".{path.stem}.outline.json")
 
@@ -60,15 +75,16 @@ def _opener(*, private: bool) -> Callable[[str, int], int]:
 class Storage:
     """Small JSON records that readers see whole or not at all. No method makes a missing parent."""
 
-    def create(self, path: Path, record: Mapping[str, Any], outline: Mapping[str, Any] | None = None) -> bool:
+    def create(
+        self, path: Path, record: Mapping[str, Any], outline: Mapping[str, Any] | None = None, *, private: bool = False
+    ) -> bool:
         """Write a record unless the name is taken. Of all who try, exactly one gets True.
 
         With an `outline`, the record is private to its user, and others read that in its place.
         """
-        with self._draft(path, record, private=outline is not None) as draft:
+        with self._draft(path, record, private=private or outline is not None) as draft:
             # Over NFS a retried link can report "exists" about our own success, so look instead.
-            with suppress(FileExistsError):
-                os.link(draft, path)
+            link(draft, path)
             created = os.path.samefile(draft, path)
         if created and outline is not None:
             self.replace(outline_of(path), outline)
@@ -76,8 +92,10 @@ class Storage:
             sync(path.parent)
         return created
 
-    def replace(self, path: Path, record: Mapping[str, Any], outline: Mapping[str, Any] | None = None) -> None:
-        with self._draft(path, record, private=outline is not None) as draft:
+    def replace(
+        self, path: Path, record: Mapping[str, Any], outline: Mapping[str, Any] | None = None, *, private: bool = False
+    ) -> None:
+        with self._draft(path, record, private=private or outline is not None) as draft:
             os.rename(draft, path)
         if outline is not None:
             self.replace(outline_of(path), outline)

@@ -1,6 +1,8 @@
 """Reading and writing the records of one arm directory. Those of its history are created once and never changed."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -30,6 +32,7 @@ from trainonce.saving.pattern import Found
 from trainonce.storage import Record, Storage
 
 StoredT = TypeVar("StoredT", bound=Stored)
+_LAST_WORDS = 500  # bytes
 
 
 class ArmDirectory:
@@ -69,16 +72,20 @@ class ArmDirectory:
     def arm(self) -> ArmRecord | None:
         return self._read(self.paths.record, ArmRecord)
 
-    def history(self) -> History:
-        """Counts up until a record is missing, since listings can be stale."""
+    def history(self, *, allocations: bool = True) -> History:
+        """Without its `allocations` it tells only what the requests say, at a cost that does not grow with them."""
         arm = self.arm()
         if arm is None:
             raise DamagedRecordError(f"{self.paths.record} is missing. Is its file system mounted?")
-        allocations: list[Allocation] = []
-        while allocation := self._read_allocation(len(allocations) + 1):
-            allocations.append(allocation)
+        found = tuple(self.allocations()) if allocations else ()
         # Read last, so that a request is never older than the outcomes that it accounts for.
-        return History(arm, self._read_requests(), tuple(allocations), self.attempt)
+        return History(arm, self._read_requests(), found, self.attempt)
+
+    def allocations(self, first: int = 1) -> Iterator[Allocation]:
+        """Counts up until a record is missing, since listings can be stale."""
+        while allocation := self._read_allocation(first):
+            yield allocation
+            first += 1
 
     def bind(self, arm: ArmRecord) -> bool:
         """Make this folder the arm's. False if it is another's."""
@@ -133,6 +140,13 @@ class ArmDirectory:
             elif isinstance(entry, DistrustedEntry):
                 sealed = entry.update
         return sealed or None
+
+    def last_words(self, number: int) -> str | None:
+        """The last line of the supervisor's log."""
+        with suppress(OSError, IndexError), self.allocation(number).supervisor_log.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LAST_WORDS))
+            return log.read().decode(errors="replace").replace("\0", "").strip().splitlines()[-1]
+        return None
 
     def choose(self, candidates: Iterable[Found], shape: Judge) -> Choice:
         """Where a hook seals each save, one with no seal may lack what the script adds last."""

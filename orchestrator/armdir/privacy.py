@@ -10,7 +10,7 @@ from orchestrator.checkpoints.shape import shape_of
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
 from orchestrator.model.paths import ArmPaths
-from orchestrator.model.records import AdoptRequest, ArmRecord, Intent, Request, Site, Stored, spec_in
+from orchestrator.model.records import ArmRecord, Intent, Request, Site, Stored, site_in, spec_in
 from orchestrator.model.resources import Resources
 from orchestrator.model.secrets import MASK, change_strings
 from trainonce.storage import Record, Storage, outline_of
@@ -28,10 +28,10 @@ def outline(record: Stored) -> Record | None:
     changes: dict[str, object] = {}
     if isinstance(record, Intent) and (record.resources.sbatch or record.resources.srun):
         changes["resources"] = _of_resources(record.resources)
-    if isinstance(record, ArmRecord | AdoptRequest):
-        changes["site"] = _of_a_site(record.site)
     if isinstance(record, ArmRecord):
-        changes["spec"] = _of_a_spec(record.spec)
+        changes |= {"site": _of_a_site(record.site), "spec": _of_a_spec(record.spec)}
+    if isinstance(record, Request) and (site := site_in(record)):
+        changes["site"] = _of_a_site(site)
     if isinstance(record, Request) and (spec := spec_in(record)):
         changes["spec"] = _of_a_spec(spec)
         changes["reason"] = f"The {record.kind} by {record.by} is private to that user."

@@ -54,7 +54,9 @@ def keep_site_in_scripts(folder: Path) -> None:
         ):
             text = path.read_bytes()
             if b"PYTHONPATH=" in text and (path.suffix or _SHELL_SCRIPT.match(text)):
-                path.write_bytes(_in_shell(text.decode("latin-1")).encode("latin-1"))
+                kept = _in_shell(text.decode("latin-1")).encode("latin-1")
+                if kept != text:  # a shell may be reading it
+                    path.write_bytes(kept)
 
 
 def _in_shell(script: str) -> str:

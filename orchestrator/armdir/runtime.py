@@ -17,18 +17,17 @@ import sys
 import uuid
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType
 
 import trainonce
-from orchestrator.armdir.folders import hide_from_git, store_once
+from orchestrator.armdir.folders import make_store, put_file, store_once
 from orchestrator.model.paths import shared_folder
 from orchestrator.model.records import KINDS, Runtime
 from trainonce.hashing import hash_json
-from trainonce.storage import sync
+from trainonce.storage import link, sync
 
 _HOME = Path(trainonce.__file__).parent.parent  # a copy, or the folder that we are installed in
 # Not by PYTHONPATH, which the user's processes would inherit. Python passes over a copy that is gone, and finds the
@@ -66,14 +65,12 @@ def store_runtime(root: Path) -> Runtime:
     copy = copy_of(runtime, root)
     if copy.exists():
         return runtime
-    hide_from_git(root / ".trainonce")
-    copy.parent.mkdir(exist_ok=True)
+    make_store(root, "runtime")
     draft = copy.with_name(f".new-{uuid.uuid4().hex}")
     try:
         draft.write_bytes(_archive())
         sync(draft)
-        with suppress(FileExistsError):  # never replaced: a job remembers where in the file each module lies
-            os.link(draft, copy)
+        link(draft, copy)  # never replaced: a job remembers where in the file each module lies
     finally:
         draft.unlink(missing_ok=True)
     sync(copy.parent)
@@ -143,8 +140,11 @@ def provide_script_runtime(root: Path) -> ScriptRuntime:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).write_text(text, encoding="utf-8")
 
-    folder = shared_folder(root, "runtime", hash_json(files))
+    folder = shared_folder(root, "runtime", hash_json([files, os.getuid()]))  # only its own user can mend it
     store_once(folder, fill)
+    for name in (name for name in files if not (folder / name).exists()):  # after a purge
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        put_file(folder / name, files[name].encode())
     return ScriptRuntime(folder / "site", folder / "builtin")
 
 

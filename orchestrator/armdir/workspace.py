@@ -92,7 +92,7 @@ class Ignored:
 
     def provide(self, stored: Path, skipped: Collection[Path]) -> None:
         """As the code folder is today, less its `stored` snapshot. What the script has made in their place stays."""
-        known = len(self._copies)
+        known = dict(self._copies)
         code = [self._code / path.relative_to(stored) for path in walk(stored)]
         code += not_ignored(self._code) if shutil.which("git") else ()  # code that was written since is not the arm's
         by_folder = defaultdict(list)
@@ -107,7 +107,7 @@ class Ignored:
         for path in waiting:  # breadth first, so that one huge tree leaves room for the others
             with suppress(FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError):
                 waiting += self._provide(path)
-        if len(self._copies) > known:
+        if self._copies != known:
             Storage().replace(self._work / _RECORD, {"copies": self._copies})
 
     def _through_a_link(self, name: Path) -> bool:
@@ -130,10 +130,13 @@ class Ignored:
         """Return what lies in it, if that is to be provided one by one."""
         name = path.relative_to(self._code)
         place = self._work / name
-        if place.is_symlink() or name.as_posix() in self._copies or self._through_a_link(name.parent):
+        if place.is_symlink() or self._through_a_link(name.parent):
+            return []
+        written_to = any(_WRITTEN_TO.fullmatch(part.lower()) for part in (name if path.is_dir() else name.parent).parts)
+        # Among its outputs, the script has deleted what is gone. Elsewhere it is more likely to be a purge.
+        if name.as_posix() in self._copies and (written_to or place.exists()):
             return []
         place.parent.mkdir(parents=True, exist_ok=True)
-        written_to = any(_WRITTEN_TO.fullmatch(part.lower()) for part in (name if path.is_dir() else name.parent).parts)
         if path.is_dir() and not path.is_symlink():
             with os.scandir(path) as entries:
                 inside = list(itertools.islice(entries, MAX_IN_A_FOLDER + 1))

@@ -15,13 +15,15 @@ from pathlib import Path
 from typing import assert_never
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.environment import EnvironmentGoneError, recorded_environment
 from orchestrator.armdir.runtime import copy_of, module_command
 from orchestrator.clock import Clock
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_of_interest, reference
 from orchestrator.model.paths import ArmPaths
-from orchestrator.model.records import Ending, Intent, Runtime, Site, Start
+from orchestrator.model.reasons import Reason
+from orchestrator.model.records import Ending, FailRequest, Intent, Runtime, Site, Start
 from orchestrator.rules import chain as rule
 from orchestrator.schedulers.base import JobRequest, RefusedError, Scheduler, SchedulerError
 from orchestrator.schedulers.choose import scheduler_for
@@ -98,7 +100,7 @@ def job_request(
     # Queued jobs outlive an upgrade, so this command line must keep working.
     command = [*module_command(python, copy, "orchestrator.job"), str(spec.directory), str(attempt), str(number)]
     name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', spec.name)[:40]}.{token}"
-    return JobRequest(name, token, spec.resources, after, command, paths.folder, paths.supervisor_log)
+    return JobRequest(name, token, spec.resources, after, command, paths.folder, paths.supervisor_log, site)
 
 
 class Chain:
@@ -156,7 +158,7 @@ class Chain:
             case rule.RecordJob(allocation, submission):
                 self._directory.record_submission(allocation.number, submission)
             case rule.Withdraw(allocation, ending):
-                self._withdraw(allocation, ending, jobs.pop(allocation.token, None))
+                self._withdraw(allocation, self._explained(allocation, ending), jobs.pop(allocation.token, None))
             case rule.Close(allocation, ending):
                 sealed = self._directory.sealed_by(allocation.number)
                 self._directory.end(allocation.number, ending.model_copy(update={"sealed": sealed}))
@@ -168,12 +170,29 @@ class Chain:
             case _:
                 assert_never(action)
 
+    def _explained(self, allocation: Allocation, ending: Ending) -> Ending:
+        """Why no supervisor started, only the shell or Python that tried can have told."""
+        if ending.code is not Reason.NO_SUPERVISOR or allocation.start:
+            return ending
+        said = self._directory.last_words(allocation.number)
+        why = f"Its log says: {said}" if said else "It left no log. Can the nodes see the arm's root?"
+        return ending.model_copy(update={"reason": f"{ending.reason} {why}"})
+
     def _submit(self, history: History, action: rule.Submit) -> None:
+        try:
+            environment = recorded_environment(history)
+        except EnvironmentGoneError as error:
+            if not history.running:  # a job that runs has it, and may use up its time
+                failure = FailRequest(
+                    time=self._clock.now(), by="trainonce", reason=str(error), code=Reason.ENVIRONMENT_GONE
+                )
+                self._directory.append(history, failure)
+            return
         token, slot = secrets.token_hex(8), action.slot
         job = job_request(
             history.spec, history.site, history.runtime, history.attempt, action.number, token, slot.after
         )
-        job = replace(job, avoid=slot.avoid, resources=action.resources)
+        job = replace(job, avoid=slot.avoid, resources=action.resources, environment=environment)
         intent = Intent(
             token=token,
             name=job.name,
@@ -184,6 +203,7 @@ class Chain:
             requests=len(history.requests),
             behind=slot.after,
             runtime=history.runtime,
+            environment=history.site.recorded,
         )
         if not self._directory.intend(action.number, intent):
             return

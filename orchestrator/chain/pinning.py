@@ -23,6 +23,7 @@ from orchestrator.model.records import (
     RestartRequest,
     ResumeRequest,
     Site,
+    site_in,
 )
 from orchestrator.schedulers.base import Scheduler
 
@@ -44,7 +45,9 @@ def pin_and_request(
         request = decide(history)
         if request and request.level > FIRST_LEVEL and (history.paused or not _all_can_read(directory, request)):
             raise _TooNewError(request)
-        if isinstance(request, ResumeRequest | AmendRequest | RestartRequest) and _runs_as_we_do(history.site):
+        if isinstance(request, ResumeRequest | AmendRequest | RestartRequest) and _runs_as_we_do(
+            site_in(request) or history.site
+        ):
             return request.model_copy(update={"runtime": store_runtime(Path(history.spec.root))})
         return request
 

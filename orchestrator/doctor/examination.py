@@ -15,6 +15,7 @@ from orchestrator.doctor.slurm import SlurmChecks
 from orchestrator.errors import SpecError
 from orchestrator.model.arm import Settings
 from orchestrator.model.fields import format_size
+from orchestrator.model.records import Site
 from orchestrator.model.resources import Resources
 from orchestrator.progress import Progress
 from orchestrator.schedulers.base import JobRequest, SchedulerError
@@ -109,7 +110,7 @@ def _of_a_place(
         checks = SlurmChecks(scheduler.run)
         yield from checks.of_the_cluster()
         for resources, names in requests.values():
-            yield from _about(names, [*checks.of_a_request(resources), _ask_sbatch(scheduler, resources)])
+            yield from _about(names, [*checks.of_a_request(resources), _ask_sbatch(scheduler, site, resources)])
     except SchedulerError as error:
         yield problem(
             "scheduler",
@@ -126,11 +127,13 @@ def _about(arms: list[str], findings: Iterable[CheckResult]) -> Iterator[CheckRe
     return (finding.model_copy(update={"arms": arms}) for finding in findings)
 
 
-def _ask_sbatch(slurm: SlurmScheduler, resources: Resources) -> CheckResult:
+def _ask_sbatch(slurm: SlurmScheduler, site: Site, resources: Resources) -> CheckResult:
     with tempfile.TemporaryDirectory() as scratch:
         script = Path(scratch, "job.sh")
         script.write_text(
-            slurm.script(JobRequest("doctor", "doctor", resources, (), ["true"], script.parent, Path("/dev/null")))
+            slurm.script(
+                JobRequest("doctor", "doctor", resources, (), ["true"], script.parent, Path("/dev/null"), site)
+            )
         )
         try:
             slurm.run("sbatch", "--test-only", str(script))

@@ -40,12 +40,12 @@ def probe(
         resources, ["sh", "-c", _ON_A_NODE, str(folder), site.python, str(resources.nodes)]
     )
     command.remove("--unbuffered")  # it lets the nodes' lines run into each other
-    job = JobRequest(f"probe.{token}", token, resources, (), command, folder, folder / "log")
+    job = JobRequest(f"probe.{token}", token, resources, (), command, folder, folder / "log", site)
     ref = JobRef(token, job.name)
     folder.mkdir()
     try:
         storage.replace(folder / "site.json", site.model_dump(mode="json"))
-        child = JobRequest(f"probe-child.{token}", token, resources, (), ["true"], folder, folder / "child")
+        child = JobRequest(f"probe-child.{token}", token, resources, (), ["true"], folder, folder / "child", site)
         storage.write_text(folder / "job.sh", scheduler.script(child))
         submission = scheduler.submit(job)
         ref = JobRef(token, job.name, submission.job_id, submission.cluster)

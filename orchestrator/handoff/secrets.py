@@ -37,9 +37,9 @@ class Secret(NamedTuple):
     needed: bool  # it may be more than a credential that the script can do without
 
 
-def find_secrets(specs: Sequence[ArmSpec], environment: Mapping[str, str]) -> Iterator[Secret]:
-    """Jobs inherit `environment`, so a log may show what it holds."""
-    for name, value in environment.items():
+def find_secrets(specs: Sequence[ArmSpec], environments: Iterable[Mapping[str, str]]) -> Iterator[Secret]:
+    """Jobs inherit the `environments`, so a log may show what they hold."""
+    for name, value in dict.fromkeys(item for each in environments for item in each.items()):
         if PLAIN_NAME.search(name) or _RANDOM.fullmatch(value):
             yield from (each for each in _of_a_variable(name, value) if each.unmistakable)
     for spec in specs:

@@ -4,14 +4,16 @@ import math
 import time
 from dataclasses import replace
 
+from orchestrator.armdir import snapshots
 from orchestrator.armdir.lease import Lease
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.job.ending import Blame, examine
 from orchestrator.job.lifecycle import Result
 from orchestrator.job.loop import Loop, ThisJob
 from orchestrator.job.monitors.requests import cadence_of
+from orchestrator.job.start.curve import read_curve
 from orchestrator.job.start.launch import plan_launch
-from orchestrator.job.start.preflight import Preflight, read_curve
+from orchestrator.job.start.preflight import Preflight
 from orchestrator.job.start.verification import Verification
 from orchestrator.model.history import History
 from orchestrator.model.records import Ending, Outcome
@@ -22,6 +24,7 @@ from trainonce.chunk.pacing import Pacer, Timings
 from trainonce.chunk.state import Outset
 from trainonce.chunk.watched import Manner
 from trainonce.contract import Contract
+from trainonce.entries import Remark
 from trainonce.errors import ContractError, NewerFormatError, SupersededError
 from trainonce.saving.checkpoints import Checkpoints, Choice, Doubt
 from trainonce.saving.pattern import Found
@@ -52,6 +55,8 @@ class Chunk:
         job, history = self._job, self._history
         try:
             choice, contract, checks = (hopeful and self._preflight.hope()) or (*self._preflight.check(), [])
+            if restored := snapshots.restore(history):
+                job.journal.write(Remark(kind="warning", message=restored))
             launch = plan_launch(history, job.number, choice.path, job.placement.address)
             outset = self._outset(choice, contract)
         except (ContractError, NewerFormatError) as error:
@@ -72,7 +77,7 @@ class Chunk:
 
     def _outset(self, choice: Choice, contract: Contract) -> Outset:
         directory, history, spec = self._job.directory, self._history, self._history.spec
-        curve = read_curve(directory, history, choice.path)
+        curve = read_curve(directory, history, self._job.number, choice)
         manner = Manner(
             stop_by=spec.stop.way,
             logs_updates=bool(spec.watch.update),

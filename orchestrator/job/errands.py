@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from orchestrator import processes
+from orchestrator.armdir import snapshots
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.job.ending import tail
 from orchestrator.job.loop import ThisJob
@@ -14,6 +15,7 @@ from orchestrator.model.records import Ending, Outcome
 from orchestrator.rules import diagnosis
 from orchestrator.rules.exits import with_cause
 from trainonce.entries import Remark
+from trainonce.errors import ContractError
 from trainonce.storage import write_private
 
 
@@ -28,6 +30,11 @@ def run_after(job: ThisJob) -> Ending:
     if final and choice.found is None:
         why = choice.describe_rejected() or "it is gone"
         return _ending(Outcome.REFUSED, f"`after` was not run: the checkpoint of update {final} is not valid ({why}).")
+    try:
+        if restored := snapshots.restore(history):
+            job.journal.write(Remark(kind="warning", message=restored))
+    except ContractError as error:
+        return _ending(Outcome.REFUSED, f"`after` was not run. {error}")
     paths = directory.allocation(job.number)
     script = paths.folder / "node-0.sh"
     write_private(script, plan_after(history, job.number, choice.path, job.placement.address))

@@ -4,12 +4,13 @@ import logging
 import os
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import Journal
 from orchestrator.armdir.lease import Lease
-from orchestrator.armdir.runtime import own_copy
+from orchestrator.armdir.runtime import copy_of, installed_runtime, own_copy, store_runtime
 from orchestrator.clock import Clock, awake
 from orchestrator.job.chunk import Chunk
 from orchestrator.job.errands import run_after
@@ -17,7 +18,7 @@ from orchestrator.job.lifecycle import Life, Result, await_intent
 from orchestrator.job.loop import ThisJob
 from orchestrator.job.monitors.heartbeat import Heartbeat
 from orchestrator.job.monitors.scheduler import SchedulerMonitor
-from orchestrator.model.records import Ending, Outcome
+from orchestrator.model.records import Ending, Outcome, Runtime
 from orchestrator.rules.exits import Exit, judge
 from orchestrator.schedulers.choose import scheduler_for
 from trainonce.entries import Entry, Remark
@@ -28,6 +29,7 @@ _FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMO
 
 def supervise(folder: Path, attempt: int, number: int, born: float, terminated: threading.Event) -> int:
     awake.watch()
+    os.environ.pop("SLURM_JWT", None)  # Slurm would prefer it to the node's own means, also once it has expired
     directory = ArmDirectory(folder, attempt=attempt, in_a_job=True)
     history = await_intent(directory, number, Clock())
     directory.tighten()
@@ -42,9 +44,8 @@ def supervise(folder: Path, attempt: int, number: int, born: float, terminated: 
     if history.allocations[number - 1].intent.joined:
         _listen_to_the_terminal(directory.allocation(number).leave, terminated)
     journal = Journal(directory.allocation(number).journal)
-    if history.allocations[number - 1].intent.runtime and not own_copy():
-        message = "The arm's copy of trainonce is gone or damaged, so this job runs the installed code."
-        journal.write(Remark(kind="warning", message=message))
+    if (pinned := history.allocations[number - 1].intent.runtime) and not own_copy():
+        _do_without(pinned, Path(history.spec.root), journal)
     monitor = SchedulerMonitor(directory, scheduler, life.chain, number, born, terminated, journal)
     heartbeat = Heartbeat(journal, Clock(), history.site.lease_ttl / 8)
     job = ThisJob(directory, number, scheduler, placement, journal, monitor, heartbeat)
@@ -78,6 +79,16 @@ class _Training:
 
     def train(self, lease: Lease) -> Result:
         return Chunk(self._job, lease).run()
+
+
+def _do_without(pinned: Runtime, root: Path, journal: Journal) -> None:
+    """Python has passed over the arm's copy of our code, and found the installed one."""
+    if pinned == installed_runtime() and not copy_of(pinned, root).exists():
+        with suppress(OSError):  # the next job will try again
+            store_runtime(root)
+    else:
+        message = "The arm's copy of trainonce is gone or damaged, so this job runs the installed code."
+        journal.write(Remark(kind="warning", message=message))
 
 
 def _listen_to_the_terminal(leave: Path, terminated: threading.Event) -> None:

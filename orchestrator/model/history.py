@@ -31,6 +31,7 @@ from orchestrator.model.records import (
     Submission,
     Unanswered,
     UnknownRequest,
+    site_in,
     spec_in,
 )
 
@@ -121,7 +122,7 @@ class History:
 
     @cached_property
     def site(self) -> Site:
-        return next((each.site for each in reversed(self.requests) if isinstance(each, AdoptRequest)), self.arm.site)
+        return next(filter(None, map(site_in, reversed(self.requests))), self.arm.site)
 
     @cached_property
     def runtime(self) -> Runtime | None:

@@ -40,6 +40,10 @@ class AllocationPaths:
         return self.folder / "journal.jsonl"
 
     @cached_property
+    def curve(self) -> Path:
+        return self.folder / "curve.json"
+
+    @cached_property
     def supervisor_log(self) -> Path:
         return self.folder / "supervisor.log"
 

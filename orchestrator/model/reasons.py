@@ -34,6 +34,7 @@ class Reason(StrEnum):
     JOB_REFUSED = auto()
     JOB_PUT_OFF = auto()
     JOB_UNCONFIRMED = auto()
+    ENVIRONMENT_GONE = auto()
 
     def words(self, **facts: object) -> str:
         return _WORDS[self].format(**facts)
@@ -78,9 +79,7 @@ _WORDS = {
     Reason.KILLED_BY_SCANCEL: "Job {job} was cancelled through the scheduler.",
     Reason.LOST_A_NODE: "Job {job} lost a node.",
     Reason.NO_WORD: "Job {job} ended without a word{state}.",
-    Reason.NO_SUPERVISOR: (
-        "Job {job} ended as {state} before its supervisor started. Can the nodes see root and our Python?"
-    ),
+    Reason.NO_SUPERVISOR: "Job {job} ended as {state} before its supervisor started.{said}",
     Reason.VANISHED: "Job {job} vanished from the queue without starting. It may have been cancelled.",
     Reason.STANDBY_LEFT: "Job {job}, the standby, left the queue.",
     Reason.NOT_NEEDED: "The arm did not need it.",
@@ -90,6 +89,10 @@ _WORDS = {
     Reason.JOB_REFUSED: "The scheduler refused the job: {said}.",
     Reason.JOB_PUT_OFF: "The scheduler would not take a job, and will be asked again: {said}.",
     Reason.JOB_UNCONFIRMED: "The scheduler has not confirmed the job yet{why}.",
+    Reason.ENVIRONMENT_GONE: (
+        "The record of its environment is gone or damaged, at {paths}. Restore one, or record today's with "
+        "`amend --environment`. Then resume."
+    ),
 }
 # What a verdict puts before the words of the ending that it follows from.
 _VERDICT = r"(\d+ allocations in a row saved nothing new\. The last: )?"

@@ -1,6 +1,7 @@
 """The records of an arm directory, and the words for states and outcomes."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -73,7 +74,13 @@ class Site(Stored):
     uid: int
     spool: str  # of the local scheduler
     local_cpus: int | None = None
-    environment: dict[str, str] = Field(default_factory=dict)
+    environment: dict[str, str] = Field(default_factory=dict)  # the few variables that find programs and the cluster
+    recorded: str | None = Field(default=None, pattern="^[0-9a-f]{32}$")  # the name of the record of all the others
+    home: str | None = None  # which has spare copies of what a purge may take from the root
+
+    @property
+    def spares(self) -> Path | None:
+        return Path(self.home) if self.home else None
 
 
 class Runtime(Stored):
@@ -143,10 +150,11 @@ class ResumeRequest(BaseRequest):
 
 
 class AmendRequest(BaseRequest):
-    """New settings, or the deletion of a checkpoint that they called for."""
+    """New settings, another environment, or the deletion of a checkpoint that the settings called for."""
 
     kind: Literal["amend"] = "amend"
     spec: ArmSpec | None = None
+    site: Site | None = None
     reopens: int = 0  # the script's own end may have moved since this allocation reached it
     deleted: int | None = None  # the update whose checkpoint was deleted,
     after: int = 0  # after this allocation
@@ -202,6 +210,10 @@ def spec_in(request: Request) -> ArmSpec | None:
     return request.spec if isinstance(request, AmendRequest | RestartRequest | AdoptRequest) else None
 
 
+def site_in(request: Request) -> Site | None:
+    return request.site if isinstance(request, AmendRequest | AdoptRequest) else None
+
+
 class Joined(Stored):
     """The user's own interactive job, in which an allocation runs as a step."""
 
@@ -221,6 +233,7 @@ class Intent(Stored):
     behind: tuple[str, ...] = ()  # the jobs that it waits for
     joined: Joined | None = None
     runtime: Runtime | None = None  # with none, it runs the installed code
+    environment: str | None = None  # the id of the record; with none, it has that of whoever queued it
 
 
 class Unanswered(Stored):

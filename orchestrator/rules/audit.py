@@ -114,7 +114,8 @@ def _at_the_bottom(cycle: Sequence[Point], gap: int) -> bool:
     fours = zip(cycle, cycle[1:], cycle[2:], cycle[3:], strict=False)
     if any(a.rate == b.rate > 1.2 * c.rate and c.rate == d.rate for a, b, c, d in fours):
         return False  # a staircase
-    if cycle[(len(cycle) - 1) // 2].rate - last.rate < (first.rate - last.rate) / 3:
+    halfway = next(each for each in reversed(cycle) if each.update <= first.update + length / 2)
+    if halfway.rate - last.rate < (first.rate - last.rate) / 3:
         return False  # a long tail, as of an inverse root, has no bottom
     start = len(cycle)
     for _ in range(3):  # back over a few values, since rounding makes single steps look flat

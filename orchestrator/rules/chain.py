@@ -179,6 +179,8 @@ def _why_replaced(history: History, slot: Slot, waiting: Allocation) -> str | No
         return " by one with other resources"
     if intent.runtime not in (None, history.runtime):  # it might not understand what that release has written
         return " by one that runs another release"
+    if intent.environment != history.site.recorded:
+        return " by one with another environment"
     if intent.avoid != slot.avoid:
         return ", as the nodes to avoid have changed"
     return None

@@ -97,7 +97,8 @@ def ending_without_a_word(allocation: Allocation, status: JobStatus, another_liv
     if allocation.started:
         state = f" ({status.state})" if status.state else ""
         return ending(Outcome.LOST, Reason.NO_WORD, state, failed_node=only_node)
-    return ending(Outcome.CRASHED, Reason.NO_SUPERVISOR, status.state)
+    reason = Reason.NO_SUPERVISOR.words(job=allocation.job_id, state=status.state, said="")
+    return Ending(outcome=Outcome.CRASHED, code=Reason.NO_SUPERVISOR, reason=reason, time=now)
 
 
 def _fail(summary: str, last: Ending, now: float) -> FailRequest:

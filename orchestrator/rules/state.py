@@ -88,6 +88,8 @@ def next_step(history: History, state: State, reason: str, after: AfterStatus | 
     endings = [each.ending for each in history.allocations if each.ending and each.ending.outcome is not Outcome.UNUSED]
     code = code_of_state(history)
     if state is State.FAILED:
+        if code is Reason.ENVIRONMENT_GONE:
+            return "Amend it with --environment, from a shell like the one that it was submitted in. Then resume."
         if code and code.setting and code is not Reason.MISMATCH:  # that is for a change that was meant
             return f"Amend {code.setting.partition('=')[0]}, then resume."
         return _BY_OUTCOME.get(endings[-1].outcome if endings else Outcome.LOST, "Resume to try again.")

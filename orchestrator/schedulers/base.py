@@ -1,24 +1,17 @@
 """What the rest of trainonce may ask of a scheduler."""
 
 import os
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from orchestrator.model.environment import Environment, for_a_command
 from orchestrator.model.observation import JobRef, JobStatus
 from orchestrator.model.records import Site, Submission
 from orchestrator.model.resources import Resources
 from trainonce.errors import TrainonceError
-
-# These change what Slurm's commands do, or describe the job or the rank that we happen to run in.
-_NOT_INHERITED = re.compile(
-    r"(SLURM|SLURMD|SBATCH|SRUN|SALLOC|SQUEUE|SACCT|SCANCEL|SCONTROL|PMI|PMIX|SUBMITIT|TORCHELASTIC|TRAINONCE)_.*"
-    r"|(LOCAL_|GROUP_|NODE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)"
-)
-_INHERITED_ANYWAY = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 class SchedulerError(TrainonceError):
@@ -42,7 +35,9 @@ class JobRequest:
     command: Sequence[str]
     folder: Path
     log: Path
+    site: Site  # as it is now, which an amendment may have changed since the scheduler was made
     avoid: Sequence[str] = ()  # nodes
+    environment: Environment | None = None  # by default, that of this process
 
 
 @dataclass(frozen=True)
@@ -80,14 +75,8 @@ class Scheduler(Protocol):
         """From inside a job: the commands that together run `command` once on each node."""
 
 
-def clean_environment(site: Site) -> dict[str, str]:
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if name in _INHERITED_ANYWAY or not _NOT_INHERITED.fullmatch(name)
-    }
-    kept.pop("SLURM_CONF", None)  # the arm's cluster, not the one that this shell points to
-    return {**kept, **site.environment}
+def clean_environment(site: Site, recorded: Environment | None = None) -> dict[str, str]:
+    return for_a_command(recorded.variables if recorded else None, os.environ, site.environment)
 
 
 def exports(variables: Mapping[str, object]) -> list[str]:

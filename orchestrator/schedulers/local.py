@@ -35,7 +35,8 @@ class LocalScheduler:
         return (self._site.host, self._site.uid) == (socket.gethostname(), os.getuid())
 
     def script(self, job: JobRequest) -> str:
-        return "\n".join(["#!/bin/bash", *exports(self._site.environment), f"exec {shlex.join(job.command)}", ""])
+        umask = [f"umask {job.environment.umask:04o}"] if job.environment else []
+        return "\n".join(["#!/bin/bash", *umask, *exports(job.site.environment), f"exec {shlex.join(job.command)}", ""])
 
     def submit(self, job: JobRequest) -> Submission:
         resources = job.resources
@@ -56,7 +57,7 @@ class LocalScheduler:
                 memory=resources.nodes * (resources.memory or 0),
                 gpus=resources.nodes * resources.gpus,
                 limit=math.ceil(limit / 60) * 60 if limit and math.isfinite(limit) else None,  # as in Slurm
-                environment=clean_environment(self._site),
+                environment=clean_environment(job.site, job.environment),
             )
             self._spool.save(queued)
         return Submission(job_id=queued.id)

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 import shlex
+import signal
 import socket
 import subprocess
 from collections.abc import Sequence
@@ -12,12 +13,13 @@ from contextlib import suppress
 from orchestrator.model.observation import JobRef, JobStatus, Phase
 from orchestrator.model.records import Joined, Site, Submission
 from orchestrator.model.resources import Resources, for_one_task
+from orchestrator.processes import describe_status
 from orchestrator.schedulers import slurm_join, slurm_replies
 from orchestrator.schedulers.base import JobRequest, Placement, SchedulerError, clean_environment
 
 QUERY_TIMEOUT = 30.0
 LOOPBACK = "127.0.0.1"
-_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
+_TRIES, _TERMINATED = 3, (-signal.SIGTERM, 128 + signal.SIGTERM)  # the second, behind a site's wrapper
 _CPUS_PER_TASK = ("SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SRUN_CPUS_PER_TASK")
 _PART_OF_THE_JOB = re.compile(r"--exact|--exclusive|--cpus-per-task|-c")
 
@@ -33,15 +35,12 @@ class SlurmScheduler:
     def script(self, job: JobRequest) -> str:
         from orchestrator.schedulers import slurm_submit  # submitit is slow to import
 
-        return slurm_submit.write_script(job, self._site.environment)
+        return slurm_submit.write_script(job)
 
     def submit(self, job: JobRequest) -> Submission:
         from orchestrator.schedulers import slurm_submit
 
-        environment = clean_environment(self._site)
-        for name in _GPU_VARIABLES:  # the next job gets its own
-            environment.pop(name, None)
-        return slurm_submit.submit(job, self._site.environment, environment)
+        return slurm_submit.submit(job)
 
     def observe(self, jobs: Sequence[JobRef]) -> dict[str, JobStatus]:
         found = {}
@@ -131,8 +130,17 @@ class SlurmScheduler:
         return socket.gethostname()
 
     def run(self, *command: str) -> str:
+        # Slurm sends SIGTERM to all the processes of a job that ends, often twice, and that is just when we ask why.
+        for _ in range(_TRIES):
+            if (done := self._run_once(command)).returncode not in _TERMINATED:
+                break
+        if done.returncode:
+            raise SchedulerError(" ".join(done.stderr.split()) or f"{command[0]} {describe_status(done.returncode)}")
+        return done.stdout
+
+    def _run_once(self, command: Sequence[str]) -> subprocess.CompletedProcess[str]:
         try:
-            done = subprocess.run(
+            return subprocess.run(
                 command,
                 env=clean_environment(self._site),
                 stdin=subprocess.DEVNULL,
@@ -145,6 +153,3 @@ class SlurmScheduler:
             raise SchedulerError(f"{command[0]} gave no answer within {QUERY_TIMEOUT:.0f} s") from None
         except OSError as error:
             raise SchedulerError(f"{command[0]} cannot be run: {error.strerror}") from None
-        if done.returncode:
-            raise SchedulerError(" ".join(done.stderr.split()) or f"{command[0]} exited with {done.returncode}")
-        return done.stdout

@@ -36,7 +36,8 @@ _NO_ANSWER = re.compile(
 _TEMPORARY = re.compile(
     r"Submit(Job)?s?(Per\w+)?Limit|MaxSubmit|GrpSubmit|temporarily|try again|maintenance"
     r"|not available \(inactive or drain\)|standby mode|rate limit|submissions disabled|nodes are busy"
-    r"|ports are in use|error writing script|down, drained or reserved|in DOWN state|not usable now",
+    r"|ports are in use|error writing script|down, drained or reserved|in DOWN state|not usable now"
+    r"|authentication error",
     re.IGNORECASE,
 )
 

@@ -1,12 +1,14 @@
 """submitit writes the job script and submits it. Its pickles, polling, signals and requeue are not used."""
 
+import json
 import math
 import os
 import re
 import shlex
 import subprocess
+import sys
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,10 +20,21 @@ from orchestrator.model.fields import format_memory
 from orchestrator.model.records import Submission
 from orchestrator.model.resources import for_one_task, gres
 from orchestrator.schedulers import slurm_replies
-from orchestrator.schedulers.base import JobRequest, RefusedError, SchedulerError, exports
+from orchestrator.schedulers.base import JobRequest, RefusedError, SchedulerError, clean_environment, exports
+from trainonce.storage import write_private
 
 SBATCH_TIMEOUT = 45
 _TIMED_OUT, _NOT_FOUND = 124, 127
+# submitit passes on this process's environment and umask, and changing those would not be safe among threads.
+# The variables come in a file, since any user can read a command line.
+_IN_ITS_SURROUNDINGS = """
+import json, os, sys
+variables, umask = json.load(open(sys.argv[1]))
+os.dup2(os.open(sys.argv[2], os.O_WRONLY | os.O_CREAT, 0o600), 2)  # submitit would print it, with no arm's name
+if umask is not None:
+    os.umask(umask)
+os.execve(sys.argv[3], sys.argv[3:], variables)
+"""
 # Slurm refuses each of ours beside these, or adds them up.
 _RIVALS = {
     "--cpus-per-task": {"--cpus-per-gpu"},
@@ -36,12 +49,15 @@ class _Executor(SlurmExecutor):
     # USR2 kills torchrun and loader workers, and a site that enforces wckeys does not know submitit's.
     unwanted: tuple[str, ...] = ("#SBATCH --signal=", "#SBATCH --wckey=submitit")
     omitted: Collection[str] = ()
-    environment: Mapping[str, str] = {}
     submission: Submission | None = None
 
     @property
     def stderr(self) -> Path:
         return Path(self.folder, "stderr")
+
+    @property
+    def surroundings(self) -> Path:
+        return Path(self.folder, "surroundings.json")
 
     @classmethod
     def affinity(cls) -> int:
@@ -56,12 +72,9 @@ class _Executor(SlurmExecutor):
         return directive is not None and directive[1] in self.omitted
 
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
-        # submitit passes on the process's environment, and changing that would not be safe among threads.
-        unset = [f"--unset={name}" for name in os.environ if name not in self.environment]
-        changed = [f"{name}={value}" for name, value in self.environment.items() if os.environ.get(name) != value]
-        limit = ["timeout", "--kill-after=5", str(SBATCH_TIMEOUT)]
-        quietly = ["sh", "-c", 'exec "$@" 2>"$0"', str(self.stderr)]  # submitit would print it, with no arm's name
-        return ["env", *unset, *changed, *quietly, *limit, "sbatch", str(submission_file_path)]
+        python = [sys.executable, "-ISc", _IN_ITS_SURROUNDINGS, str(self.surroundings), str(self.stderr)]
+        limit = ["/usr/bin/env", "timeout", "--kill-after=5", str(SBATCH_TIMEOUT)]
+        return [*python, *limit, "sbatch", str(submission_file_path)]
 
     def _get_job_id_from_submission_command(self, string: bytes | str) -> str:  # type: ignore[override]
         self.submission = slurm_replies.parse_submission(os.fsdecode(string))
@@ -70,15 +83,16 @@ class _Executor(SlurmExecutor):
         return self.submission.job_id
 
 
-def write_script(job: JobRequest, variables: Mapping[str, str]) -> str:
-    with _executor(job, variables) as executor:
+def write_script(job: JobRequest) -> str:
+    with _executor(job) as executor:
         return executor._make_submission_file_text(_command(job), job.token)
 
 
-def submit(job: JobRequest, variables: Mapping[str, str], environment: Mapping[str, str]) -> Submission:
-    with _executor(job, variables) as executor:
-        executor.environment = environment
+def submit(job: JobRequest) -> Submission:
+    surroundings = [clean_environment(job.site, job.environment), job.environment.umask if job.environment else None]
+    with _executor(job) as executor:
         try:
+            write_private(executor.surroundings, json.dumps(surroundings))
             executor._submit_command(_command(job))
         except FailedJobError as error:
             raise _explain(error, executor.stderr) from None
@@ -103,7 +117,7 @@ def _command(job: JobRequest) -> str:
 
 
 @contextmanager
-def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Executor]:
+def _executor(job: JobRequest) -> Iterator[_Executor]:
     resources = job.resources
     directives: dict[str, Any] = {
         "no-requeue": True,  # a requeued copy can run beside the first one
@@ -138,7 +152,7 @@ def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Execut
             use_srun=False,  # the supervisor runs srun itself, once it holds the lease
             additional_parameters=directives,
             # The user's options come after ours, and so override them.
-            setup=[*(f"#SBATCH {option}" for option in _options(job)), *exports(variables)],
+            setup=[*(f"#SBATCH {option}" for option in _options(job)), *exports(job.site.environment)],
         )
         yield executor
 

@@ -58,6 +58,7 @@ class AmendBody(_Strict):
     accept: str | None = Field(
         default=None, description="Why today's code, and any change to the science in `set`, is wanted."
     )
+    environment: bool = Field(default=False, description="Record the service's environment for the arm's next jobs.")
     duplicate: str | None = None
     dry_run: bool = Field(default=False, description="Only say what would change.")
 

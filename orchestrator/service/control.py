@@ -1,6 +1,7 @@
 """The use cases that change a recorded arm: cancel, resume, amend and restart. `requests` decides for each."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy.exc import IntegrityError
@@ -15,6 +16,7 @@ from orchestrator.schemas.views import Change
 from orchestrator.service import requests
 from orchestrator.service.artifacts import free_space
 from orchestrator.service.context import Context
+from orchestrator.service.environment import environment_drift, take_environment
 from orchestrator.service.reconciler import open_arm, reconcile
 from orchestrator.service.reports.arms import describe_change, show
 from orchestrator.service.requests import check_reason
@@ -36,16 +38,38 @@ def cancel(context: Context, campaign: str, arm: str, now: bool = False) -> Chan
 
 def resume(context: Context, campaign: str, arm: str) -> Change:
     change = add_request(context, campaign, arm, lambda history, time: requests.resume(history, context.actor, time))
-    history = open_arm(context, context.arm_id(campaign, arm)).attempts()[-1].history()
+    history = _history(context, campaign, arm)
     if not change.changed and change.arm.state is State.COMPLETED:
         change.message += f" {requests.how_to_go_further(history)}"
-    change.notes += drift(history.spec, context.settings.home)
+    change.notes += [
+        *drift(history.spec, context.settings.home),
+        *(environment_drift(history) if change.changed else ()),
+    ]
     return change
 
 
 def amend(context: Context, campaign: str, arm: str, body: AmendBody) -> Change:
     check_reason("--accept", body.accept)
     check_reason("--duplicate", body.duplicate)
+    if not body.environment:
+        return _amend_settings(context, campaign, arm, body)
+    first = _amend_settings(context, campaign, arm, body) if body.set or body.accept is not None else None
+    change = _amend_environment(context, campaign, arm, dry_run=body.dry_run)
+    if first and first.changed:
+        change.changed, change.message = True, f"{first.message} {change.message}" if change.changed else first.message
+    change.notes[:0] = first.notes if first else []
+    return change
+
+
+def _amend_environment(context: Context, campaign: str, arm: str, *, dry_run: bool, ask: bool = True) -> Change:
+    decide = partial(take_environment, context, dry_run=dry_run)
+    change = add_request(context, campaign, arm, decide, dry_run=dry_run, ask=ask)
+    if change.changed and change.arm.state is State.RUNNING:
+        change.notes.append("The running job keeps its own. To have this one at once, cancel the arm and resume it.")
+    return change
+
+
+def _amend_settings(context: Context, campaign: str, arm: str, body: AmendBody) -> Change:
     known, taken = _reached(context, campaign, arm), []
 
     def decide(history: History, time: float) -> Request | None:
@@ -82,6 +106,7 @@ def restart(context: Context, campaign: str, arm: str, body: RestartBody) -> Cha
 
     change = add_request(context, campaign, arm, decide, dry_run=body.dry_run)
     change.notes += drift(taken[-1], context.settings.home, option="--restart")
+    change.notes += environment_drift(_history(context, campaign, arm))
     return change
 
 
@@ -103,7 +128,13 @@ def revise(context: Context, seen: ArmSpec, revision: Revision, body: SubmitBody
         return _claim(context, seen, new, request, body.duplicate) if request and not body.dry_run else request
 
     notes: list[str] = []
+    # First, since a restart queues a job.
+    taken = revision.afresh and _amend_environment(context, campaign, name, dry_run=body.dry_run, ask=False).changed
     add_request(context, campaign, name, decide, dry_run=body.dry_run, ask=False)  # submit asks once for all
+    if revision.afresh:
+        notes += ["It takes today's environment too."] if taken else []
+    elif revision.resumes:
+        notes += environment_drift(_history(context, campaign, name))
     if body.dry_run:
         return notes
     if any(key.startswith("checkpoints") for key in revision.changes.settings):
@@ -145,6 +176,10 @@ def add_request(
     return describe_change(context, arm_id, directory, request)
 
 
+def _history(context: Context, campaign: str, arm: str) -> History:
+    return open_arm(context, context.arm_id(campaign, arm)).attempts()[-1].history()
+
+
 def _reached(context: Context, campaign: str, arm: str) -> requests.Reached:
     valid = (each.update for each in show(context, campaign, arm).checkpoints if each.status == "valid")
     with context.database.read() as session:
@@ -153,7 +188,7 @@ def _reached(context: Context, campaign: str, arm: str) -> requests.Reached:
 
 def _claim(context: Context, old: ArmSpec, new: ResolvedArm, request: Request, duplicate: str | None) -> Request:
     """Store an arm's new code and make its new identity its own. Return the request, with any twin on record."""
-    store_code(new)
+    store_code(new, context.settings.make_home())
     try:
         with context.database.write() as session:
             twin = admission.Twins(session).of(new)

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from sqlalchemy.exc import IntegrityError
 
+from orchestrator.armdir import snapshots
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.environment import recorded_environment
 from orchestrator.armdir.folders import require_space
 from orchestrator.chain.advance import Chain, job_request
 from orchestrator.clock import Clock
@@ -40,6 +42,7 @@ from orchestrator.schemas.bodies import AdoptBody, HandoffBody, ReclaimBody, Upd
 from orchestrator.schemas.views import Adopted, Change, HandedOff, InstallationView, updates_as_csv
 from orchestrator.service.context import Context, Schedulers
 from orchestrator.service.control import add_request
+from orchestrator.service.environment import recorded_site, recorded_variables
 from orchestrator.service.reconciler import open_arm, reconcile
 from orchestrator.service.reindex import restore
 from orchestrator.service.reports.curves import metric_names, updates
@@ -142,6 +145,7 @@ def _pack(
     out, history, small = Path(handoff.out), directory.history(), _bytes(body.inputs_up_to)
     spec = history.spec
     packing.check_out(out, directory, handoff.id if history.handed_off else None)
+    snapshots.restore(history)
     if not history.handed_off:
         with suppress(FileNotFoundError):  # a running job may prune as we count
             size = contents.gather(directory, small).size + contents.size_of_checkpoints(
@@ -169,7 +173,10 @@ def _pack(
     packer = packing.Packer(
         directory,
         handoff,
-        Secrets([*gathered.tokens(), *find_secrets(history.specs, os.environ)], body.not_secret),
+        Secrets(
+            [*gathered.tokens(), *find_secrets(history.specs, [os.environ, recorded_variables(history)])],
+            body.not_secret,
+        ),
         gathered,
         choices,
     )
@@ -247,9 +254,8 @@ def adopt(context: Context, body: AdoptBody, progress: Progress = unwatched) -> 
                 here = _unrecorded(adoption.spec.directory, handoff)
             else:
                 remark = _check_twin(context, brought, body.duplicate)
-                adopter = Adopter(
-                    me, context.actor, context.settings.site(), context.clock.now(), body.hold, body.check_paths, remark
-                )
+                site = recorded_site(context, [adoption.spec.root])
+                adopter = Adopter(me, context.actor, site, context.clock.now(), body.hold, body.check_paths, remark)
                 adoption.carry_out(adopter, progress)
                 here, notes = ArmDirectory(adoption.spec.directory).attempts()[-1].history(), adoption.notes
     assert here is not None
@@ -338,6 +344,7 @@ class Join:
                 "Join it as that user, there."
             )
         self._directory, self._clock = directory, clock
+        self._environment = recorded_environment(history)
         self._joined = scheduler.examine_for_join(job_id, history.spec.resources, gpus)
         self._chain = Chain(directory, scheduler, clock)
         self.number = 0
@@ -362,6 +369,7 @@ class Join:
                 requests=len(history.requests),
                 joined=self._joined,
                 runtime=history.runtime,
+                environment=history.site.recorded,
             )
             if directory.intend(self.number, intent):
                 break
@@ -376,7 +384,8 @@ class Join:
             return subprocess.Popen(
                 [*srun, "bash", "-c", _OUT_OF_THE_STEP, ",".join(self._joined.nodes), *job.command],
                 cwd=job.folder,
-                env=clean_environment(history.site),
+                env=clean_environment(history.site, self._environment),
+                umask=self._environment.umask if self._environment else -1,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -80,7 +80,7 @@ def amend(
     """`accepted` is the reason for a change of science or code."""
     if not changes:
         return None
-    _require_its_user(history)
+    require_its_user(history)
     reason = f"Amended by {by}: {changes}." + (f" Accepted, because: {accepted}" if accepted else "")
     if spec.target is not None and spec.target != history.spec.target:
         if spec.target < known.saved:
@@ -111,7 +111,7 @@ def _moves_its_end(history: History, changes: Differences) -> bool:
 def restart(
     history: History, by: str, time: float, spec: ArmSpec, changes: Differences, *, hold: bool = False
 ) -> Request:
-    _require_its_user(history)
+    require_its_user(history)
     reason = f"Restarted from zero by {by}, as attempt {history.attempt + 1}"
     reason += f": {changes}." if changes else ", unchanged."
     return RestartRequest(time=time, by=by, reason=reason, spec=spec, hold=hold)
@@ -129,7 +129,7 @@ def _follows_until(spec: ArmSpec) -> bool:
     return any("until" in names_in(text) for text in strings_in([spec.command, spec.env, spec.templates]))
 
 
-def _require_its_user(history: History) -> None:
+def require_its_user(history: History) -> None:
     if history.site.uid != os.getuid():
         raise ConflictError(
             f"{history.spec.full_name} was submitted by {history.arm.by}, whose jobs could not read settings that "

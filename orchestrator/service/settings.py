@@ -117,5 +117,6 @@ class InstallationSettings(BaseSettings):
             uid=os.getuid(),
             spool=str(self.home / "local" / host),
             local_cpus=self.local_cpus,
+            home=str(self.home),
             environment={name: os.environ[name] for name in _PINNED if name in os.environ},
         )

@@ -69,7 +69,7 @@ def _create_engine(text: str) -> Engine:
         url = None
     if url is not None and url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
         try:
-            return create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+            return create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True, client_encoding="utf8")
         except ImportError:
             raise BadInputError("PostgreSQL needs a driver. Install trainonce with its `postgres` extra.") from None
     if url is None or url.drivername != "sqlite" or url.database in (None, "", ":memory:"):

@@ -47,7 +47,10 @@ def test_jobs_their_agents_and_their_successors_run_the_copy_whatever_is_install
     assert (len(copies(lab)), lab.events("warning")) == (1, [])
 
 
-def test_a_job_whose_copy_is_gone_runs_the_installed_code_and_says_so_and_resume_stores_it_again(lab):
+@pytest.mark.parametrize("upgraded", [False, True], ids=["the same release is installed", "another is"])
+def test_a_job_whose_copy_is_gone_stores_it_again_or_says_that_it_runs_other_code(lab, monkeypatch, upgraded):
+    if upgraded:
+        monkeypatch.setattr(runtime, "_digest", lambda: "0" * 64)
     lab.tally(total=10**6, pace=0.05)
     lab.submit()
     lab.await_training()
@@ -60,7 +63,8 @@ def test_a_job_whose_copy_is_gone_runs_the_installed_code_and_says_so_and_resume
     supervisor.terminate()
     lab.await_training(other_than=[first])
 
-    assert ["copy of trainonce is gone" in warning for warning in lab.events("warning")] == [True]
+    assert ["copy of trainonce is gone" in warning for warning in lab.events("warning")] == [True] * upgraded
+    assert copy.exists() != upgraded
     lab.cli("cancel", "a")
     lab.cli("resume", "a")
     assert copy.exists()

@@ -24,7 +24,14 @@ class Queue:
     def submit(self, token, script=None, after=(), **resources):
         script = script or f"echo $CUDA_VISIBLE_DEVICES >{token}.gpus; until [ -e {token}.end ]; do sleep 0.02; done"
         job = JobRequest(
-            token, token, Resources(**resources), after, ["bash", "-c", script], self.folder, self.folder / "log"
+            token,
+            token,
+            Resources(**resources),
+            after,
+            ["bash", "-c", script],
+            self.folder,
+            self.folder / "log",
+            InstallationSettings.load().site(),
         )
         self.refs[token] = JobRef(token, token, self._scheduler().submit(job).job_id)
         return self.refs[token].job_id

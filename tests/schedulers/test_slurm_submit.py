@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -13,7 +14,10 @@ from submitit import SlurmExecutor
 from support.lab import TRAINONCE
 from support.waiting import until
 
+from orchestrator.model.observation import JobRef, Phase
 from orchestrator.schedulers import slurm_submit
+from orchestrator.schedulers.slurm import SlurmScheduler
+from orchestrator.service.settings import InstallationSettings
 
 SBATCH_BANNER = 'echo "Welcome. Your job 99 of 200"; echo "sbatch: quota at 95%" >&2; real "$@"'
 SQUEUE_BANNER = 'echo "*** Maintenance on Monday | 8 to 10 ***"; real "$@"'
@@ -102,6 +106,13 @@ def test_submitit_still_calls_the_private_methods_that_we_override(method, param
     signature = inspect.signature(getattr(SlurmExecutor, method))
     assert [name for name in signature.parameters if name != "self"] == parameters
     assert f"self.{method}(" in inspect.getsource(SlurmExecutor._submit_command)
+
+
+def test_a_question_that_the_jobs_own_sigterm_cuts_short_is_asked_again(lab, slurm, wrap):
+    wrap("squeue", 'once && kill -TERM $$; real "$@"')
+    scheduler = SlurmScheduler(InstallationSettings.load().site())
+    assert scheduler.observe([JobRef("token", "name")])["token"].phase is Phase.UNSEEN
+    assert (lab.folder / "wrappers/used").exists()
 
 
 def test_a_standby_that_sbatch_acknowledges_and_loses_is_replaced(lab, slurm, wrap, two_chunks):
@@ -196,3 +207,17 @@ def test_32_submits_at_once_over_two_services_on_postgresql_train_one_arm_once(
 
     assert sorted(statuses) == [200] * 31 + [201]
     assert (len(lab.allocations()), len(lab.events("saved")), len(lab.events("submitted"))) == (3, 2, 1)
+
+
+def test_a_job_whose_python_has_moved_fails_with_the_shells_own_words(lab, slurm, monkeypatch):
+    python = lab.folder / "python"
+    python.symlink_to(sys.executable)
+    site = InstallationSettings.load().site().model_copy(update={"python": str(python)})
+    monkeypatch.setattr(InstallationSettings, "site", lambda _: site)
+    lab.tally(resources={"sbatch": ["--hold"]}, policy={"max_failures": 1})
+    lab.submit()
+
+    python.unlink()
+    slurm.run("scontrol", "release", *slurm.queue())
+
+    assert f"{python}: No such file or directory" in lab.wait("failed")["reason"]

@@ -136,3 +136,11 @@ def test_many_command_lines_at_once_on_one_database(lab, database_url):
     assert sum("new: " in text for text in said) == 1
     lab.wait()
     assert (lab.trained(), len(lab.events("saved"))) == ([1, 2, 3, 4, 5], 1)
+
+
+def test_a_postgresql_database_with_no_encoding_holds_any_text(lab, postgres, monkeypatch):
+    url = postgres.new_database("ENCODING SQL_ASCII LOCALE 'C' TEMPLATE template0")
+    monkeypatch.setenv("TRAINONCE_DATABASE_URL", url)
+    lab.campaign(command="true", params={"größe": "日本語"})
+    lab.submit("--hold")
+    assert lab.show()["params"]["größe"] == "日本語"

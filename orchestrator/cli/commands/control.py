@@ -44,6 +44,9 @@ def amend(
     accept: Annotated[
         str | None, typer.Option(metavar="REASON", help="Take today's code, and allow a change of science, on record.")
     ] = None,
+    environment: Annotated[
+        bool, typer.Option("--environment", help="Record this shell's variables and umask for its next jobs.")
+    ] = False,
     duplicate: Duplicate = None,
     yes: Yes = False,
     as_json: AsJson = False,
@@ -54,7 +57,9 @@ def amend(
     """
     from orchestrator.schemas.bodies import AmendBody
 
-    body = AmendBody(set=assignments or [], set_dir=str(Path.cwd()), accept=accept, duplicate=duplicate)
+    body = AmendBody(
+        set=assignments or [], set_dir=str(Path.cwd()), accept=accept, environment=environment, duplicate=duplicate
+    )
     if accept is not None and asks_first(yes):
         dry = body.model_copy(update={"dry_run": True})
         _confirm(

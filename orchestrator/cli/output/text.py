@@ -11,9 +11,11 @@ if TYPE_CHECKING:
 
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# A control character, and after an escape the rest of its sequence. `re` finds a leading class fastest.
 _SEQUENCE = re.compile(
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f](?:(?<=\x1b)(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?))?"
 )
+_HARMLESS = b"\t\n\r" + bytes({*range(0x20, 0x100)} - {0x7F, 0xC2})  # in UTF-8, U+0080 to U+009F begin with C2
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _COLOURS = {"completed": "green", "running": "cyan", "failed": "red", "invalid": "red", "stopping": "yellow"}
 _MOST_TO_WRAP = 500  # rows; Rich takes a millisecond for each
@@ -25,6 +27,8 @@ def printable(text: str) -> str:
 
 def log_text(text: str, *, colours: bool) -> str:
     """Progress bars keep their carriage returns. Nothing else may move the cursor, or set the clipboard."""
+    if not text.encode(errors="replace").translate(None, _HARMLESS):  # as most of a log is; this is ten times as fast
+        return text
     return _SEQUENCE.sub(lambda match: match[0] if colours and _COLOUR.fullmatch(match[0]) else "", text)
 
 

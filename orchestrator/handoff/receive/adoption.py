@@ -97,7 +97,7 @@ class Adoption:
         self._settle_templates(unpacker)
         self._settle_code(target / unpacker.own / "code")
         unpacker.make_links(PathMap({**self._paths.prefixes, **moves, str(self._brought.spec.directory): str(target)}))
-        unpacker.provide_code(self.spec)
+        unpacker.provide_code(self.spec, adopter.site.spares)
         unused = [old for old in self._paths.prefixes if not self._paths.used[old]]
         self.notes += [
             *(f"--map {old}=... matched no path." for old in unused),
@@ -149,7 +149,7 @@ class Adoption:
             for name, node in (given.value if given else {}).items()
         }
         known = {
-            **({each.name: each.value for each in find_secrets([self._former], {})} if self._former else {}),
+            **({each.name: each.value for each in find_secrets([self._former], [])} if self._former else {}),
             **os.environ,
             **typed,
         }

@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from orchestrator.armdir import snapshots
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.folders import require_space, store_once
+from orchestrator.armdir.folders import make_store, require_space, store_once
 from orchestrator.armdir.privacy import make_private
 from orchestrator.armdir.pythonpath import keep_site_in_scripts
 from orchestrator.checkpoints.shape import shape_of
@@ -116,7 +117,7 @@ class Unpacker:
             if name.startswith("arm/") and not self._leads_somewhere(link):
                 self.notes.append(f"The link {link.name} leads to {target}, which did not come along.")
 
-    def provide_code(self, spec: ArmSpec) -> None:
+    def provide_code(self, spec: ArmSpec, home: Path | None) -> None:
         code, work = self.place("code"), self._paths.work(spec.code_digest)
         if spec.snapshot is None:
             return
@@ -125,7 +126,10 @@ class Unpacker:
         def fill(target: Path) -> None:
             _add_missing(code, target)
 
+        make_store(Path(spec.root), "code")
         store_once(spec.code_folder, fill, private=True)
+        fill(spec.code_folder)  # one that stayed behind may have been purged since
+        snapshots.keep(spec.code_folder, snapshots.Listing.of(spec.code_folder), home)
         if work.exists():  # it holds what the script left there
             fill(work)
             keep_site_in_scripts(work)

@@ -74,10 +74,6 @@ def gather(directory: ArmDirectory, small: int) -> Contents:
     parts = {part for each in found for part in (each.path, seal_path(each.path), *shape.companions(each))}
     contents.add_tree(paths.output, name_in_bundle(directory, paths.output), "output", parts)
     code, work = spec.code_folder, paths.work(spec.code_digest)
-    if spec.snapshot and not code.is_dir():
-        raise ImpossibleError(
-            f"The code snapshot {code} is gone. Take today's code with `amend --accept REASON` first."
-        )
     ignored = spec.snapshot.unversioned if spec.snapshot else []
     contents.add_tree(code, "code", "code", {code / name for name in ignored})
     contents.files.update({name_in_bundle(directory, path): (path, "code") for path in _left_by_the_script(work, code)})

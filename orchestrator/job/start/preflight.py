@@ -1,15 +1,13 @@
 """Where a chunk starts from: the checks before any command runs, and setting aside what failed them."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.journal import Journal, read_journal
+from orchestrator.armdir.journal import Journal
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.checkpoints import origin
 from orchestrator.checkpoints.pointers import not_understood, promote_copies, repoint
@@ -17,7 +15,6 @@ from orchestrator.checkpoints.shape import below_output
 from orchestrator.job.start.verification import Check
 from orchestrator.model.history import History
 from trainonce import entries
-from trainonce.chunk.account import Reading
 from trainonce.contract import LENGTH, SCIENCE, Contract
 from trainonce.errors import ContractError
 from trainonce.hashing import Hasher
@@ -162,42 +159,3 @@ class Preflight:
 
     def _warn(self, message: str) -> None:
         self._write(entries.Remark(kind="warning", message=message))
-
-
-def read_curve(directory: ArmDirectory, history: History, checkpoint: Path | None) -> dict[int, Reading]:
-    curve: dict[int, Reading] = {}
-    for allocation in history.allocations:
-        start, rows = _read_rows(directory.allocation(allocation.number).journal) if allocation.started else (0, {})
-        if rows:
-            curve = {**{update: row for update, row in curve.items() if update <= start}, **rows}
-    return curve or (_logged_by_a_trainer(checkpoint) if checkpoint else {})
-
-
-def _read_rows(journal: Path) -> tuple[int, dict[int, Reading]]:
-    start, rows = 0, dict[int, Reading]()
-    for entry, _ in read_journal(journal):
-        match entry:
-            case entries.UpdateEntry() if entry.update > start and not entry.inferred:
-                known, metrics = rows.get(entry.update, Reading()), entry.metrics
-                rows[entry.update] = Reading(
-                    _number(metrics.get("loss", known.loss)), _number(metrics.get("lr", known.lr))
-                )
-            case entries.ResumedEntry():
-                start = entry.update
-            case entries.DistrustedEntry():
-                rows = {update: row for update, row in rows.items() if update <= entry.update}
-                break
-    return start, rows
-
-
-def _logged_by_a_trainer(checkpoint: Path) -> dict[int, Reading]:
-    """For a run from elsewhere. Its losses are averages, which single updates cannot be held against."""
-    try:
-        logged = json.loads((checkpoint / "trainer_state.json").read_bytes())["log_history"]
-        return {int(row["step"]): Reading(lr=float(row["learning_rate"])) for row in logged if "learning_rate" in row}
-    except (OSError, ValueError, KeyError, TypeError):
-        return {}
-
-
-def _number(value: Any) -> float | None:
-    return None if isinstance(value, str) else value

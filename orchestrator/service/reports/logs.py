@@ -1,8 +1,9 @@
 """An arm's logs as one stream across its allocations."""
 
 import codecs
+import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
@@ -14,7 +15,8 @@ from orchestrator.schemas.views import LogPiece
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import open_arm, refresh
 
-PIECE_BYTES = 256 * 1024
+PIECE_BYTES = 4 * 1024 * 1024
+_BLOCK = 64 * 1024
 
 
 def logs(context: Context, campaign: str, arm: str, query: LogQuery) -> LogPiece:
@@ -29,13 +31,13 @@ def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
     if query.attempt and query.attempt > len(attempts):
         raise NotFoundError(f"There is no attempt {query.attempt}. `trainonce show` lists them.")
     directory = attempts[(query.attempt or 0) - 1]
-    history = directory.history()  # before the files: what has ended by now has written everything
-    spec = history.spec
+    outset = directory.history(allocations=False)
+    spec, mask = outset.spec, Masker(outset.specs)
     processes = spec.processes
     if query.rank >= processes:
         kind = "rank" if spec.per_rank else "node"
         raise NotFoundError(f"{spec.full_name} has one log for each {kind}, numbered from 0 to {processes - 1}.")
-    if query.allocation and query.allocation > len(history.allocations):
+    if query.allocation and next(directory.allocations(query.allocation), None) is None:
         raise NotFoundError(f"{spec.full_name} has no allocation {query.allocation}. `trainonce show` lists them.")
 
     def path(allocation: Allocation) -> Path:
@@ -49,26 +51,31 @@ def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
             )
         return log
 
-    allocations = [each for each in history.allocations if query.allocation in (None, each.number)]
+    def allocations(first: int) -> Iterator[Allocation]:
+        """Each is read before its log: what has ended by then has written everything."""
+        if query.allocation is None:
+            return directory.allocations(max(1, first))
+        return itertools.islice(directory.allocations(query.allocation), int(first <= query.allocation))
+
     if query.cursor:
         attempt, number, offset = map(int, query.cursor.split(":"))
-        number, offset = (number, offset) if attempt == history.attempt else (0, 0)  # it has been restarted
+        number, offset = (number, offset) if attempt == directory.attempt else (0, 0)  # it has been restarted
     else:
-        number, offset = _start(allocations, path, query.tail)
-    for allocation in allocations:
-        if allocation.number < number:
-            continue
+        number, offset = (0, 0) if query.tail is None else _start([*allocations(1)], path, query.tail)
+    for allocation in allocations(number):
         offset = offset if allocation.number == number else 0
         number = allocation.number
-        text, size = _read(path(allocation), offset, Masker(history.specs), final=allocation.ending is not None)
+        text, size = _read(path(allocation), offset, mask, final=allocation.ending is not None)
         if size or allocation.ending is None:
-            cursor = f"{history.attempt}:{number}:{offset + size}"
+            cursor = f"{directory.attempt}:{number}:{offset + size}"
             return LogPiece(
                 allocation=number, job_id=allocation.job_id, text=text, cursor=cursor, more=size > 0, ended=False
             )
-    ended = query.allocation is not None or not history.goes_on
-    cursor = f"{history.attempt}:{number}:{offset}"
-    return LogPiece(allocation=None, job_id=None, text="", cursor=cursor, more=False, ended=ended)
+    history = directory.history()
+    more = query.allocation is None and len(history.allocations) > number  # one has come since
+    ended = query.allocation is not None or not (more or history.goes_on)
+    cursor = f"{directory.attempt}:{number}:{offset}"
+    return LogPiece(allocation=None, job_id=None, text="", cursor=cursor, more=more, ended=ended)
 
 
 def _read(path: Path, offset: int, mask: Masker, *, final: bool) -> tuple[str, int]:
@@ -85,9 +92,7 @@ def _read(path: Path, offset: int, mask: Masker, *, final: bool) -> tuple[str, i
     return mask(text[:whole]), len(data) - len(decoder.getstate()[0]) - len(text[whole:].encode())
 
 
-def _start(allocations: Sequence[Allocation], path: Callable[[Allocation], Path], tail: int | None) -> tuple[int, int]:
-    if tail is None:
-        return 0, 0
+def _start(allocations: Sequence[Allocation], path: Callable[[Allocation], Path], tail: int) -> tuple[int, int]:
     for allocation in reversed(allocations):
         if not path(allocation).exists():
             continue
@@ -96,7 +101,7 @@ def _start(allocations: Sequence[Allocation], path: Callable[[Allocation], Path]
             if tail == 0:
                 return allocation.number, size
             while position > 0:
-                end, position = position, max(0, position - PIECE_BYTES)
+                end, position = position, max(0, position - _BLOCK)
                 file.seek(position)
                 block = file.read(end - position - (end == size))  # the last line's own end starts no line
                 index = len(block)

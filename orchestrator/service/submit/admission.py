@@ -229,10 +229,10 @@ def _admit_new(session: Session, spec: ArmSpec, twin: str | None) -> Admission:
     return Admission(spec, twin=twin, notes=notes)
 
 
-def store_code(arm: ResolvedArm) -> None:
+def store_code(arm: ResolvedArm, home: Path) -> None:
     root = Path(arm.spec.root)
     hide_from_git(root / ".trainonce")
     hide_from_git(root / arm.spec.campaign)
     store_runtime(root)
     if arm.code:
-        arm.code.store(root)
+        arm.code.store(root, home)

@@ -56,6 +56,7 @@ class _Rehearsal:
         self._folder = Path(arm.spec.root, ".trainonce", "rehearsals", uuid.uuid4().hex[:8])
         self._time = arm.spec.resources.time if keeps_time else min(arm.spec.resources.time or LONGEST_JOB, LONGEST_JOB)
         self._scheduler = context.schedulers(arm.spec.scheduler, self._site)
+        self._home = context.settings.make_home()
         self._begun: list[ArmDirectory] = []
 
     def run(self, progress: Progress) -> Rehearsed:
@@ -135,7 +136,7 @@ class _Rehearsal:
 
     def _begin(self, role: str, until: int) -> ArmDirectory:
         spec = self._scratch(role, until)
-        store_code(ResolvedArm(spec, self._arm.code))
+        store_code(ResolvedArm(spec, self._arm.code), self._home)
         directory = ArmDirectory(spec.directory)
         directory.bind(
             ArmRecord(

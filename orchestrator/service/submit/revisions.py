@@ -38,6 +38,7 @@ class Revision:
     arm: ResolvedArm  # as it will be
     changes: Differences
     resumes: bool = False
+    afresh: bool = False  # it begins from zero, so it takes today's environment as a new arm would
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
         notes += _not_applied(old, Differences({}, {}, changes.code), None)
     if action != "restart" and history and history.running and (applied.science or applied.code):
         notes.append("The running job keeps what it has. To have the change at once, cancel the arm and resume it.")
-    return Review(Revision(action, revised, applied, resumes=failed and (retry or action == "accept")), notes)
+    resumes = failed and (retry or action == "accept")
+    return Review(Revision(action, revised, applied, resumes, afresh=retry or action == "restart"), notes)
 
 
 def drift(spec: ArmSpec, home: Path, option: str | None = None) -> list[str]:

@@ -16,6 +16,7 @@ from orchestrator.schemas.bodies import CampaignBody, SubmitBody
 from orchestrator.schemas.views import Plan
 from orchestrator.service.context import Context
 from orchestrator.service.control import revise
+from orchestrator.service.environment import recorded_site
 from orchestrator.service.reconciler import reconcile
 from orchestrator.service.requests import check_reason
 from orchestrator.service.submit import admission
@@ -104,10 +105,12 @@ def resolve_campaign(context: Context, body: CampaignBody) -> list[ResolvedArm]:
 def _record(
     context: Context, arms: list[ResolvedArm], admissions: list[admission.Admission], body: SubmitBody
 ) -> list[admission.Admission]:
-    """Snapshots first: once an arm is in the database, anyone may queue it."""
-    for arm in (arm for arm, each in zip(arms, admissions, strict=True) if each.new):
-        store_code(arm)
-    site = context.settings.site()
+    """Snapshots and the environment first: once an arm is in the database, anyone may queue it."""
+    for arm, each in zip(arms, admissions, strict=True):
+        if each.new or arm.spec.code_folder == each.spec.code_folder:  # which mends it, after a purge
+            store_code(arm, context.settings.make_home())
+    roots = {each.spec.root for each in admissions if each.new}
+    site = recorded_site(context, roots) if roots else context.settings.site()
     for _ in range(_RACES):
         try:
             with context.database.write() as session:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-from orchestrator.armdir.folders import store_once
+from orchestrator.armdir import snapshots
+from orchestrator.armdir.folders import make_store, store_once
 from orchestrator.armdir.user_files import NEVER, beside, git, is_bundle, is_empty, is_environment, not_ignored, walk
 from orchestrator.errors import BadInputError, SpecError
 from orchestrator.model.arm import Settings, Snapshot
@@ -45,6 +46,7 @@ class CodeTree:
     campaigns: frozenset[str]
     lookalikes: frozenset[str]  # those, and others that have a key or a name of theirs
     _changes: dict[Path, list[str]] = field(default_factory=dict)
+    _stored: set[Path] = field(default_factory=set)  # the roots
 
     @cached_property
     def snapshot(self) -> Snapshot:
@@ -79,8 +81,14 @@ class CodeTree:
             if old.get(name) != self.files.get(name)
         ]
 
-    def store(self, root: Path) -> None:
-        store_once(shared_folder(root, "code", self.snapshot.stored_as or ""), self._copy, private=True)
+    def store(self, root: Path, home: Path) -> None:
+        """Or mend the copy that is there."""
+        if root not in self._stored:
+            make_store(root, "code")
+            stored = shared_folder(root, "code", self.snapshot.stored_as or "")
+            store_once(stored, self._copy, private=True)
+            snapshots.keep(stored, snapshots.Listing(self.files, self.symlinks, self.executable), home, [self.folder])
+            self._stored.add(root)
 
     def _digest(self, without: Collection[str]) -> str:
         files = {name: digest for name, digest in self.files.items() if name not in without}

@@ -96,7 +96,7 @@ def test_a_file_that_changes_during_the_copy_is_refused(lab):
     lab.write("train.py", "second")
 
     with pytest.raises(BadInputError, match=r"train\.py changed"):
-        tree.store(lab.folder / "root")
+        tree.store(lab.folder / "root", lab.home)
     assert not list((lab.folder / "root/.trainonce/code").iterdir())
 
 
