@@ -10,12 +10,13 @@ import json
 import sys
 from pathlib import Path
 
+from orchestrator.job.start.curve import thinned
 from orchestrator.rules.audit import REPORTS, Audit
 from trainonce.chunk.account import Reading
 
 
 def severities(before: list[tuple[int, Reading]], after: list[tuple[int, Reading]]) -> set[str]:
-    audit = Audit(before[-1][0], dict(before))
+    audit = Audit(before[-1][0], thinned(dict(before), before[-1][0]))
     return {finding.severity for update, row in after for finding in audit.check(update, row)}
 
 

@@ -12,12 +12,12 @@ _OF_THE_SCHEDULER = re.compile(
 )
 # These describe one login, or lead to sockets that go with it.
 _OF_THE_TERMINAL = re.compile(
-    r"TERM|COLORTERM|LINES|COLUMNS|(WAYLAND_)?DISPLAY|XAUTHORITY|WINDOW(ID)?|STY|GPG_TTY|HOSTNAME|(OLD)?PWD|SHLVL|_"
+    r"TERM|COLORTERM|LINES|COLUMNS|(WAYLAND_)?DISPLAY|XAUTHORITY|WINDOW(ID)?|STY|GPG_TTY|(OLD)?PWD|SHLVL|_"
     r"|SSH_(TTY|CLIENT|CONNECTION|AUTH_SOCK|AGENT_PID)|XDG_RUNTIME_DIR|DBUS_SESSION_BUS_ADDRESS"
     r"|TMUX|(TERM|TMUX|XDG_SESSION|VSCODE)_.*"
 )
-# How Slurm's commands find the controller and show it who they are. Some expire, so they are always today's.
-_FOR_SLURMS_COMMANDS = ("SLURM_CONF_SERVER", "SLURM_JWT", "KRB5CCNAME")
+# Where a command runs, and how it finds the controller and shows it who it is. Some of that expires.
+_ALWAYS_TODAYS = ("HOSTNAME", "SLURM_CONF_SERVER", "SLURM_JWT", "KRB5CCNAME")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def worth_recording(variables: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in variables.items()
-        if not (_OF_THE_SCHEDULER.fullmatch(name) or _OF_THE_TERMINAL.fullmatch(name) or name in _FOR_SLURMS_COMMANDS)
+        if not (_OF_THE_SCHEDULER.fullmatch(name) or _OF_THE_TERMINAL.fullmatch(name) or name in _ALWAYS_TODAYS)
     }
 
 
@@ -43,5 +43,5 @@ def for_a_command(
     recorded: Mapping[str, str] | None, today: Mapping[str, str], pinned: Mapping[str, str]
 ) -> dict[str, str]:
     """For one of the scheduler's commands, and so for the job that it queues. With no record, today's will do."""
-    access = {name: today[name] for name in _FOR_SLURMS_COMMANDS if name in today}
+    access = {name: today[name] for name in _ALWAYS_TODAYS if name in today}
     return {**(worth_recording(today) if recorded is None else recorded), **access, **pinned}
