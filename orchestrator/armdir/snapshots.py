@@ -136,7 +136,7 @@ def _put_back(folder: Path, listing: Listing, copies: _Copies, *, writable: bool
 
 def _archives(stored: Path, home: Path | None) -> list[Path]:
     name = f"{stored.name}.zip"
-    return [stored.with_name(name), *([home / "code" / name] if home else [])]
+    return [stored.with_name(name), *([home / "code" / name] if home and os.path.isdir(home) else [])]
 
 
 def _archive(stored: Path, listing: Listing, home: Path | None) -> None:
@@ -153,5 +153,5 @@ def _archive(stored: Path, listing: Listing, home: Path | None) -> None:
             if hashlib.sha256(data := there[digest].read_bytes()).hexdigest() == digest:
                 archive.writestr(digest, data)
     for path in missing:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
         put_file(path, buffer.getvalue(), 0o600)

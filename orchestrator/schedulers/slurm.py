@@ -35,12 +35,13 @@ class SlurmScheduler:
     def script(self, job: JobRequest) -> str:
         from orchestrator.schedulers import slurm_submit  # submitit is slow to import
 
-        return slurm_submit.write_script(job)
+        return slurm_submit.write_script(job, job.site.environment)
 
     def submit(self, job: JobRequest) -> Submission:
         from orchestrator.schedulers import slurm_submit
 
-        return slurm_submit.submit(job)
+        umask = job.environment.umask if job.environment else None
+        return slurm_submit.submit(job, job.site.environment, clean_environment(job.site, job.environment), umask)
 
     def observe(self, jobs: Sequence[JobRef]) -> dict[str, JobStatus]:
         found = {}

@@ -1,4 +1,8 @@
-"""submitit writes the job script and submits it. Its pickles, polling, signals and requeue are not used."""
+"""submitit writes the job script and submits it. Its pickles, polling, signals and requeue are not used.
+
+A job of the first release loads this module late, from whatever is installed by then. So what it imports, and the
+arguments of its two functions, must be such as that release has.
+"""
 
 import json
 import math
@@ -8,7 +12,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,8 +24,7 @@ from orchestrator.model.fields import format_memory
 from orchestrator.model.records import Submission
 from orchestrator.model.resources import for_one_task, gres
 from orchestrator.schedulers import slurm_replies
-from orchestrator.schedulers.base import JobRequest, RefusedError, SchedulerError, clean_environment, exports
-from trainonce.storage import write_private
+from orchestrator.schedulers.base import JobRequest, RefusedError, SchedulerError, exports
 
 SBATCH_TIMEOUT = 45
 _TIMED_OUT, _NOT_FOUND = 124, 127
@@ -83,16 +86,17 @@ class _Executor(SlurmExecutor):
         return self.submission.job_id
 
 
-def write_script(job: JobRequest) -> str:
-    with _executor(job) as executor:
+def write_script(job: JobRequest, variables: Mapping[str, str]) -> str:
+    with _executor(job, variables) as executor:
         return executor._make_submission_file_text(_command(job), job.token)
 
 
-def submit(job: JobRequest) -> Submission:
-    surroundings = [clean_environment(job.site, job.environment), job.environment.umask if job.environment else None]
-    with _executor(job) as executor:
+def submit(
+    job: JobRequest, variables: Mapping[str, str], environment: Mapping[str, str], umask: int | None = None
+) -> Submission:
+    with _executor(job, variables) as executor:
         try:
-            write_private(executor.surroundings, json.dumps(surroundings))
+            executor.surroundings.write_text(json.dumps([environment, umask]))  # its folder is private
             executor._submit_command(_command(job))
         except FailedJobError as error:
             raise _explain(error, executor.stderr) from None
@@ -117,7 +121,7 @@ def _command(job: JobRequest) -> str:
 
 
 @contextmanager
-def _executor(job: JobRequest) -> Iterator[_Executor]:
+def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Executor]:
     resources = job.resources
     directives: dict[str, Any] = {
         "no-requeue": True,  # a requeued copy can run beside the first one
@@ -152,7 +156,7 @@ def _executor(job: JobRequest) -> Iterator[_Executor]:
             use_srun=False,  # the supervisor runs srun itself, once it holds the lease
             additional_parameters=directives,
             # The user's options come after ours, and so override them.
-            setup=[*(f"#SBATCH {option}" for option in _options(job)), *exports(job.site.environment)],
+            setup=[*(f"#SBATCH {option}" for option in _options(job)), *exports(variables)],
         )
         yield executor
 

@@ -24,7 +24,7 @@ SHOWN = {
     "wait a": "b --timeout 2h --json",
     "cancel a": "b --now --json",
     "resume a": "b --json",
-    "amend a": "b --set until=2 --accept why --duplicate why --yes -y --json",
+    "amend a": "b --set until=2 --accept why --environment --duplicate why --yes -y --json",
     "restart a": "b --set seed=1 --duplicate why --yes -y --json",
     "verify output": "--quick --world-size 2 --json",
     "export a --out weights": "b --update 5 --item model --mixed --json",

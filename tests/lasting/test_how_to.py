@@ -112,15 +112,18 @@ def test_moving_an_arm(lab, project, monkeypatch):
 
 
 @pytest.mark.slow
-def test_submitting_again(lab, project):
+def test_submitting_again(lab, project, monkeypatch):
     lab.campaign(command="python3 train.py", until=2)
     lab.submit("--hold")
     edits = [{"until": 3}, {"until": 3}, {"params": {"mended": True}}, {"seed": 1}]
     said = []
-    for line, keys in zip(commands_of("change-an-arm"), edits, strict=True):
+    *submits, amend = commands_of("change-an-arm")
+    for line, keys in zip(submits, edits, strict=True):
         lab.campaign(command="python3 train.py", **keys)
         said.append(re.search(r"c/a +(\w+)", run(lab, [line]))[1])
     assert (said, lab.wait()["update"]) == (["none", "amended", "accepted", "restarted"], 10)
+    monkeypatch.setenv("HF_HOME", "/scratch/me/huggingface")
+    assert "recorded another environment: HF_HOME." in run(lab, [amend], {"low": "a"})
 
 
 def test_tokens_and_reindex(lab, project):

@@ -81,6 +81,7 @@ class Lab:
     def cli(self, *arguments, expect=0):
         """In this process, which saves a second of imports for each command."""
         out, err, status = io.StringIO(), io.StringIO(), 0
+        os.environ["PYTEST_CURRENT_TEST"] = "any"  # or it would be a change of environment for an arm that tests share
         with (
             mock.patch.object(sys, "argv", ["trainonce", *map(str, arguments)]),
             mock.patch.object(typer.main, "get_command", _command_of),

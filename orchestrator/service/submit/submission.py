@@ -107,7 +107,9 @@ def _record(
 ) -> list[admission.Admission]:
     """Snapshots and the environment first: once an arm is in the database, anyone may queue it."""
     for arm, each in zip(arms, admissions, strict=True):
-        if each.new or (arm.code and arm.spec.code_folder == each.spec.code_folder):  # which mends it, after a purge
+        # Storing it again mends it after a purge, which leaves the folders. A missing mount does not.
+        again = arm.code and arm.spec.code_folder == each.spec.code_folder and each.spec.directory.is_dir()
+        if each.new or again:
             store_code(arm, context.settings.make_home())
     roots = {each.spec.root for each in admissions if each.new}
     site = recorded_site(context, roots) if roots else context.settings.site()

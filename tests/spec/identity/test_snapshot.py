@@ -86,7 +86,7 @@ def test_arms_that_share_code_share_one_copy_which_later_edits_do_not_reach(lab)
     lab.submit("--hold")
     lab.write("train.py", "second")
 
-    [stored] = (lab.project / "runs/.trainonce/code").iterdir()
+    [stored] = (lab.project / "runs/.trainonce/code").glob("*/")
     assert {path.name: path.read_text() for path in stored.iterdir()} == {"train.py": "first"}
 
 
