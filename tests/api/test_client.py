@@ -1,6 +1,7 @@
 """The Python client and the event stream, against a real service."""
 
 import queue
+import socket
 import threading
 
 import httpx2
@@ -78,3 +79,13 @@ def test_a_stream_says_where_it_begins_and_is_kept_alive_in_silence(lab, app, mo
     first, *rest, _ = answer.text.split("\n\n")
     assert (set(first.splitlines()), set(rest)) == ({f"id: {newest['id']}", "retry: 2000"}, {": ping"})
     assert ("no-store" in answer.headers["cache-control"], answer.headers["x-accel-buffering"]) == (True, "no")
+
+
+def test_a_stream_that_never_reached_its_service_says_so():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        with (
+            Client(f"http://127.0.0.1:{unheard.getsockname()[1]}", "sesame") as client,
+            pytest.raises(UnavailableError),
+        ):
+            next(client.stream_events())

@@ -7,6 +7,7 @@ import pytest
 from support.checkpoints import cut, problems, warnings, write_safetensors
 
 from orchestrator.checkpoints.inspection import inspect
+from orchestrator.checkpoints.layouts import survey
 
 pytestmark = pytest.mark.frameworks
 
@@ -152,3 +153,8 @@ def test_lightning_is_held_to_the_step_in_its_name(real):
 def test_other_numbers_in_a_name_are_not_taken_for_the_update(real, name):
     report = inspect(real("lightning/epoch=1-step=2.ckpt").rename(real("lightning") / name))
     assert (report.status, report.update) == ("valid", 2)
+
+
+def test_a_state_too_large_to_check_is_a_warning_and_no_damage(real, monkeypatch):
+    monkeypatch.setattr(survey, "_LARGEST_JSON", 10)
+    assert "trainer_state.json is too large to be checked" in warnings(real("hf/checkpoint-2"))

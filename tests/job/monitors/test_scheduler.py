@@ -10,6 +10,7 @@ from orchestrator.model.observation import JobStatus, Phase
 from orchestrator.model.records import ArmRecord, Intent, Outcome, Site, Start
 from orchestrator.model.resources import Resources
 from orchestrator.schedulers.base import SchedulerError
+from trainonce.errors import DamagedRecordError
 
 
 @pytest.fixture
@@ -42,3 +43,19 @@ def test_a_sigterm_ends_the_arm_only_if_the_scheduler_shows_a_cancel(directory, 
 
     assert [monitor.interruption(), monitor.interruption()] == [cause, cause]
     assert [request.kind for request in directory.history().requests] == requests
+
+
+def monitor_of(directory, scheduler=None, chain=None):
+    return SchedulerMonitor(directory, scheduler, chain, 1, 0.0, threading.Event(), mock.Mock())
+
+
+def test_a_freeze_counts_against_the_limit_if_the_scheduler_cannot_say_that_it_was_a_suspension(directory):
+    monitor = monitor_of(directory, mock.Mock(**{"observe.side_effect": SchedulerError("no answer")}))
+    monitor.deadline = 100.0
+    monitor.follow_a_freeze(30.0)
+    assert monitor.deadline == 70.0
+
+
+def test_a_damaged_record_does_not_end_the_patrol(directory, caplog):
+    monitor_of(directory, chain=mock.Mock(**{"observe.side_effect": DamagedRecordError("It is torn.")})).patrol()
+    assert caplog.messages == ["The standby could not be checked: It is torn."]
