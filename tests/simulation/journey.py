@@ -61,8 +61,10 @@ class Side:
             self.world.violate(ONE_SIDE, f"job {job.id} trains at {self.name}")
         if new and self.leaving_since is not None and job.started_at > self.leaving_since + 0.4 * TTL:
             self.world.violate(STANDBY, f"job {job.id} trains at {self.name}")
-        if new and generation == self._claimed and resumed_from < journey.saved:
-            self.world.violate(ONCE, f"job {job.id} at {self.name} resumes from {resumed_from}, not {journey.saved}")
+        # A job is first seen to train only after a delay, by when it may have saved, too.
+        saved = max((update for by, update in journey.saved.items() if by not in job.processes), default=0)
+        if new and generation == self._claimed and resumed_from < saved:
+            self.world.violate(ONCE, f"job {job.id} at {self.name} resumes from {resumed_from}, not {saved}")
 
     def owns(self):
         return (history := self.truth()) is not None and not history.handed_off
@@ -145,7 +147,7 @@ class Journey:
         self.disk = Disk(self.world, self._written)
         self.script = self.world.random.choice(SCRIPTS)
         self.sides = [Side(self, name) for name in ("first", "second", "third")]
-        self.saved = 0
+        self.saved = {}  # the highest update, by the process that published it
         self.entombed = None  # the side whose tombstone has been outwaited, until the arm comes back there
         self._moves = self.world.random.choice((1, 1, 2, 3))
         self._move = None
@@ -216,7 +218,7 @@ class Journey:
         )
         side = next((side for side in self.sides if name.startswith(f"{side.folder}/")), None)
         if side and (saved := published(name)):
-            self.saved = max(self.saved, saved[1])
+            self.saved[process] = max(self.saved.get(process, 0), saved[1])
         elif side and kind == "control":
             history = side.truth()
             side.leaving_since = (side.leaving_since or self.world.now) if history.handed_off else None
