@@ -49,11 +49,15 @@ def granted(slurm, lab, *scripts):
         header = "\n".join(lines[: next(n for n, line in enumerate(lines) if line.strip()[:1] not in ("", "#"))])
         path = lab.write("header.sh", f"{header}\nscontrol show job --details $SLURM_JOB_ID\n")
         log = lab.folder / f"granted-{len(logs)}"
-        logs.append(log)
-        slurm.run("sbatch", "-o", log, "-e", log, "-D", "/", "--array=0", path)
-        # One at a time: backfill would cut the second job's limit to its --time-min.
+        job = slurm.run("sbatch", "--parsable", "--hold", "-o", log, "-e", log, "-D", "/", "--array=0", path)
+        asked = slurm.job(job)
+        slurm.run("scontrol", "release", job)
         until(lambda: not slurm.queue(), "the job to end")
-    return [log.read_text() for log in logs]
+        said = log.read_text()
+        if asked["TimeMin"] != "N/A":  # then the limit that it gets depends on whether backfill happens to start it
+            said = re.sub(r"TimeLimit=\S+", f"TimeLimit={asked['TimeLimit']}", said)
+        logs.append(said)
+    return logs
 
 
 @pytest.fixture
