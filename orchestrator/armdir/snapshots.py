@@ -64,8 +64,9 @@ def restore(history: History) -> str | None:
         return None
     stored, own = spec.code_folder, [Path(spec.code)] if spec.code else []
     with _Copies([stored, work, *own], _archives(stored, home)) as copies:
-        listing = copies.listing() or (Listing.of(stored) if stored.is_dir() else Listing({}, {}, []))
-        if copies.listing() is None and (lacking := spec.snapshot.files - len(listing.files)) > 0:
+        kept = copies.listing()
+        listing = kept or (Listing.of(stored) if stored.is_dir() else Listing({}, {}, []))
+        if kept is None and (lacking := spec.snapshot.files - len(listing.files)) > 0:
             said = f"The snapshot {stored} lacks {lacking} of its {spec.snapshot.files} files, and has no listing."
             if not (adopted or work.is_dir()):  # a bundle leaves out what is secret
                 raise ContractError(f"{said} Submit the campaign file again, which mends it, and resume.")
