@@ -10,7 +10,7 @@ import json
 import sys
 from pathlib import Path
 
-from orchestrator.job.start.curve import thinned
+from orchestrator.armdir.curve import thinned
 from orchestrator.rules.audit import REPORTS, Audit
 from trainonce.chunk.account import Reading
 

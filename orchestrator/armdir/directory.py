@@ -1,8 +1,6 @@
 """Reading and writing the records of one arm directory. Those of its history are created once and never changed."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -27,12 +25,10 @@ from orchestrator.model.records import (
 )
 from trainonce.entries import DistrustedEntry, ResumedEntry, SavedEntry
 from trainonce.errors import DamagedRecordError, NewerFormatError
-from trainonce.saving.checkpoints import Choice, Doubt, Judge, choose
-from trainonce.saving.pattern import Found
+from trainonce.saving.checkpoints import Doubt
 from trainonce.storage import Record, Storage
 
 StoredT = TypeVar("StoredT", bound=Stored)
-_LAST_WORDS = 500  # bytes
 
 
 class ArmDirectory:
@@ -140,17 +136,6 @@ class ArmDirectory:
             elif isinstance(entry, DistrustedEntry):
                 sealed = entry.update
         return sealed or None
-
-    def last_words(self, number: int) -> str | None:
-        """The last line of the supervisor's log."""
-        with suppress(OSError, IndexError), self.allocation(number).supervisor_log.open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _LAST_WORDS))
-            return log.read().decode(errors="replace").replace("\0", "").strip().splitlines()[-1]
-        return None
-
-    def choose(self, candidates: Iterable[Found], shape: Judge) -> Choice:
-        """Where a hook seals each save, one with no seal may lack what the script adds last."""
-        return choose(candidates, None if self.hooked() else shape, self.doubt())
 
     def hooked(self) -> bool:
         """Whether the ranks attached, the last time that the attempt trained."""

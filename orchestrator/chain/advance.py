@@ -16,6 +16,7 @@ from typing import assert_never
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.environment import EnvironmentGoneError, recorded_environment
+from orchestrator.armdir.logs import last_words
 from orchestrator.armdir.runtime import copy_of, module_command
 from orchestrator.clock import Clock
 from orchestrator.model.arm import ArmSpec
@@ -174,7 +175,7 @@ class Chain:
         """Why no supervisor started, only the shell or Python that tried can have told."""
         if ending.code is not Reason.NO_SUPERVISOR or allocation.start:
             return ending
-        said = self._directory.last_words(allocation.number)
+        said = last_words(self._directory.allocation(allocation.number).supervisor_log)
         why = f"Its log says: {said}" if said else "It left no log. Can the nodes see the arm's root?"
         return ending.model_copy(update={"reason": f"{ending.reason} {why}"})
 

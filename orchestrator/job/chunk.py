@@ -5,13 +5,13 @@ import time
 from dataclasses import replace
 
 from orchestrator.armdir import snapshots
+from orchestrator.armdir.curve import read_curve
 from orchestrator.armdir.lease import Lease
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.job.ending import Blame, examine
 from orchestrator.job.lifecycle import Result
 from orchestrator.job.loop import Loop, ThisJob
 from orchestrator.job.monitors.requests import cadence_of
-from orchestrator.job.start.curve import read_curve
 from orchestrator.job.start.launch import plan_launch
 from orchestrator.job.start.preflight import Preflight
 from orchestrator.job.start.verification import Verification

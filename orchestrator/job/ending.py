@@ -1,10 +1,9 @@
 """The facts of how a chunk's command ended: what its state says, which rank is to blame, and what the log shows."""
 
 import itertools
-import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from orchestrator.armdir.logs import tail
 from orchestrator.job.loop import ThisJob, describe_hang
 from orchestrator.job.monitors.nodes import Nodes
 from orchestrator.model.arm import ArmSpec
@@ -15,8 +14,6 @@ from orchestrator.rules.exits import Exit, with_cause
 from trainonce.chunk.state import BROKEN, ChunkState
 from trainonce.entries import Remark
 from trainonce.saving.checkpoints import Checkpoints
-
-_TAIL_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
@@ -119,12 +116,3 @@ def _blame_for_a_hang(paths: AllocationPaths, state: ChunkState, nodes: Nodes) -
     lines = diagnosis.stack_lines(tail(paths.log((rank or 0) if nodes.per_rank else node)), rank)
     known = rank is not None or len(nodes.names) == 1
     return Blame(None, rank, nodes.names.get(node) if known else None, tuple(lines))
-
-
-def tail(log: Path) -> str:
-    try:
-        with log.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""

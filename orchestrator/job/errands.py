@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from orchestrator import processes
 from orchestrator.armdir import snapshots
+from orchestrator.armdir.logs import tail
+from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.checkpoints.shape import shape_of
-from orchestrator.job.ending import tail
 from orchestrator.job.loop import ThisJob
 from orchestrator.job.monitors.requests import READ_EVERY
 from orchestrator.job.start.launch import plan_after
@@ -26,7 +27,7 @@ def run_after(job: ThisJob) -> Ending:
         return _ending(Outcome.UNUSED, "The arm did not need it.")
     shape, final = shape_of(history.spec), history.completion.sealed
     found = shape.pattern.find(directory.paths.attempt(history.attempt).output)
-    choice = directory.choose((each for each in found if each.update == final), shape)
+    choice = choose_checkpoint(directory, [each for each in found if each.update == final], shape)
     if final and choice.found is None:
         why = choice.describe_rejected() or "it is gone"
         return _ending(Outcome.REFUSED, f"`after` was not run: the checkpoint of update {final} is not valid ({why}).")

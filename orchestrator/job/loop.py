@@ -9,9 +9,9 @@ from typing import assert_never
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import Journal
 from orchestrator.armdir.lease import Lease
+from orchestrator.armdir.logs import read_line
 from orchestrator.clock import awake
 from orchestrator.job.monitors.heartbeat import Heartbeat
-from orchestrator.job.monitors.logs import read_line
 from orchestrator.job.monitors.nodes import AGENT, Nodes
 from orchestrator.job.monitors.requests import READ_EVERY, read_requests
 from orchestrator.job.monitors.saves import SavesMonitor

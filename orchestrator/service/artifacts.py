@@ -12,6 +12,7 @@ from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import read_journal
+from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.chain.takeover import take_lease
 from orchestrator.checkpoints.inspection import judge
 from orchestrator.checkpoints.shape import shape_of
@@ -103,7 +104,7 @@ def _choose(directory: ArmDirectory, update: int | None) -> _Source:
     if update and not wanted:
         kept = ", ".join(str(each.update) for each in reversed(found)) or "none"
         raise BadInputError(f"{name} has no checkpoint of update {update}. It has: {kept}.")
-    choice = directory.choose(wanted, shape)
+    choice = choose_checkpoint(directory, wanted, shape)
     if choice.found is None:
         raise ImpossibleError(
             f"{name} has no valid checkpoint to export ({choice.describe_rejected() or 'none is there'}). "
@@ -301,7 +302,7 @@ def _surplus(directory: ArmDirectory, history: History, *, verify: bool) -> dict
     checkpoints = Checkpoints(paths.output, paths.staging, paths.quarantine, PlainMover(), shape)  # only to look
     present, below = checkpoints.find(), math.inf
     if verify:  # every byte of the one that the others go for
-        below = directory.choose(present, shape).update + 1
+        below = choose_checkpoint(directory, present, shape).update + 1
     if isinstance(history.halt, FailRequest) and present:  # nothing has shown that its newest is any good
         below = min(below - 1, present[0].update)
     return checkpoints.surplus(Retention(policy.keep, policy.pin), below)

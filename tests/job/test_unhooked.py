@@ -1,5 +1,6 @@
 """Scripts with no hook, which are followed by their logs and folders."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -241,3 +242,22 @@ def test_a_save_of_the_update_whose_loss_is_not_finite_is_set_aside_and_an_earli
     assert shown["reason"].startswith("The loss at update 4 is NaN")
     assert [path.name for path in Path(shown["output"]).glob("[0-9]*")] == ["2"]
     assert lab.checkpoints("invalid") == [4]
+
+
+@pytest.mark.parametrize(
+    ("logged", "problem"),
+    [
+        ("step 8 loss 0.125 lr 0.992", None),
+        ("step 8 loss nan lr 0.992", "the loss at update 8 was NaN"),
+        ("going on cold", "a check failed"),
+    ],
+)
+def test_a_save_that_no_supervisor_sealed_is_judged_by_the_log_that_its_job_left(lab, at_10, logged, problem):
+    (at_10 / "10/trainonce-seal.json").unlink()
+    log = at_10.with_name("allocations") / "0001/output-0.log"
+    log.write_bytes(re.sub(rb"[^\r]*step 8[^\r]*", logged.encode(), log.read_bytes()))
+
+    go_on(lab)
+
+    assert lab.trained()[10] == (6 if problem else 11)
+    assert [problem in each for each in lab.events("rejected")] == [True] * bool(problem)

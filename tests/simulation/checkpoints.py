@@ -6,6 +6,7 @@ from trainonce.saving.checkpoints import Checkpoints, Choice
 from trainonce.saving.seal import SEAL_NAME, Seal
 
 KEPT = "a checkpoint is pruned only for a newer good one"
+SOUND = "no arm completes with weights that its log has shown to be bad"
 DISOWNED = "nothing that is saved after a failed check is sealed"
 
 
@@ -28,6 +29,11 @@ class SimulatedCheckpoints(Checkpoints):
             elif not hooked:
                 return Choice(found, Seal(found.update, {}, {}), rejected, unsealed=True)
         return Choice(rejected=rejected)
+
+    def sealed_after(self, start):
+        return [
+            found for found in self.find() if found.update > (start.update if start else 0) and self._is_whole(found)
+        ]
 
     def find(self):
         updates = [int(name.rpartition("-")[2]) for name in self.storage.names(self.output)]

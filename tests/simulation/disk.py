@@ -18,6 +18,7 @@ class Disk:
     def __init__(self, world, on_write):
         self.world = world
         self.entries = {}
+        self.logs = {}  # by output folder: where the last script with no hook began, and its lines
         self.flaws = {}  # by path: what is wrong with the weights of a checkpoint
         self.on_write = on_write
 

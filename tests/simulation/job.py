@@ -6,6 +6,7 @@ Only the threads, the sockets and the script are simulated.
 from collections import deque
 from pathlib import Path
 
+from orchestrator.armdir import resuming
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.job.ending import Blame, exit_of
 from orchestrator.job.lifecycle import Life, Result, await_intent
@@ -167,6 +168,10 @@ class Work(Workers):
     def _choose(self, *, hooked):
         directory, checkpoints = self._this.directory, self.checkpoints
         choice = checkpoints.choose(doubt := directory.doubt(), hooked=hooked)
+        if choice.unsealed and checkpoints.output in self.disk.logs:
+            start, lines = self.disk.logs[checkpoints.output]
+            unheard = resuming.replay(lines, start, checkpoints.sealed_after(start))
+            choice = checkpoints.choose(unheard, hooked=hooked) if unheard and unheard.after < choice.update else choice
         for found in choice.rejected:
             checkpoints.set_aside(found)
         if doubt:

@@ -24,5 +24,10 @@ def find_violation(safeguard, schedules):
     first = KNOWN_SEEDS.get(safeguard, 0)
     with switch_off():
         return next(
-            (seed for seed in (*range(first, schedules), *range(first)) if promise in dict(play(seed)[-1])), None
+            (
+                seed
+                for seed in (*range(first, max(schedules, first + 1)), *range(min(first, schedules)))
+                if promise in dict(play(seed)[-1])
+            ),
+            None,
         )

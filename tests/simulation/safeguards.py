@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from unittest import mock
 
+from orchestrator.armdir import resuming
 from orchestrator.armdir.lease import Lease, LeaseBook
 from orchestrator.chain import takeover
 from orchestrator.chain.advance import Chain
@@ -63,6 +64,10 @@ SAFEGUARDS = {
         lambda: mock.patch.object(Driver, "__init__", lambda *given, make=Driver.__init__: make(*given[:-1])),
         checkpoints.DISOWNED,
     ),
+    "reading the log that a dead job left": (
+        lambda: mock.patch.object(resuming, "replay", lambda *_: None),
+        checkpoints.KEPT,
+    ),
     "the wait after a takeover": (lambda: mock.patch.object(Life, "_outwait", lambda *_: True), story.ONE_TRAINER),
     "suspending unconfirmed ranks": (lambda: mock.patch.object(Lease, "valid_for", lambda _: 99.0), story.ONE_TRAINER),
     "one claim for each generation": (lambda: _not_exclusive(str.isdigit), story.ONE_TRAINER),
@@ -98,6 +103,7 @@ SAFEGUARDS = {
 }
 # Where the search begins. A change to the order of any step moves these, and `--safeguards` then prints the new ones.
 KNOWN_SEEDS = {
+    "reading the log that a dead job left": 31272,
     "pruning waits for a later loss": 106,
     "a failed check disowns the save under way": 105,
     "hearing the logs before a seal": 36,

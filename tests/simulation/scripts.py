@@ -19,8 +19,8 @@ class Script:
         self._disk = chunk.disk
         self._checkpoints = chunk.checkpoints
         self._post = chunk.post
-        self._start = choice.update
-        self._unread = []  # lines of its log
+        self._start, self._origin = choice.update, choice.found
+        self._log, self._unread = [], []
         self._flaw = self._disk.flaws.get(choice.path)
         if self._flaw == "disowned":  # its job died before it could say so, and no harm shows
             self._flaw = self._disk.flaws.pop(choice.path) and None
@@ -48,7 +48,8 @@ class Script:
         self._disk.make_folder(folder, self.process.host)
         if self._job.fault == "complaining":  # in the middle of the save
             self._job.fault = None
-            self._unread.append(ev.LoggedFailure("the optimizer was lost"))
+            self._log.append(line := ev.LoggedFailure("the optimizer was lost"))
+            self._unread.append(line)
             self._chunk.world.after(1.0, self.hear_the_logs)
 
     def hear_the_logs(self):
@@ -138,6 +139,7 @@ class PlainScript(Script):
 
     def start(self):
         self._unsealed, self._news, self._sweeping = [], Bell(self._chunk.process), False
+        self._disk.logs[self._checkpoints.output] = self._origin, self._log
         self.process.start(self._run, last=False)
         self._chunk.once("saves", self._watch, vital=True)
 
@@ -149,7 +151,8 @@ class PlainScript(Script):
         for update in range(self._start + 1, UPDATES + 1):
             if (metrics := self._train(update)) is None:
                 return
-            self._post(ev.LoggedUpdate(update, metrics, self._chunk.process.monotonic()))
+            self._log.append(line := ev.LoggedUpdate(update, metrics, self._chunk.process.monotonic()))
+            self._post(line)
             found = self._checkpoints.place(update)
             self._write(found.path, update)
             self._unsealed.append(found)

@@ -11,6 +11,7 @@ from orchestrator.model.observation import Phase
 from orchestrator.model.records import ArmRecord, Outcome, Site, State
 from orchestrator.rules.state import state_of
 from orchestrator.service import requests
+from simulation.checkpoints import SOUND
 from simulation.cluster import Client, Cluster
 from simulation.disk import Disk, Mount, Truth
 from simulation.job import SCRIPTS, run_job
@@ -250,11 +251,11 @@ class Story:
     def _check_the_end(self):
         history, world = self._history(), self.world
         state, reason = state_of(history, {})
-        if (
-            state is State.COMPLETED
-            and f"{FOLDER}/attempt-{history.attempt}/output/checkpoint-{UPDATES}" not in self.disk.entries
-        ):
+        last = FOLDER / f"attempt-{history.attempt}/output/checkpoint-{UPDATES}"
+        if state is State.COMPLETED and str(last) not in self.disk.entries:
             world.violate(ENDS, "it is completed without its last checkpoint")
+        if state is State.COMPLETED and self.script == "no hook" and last in self.disk.flaws:
+            world.violate(SOUND, f"its last checkpoint is {self.disk.flaws[last]}")
         unasked = state is State.CANCELLED and not self.faults.keys() & {
             "cancel",
             "cancel_now",

@@ -20,10 +20,6 @@ def test_a_jobs_own_save_is_not_held_against_where_it_began(seed):
     assert play(seed)[-1] == []
 
 
-def test_a_last_checkpoint_that_no_job_saw_being_trained_is_no_reason_to_prune():
-    assert play(31272)[-1] == []
-
-
 def test_a_schedule_replays_from_its_seed(capsys):
     def steps(seed):
         Story(seed, verbose=True).play()

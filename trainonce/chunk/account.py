@@ -201,9 +201,7 @@ class Account:
         self.finished = self._prune_due = True
         if self.newest and self.newest.update >= min(self.update, self.pacer.last or self.update):
             self.emit(AmendSeal(self.newest, {"pinned": True}))
-            # The job before may have died without reading the log, which is all that shows weights to be bad.
-            if not (self.choice.unsealed and self.newest == self.choice.found):
-                self._prune(below=self.newest.update + 1)
+            self._prune(below=self.newest.update + 1)
 
     # Checkpoints
 

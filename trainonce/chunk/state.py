@@ -157,7 +157,7 @@ class ChunkState:
 
             case ev.LoggedFailure():
                 if not account.refusal:
-                    account.distrust(f"The log matched watch.fail: {event.line}", account.newest)
+                    watched.hear(event)
             case ev.LoggedUpdate():
                 if not (self.attached or account.refusal):
                     watched.hear(event)

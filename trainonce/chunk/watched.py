@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from trainonce.chunk.account import Account
-from trainonce.chunk.events import AmendSeal, AskToStop, LoggedUpdate, PendingSave, Settled, Swept
+from trainonce.chunk.events import AmendSeal, AskToStop, LoggedFailure, LoggedUpdate, PendingSave, Settled, Swept
 from trainonce.chunk.pacing import DEADLINE
 from trainonce.contract import WORLD_SIZE
 from trainonce.entries import RejectedEntry
@@ -124,7 +124,9 @@ class WatchedScript:
 
     # What is seen
 
-    def hear(self, line: LoggedUpdate) -> None:
+    def hear(self, line: LoggedFailure | LoggedUpdate) -> None:
+        if isinstance(line, LoggedFailure):
+            self._account.distrust(f"The log matched watch.fail: {line.line}", self._account.newest)
         self._heard = True
         if line.update < self._account.choice.update:
             self._went_back(f"its log shows update {line.update}")

@@ -97,6 +97,7 @@ class Choice:
     seal: Seal | None = None
     rejected: dict[Found, list[str]] = field(default_factory=dict)
     unsealed: bool = False  # it was judged by its layout, and `seal` has not been written yet
+    doubt: Doubt | None = None  # under which it was made
 
     @property
     def update(self) -> int:
@@ -121,13 +122,13 @@ def choose(candidates: Iterable[Found], shape: Judge | None = None, doubt: Doubt
             if report.status == "valid":
                 terms = {WORLD_SIZE: report.world_size} if report.world_size else {}
                 seal = Seal(found.update, measure(found.path, files_of(found, shape)), terms)
-                return Choice(found, seal, rejected, unsealed=True)
+                return Choice(found, seal, rejected, unsealed=True, doubt=doubt)
             rejected[found] = report.problems
         elif problems := find_problems(found.path, found.update):
             rejected[found] = problems
         else:
-            return Choice(found, read_seal(found.path), rejected)
-    return Choice(rejected=rejected)
+            return Choice(found, read_seal(found.path), rejected, doubt=doubt)
+    return Choice(rejected=rejected, doubt=doubt)
 
 
 class Checkpoints:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.pythonpath import SITE_VARIABLE
+from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.armdir.workspace import untouched_copies
 from orchestrator.checkpoints.shape import shape_of
@@ -104,13 +105,13 @@ def size_of_checkpoints(found: list[Found]) -> int:
 def choose_checkpoints(directory: ArmDirectory, history: History) -> list[Choice]:
     """The newest valid one and a fallback. Reads every byte."""
     found, shape = checkpoints_of(directory), shape_of(history.spec)
-    newest = directory.choose(found, shape)
+    newest = choose_checkpoint(directory, found, shape)
     if newest.found is None and history.last_sealed:
         raise ImpossibleError(
             f"{history.spec.full_name} has no valid checkpoint ({newest.describe_rejected() or 'none is there'}). "
             "Restore one and hand off again, or take the arm back with `trainonce reclaim`."
         )
-    fallback = directory.choose((each for each in found if each.update < newest.update), shape)
+    fallback = choose_checkpoint(directory, [each for each in found if each.update < newest.update], shape)
     return [each for each in (newest, fallback) if each.found]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import Journal
+from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.checkpoints import origin
 from orchestrator.checkpoints.pointers import not_understood, promote_copies, repoint
@@ -125,7 +126,7 @@ class Preflight:
                 warn(change)
 
     def _choose(self) -> Choice:
-        return self._directory.choose(self._checkpoints.find(), self._checkpoints.shape)
+        return choose_checkpoint(self._directory, self._checkpoints.find(), self._checkpoints.shape)
 
     def _take_in(self, source: Path) -> None:
         place, original = origin.take_in(source, self._checkpoints)
@@ -139,7 +140,7 @@ class Preflight:
         return self._history.sealed or next(filter(None, journals), None)
 
     def _refuse_to_start_over(self, choice: Choice) -> None:
-        sealed, doubt = self._ever_sealed(), self._directory.doubt()
+        sealed, doubt = self._ever_sealed(), choice.doubt
         suspects = [found for found in choice.rejected if not (doubt and found.update > doubt.after)]
         first_save_was_cut_off = len(suspects) == 1 and not seal_path(suspects[0].path).exists()
         if not (sealed or self._history.spec.start_from) and (not suspects or first_save_was_cut_off):

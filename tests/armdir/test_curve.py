@@ -6,7 +6,7 @@ import math
 import pytest
 from support import showcase
 
-from orchestrator.job.start.curve import read_curve, thinned
+from orchestrator.armdir.curve import read_curve, thinned
 from orchestrator.rules.audit import REPORTS, Audit
 from trainonce.chunk.account import Reading
 from trainonce.saving.checkpoints import Choice
