@@ -7,21 +7,24 @@ WORKERS ?= 4
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-fast coverage lint reference simulate soak benchmark benchmark-dashboard
+.PHONY: demo test test-fast test-gpu coverage lint reference simulate soak benchmark benchmark-dashboard
 
 demo: $(VENV)/.installed
 	$(BIN)/trainonce demo
 
 test: lint
-	tests/tools/install-system-packages
+	tests/tools/install-system-packages $(VENV)
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not alone"
 	$(BIN)/pytest -m alone
 
 test-fast: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not slow"
 
+test-gpu: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses $(WORKERS) -m gpu
+
 coverage: $(VENV)/.installed-dev
-	tests/tools/install-system-packages
+	tests/tools/install-system-packages $(VENV)
 	rm -rf .coverage-data
 	$(BIN)/coverage run -m pytest $(or $(ARGS),--numprocesses $(WORKERS) --dist worksteal -m "not alone")
 	$(BIN)/coverage combine --quiet
@@ -34,15 +37,15 @@ simulate: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
 
 soak: $(VENV)/.installed-dev
-	tests/tools/install-system-packages
+	tests/tools/install-system-packages $(VENV)
 	PYTHONPATH=tests $(BIN)/python -m soak $(ARGS)
 
 benchmark: $(VENV)/.installed-dev
-	tests/tools/install-system-packages
+	tests/tools/install-system-packages $(VENV)
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 benchmark-dashboard: $(VENV)/.installed-dev
-	tests/tools/install-system-packages
+	tests/tools/install-system-packages $(VENV)
 	PYTHONPATH=tests $(BIN)/python benchmarks/dashboard.py $(ARGS)
 
 lint: $(VENV)/.installed-dev

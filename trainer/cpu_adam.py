@@ -16,13 +16,15 @@ import torch
 from deepspeed.ops.op_builder import CPUAdamBuilder
 
 from trainonce.patches.builds import cpu_kind
+from trainonce.storage import link
 
 
 def load() -> None:
     """Make the compiled operator ready for this process, building it if this kind of machine has none.
 
     torch's own cache is guarded by a lock file, and a job that is killed while it builds would leave every
-    later job waiting for ever. So we build in a private folder and publish the library by rename.
+    later job waiting for ever. So we build in a private folder and publish the library by a link. A rename
+    could replace one that another node has mapped, whose processes would die of SIGBUS.
     """
     builder = CPUAdamBuilder()
     if deepspeed.git_version_info.installed_ops.get(builder.name):
@@ -61,7 +63,7 @@ def _build(builder: Any, library: Path) -> None:
         os.environ["TORCH_EXTENSIONS_DIR"] = scratch
         os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)  # for ninja
         try:
-            os.rename(builder.load().__file__, library)
+            link(Path(builder.load().__file__), library)
         finally:
             os.environ.clear()
             os.environ.update(before)

@@ -19,8 +19,9 @@ def start(rank: int, world_size: int, deterministic: bool) -> torch.device:
     address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     listener = None
     if _is_loopback(address):
-        # Left to themselves, torch's store listens on every interface and gloo on the host's public one.
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+        # Left to themselves, torch's store listens on every interface and the backends on the host's public one.
+        for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(variable, "lo" if sys.platform == "linux" else "lo0")
         listener = socket.create_server((address, port)).detach() if rank == 0 else None
     store = torch.distributed.TCPStore(address, port, world_size, rank == 0, _TIMEOUT, master_listen_fd=listener)
 

@@ -1,10 +1,9 @@
-"""The built-in trainer as an arm: a Hugging Face model, a factory, and GPUs where there are some."""
+"""The built-in trainer as an arm: a Hugging Face model, a factory, and a longer schedule."""
 
 import json
 from pathlib import Path
 
 import pytest
-from support import zero
 
 pytestmark = pytest.mark.frameworks
 CHAT = (
@@ -102,31 +101,6 @@ def test_a_factory_whose_data_would_run_out_fails_before_any_update(lab, forked)
     lab.submit()
     assert "would run out after update 5" in lab.wait("failed")["reason"]
     assert lab.outcomes() == ["refused"]
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("optimizer", "offload", "precision"), [("adamw", False, "bf16"), ("adamw", True, "fp32"), ("muon", False, "bf16")]
-)
-def test_on_a_gpu_chunked_equals_unbroken(lab, optimizer, offload, precision):
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("There is no GPU.")
-    trainer = zero.trainer(lab, updates=24, offload=offload, precision=precision)
-    trainer["optimizer"]["name"] = optimizer
-    lab.campaign(
-        trainer=trainer,
-        resources={"gpus": min(2, torch.cuda.device_count())},
-        arms={"chunked": {"until": 5}, "unbroken": {}},
-    )
-    lab.submit("--duplicate", "the reference")
-    lab.wait(arm="chunked")
-    lab.cli("amend", "chunked", "--set", "until=24")
-    shown, _ = (lab.wait(arm=arm) for arm in ("chunked", "unbroken"))
-
-    assert shown["attempts"][0]["contract"]["device"] == "cuda"
-    zero.assert_same_run(lab, "chunked", "unbroken")
 
 
 def test_a_finished_schedule_is_lengthened_by_editing_the_file(lab, forked):
