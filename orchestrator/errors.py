@@ -27,6 +27,10 @@ class UnavailableError(TrainonceError):
     """The database or the service cannot be used just now."""
 
 
+class NotInSightError(UnavailableError):
+    """This host does not see an arm's records, which says nothing about the arm."""
+
+
 @dataclass(frozen=True)
 class Problem:
     file: str

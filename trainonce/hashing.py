@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -49,6 +50,11 @@ def hash_json(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
+def is_remnant(name: str) -> bool:
+    """NFS and FUSE keep a file that was deleted while open under such a name, until it is closed."""
+    return re.fullmatch(r"\.(nfs|fuse_hidden)[0-9a-f]{8,}", name) is not None
+
+
 def files_under(folder: Path) -> list[str]:
     """The relative names of all files below a folder, through links too, sorted."""
 
@@ -64,6 +70,6 @@ def files_under(folder: Path) -> list[str]:
             continue
         seen.add(real)
         folders.sort()
-        paths = (Path(parent, name) for name in names)
+        paths = (Path(parent, name) for name in names if not is_remnant(name))
         found.extend(path.relative_to(folder).as_posix() for path in paths if path.is_file())
     return sorted(found)

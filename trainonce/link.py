@@ -18,7 +18,7 @@ from trainonce.errors import ContractError, TrainonceError
 from trainonce.patches import stacks
 from trainonce.protocol import Located, Metrics, Staged, Verdict, call
 from trainonce.saving.seal import Files, contents
-from trainonce.storage import sync
+from trainonce.storage import PATIENCE, patiently, sync
 
 REHEARSAL_VARIABLE = "TRAINONCE_REHEARSAL"
 
@@ -96,7 +96,7 @@ class Link:
         channel = self._channel if stall is None else self._channel.another("rank")
         try:
             lister = protocol.Lister(**call(channel, protocol.FilesWritten(self.rank, update, _peak_gpu_memory())))
-            files = contents(folder) if lister.list and folder.is_dir() else []
+            files = patiently(lambda: contents(folder) if lister.list and folder.is_dir() else [], PATIENCE)
             for name in files:
                 sync(folder / name)
             place, seconds = str(folder.absolute()) if in_place else None, time.monotonic() - began

@@ -1,6 +1,7 @@
 """Reading and writing the records of one arm directory. Those of its history are created once and never changed."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -29,6 +30,14 @@ from trainonce.saving.checkpoints import Doubt
 from trainonce.storage import Record, Storage
 
 StoredT = TypeVar("StoredT", bound=Stored)
+_MODELS: dict[str, type[Stored]] = {
+    "arm.json": ArmRecord,
+    "intent.json": Intent,
+    "unanswered.json": Unanswered,
+    "submitted.json": Submission,
+    "started.json": Start,
+    "outcome.json": Ending,
+}
 
 
 class ArmDirectory:
@@ -44,6 +53,7 @@ class ArmDirectory:
         self._in_a_job = in_a_job
         # For a running job, which outlives an upgrade. Nobody else may act on a spec that is only partly understood.
         self.passes_over_new_keys = False
+        self.records: dict[str, Record] = {}  # all that were read, by their path in the arm's folder
         self._known: dict[str, Stored] = {}
         self._requests: tuple[Request, ...] = ()
         self._allocation_paths: dict[int, AllocationPaths] = {}
@@ -57,7 +67,7 @@ class ArmDirectory:
         if number == self.attempt:
             return self
         other = ArmDirectory(self.paths.folder, self.storage, number, in_a_job=self._in_a_job)
-        other.passes_over_new_keys = self.passes_over_new_keys
+        other.passes_over_new_keys, other.records = self.passes_over_new_keys, self.records
         return other
 
     def allocation(self, number: int) -> AllocationPaths:
@@ -82,6 +92,48 @@ class ArmDirectory:
         while allocation := self._read_allocation(first):
             yield allocation
             first += 1
+
+    def gap(self) -> Path | None:
+        """A record that is missing though a later one is there, as after a purge. It may also be slow to show."""
+        history = self.history()
+        count, following = len(history.requests), self.paths.request(len(history.requests) + 1)
+        later = any(name > following.name for name in self.storage.names(self.paths.control))
+        if (later or any(each.intent.requests > count for each in history.allocations)) and not self._read_request(
+            following
+        ):
+            return following
+        for each in history.allocations:
+            if each.ending and not each.start:
+                return self.allocation(each.number).started
+        beyond = self.allocation(len(history.allocations) + 1)
+        traces = (
+            beyond.submitted,
+            beyond.started,
+            beyond.outcome,
+            self.allocation(len(history.allocations) + 2).folder,
+        )
+        return (
+            beyond.intent if any(map(self.storage.exists, traces)) and not self.storage.exists(beyond.intent) else None
+        )
+
+    def restore(self, records: Mapping[str, Record]) -> list[str]:
+        """Put back those that are gone, and return their names. A folder that is gone was deleted on purpose."""
+        restored = []
+        for name, record in [*records.items()]:
+            path = self.paths.folder / name
+            if not self.storage.exists(path) and self.storage.exists(self.paths.folder):
+                self.storage.make_folder(path.parent)
+                model = KINDS.get(record.get("kind", ""), UnknownRequest) if "kind" in record else _MODELS[path.name]
+                if self.storage.create(path, record, privacy.outline(model.model_validate(record, extra="ignore"))):
+                    restored.append(name)
+        return restored
+
+    def knows_a_job_after(self, number: int) -> bool:
+        """From what has been read before, for when storage fails."""
+        later = itertools.takewhile(
+            lambda paths: str(paths.intent) in self._known, map(self.allocation, itertools.count(number + 1))
+        )
+        return any(str(paths.submitted) in self._known and str(paths.started) not in self._known for paths in later)
 
     def bind(self, arm: ArmRecord) -> bool:
         """Make this folder the arm's. False if it is another's."""
@@ -130,11 +182,9 @@ class ArmDirectory:
     def sealed_by(self, number: int) -> int | None:
         """From the journal: the newest checkpoint that an allocation resumed from or saved."""
         sealed = 0
-        for entry, _ in read_journal(self.allocation(number).journal):
-            if isinstance(entry, SavedEntry | ResumedEntry):
-                sealed = max(sealed, entry.update)
-            elif isinstance(entry, DistrustedEntry):
-                sealed = entry.update
+        kinds, journal = SavedEntry | ResumedEntry | DistrustedEntry, self.allocation(number).journal
+        for entry in self.storage.patiently(lambda: [e for e, _ in read_journal(journal) if isinstance(e, kinds)]):
+            sealed = entry.update if isinstance(entry, DistrustedEntry) else max(sealed, entry.update)
         return sealed or None
 
     def hooked(self) -> bool:
@@ -210,4 +260,5 @@ class ArmDirectory:
                 f"{path} is damaged: {detail['loc']}: {detail['msg']}. Restore it from a backup."
             ) from None
         self._known[str(path)] = parsed
+        self.records[str(path)[len(str(self.paths.folder)) + 1 :]] = record
         return parsed

@@ -1,11 +1,9 @@
 """An allocation's append-only record of what it did: one JSON object a line, from a single writer."""
 
-import errno
 import json
 import logging
 import os
 import re
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,7 +17,7 @@ from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_sch
 from trainonce.entries import Entry, UnknownEntry
 from trainonce.errors import DamagedRecordError, TrainonceError
 from trainonce.protocol import Metrics
-from trainonce.storage import FORMAT, check_format
+from trainonce.storage import FORMAT, FULL, Appender, check_format
 
 log = logging.getLogger(__name__)
 MAX_LINE = 1 << 20
@@ -31,18 +29,16 @@ _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def is_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return error.errno in FULL
 
 
 class Journal:
     """A full disk raises nothing here. It shows in `disk_full`, so that the job can still stop in order."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, patience: float = 0.0) -> None:
         self.disk_full: str | None = None
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._file = Appender(path, patience)
         self._reserve, self._probe = path.with_name(".reserve"), path.with_name(".probe")
-        self._lock = threading.Lock()
-        self._torn = False
 
     def write(self, entry: Entry) -> None:
         """An entry with a message goes to the supervisor's log as well, and is durable at once."""
@@ -50,27 +46,20 @@ class Journal:
         if entry.message:
             log.info("%s", entry.message)
         try:
-            with self._lock:
-                if self._torn:  # a full disk cut the last line short; do not let it swallow this one
-                    line = b"\n" + line
-                self._torn = True
-                while line:
-                    line = line[os.write(self._descriptor, line) :]
-                self._torn = False
+            self._file.write(line)
         except OSError as error:
             self.note(error)
         if entry.message:
             self.sync()
 
     def sync(self) -> None:
-        """Make what was written durable, and visible from other hosts."""
         try:
-            os.fsync(self._descriptor)
+            self._file.sync()
         except OSError as error:
             self.note(error)
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        self._file.close()
 
     def note(self, error: OSError) -> None:
         if not is_full(error):
@@ -83,7 +72,8 @@ class Journal:
             self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # a file system may compress zeros away
 
     def release_room(self) -> None:
-        self._reserve.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._reserve.unlink()
 
     def probe(self) -> None:
         """When torch cannot write a checkpoint it often does not say why, so try a write of our own."""
@@ -94,8 +84,8 @@ class Journal:
                 os.fsync(file.fileno())
         except OSError as error:
             self.disk_full = error.strerror if is_full(error) else self.disk_full
-        finally:
-            self._probe.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._probe.unlink()
 
 
 def _line_of(entry: Entry) -> bytes:

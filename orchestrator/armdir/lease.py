@@ -24,6 +24,7 @@ from trainonce.storage import Storage
 
 _HEARTBEAT = "heartbeat"
 KEEP_PREFIX = "keep-"
+_UNKNOWN = Holder(attempt=1, allocation=0, token="purged", job_id="", ttl=0.0)
 
 
 class Lease:
@@ -99,10 +100,11 @@ class LeaseBook:
         return self.gate(claim.generation, claim.holder.token) / _HEARTBEAT
 
     def newest(self) -> Claim | None:
-        generation = max((int(name) for name in self.storage.names(self.folder) if name.isdigit()), default=0)
+        names = (name.removesuffix(".released") for name in self.storage.names(self.folder))
+        generation = max((int(name) for name in names if name.isdigit()), default=0)
         while self.storage.exists(self.path(generation + 1)):  # a listing can lag behind
             generation += 1
-        return self.read(generation)
+        return self.read(generation) or self._remains(generation)
 
     def read(self, generation: int) -> Claim | None:
         record = self.storage.read(self.path(generation))
@@ -112,6 +114,11 @@ class LeaseBook:
         beat = self.storage.read(self.gate(generation, holder.token) / _HEARTBEAT)
         release = self.storage.read(self.path(generation, "released"))
         return Claim(generation, holder, beat["count"] if beat else None, release)
+
+    def _remains(self, generation: int) -> Claim | None:
+        """A purge takes a claim before its release, which must not pass for that of a new claim."""
+        release = self.storage.read(self.path(generation, "released"))
+        return None if release is None else Claim(generation, _UNKNOWN, None, release)
 
     def claim(self, generation: int, holder: Holder, rescue: Path) -> Lease | None:
         """Take a generation and close all earlier gates, or return None if someone else has it.
@@ -128,11 +135,21 @@ class LeaseBook:
         for earlier in range(generation - 1, 0, -1):
             claim = self.read(earlier)
             if claim is None:
-                raise FileNotFoundError(errno.ENOENT, "a lease record is missing", str(self.path(earlier)))
+                self._close_by_name(earlier, rescue)
+                break
             self._close(self.gate(earlier, claim.holder.token), rescue)
             if claim.release is not None:
                 break
         return Lease(self, generation, holder)
+
+    def _close_by_name(self, generation: int, rescue: Path) -> None:
+        """Up to a generation whose claim was purged. Only creating it tells that from one that is slow to show."""
+        if not self.storage.create(self.path(generation), {"holder": asdict(_UNKNOWN), "time": self.clock.now()}):
+            raise FileNotFoundError(errno.ENOENT, "a lease record does not show yet", str(self.path(generation)))
+        for name in self.storage.names(self.folder):
+            number, _, token = name.partition(".")
+            if number.isdigit() and int(number) <= generation and token not in ("", "released"):
+                self._close(self.folder / name, rescue)
 
     def _close(self, gate: Path, rescue: Path) -> None:
         for name in self.storage.names(gate):

@@ -24,7 +24,7 @@ from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_of_interest, reference
 from orchestrator.model.paths import ArmPaths
 from orchestrator.model.reasons import Reason
-from orchestrator.model.records import Ending, FailRequest, Intent, Runtime, Site, Start
+from orchestrator.model.records import Ending, FailRequest, Intent, Runtime, Site, Start, Submission
 from orchestrator.rules import chain as rule
 from orchestrator.schedulers.base import JobRequest, RefusedError, Scheduler, SchedulerError
 from orchestrator.schedulers.choose import scheduler_for
@@ -138,6 +138,32 @@ class Chain:
         if is_done(history):
             self._pass_the_turn_on(history)
         return history
+
+    def hold_over(self, history: History) -> bool:
+        """For a job that is leaving. Slurm requeues where it takes no new job: in a drained partition, or at a limit.
+
+        If that is granted, the job gets a SIGTERM that means nothing.
+        """
+        mine = next(each for each in history.allocations if each.token == self._me)
+        refusal, number = history.allocations[-1].ending, len(history.allocations) + 1
+        if not (refusal and mine.job_id and rule.can_hold_over(history, mine)):
+            return False
+        now, requests = self._clock.now(), len(history.requests)
+        anew = {"token": secrets.token_hex(8), "time": now, "requests": requests, "behind": (), "held_over": True}
+        if not self._directory.intend(number, mine.intent.model_copy(update=anew)):
+            return False
+        self._directory.record_submission(number, mine.submission or Submission(job_id=mine.job_id))
+        try:
+            self._scheduler.requeue(mine.job_id)
+        except SchedulerError as error:  # it may have been done all the same, which this job's fate will show
+            log.warning("It is not known whether this job was requeued: %s", error)
+        except RefusedError as error:
+            log.warning("This job could not be requeued: %s", error)
+            self._directory.start(number, Start(time=now, withdrawn=refusal))
+            self._directory.end(number, refusal)
+            return False
+        self.advance({})  # a cancel may have come meanwhile
+        return True
 
     def _has_a_turn(self, history: History) -> bool:
         limit = history.spec.policy.max_running

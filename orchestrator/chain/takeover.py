@@ -12,7 +12,7 @@ from orchestrator.clock import Clock
 from orchestrator.model.fields import format_duration
 from orchestrator.model.history import History
 from orchestrator.model.observation import Claim, Holder, JobStatus, Observation, Phase, reference
-from orchestrator.model.records import AdoptRequest, Ending, Outcome
+from orchestrator.model.records import VISIBLE_TTLS, AdoptRequest, Ending, Outcome
 from orchestrator.schedulers.base import Scheduler, SchedulerError
 
 PATIENCE = 10  # lease TTLs
@@ -45,13 +45,13 @@ def next_move(
         return LeaseMove.LEAVE
     if claim.holder.tombstone and claim.release is None:
         return LeaseMove.CLAIM_AND_WAIT  # its maker may not have lived to outwait the ranks before it
-    expired = still_for >= claim.holder.ttl
     if claim.release is not None:
         # Another node's writes can show late. What never shows is dealt with as a damaged checkpoint.
-        return LeaseMove.CLAIM if (outcome_visible and work_visible) or expired else LeaseMove.ASK_AGAIN
+        never = still_for >= VISIBLE_TTLS * claim.holder.ttl
+        return LeaseMove.CLAIM if (outcome_visible and work_visible) or never else LeaseMove.ASK_AGAIN
     if job is not None and job.phase is Phase.RUNNING and not outcome_visible and claim.holder.attempt == attempt:
         return LeaseMove.LEAVE  # the holder of an earlier attempt is about to stop, so that one is waited for
-    if (job is not None and job.over) or expired:
+    if (job is not None and job.over) or still_for >= claim.holder.ttl:
         return LeaseMove.CLAIM_AND_WAIT
     return LeaseMove.ASK_AGAIN
 

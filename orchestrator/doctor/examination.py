@@ -1,12 +1,9 @@
 """Runs the checks for each distinct place and request among a campaign's arms, and checks their storage."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-
-import psutil
 
 from orchestrator.armdir.folders import nearest_existing
 from orchestrator.doctor.findings import CheckResult, ok, problem, warning
@@ -17,6 +14,7 @@ from orchestrator.model.arm import Settings
 from orchestrator.model.fields import format_size
 from orchestrator.model.records import Site
 from orchestrator.model.resources import Resources
+from orchestrator.mounts import file_system, is_local
 from orchestrator.progress import Progress
 from orchestrator.schedulers.base import JobRequest, SchedulerError
 from orchestrator.schedulers.choose import scheduler_for
@@ -145,12 +143,6 @@ def _ask_sbatch(slurm: SlurmScheduler, site: Site, resources: Resources) -> Chec
     return ok("sbatch", "It would take the job script.")
 
 
-def file_system(path: Path) -> str:
-    real = Path(os.path.realpath(path))
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
-    return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else "unknown"
-
-
 def is_shared(kind: str) -> bool:
     return kind.removeprefix("fuse.").startswith(_SHARED)
 
@@ -183,10 +175,5 @@ def check_database(url: str) -> CheckResult:
     if not url.startswith("sqlite:///"):
         return ok("database", "It is PostgreSQL.")
     path = Path(url.removeprefix("sqlite:///"))
-    if not is_shared(kind := file_system(path)):
-        return ok("database", f"SQLite, at {path}, is on {kind}.")
-    return warning(
-        "database",
-        f"SQLite, at {path}, is on a network file system ({kind}), whose locks may not hold between hosts.",
-        "Run trainonce on one login node only, or set TRAINONCE_DATABASE_URL to PostgreSQL. Jobs never open it.",
-    )
+    turns = "" if is_local(path) else ", where hosts take turns with it"
+    return ok("database", f"SQLite, at {path}, is on {file_system(path)}{turns}.")

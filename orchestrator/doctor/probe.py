@@ -18,7 +18,7 @@ from orchestrator.model.observation import STUCK, JobRef, JobStatus
 from orchestrator.model.records import Site
 from orchestrator.progress import Progress
 from orchestrator.schedulers.base import JobRequest, RefusedError, Scheduler, SchedulerError
-from orchestrator.service.submit.plan import note_probe, tick_advice
+from orchestrator.service.cron import OFFER, note_probe
 from trainonce.storage import Storage
 
 _TIME = 300.0
@@ -110,9 +110,9 @@ def _judge(
     results = [json.loads(text) for text in reports]
     yield _judge_storage(results, site.lease_ttl)
     refusal = next((each["refusal"] for each in results if each.get("refusal")), None)
-    note_probe(home, settings.cluster, site, refusal)
+    note_probe(home, settings.cluster, site, refusal, settings.resources.account)
     yield (
-        warning("jobs submit jobs", f"A job may not submit a job: {refusal}", tick_advice(home))
+        warning("jobs submit jobs", f"A job may not submit a job: {refusal}", OFFER)
         if refusal
         else ok("jobs submit jobs", "A job may queue its successor.")
     )

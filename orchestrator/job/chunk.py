@@ -38,8 +38,8 @@ class Chunk:
         self._lease = lease
         self._history = history = job.directory.history()
         attempt = job.directory.paths.attempt(history.attempt)
-        shape = shape_of(history.spec)
-        self._checkpoints = Checkpoints(attempt.output, attempt.staging, attempt.quarantine, lease, shape)
+        shape, storage = shape_of(history.spec), job.directory.storage
+        self._checkpoints = Checkpoints(attempt.output, attempt.staging, attempt.quarantine, lease, shape, storage)
         earlier = Timings(*(_measured(history, f"{what}_seconds") for what in ("update", "save", "stall")))
         self._pacer = Pacer(cadence_of(history), earlier)
         self._preflight = Preflight(job.directory, history, self._checkpoints, job.journal)
@@ -52,13 +52,15 @@ class Chunk:
 
     def _try(self, *, hopeful: bool) -> Result | None:
         """None if something was not as hoped. Nothing has been trained or moved then."""
-        job, history = self._job, self._history
+        job, history, patiently = self._job, self._history, self._checkpoints.storage.patiently
         try:
-            choice, contract, checks = (hopeful and self._preflight.hope()) or (*self._preflight.check(), [])
-            if restored := snapshots.restore(history):
+            choice, contract, checks = patiently(
+                lambda: (hopeful and self._preflight.hope()) or (*self._preflight.check(), [])
+            )
+            if restored := patiently(lambda: snapshots.restore(history)):
                 job.journal.write(Remark(kind="warning", message=restored))
-            launch = plan_launch(history, job.number, choice.path, job.placement.address)
-            outset = self._outset(choice, contract)
+            launch = patiently(lambda: plan_launch(history, job.number, choice.path, job.placement.address))
+            outset = patiently(lambda: self._outset(choice, contract))
         except (ContractError, NewerFormatError) as error:
             return self._result(Exit(clean=False, refusal=str(error)), Blame())
         except OSError as error:  # perhaps only this node lacks a mount, and no checkpoint is to blame
@@ -97,7 +99,9 @@ class Chunk:
         state, account = loop.state, loop.state.account
         if account.doubt:
             self._disown(account.doubt, account.newest, {*loop.saves.there_before, *account.sealed_here})
-        end, blame = examine(self._job, self._history.spec, state, loop.nodes, self._checkpoints)
+        end, blame = self._checkpoints.storage.patiently(
+            lambda: examine(self._job, self._history.spec, state, loop.nodes, self._checkpoints)
+        )
         if not state.attached and state.watched.overran:
             beyond = (found for found in self._checkpoints.find() if found.update > (account.sealed or 0))
             self._preflight.set_aside({found: ["it lies beyond `until`"] for found in beyond}, account.newest)

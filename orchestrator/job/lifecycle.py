@@ -11,7 +11,8 @@ from orchestrator.chain.advance import Chain
 from orchestrator.chain.takeover import Takeover, take_lease
 from orchestrator.clock import Clock
 from orchestrator.model.history import History
-from orchestrator.model.observation import Holder, Phase
+from orchestrator.model.observation import Holder, Phase, jobs_of_interest
+from orchestrator.model.reasons import Reason
 from orchestrator.model.records import Ending, Outcome, Start
 from orchestrator.rules.slots import next_purpose
 from orchestrator.schedulers.base import Placement, Scheduler
@@ -45,15 +46,19 @@ class Work(Protocol):
 
 def await_intent(directory: ArmDirectory, number: int, clock: Clock) -> History:
     """A job can start before its node sees the records that were written for it."""
-    patience = clock.monotonic() + _VISIBLE_WITHIN
+    began = clock.monotonic()
     while True:
+        waited = clock.monotonic() - began
         history = directory.history() if directory.arm() else None
         mine = history.allocations[number - 1 : number] if history else ()
-        if history and mine and len(history.requests) >= mine[0].intent.requests:
+        gap = directory.gap() if history else directory.paths.record
+        if history and mine and not gap and len(history.requests) >= mine[0].intent.requests:
             return history
-        if clock.monotonic() > patience:
+        if waited > (history.site.visible_within if history else _VISIBLE_WITHIN):
+            lacking = directory.paths.request(len(history.requests) + 1) if history and mine else None
             raise DamagedRecordError(
-                f"{directory.allocation(number).intent} cannot be seen from this node. Run `trainonce doctor --probe`."
+                f"{gap or lacking or directory.allocation(number).intent} is gone, or cannot be seen from this node. "
+                "`trainonce tick` restores what the database has, and `trainonce doctor --probe` checks the nodes."
             )
         clock.sleep(1.0)
 
@@ -64,13 +69,23 @@ class Life:
         self._scheduler = scheduler
         self._clock = clock
         self._number = number
-        self._token = directory.history().allocations[number - 1].token
+        mine = directory.history().allocations[number - 1]
+        self._token, self._job_id = mine.token, mine.job_id
         self.chain = Chain(directory, scheduler, clock, me=self._token)
 
     def begin(self, placement: Placement) -> bool:
         """False if this allocation was withdrawn, or if another copy of the job has begun it."""
         start = Start(time=self._clock.now(), job_id=placement.job_id, nodes=placement.nodes)
         return self._directory.start(self._number, start)
+
+    def make_way(self, work: Work) -> None:
+        """For a job that was requeued after it had begun its allocation, and may have left no successor."""
+        reason, now = Reason.REQUEUED.words(job=self._job_id), self._clock.now()
+        sealed = self._directory.sealed_by(self._number)
+        self._directory.end(
+            self._number, Ending(outcome=Outcome.LOST, code=Reason.REQUEUED, reason=reason, time=now, sealed=sealed)
+        )
+        self._hand_over(work)
 
     def live(self, placement: Placement, work: Work) -> Ending:
         lease, result = None, None
@@ -113,9 +128,8 @@ class Life:
         while True:
             jobs = self.chain.observe()
             history = self.chain.advance(jobs)
-            earlier = [jobs.get(a.token) for a in history.allocations_here if a.started and a.number < self._number][
-                -1:
-            ]
+            last = [a.token for a in history.allocations_here if a.started and a.number < self._number][-1:]
+            earlier = [jobs.get(job.token) for job in jobs_of_interest(history) if job.token in last]
             known = all(job is not None and (job.phase is not Phase.ENDING or job.cause) for job in earlier)
             if known or not self._wanted(work) or self._clock.monotonic() > patience:
                 return history
@@ -151,15 +165,23 @@ class Life:
         # A scheduler that has never answered is not down, but out of this node's reach.
         while self._clock.monotonic() - began < ttl * (_HAND_OVER_TTLS if self.chain.ever_answered else _CATCH_UP_TTLS):
             try:
+                self._directory.restore(self._directory.records)  # a purge may have taken some since the job began
                 work.interruption()  # a late scancel ends the arm too
                 history = self.chain.advance(self.chain.observe())
                 if self.chain.answered and not any(a.pending and a.job_id is None for a in history.allocations):
                     if next_purpose(history) and not history.open_numbers:
-                        log.warning("No job follows this one. `trainonce tick` or `trainonce serve` will queue it.")
+                        self._stand_in(history, work)
                     return
             except OSError as error:
                 log.warning("The next job could not be seen to: %s", error)
             self._clock.sleep(ttl / 4)
+
+    def _stand_in(self, history: History, work: Work) -> None:
+        """A job that the scheduler is ending has no say in what becomes of it."""
+        if work.interruption() is None and self.chain.hold_over(history):
+            log.info("The scheduler takes no new job, so this one is requeued.")
+        else:
+            log.warning("No job follows this one. `trainonce tick` or `trainonce serve` will queue it.")
 
     def _cut_short(self, outcome: Outcome, reason: str) -> Result:
         sealed = self._directory.sealed_by(self._number)

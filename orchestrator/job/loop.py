@@ -99,6 +99,8 @@ class Loop:
         settle = max(0.5, min(history.site.lease_ttl / 6, job.monitor.limit / 30))
         versions = job.directory.allocation(job.number).versions
         self.saves = SavesMonitor(checkpoints, outset.choice, inbox, settle, versions, hook=spec.hook)
+        if len(launch.nodes) > 1:
+            self.saves.allow_for_other_nodes(history.site.visible_within, lambda: self.state.watched.owes_a_save)
         self._job = job
         self._history = history
         self._stop_file = launch.stop_file
@@ -176,7 +178,7 @@ class Loop:
         commit()
         self._driver.clear_leftovers()
         self._clear_the_stop_file()
-        self.saves.take_stock()
+        self._job.directory.storage.patiently(self.saves.take_stock)
         self._workers.once("saves", partial(self.saves.run, nodes.heard_until), vital=True)
         self._dispatch(ev.Cleared())
         if not self.state.killed:  # by news that came during the commit
@@ -248,7 +250,7 @@ class Loop:
     def _clear_the_stop_file(self) -> None:
         """One that is left behind would stop the next chunk at once."""
         if self._stop_file:
-            self._stop_file.unlink(missing_ok=True)
+            self._job.directory.storage.patiently(partial(self._stop_file.unlink, missing_ok=True))
 
 
 def describe_hang(hang: Hang) -> str:

@@ -1,10 +1,12 @@
 """The supervisor: the one process that leads an allocation. It holds the lease and writes the journal."""
 
 import logging
+import math
 import os
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
@@ -18,10 +20,14 @@ from orchestrator.job.lifecycle import Life, Result, await_intent
 from orchestrator.job.loop import ThisJob
 from orchestrator.job.monitors.heartbeat import Heartbeat
 from orchestrator.job.monitors.scheduler import SchedulerMonitor
+from orchestrator.model.history import History
+from orchestrator.model.paths import AllocationPaths
 from orchestrator.model.records import Ending, Outcome, Runtime
 from orchestrator.rules.exits import Exit, judge
+from orchestrator.schedulers.base import Placement, Scheduler
 from orchestrator.schedulers.choose import scheduler_for
 from trainonce.entries import Entry, Remark
+from trainonce.storage import FULL, PASSING, PATIENCE, Storage
 
 log = logging.getLogger(__name__)
 _FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMORY)
@@ -30,26 +36,64 @@ _FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMO
 def supervise(folder: Path, attempt: int, number: int, born: float, terminated: threading.Event) -> int:
     awake.watch()
     os.environ.pop("SLURM_JWT", None)  # Slurm would prefer it to the node's own means, also once it has expired
-    directory = ArmDirectory(folder, attempt=attempt, in_a_job=True)
+    storage = Storage(PATIENCE)
+    storage.waits_for = PASSING | FULL  # until the chunk, which can say that the disk is full
+    directory = ArmDirectory(folder, storage, attempt, in_a_job=True)
     history = await_intent(directory, number, Clock())
-    directory.tighten()
-    directory.passes_over_new_keys = True
+    mine = history.served_by_the_job_of(number)
+    if mine.number != number:
+        storage.patiently(partial(_move_to, directory.allocation(mine.number)))
+    limit = mine.intent.resources.time_min or mine.intent.resources.time or math.inf
+    storage.patience = min(history.site.patience, max(limit, 60.0) / 2)
     scheduler = scheduler_for(history.spec.scheduler, history.site)
-    placement = scheduler.placement(history.allocations[number - 1].intent.resources)
+    placement = scheduler.placement(mine.intent.resources)
+    try:
+        return _lead(directory, history, mine.number, scheduler, placement, born, terminated)
+    except OSError as error:
+        log.warning("The arm's storage fails: %s", error)
+        if not (mine.intent.joined or terminated.is_set() or directory.knows_a_job_after(mine.number)):
+            scheduler.requeue(placement.job_id)  # it needs no storage, and the next run sees to a successor
+        return 1
+
+
+def _move_to(paths: AllocationPaths) -> None:
+    os.chdir(paths.folder)
+    with paths.supervisor_log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+
+
+def _lead(
+    directory: ArmDirectory,
+    history: History,
+    number: int,
+    scheduler: Scheduler,
+    placement: Placement,
+    born: float,
+    terminated: threading.Event,
+) -> int:
+    storage = directory.storage
+    storage.patiently(directory.tighten)
+    directory.passes_over_new_keys = True
     life = Life(directory, scheduler, Clock(), number)
-    if not life.begin(placement):
+    begun = life.begin(placement)
+    if not begun and not ((start := history.allocations[number - 1].start) and start.job_id == placement.job_id):
         log.info("Allocation %d was withdrawn, or has run before. Leaving.", number)
         return 0
     log.info("Allocation %d of %s is job %s on %s.", number, history.spec.full_name, placement.job_id, placement.nodes)
     if history.allocations[number - 1].intent.joined:
         _listen_to_the_terminal(directory.allocation(number).leave, terminated)
-    journal = Journal(directory.allocation(number).journal)
+    journal = storage.patiently(lambda: Journal(directory.allocation(number).journal, storage.patience))
     if (pinned := history.allocations[number - 1].intent.runtime) and not own_copy():
         _do_without(pinned, Path(history.spec.root), journal)
     monitor = SchedulerMonitor(directory, scheduler, life.chain, number, born, terminated, journal)
     heartbeat = Heartbeat(journal, Clock(), history.site.lease_ttl / 8)
     job = ThisJob(directory, number, scheduler, placement, journal, monitor, heartbeat)
     work = _Training(job)
+    if not begun:
+        log.info("The allocation has run before, and this job was requeued.")
+        life.make_way(work)
+        return 0
     if history.allocations[number - 1].trains:
         ending = life.live(placement, work)
     else:
@@ -78,7 +122,12 @@ class _Training:
         threading.Thread(target=self._job.heartbeat.run, args=(lease,), name="heartbeat", daemon=True).start()
 
     def train(self, lease: Lease) -> Result:
-        return Chunk(self._job, lease).run()
+        storage = self._job.directory.storage
+        storage.waits_for = PASSING
+        try:
+            return Chunk(self._job, lease).run()
+        finally:
+            storage.waits_for = PASSING | FULL
 
 
 def _do_without(pinned: Runtime, root: Path, journal: Journal) -> None:

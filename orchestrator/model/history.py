@@ -262,6 +262,11 @@ class History:
     def goes_on(self) -> bool:
         return not (self.held or self.halt or self.completion)
 
+    def served_by_the_job_of(self, number: int) -> Allocation:
+        """That allocation, or the last one that its job has been held over for."""
+        name = self.allocations[number - 1].intent.name
+        return next(each for each in reversed(self.allocations) if each.intent.name == name)
+
     def forgiven(self, allocation: Allocation) -> bool:
         for request in reversed(self.own_requests):
             if isinstance(request, ResumeRequest):

@@ -48,6 +48,8 @@ class JobStatus:
     cause: Outcome | None = None  # why it ended, or is about to
     time_left: float | None = None
     time_limit: float | None = None
+    nodes: str | None = None  # that it has, or had
+    who: str | None = None  # the other user who cancelled it
 
     @property
     def alive(self) -> bool:
@@ -69,7 +71,9 @@ Observation = Mapping[str, JobStatus]
 def reference(allocation: Allocation) -> JobRef:
     cluster = allocation.submission.cluster if allocation.submission else None
     # A job that got SIGTERM and no answer to why takes it for a preemption, though it may have been a cancel.
-    settled = allocation.ending is not None and allocation.ending.outcome is not Outcome.PREEMPTED
+    # Nor could one that was cancelled learn by whom.
+    ending = allocation.ending
+    settled = ending is not None and (ending.evicted or ending.outcome not in (Outcome.PREEMPTED, Outcome.CANCELLED))
     joined = allocation.intent.joined is not None
     return JobRef(
         allocation.token, allocation.intent.name, allocation.job_id, cluster, settled, joined, not allocation.pending
@@ -81,7 +85,14 @@ def jobs_of_interest(history: History) -> list[JobRef]:
     here = history.allocations_here
     started = [allocation.number for allocation in here if allocation.started]
     recent = started[-2:][0] if started else 0
-    return [reference(a) for a in here if a.ending is None or not a.started or a.number >= recent]
+    # One that took an scancel for a preemption counts until a later one has trained, since those may die unheard.
+    for allocation in reversed(here):
+        if allocation.ending and allocation.ending.outcome is Outcome.PREEMPTED:
+            recent = min(recent, allocation.number)
+        if allocation.ending and allocation.ending.startup_seconds is not None:
+            break
+    owners = {a.intent.name: a for a in here}.values()  # a job that is held over belongs to its last allocation
+    return [reference(a) for a in owners if a.ending is None or not a.started or a.number >= recent]
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,10 @@ class Reason(StrEnum):
     JOB_PUT_OFF = auto()
     JOB_UNCONFIRMED = auto()
     ENVIRONMENT_GONE = auto()
+    CANCELLED_BY_ANOTHER = auto()
+    NOT_LAUNCHED = auto()
+    FORGOTTEN = auto()
+    REQUEUED = auto()
 
     def words(self, **facts: object) -> str:
         return _WORDS[self].format(**facts)
@@ -77,6 +81,10 @@ _WORDS = {
     Reason.KILLED_AT_LIMIT: "Job {job} was killed at its time limit.",
     Reason.KILLED_BY_PREEMPTION: "Job {job} was preempted.",
     Reason.KILLED_BY_SCANCEL: "Job {job} was cancelled through the scheduler.",
+    Reason.CANCELLED_BY_ANOTHER: "Job {job} was cancelled by {who}, through the scheduler.",
+    Reason.NOT_LAUNCHED: "Slurm cancelled job {job}, which it could not launch on {nodes}, as when a prolog fails.",
+    Reason.FORGOTTEN: "Slurm's controller lost job {job}. Nobody had cancelled it.",
+    Reason.REQUEUED: "Job {job} was requeued before it had recorded its end.",
     Reason.LOST_A_NODE: "Job {job} lost a node.",
     Reason.NO_WORD: "Job {job} ended without a word{state}.",
     Reason.NO_SUPERVISOR: "Job {job} ended as {state} before its supervisor started.{said}",

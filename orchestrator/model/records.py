@@ -12,6 +12,7 @@ from orchestrator.model.resources import Resources
 
 Purpose = Literal["train", "after"]
 Activity = Literal["queued", "starting", "training", "saving", "redone", "other"]
+VISIBLE_TTLS = 2
 FIRST_LEVEL = 1  # of the kinds of request that every release knows
 
 
@@ -82,6 +83,16 @@ class Site(Stored):
     def spares(self) -> Path | None:
         return Path(self.home) if self.home else None
 
+    @property
+    def visible_within(self) -> float:
+        """What one host has written shows on the others. NFS may deny it for 60 s, which is the usual TTL."""
+        return VISIBLE_TTLS * self.lease_ttl
+
+    @property
+    def patience(self) -> float:
+        """For storage that answers with errors."""
+        return 10 * self.lease_ttl
+
 
 class Runtime(Stored):
     """A copy of our own code under the arm's root, which jobs run whatever is installed later."""
@@ -137,6 +148,7 @@ class CancelRequest(BaseRequest):
     kind: Literal["cancel"] = "cancel"
     now: bool = False  # do not wait for a save
     allocations: tuple[int, ...] = ()  # those whose scancel this request follows from
+    who: str | None = None  # the other user, such as an administrator, who ran that scancel
 
 
 class FailRequest(BaseRequest, Explained):
@@ -232,6 +244,7 @@ class Intent(Stored):
     requests: int = 0  # how many its submitter had seen
     behind: tuple[str, ...] = ()  # the jobs that it waits for
     joined: Joined | None = None
+    held_over: bool = False  # its job is the one of the allocation with the same name, requeued
     runtime: Runtime | None = None  # with none, it runs the installed code
     environment: str | None = None  # the id of the record; with none, it has that of whoever queued it
 
@@ -263,6 +276,7 @@ class Ending(Explained):
     until: int | None = None  # the target that it was started with
     fatal: bool = False  # trying again would not help
     external: bool = False  # it was cancelled through the scheduler, not through us
+    who: str | None = None  # the other user who did that
     back_off: bool = False  # it could not be queued just now
     evicted: bool = False  # someone else ended it while it ran, and its job is to be removed
     failed_rank: int | None = None

@@ -9,7 +9,7 @@ from orchestrator.model.observation import Observation, Phase
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import Ending, Outcome, Request, Submission
 from orchestrator.model.resources import Resources
-from orchestrator.rules.failures import ending_without_a_word, verdict
+from orchestrator.rules.failures import canceller_named, ending_without_a_word, verdict
 from orchestrator.rules.slots import Slot, candidates_for, wanted_slots
 
 JOIN_WITHIN = 5  # lease TTLs
@@ -68,7 +68,7 @@ def next_actions(history: History, jobs: Observation, now: float, me: str | None
     facts = list(_record_facts(history, jobs, now, me))
     if facts:
         return facts
-    if history.goes_on and (request := verdict(history, jobs, now)):
+    if request := (verdict if history.goes_on else canceller_named)(history, jobs, now):
         return [Halt(request)]
     slots = wanted_slots(history, now)
     return [*_remove_jobs(history, slots, jobs, now, me)] or _queue(history, slots, now, me)
@@ -102,6 +102,15 @@ def ending_of_refusal(history: History, asked: Resources, why: str, temporary: b
         return _unused(Reason.JOB_PUT_OFF, now, said=why.rstrip(".")).model_copy(update={"back_off": True})
     reason = Reason.JOB_REFUSED.words(said=why.rstrip("."))
     return Ending(outcome=Outcome.REFUSED, code=Reason.JOB_REFUSED, reason=reason, time=now, fatal=True)
+
+
+def can_hold_over(history: History, mine: Allocation) -> bool:
+    """Whether the job that is leaving should be requeued, since the scheduler takes no new one and it would do."""
+    newest, intent = history.allocations[-1], mine.intent
+    refused = newest.ending is not None and newest.ending.back_off and not history.open_numbers
+    alike = (intent.runtime, intent.environment) == (history.runtime, history.site.recorded)
+    fits = intent.resources.same_but_for_time(history.spec.resources) and mine.trains and not intent.joined
+    return history.goes_on and refused and alike and fits and not (mine.ending and mine.ending.evicted)
 
 
 def eviction(how: str, now: float, sealed: int | None = None) -> Ending:
@@ -153,7 +162,8 @@ def _remove_jobs(
         status = jobs.get(allocation.token)
         live = status is not None and status.phase in (Phase.PENDING, Phase.RUNNING)
         # It appeared after it was given up, or someone else has ended it.
-        stray = allocation.ending is not None and (allocation.ending.evicted or not allocation.started)
+        withdrawn = allocation.start is not None and not allocation.started  # a start may show later than its ending
+        stray = allocation.ending is not None and (allocation.ending.evicted or withdrawn)
         slot = next((slot for slot in slots if slot.purpose == allocation.intent.purpose), None)
         if allocation.pending and slot is None:
             yield Withdraw(allocation, _unused(Reason.NOT_NEEDED, now))
@@ -171,7 +181,7 @@ def _why_replaced(history: History, slot: Slot, waiting: Allocation) -> str | No
     joins = [allocation for allocation in history.allocations_here if allocation.intent.joined]
     if any(join.number > waiting.number and not join.ending for join in joins):
         return " by a join"
-    if intent.joined:
+    if intent.joined or (intent.held_over and len(history.requests) <= intent.requests):
         return None
     if _waits_for_a_shell(waiting, joins):
         return " by one that does not wait for the interactive job"
@@ -193,11 +203,11 @@ def _waits_for_a_shell(standby: Allocation, joins: list[Allocation]) -> bool:
 
 
 def _queue(history: History, slots: list[Slot], now: float, me: str | None) -> list[Action]:
-    """One job at a time, since each takes the next number. A join stands in for all of its slot's candidates."""
+    """One job at a time, since each takes the next number. A join or a held-over job fills a whole slot."""
     for slot in slots:
         waiting = [each.intent for each in history.allocations if each.pending and each.intent.purpose == slot.purpose]
         for shape in slot.candidates:
-            if not any(intent.joined or intent.resources == shape for intent in waiting):
+            if not any(intent.joined or intent.held_over or intent.resources == shape for intent in waiting):
                 return [Submit(len(history.allocations) + 1, slot, shape)] if now >= retry_time(history, me) else []
     return []
 

@@ -11,11 +11,13 @@ from orchestrator.rules import diagnosis
 
 MIN_PREEMPTIONS = 20
 _NOT_A_FAILURE = (Outcome.UNUSED, Outcome.CANCELLED, Outcome.FINISHED)
+_BY_SLURM_ITSELF = (Reason.NOT_LAUNCHED, Reason.FORGOTTEN)
 _WITHOUT_A_WORD = {
     Outcome.TIME_LIMIT: Reason.KILLED_AT_LIMIT,
     Outcome.PREEMPTED: Reason.KILLED_BY_PREEMPTION,
     Outcome.CANCELLED: Reason.KILLED_BY_SCANCEL,
     Outcome.NODE_FAILURE: Reason.LOST_A_NODE,
+    Outcome.LOST: Reason.FORGOTTEN,
 }
 
 
@@ -33,7 +35,8 @@ def verdict(history: History, jobs: Observation, now: float) -> CancelRequest | 
             continue
         seen_cancelled = allocation.started and status is not None and status.cause is Outcome.CANCELLED
         if (seen_cancelled or (ending and ending.external)) and not history.accounts_for(allocation):
-            return cancelled_through_scheduler(allocation, now)
+            who = next((each.who for each in (status, ending) if each and each.who), None)
+            return cancelled_through_scheduler(allocation, now, who)
         if ending is None:
             continue
         if ending.fatal:
@@ -43,7 +46,7 @@ def verdict(history: History, jobs: Observation, now: float) -> CancelRequest | 
         before = before if ending.outcome is Outcome.UNUSED else allocation
         if progress or ending.outcome in _NOT_A_FAILURE:
             continue
-        if ending.outcome is Outcome.PREEMPTED:
+        if ending.outcome is Outcome.PREEMPTED or ending.code in _BY_SLURM_ITSELF:
             preemptions += 1
         else:
             failures += 1
@@ -68,24 +71,39 @@ def _crashed_alike(history: History, first: Allocation, second: Allocation) -> b
     return bool(faults[0]) and faults[0] == faults[1]
 
 
-def cancelled_through_scheduler(allocation: Allocation, now: float) -> CancelRequest:
-    reason = Reason.KILLED_BY_SCANCEL.words(job=allocation.job_id)
-    return CancelRequest(time=now, by="scheduler", reason=reason, allocations=(allocation.number,))
+def cancelled_through_scheduler(allocation: Allocation, now: float, who: str | None = None) -> CancelRequest:
+    reason = (Reason.CANCELLED_BY_ANOTHER if who else Reason.KILLED_BY_SCANCEL).words(job=allocation.job_id, who=who)
+    return CancelRequest(time=now, by="scheduler", reason=reason, allocations=(allocation.number,), who=who)
+
+
+def canceller_named(history: History, jobs: Observation, now: float) -> CancelRequest | None:
+    """A job records its scancel at once, and the accounts say only later whose it was."""
+    halt = history.halt
+    if not isinstance(halt, CancelRequest) or halt.by != "scheduler" or halt.who:
+        return None
+    for allocation in history.allocations:
+        if allocation.number in halt.allocations and (status := jobs.get(allocation.token)) and status.who:
+            return cancelled_through_scheduler(allocation, now, status.who)
+    return None
 
 
 def ending_without_a_word(allocation: Allocation, status: JobStatus, another_lives: bool, now: float) -> Ending:
     """The ending of a job that is over and recorded no outcome."""
 
     def ending(outcome: Outcome, code: Reason, state: str | None = None, **fields: Any) -> Ending:
-        reason = code.words(job=allocation.job_id, state=state)
+        reason = code.words(job=allocation.job_id, state=state, nodes=status.nodes, who=status.who)
         return Ending(outcome=outcome, code=code, reason=reason, time=now, **fields)
 
     cause = status.cause
-    if not allocation.started and (cause is Outcome.CANCELLED or status.phase is Phase.ABSENT):
+    if not allocation.started and (cause in (Outcome.CANCELLED, Outcome.LOST) or status.phase is Phase.ABSENT):
         if another_lives:
             return ending(Outcome.UNUSED, Reason.STANDBY_LEFT)
         if status.phase is Phase.ABSENT:
             return ending(Outcome.LOST, Reason.VANISHED, fatal=True)
+    if cause is Outcome.CANCELLED and status.who:
+        return ending(cause, Reason.CANCELLED_BY_ANOTHER, external=True, who=status.who)
+    if cause is Outcome.NODE_FAILURE and status.state == "CANCELLED":
+        return ending(cause, Reason.NOT_LAUNCHED)
     nodes = allocation.start.nodes if allocation.start else None
     only_node = nodes if allocation.intent.resources.nodes == 1 else None
     if cause is Outcome.OUT_OF_MEMORY:

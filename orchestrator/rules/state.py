@@ -99,7 +99,9 @@ def next_step(history: History, state: State, reason: str, after: AfterStatus | 
     if after and after.state is State.FAILED:
         return "Its `after` command failed. Read the log, and resume to run that again."
     if state is State.CANCELLED and history.halt and history.halt.by == "scheduler":
-        return "It was cancelled through the scheduler. Resume, unless that was meant."
+        who = history.halt.who if isinstance(history.halt, CancelRequest) else None
+        advice = f"Ask {who} why, then resume." if who else "Resume, unless that was meant."
+        return f"It was cancelled through the scheduler. {advice}"
     if state is State.QUEUED and STUCK.search(reason):
         return "The scheduler will not start this job as it is. Amend its resources, or have the job released."
     if code is Reason.JOB_PUT_OFF:

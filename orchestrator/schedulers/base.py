@@ -66,6 +66,9 @@ class Scheduler(Protocol):
 
     def cancel(self, job: JobRef) -> None: ...
 
+    def requeue(self, job_id: str) -> None:
+        """From inside that job: have it ended, and run again from the top."""
+
     def warnings(self, resources: Resources) -> list[str]:
         """What the user should know before this is queued."""
 

@@ -14,7 +14,7 @@ import psutil
 from orchestrator.model.observation import JobRef, JobStatus, Phase
 from orchestrator.model.records import Outcome, Site, Submission
 from orchestrator.model.resources import Resources
-from orchestrator.schedulers.base import JobRequest, Placement, SchedulerError, clean_environment, exports
+from orchestrator.schedulers.base import JobRequest, Placement, RefusedError, SchedulerError, clean_environment, exports
 from orchestrator.schedulers.spool import COMPLETING, JOB_ID_VARIABLE, PENDING, RUNNING, LocalJob, Spool, this_machine
 
 _PHASES = {PENDING: Phase.PENDING, RUNNING: Phase.RUNNING, COMPLETING: Phase.ENDING}
@@ -77,6 +77,9 @@ class LocalScheduler:
                 self._spool.save(found)
                 with suppress(psutil.NoSuchProcess):
                     runner.terminate()
+
+    def requeue(self, job_id: str) -> None:
+        raise RefusedError("the local scheduler runs no job twice")
 
     def warnings(self, resources: Resources) -> list[str]:
         wanted = resources.nodes * resources.gpus

@@ -15,9 +15,10 @@ from orchestrator.model.records import Joined, Site, Submission
 from orchestrator.model.resources import Resources, for_one_task
 from orchestrator.processes import describe_status
 from orchestrator.schedulers import slurm_join, slurm_replies
-from orchestrator.schedulers.base import JobRequest, Placement, SchedulerError, clean_environment
+from orchestrator.schedulers.base import JobRequest, Placement, RefusedError, SchedulerError, clean_environment
 
 QUERY_TIMEOUT = 30.0
+_WITNESSES = 20  # earlier jobs, whose rows show that the accounts are kept
 LOOPBACK = "127.0.0.1"
 _TRIES, _TERMINATED = 3, (-signal.SIGTERM, 128 + signal.SIGTERM)  # the second, behind a site's wrapper
 _CPUS_PER_TASK = ("SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SRUN_CPUS_PER_TASK")
@@ -56,6 +57,18 @@ class SlurmScheduler:
             return
         # By name, never by id: after a controller's crash the id can belong to another job.
         self.run("scancel", f"--user={os.getuid()}", f"--name={job.name}", *self._on(job.cluster))
+
+    def requeue(self, job_id: str) -> None:
+        try:
+            self.run("scontrol", "update", f"job={job_id}", "requeue=1")
+        except SchedulerError as error:
+            raise RefusedError(str(error)) from None
+        try:
+            self.run("scontrol", "requeue", job_id)
+        except SchedulerError as error:
+            if "for job" in str(error):  # how it ends each refusal
+                raise RefusedError(str(error)) from None
+            raise
 
     def warnings(self, resources: Resources) -> list[str]:
         ignored = sorted(name for name in os.environ if name.startswith("SBATCH_"))
@@ -106,14 +119,17 @@ class SlurmScheduler:
             by_id = {status.job_id: status for _, status in slurm_replies.read_squeue(listing, cluster)}
             steps = slurm_join.step_ids(self.run) if any(job.job_id in by_id for job in joined) else {}
             known.update({job.name: slurm_join.status(job, by_id.get(job.job_id), job.name in steps) for job in joined})
-        forgotten = [job.job_id for job in jobs if job.job_id and not job.settled and job.name not in known]
-        if forgotten:
+        open_jobs = (job for job in jobs if job.job_id and not (job.settled or job.joined))
+        if unclear := [job for job in open_jobs if job.name not in known or known[job.name].state == "CANCELLED"]:
+            accounts = None
             with suppress(SchedulerError):  # there may be no accounting
                 layout = ("--noheader", "--parsable2", "--allocations", f"--format={slurm_replies.SACCT_FORMAT}")
-                accounts = self.run(
-                    "sacct", *layout, "--duplicates", f"--jobs={','.join(forgotten)}", *self._on(cluster)
-                )
-                known = {**slurm_replies.parse_sacct(accounts, cluster), **known}
+                witnesses = [job for job in jobs if job.job_id and job.settled and not job.joined][:_WITNESSES]
+                ids = ",".join(str(job.job_id) for job in (*unclear, *witnesses))
+                rows = self.run("sacct", *layout, "--duplicates", f"--jobs={ids}", *self._on(cluster))
+                accounts = slurm_replies.parse_sacct(rows, cluster)
+            fates = {job.name: slurm_replies.fate(job, known.get(job.name), accounts, os.getuid()) for job in unclear}
+            known.update({name: status for name, status in fates.items() if status})
         return {job.token: known.get(job.name, JobStatus(Phase.ABSENT if job.job_id else Phase.UNSEEN)) for job in jobs}
 
     def _on(self, cluster: str | None) -> list[str]:

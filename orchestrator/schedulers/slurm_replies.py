@@ -1,15 +1,18 @@
 """Reading what sbatch, squeue and sacct print."""
 
+import pwd
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 from orchestrator.model.fields import parse_slurm_time
-from orchestrator.model.observation import JobStatus, Phase
+from orchestrator.model.observation import JobRef, JobStatus, Phase
 from orchestrator.model.records import Outcome, Submission
 
 # The name comes last, since it may hold the separator. A size of nothing turns off padding and cutting.
-SQUEUE_FORMAT = "JobID:|,State:|,PreemptTime:|,TimeLeft:|,TimeLimit:|,Reason:|,Name:"
-SACCT_FORMAT = "JobID,State,JobName"
+SQUEUE_FORMAT = "JobID:|,State:|,PreemptTime:|,TimeLeft:|,TimeLimit:|,Reason:|,NodeList:|,Name:"
+SACCT_FORMAT = "JobID,State,NodeList,JobName"
 
 # Every other word, known or not, may be alive.
 _ENDED = {
@@ -25,6 +28,7 @@ _ENDED = {
 }
 # While a job is COMPLETING, that flag hides its state and only the reason tells.
 _REASONS = {"TimeLimit": Outcome.TIME_LIMIT, "NodeDown": Outcome.NODE_FAILURE, "OutOfMemory": Outcome.OUT_OF_MEMORY}
+_NUMBER = re.compile("[0-9]{1,20}")
 _SENTENCE = re.compile(r"Submitted batch job (\d+)(?: on cluster (\S+))?")
 _PARSABLE = re.compile(r"^\s*(\d+)(?:;(\S+))?\s*$", re.MULTILINE)
 _NO_ANSWER = re.compile(
@@ -65,9 +69,9 @@ def parse_squeue(text: str, cluster: str | None) -> dict[str, JobStatus]:
 def read_squeue(text: str, cluster: str | None) -> Iterator[tuple[str, JobStatus]]:
     for line in text.splitlines():
         fields = [field.strip() for field in line.split("|")]
-        if len(fields) < 7 or not fields[0].isdigit():
+        if len(fields) < 8 or not fields[0].isdigit():
             continue  # a banner, a cluster's heading, or a task of someone's array
-        job_id, state, preempt_time, left, limit, reason = fields[:6]
+        job_id, state, preempt_time, left, limit, reason, nodes = fields[:7]
         phase = {"PENDING": Phase.PENDING, "COMPLETING": Phase.ENDING, "STAGE_OUT": Phase.ENDING}.get(
             state, Phase.ENDED if state in _ENDED else Phase.RUNNING
         )
@@ -88,15 +92,51 @@ def read_squeue(text: str, cluster: str | None) -> Iterator[tuple[str, JobStatus
                 cause=cause,
                 time_left=0.0 if overrun else parse_slurm_time(left),
                 time_limit=parse_slurm_time(limit),
+                nodes=nodes or None,
             ),
         )
 
 
-def parse_sacct(text: str, cluster: str | None) -> dict[str, JobStatus]:
-    """Ended jobs, by name. sacct lags, so its word that a job lives counts for nothing against squeue."""
+class Accounted(NamedTuple):
+    status: JobStatus  # RUNNING for any that has not ended
+    uid: int | None = None  # of whoever cancelled it
+
+
+def parse_sacct(text: str, cluster: str | None) -> dict[str, Accounted]:
+    """By job name. Of a job that was requeued, its last run counts."""
     jobs = {}
     for line in text.splitlines():
-        fields = line.split("|", 2)
-        if len(fields) == 3 and (state := fields[1].partition(" ")[0]) in _ENDED:  # "CANCELLED by 1000"
-            jobs[fields[2].strip()] = JobStatus(Phase.ENDED, fields[0], cluster, state, cause=_ENDED[state])
+        if len(fields := line.split("|", 3)) == 4 and _NUMBER.fullmatch(fields[0]):
+            (state, _, uid), nodes = fields[1].partition(" by "), None if " " in fields[2] else fields[2] or None
+            phase = Phase.ENDED if state in _ENDED else Phase.RUNNING
+            status = JobStatus(phase, fields[0], cluster, state, cause=_ENDED.get(state), nodes=nodes)
+            jobs[fields[3].strip()] = Accounted(status, int(uid) if _NUMBER.fullmatch(uid) else None)
     return jobs
+
+
+def fate(job: JobRef, queued: JobStatus | None, accounts: Mapping[str, Accounted] | None, me: int) -> JobStatus | None:
+    """Of a job that squeue calls cancelled, or does not know. `accounts` is None where sacct gives no answer.
+
+    Slurm also cancels by itself: as root, a job that it cannot launch; and with no name, those that it has lost.
+    """
+    accounted, uid = (accounts or {}).get(job.name, (None, None))
+    if queued and accounts is not None and not (accounted and accounted.over):
+        return replace(queued, phase=Phase.ENDING)  # sacct lags by some seconds
+    status = queued or accounted
+    earlier = (each.status.job_id for each in (accounts or {}).values())
+    if status is None and any(int(each or 0) < int(job.job_id or 0) for each in earlier):
+        return JobStatus(Phase.ENDED, job.job_id, job.cluster, cause=Outcome.LOST)  # before it had told the accounts
+    if status is None or (status.over and status.state != "CANCELLED"):
+        return status
+    if not job.started and status.over and status.nodes and uid in (None, 0):
+        return replace(status, cause=Outcome.NODE_FAILURE)
+    if accounted and uid is None:
+        return replace(status, phase=Phase.ENDED, cause=Outcome.LOST)
+    return status if uid is None or uid == me else replace(status, who=_user(uid))
+
+
+def _user(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"user {uid}"

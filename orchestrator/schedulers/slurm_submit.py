@@ -38,6 +38,24 @@ if umask is not None:
     os.umask(umask)
 os.execve(sys.argv[3], sys.argv[3:], variables)
 """
+# Slurm would end a job whose log it cannot open, and with it the chain. So the script opens it, when storage lets it.
+# A job that has waited in vain before gives its nodes back sooner.
+_AWAIT_STORAGE = """\
+again=${{SLURM_RESTART_COUNT:-0}}
+until trouble=$({{ LC_ALL=C; cd {folder} && true >>{log}; }} 2>&1); do
+    if [[ $trouble == *"No such file"* || $trouble == *"Permission denied"* ]]; then
+        ((SECONDS < {visible})) || exit 1
+    elif ((SECONDS >= (again ? {brief} : {patience}))); then
+        unset SLURM_JWT
+        ((again < {most})) && scontrol update job="$SLURM_JOB_ID" requeue=1 && scontrol requeue "$SLURM_JOB_ID"
+        exit 1
+    fi
+    sleep 1
+done
+cd {folder} && exec >>{log} 2>&1
+((again)) && env -u SLURM_JWT scontrol update job="$SLURM_JOB_ID" requeue=0
+"""
+_MOST_REQUEUES = 200
 # Slurm refuses each of ours beside these, or adds them up.
 _RIVALS = {
     "--cpus-per-task": {"--cpus-per-gpu"},
@@ -117,7 +135,12 @@ def _explain(error: FailedJobError, stderr: Path) -> Exception:
 
 
 def _command(job: JobRequest) -> str:
-    return f"exec {shlex.join(job.command)}"  # exec: a batch shell would die of SIGTERM and end the job
+    ttl, limit = job.site.lease_ttl, job.resources.time_min or job.resources.time or math.inf
+    waits = {"brief": ttl, "visible": 2 * ttl, "patience": 10 * ttl}
+    seconds = {name: math.ceil(min(wait, max(limit, 60) / 2)) for name, wait in waits.items()}
+    places = {"folder": shlex.quote(str(job.folder)), "log": shlex.quote(str(job.log))}
+    wait = _AWAIT_STORAGE.format(**places, **seconds, most=_MOST_REQUEUES)
+    return f"{wait}exec {shlex.join(job.command)}"  # exec: a batch shell would die of SIGTERM and end the job
 
 
 @contextmanager
@@ -127,7 +150,7 @@ def _executor(job: JobRequest, variables: Mapping[str, str]) -> Iterator[_Execut
         "no-requeue": True,  # a requeued copy can run beside the first one
         "export": "ALL",
         "chdir": job.folder,
-        "output": str(job.log).replace("%", "%%"),
+        "output": "/dev/null",
     }
     if resources.time_min:
         directives["time-min"] = math.ceil(resources.time_min / 60)

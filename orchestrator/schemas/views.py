@@ -238,6 +238,7 @@ class Plan(BaseModel):
     campaign_size: int = Field(description="How many arms of the campaign are on record.")
     dry_run: bool
     fingerprint: str = Field(description="Pass it as `confirm`, to submit just what was planned.")
+    wants_a_tick: bool = Field(default=False, description="Jobs may not submit jobs there, and no tick is installed.")
     arms: list[PlannedArm]
 
 

@@ -24,6 +24,7 @@ _CLAIM = 6 * TIMEOUT
 _FIRST_RETRY, _LONGEST_RETRY = 2.0, 900.0
 _SKEW = 300.0  # between the clock of a job's node and ours
 _TITLES = {
+    "cancelled": "was cancelled by someone else",
     "completed": "has completed",
     "failed": "has failed",
     "fell_back": "fell back to an older checkpoint",

@@ -17,8 +17,8 @@ from orchestrator.service import requests
 from orchestrator.service.artifacts import free_space
 from orchestrator.service.context import Context
 from orchestrator.service.environment import environment_drift, take_environment
-from orchestrator.service.reconciler import open_arm, reconcile
-from orchestrator.service.reports.arms import describe_change, show
+from orchestrator.service.reconciler import open_arm, reconcile, refresh
+from orchestrator.service.reports.arms import describe_change
 from orchestrator.service.requests import check_reason
 from orchestrator.service.submit import admission
 from orchestrator.service.submit.admission import store_code
@@ -181,9 +181,11 @@ def _history(context: Context, campaign: str, arm: str) -> History:
 
 
 def _reached(context: Context, campaign: str, arm: str) -> requests.Reached:
-    valid = (each.update for each in show(context, campaign, arm).checkpoints if each.status == "valid")
+    refresh(context, campaign, arm)
     with context.database.read() as session:
-        return requests.Reached(max(valid, default=0), get_arm(session, campaign, arm).attempts[-1].total)
+        attempt = get_arm(session, campaign, arm).attempts[-1]
+        saved = (row.number for row in attempt.checkpoints if row.status == "valid")
+        return requests.Reached(max(saved, default=0), attempt.total)
 
 
 def _claim(context: Context, old: ArmSpec, new: ResolvedArm, request: Request, duplicate: str | None) -> Request:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import socket
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from sqlalchemy import select
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.advance import Chain
 from orchestrator.chain.takeover import evict_if_frozen
-from orchestrator.errors import UnavailableError
+from orchestrator.errors import NotInSightError, UnavailableError
 from orchestrator.model.history import History
 from orchestrator.model.observation import Observation, jobs_of_interest, queue_key
 from orchestrator.model.reasons import Reason
@@ -25,7 +26,8 @@ from orchestrator.rules.state import code_of_state
 from orchestrator.schedulers.base import SchedulerError
 from orchestrator.schemas.views import Pass
 from orchestrator.service.context import Context
-from orchestrator.store import polls
+from orchestrator.service.roots import note_root
+from orchestrator.store import polls, records
 from orchestrator.store.index import index, lock_arm, set_state
 from orchestrator.store.queries import find_arms
 from orchestrator.store.tables import ArmRow, EventRow
@@ -35,7 +37,7 @@ from trainonce.hashing import hash_json
 
 log = logging.getLogger(__name__)
 _FEW = 100
-_TROUBLE = (OSError, DamagedRecordError, NewerFormatError)
+_TROUBLE = (OSError, NotInSightError, DamagedRecordError, NewerFormatError)
 
 
 class _NotBoundError(UnavailableError):
@@ -82,7 +84,7 @@ def reconcile(context: Context, arm_ids: Sequence[int], *, ask: bool = False) ->
 
 def reconcile_active(context: Context, names: Sequence[str] = (), *, ask: bool) -> tuple[list[int], list[str]]:
     """Return the ids of the arms that were active, and what went wrong."""
-    _tighten_all_once(context)
+    _survey_all_once(context)
     ids = [arm_id for arm_id, active in find_ids(context, names).items() if active]
     return ids, reconcile(context, ids, ask=ask)
 
@@ -120,13 +122,29 @@ def open_arm(context: Context, arm_id: int) -> ArmDirectory:
         directory.bind(ArmRecord.model_validate(record))
         with context.database.write() as session:
             lock_arm(session, arm_id).bound = True
-    found = directory.arm()
-    if found is not None and found.id != record["id"]:
+    found = directory.arm() or _bring_back(context, arm_id, directory, ArmRecord.model_validate(record))
+    if found.id != record["id"]:
         raise DamagedRecordError(
             f"{folder} belongs to another arm, from another installation or database. Move that one away."
         )
+    note_root(context.settings.home, directory.paths.folder.parents[1])
+    records.make_whole(context.database, arm_id, directory, context.clock.now(), ours=not found.spec.outline)
     directory.tighten()
     return directory
+
+
+def _bring_back(context: Context, arm_id: int, directory: ArmDirectory, record: ArmRecord) -> ArmRecord:
+    """A purge leaves the folders, a deletion leaves what is above them, and a host that lacks the mount has neither."""
+    folder, root = directory.paths.folder, directory.paths.folder.parents[1]
+    if folder.is_dir() and record.site.uid == os.getuid() and not record.spec.outline:
+        if restored := directory.restore({directory.paths.record.name: record.model_dump(mode="json")}):
+            records.note_restored(context.database, arm_id, restored, context.clock.now())
+        return record
+    names, at_home = directory.storage.names, record.site.host == socket.gethostname()
+    mounted = (root / ".trainonce").is_dir() or (at_home and len(root.parts) > 2 and bool(names(root.parent)))
+    if mounted and (at_home or context.clock.now() - record.time > record.site.visible_within):
+        raise DamagedRecordError(f"Its directory is gone: {directory.paths.record} is missing.")
+    raise NotInSightError(f"{folder} cannot be seen from {socket.gethostname()}. Is its file system mounted there?")
 
 
 def read_code(folder: Path) -> Reason | None:
@@ -211,23 +229,27 @@ def _report(context: Context, arm_id: int, error: Exception) -> str:
         arm.next_step = (
             "A later release has written to its directory. Upgrade trainonce."
             if isinstance(error, NewerFormatError)
-            else "Its directory cannot be read. Check that its file system is mounted."
+            else "Restore what the reason names from a backup."
+            if isinstance(error, DamagedRecordError)
+            else "Its directory could not be read. Check that its file system is mounted, or use another host."
         )
         arm.rest = None
         arm.version += 1
         return f"{arm.full_name}: {error}"
 
 
-def _tighten_all_once(context: Context) -> None:
-    """An arm that has ended may never be opened again, and its files hold its secrets all the same."""
-    done = context.settings.home / f"tightened-{hash_json(str(context.database.engine.url))[:12]}"
+def _survey_all_once(context: Context) -> None:
+    """An arm that has ended may never be opened again, yet its files hold its secrets, and its root must be known."""
+    with suppress(TrainonceError):
+        context.settings.make_home()
+    done = context.settings.home / f"surveyed-{hash_json(str(context.database.engine.url))[:12]}"
     if done.exists():
         return
     with context.database.read() as session:
         folders = session.scalars(select(ArmRow.directory)).all()
     for folder in folders:
         with suppress(TrainonceError, OSError):  # whoever opens it next reports that, and tries again
+            note_root(context.settings.home, Path(folder).parents[1])
             ArmDirectory(Path(folder)).tighten()
     with suppress(TrainonceError, OSError):
-        context.settings.make_home()
         done.touch()

@@ -1,6 +1,8 @@
 """Rebuilds the database's list of arms from their directories. The reconciler then indexes their histories."""
 
 import os
+import time
+from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import select
@@ -12,9 +14,12 @@ from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.model.history import History
 from orchestrator.model.records import ArmRecord
 from orchestrator.schemas.views import Pass
-from orchestrator.service.context import Context
+from orchestrator.service.context import Context, open_context
 from orchestrator.service.reconciler import reconcile
+from orchestrator.service.roots import known_roots
+from orchestrator.service.settings import InstallationSettings
 from orchestrator.service.submit.admission import add_arm, claim_identity
+from orchestrator.store.database import set_aside_if_damaged
 from orchestrator.store.tables import ArmRow, CampaignRow
 from trainonce.errors import TrainonceError
 
@@ -42,6 +47,27 @@ def reindex(context: Context, root: str) -> Pass:
             problems.append(f"{history.spec.full_name} was recorded by someone else just now. Run this again.")
     problems += reconcile(context, ids, ask=True)
     return Pass(arms=[*context.summaries(ids).values()], problems=problems)
+
+
+def rebuild(settings: InstallationSettings, actor: str) -> tuple[Pass, Path | None]:
+    """From all known roots. Also returns where a damaged database was put."""
+    if settings.url:
+        raise BadInputError("Name a root, or run this where the service's database is, without TRAINONCE_URL.")
+    damaged = set_aside_if_damaged(settings.database(), time.strftime("damaged-%Y%m%d-%H%M%S"))
+    done, roots = Pass(arms=[], problems=[]), known_roots(settings.home)
+    context = open_context(settings, actor)
+    with closing(context.database):
+        for root in roots:
+            try:
+                part = reindex(context, root)
+            except BadInputError:
+                done.problems.append(f"No arm shows under {root}. If it has some, run this where it is mounted.")
+            else:
+                done.arms += part.arms
+                done.problems += part.problems
+    if not roots:
+        done.problems.append("No root is known here. Run `trainonce reindex ROOT` for each that holds your arms.")
+    return done, damaged
 
 
 def _read(folder: Path) -> History:

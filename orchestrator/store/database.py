@@ -2,28 +2,30 @@
 
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, create_engine, event, func, inspect, make_url, select, text
+from sqlalchemy import Connection, Engine, NullPool, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.orm import Session
 
 from orchestrator.bundled import bundled
 from orchestrator.errors import BadInputError, UnavailableError
+from orchestrator.mounts import is_local
+from orchestrator.store.turns import HostTurns
 from trainonce.errors import NewerFormatError
 
 _BUSY_TIMEOUT = 60.0
 _WRITERS_LOCK = 0x7472_6169_6E6F_6E64
 # Spares every command the import of Alembic. A test holds it equal to the newest revision.
-HEAD = "0001"
+HEAD = "0002"
 _ADVISORY_LOCK = 0x7472_6169_6E6F_6E63
 
 
 class Database:
     def __init__(self, url: str) -> None:
-        self.engine = _create_engine(url)
+        self.engine, self._turns = _create_engine(url)
         self._writer = self.engine.execution_options(writes=True)
         with self._reachable():
             with self.engine.connect() as connection:
@@ -51,37 +53,76 @@ class Database:
     @contextmanager
     def _reachable(self) -> Iterator[None]:
         try:
-            yield
+            with self._turns.held() if self._turns else nullcontext():
+                yield
         except IntegrityError:
             raise
         except DBAPIError as error:
             cause = " ".join(str(error.orig).split())
+            if _is_damage(error):
+                raise UnavailableError(
+                    f"The database {self.engine.url.database} is damaged: {cause}. Jobs do not need it, and carry on. "
+                    "`trainonce reindex` sets it aside, and builds a new one from the arms' directories."
+                ) from error
             raise UnavailableError(
                 f"The database {self.engine.url} cannot be used: {cause}. Jobs do not need it, and carry on. "
                 "Check TRAINONCE_DATABASE_URL or TRAINONCE_HOME."
             ) from error
 
 
-def _create_engine(text: str) -> Engine:
+def set_aside_if_damaged(url: str, suffix: str) -> Path | None:
+    """Return where it is now."""
+    engine, turns = _create_engine(url)
+    if engine.name != "sqlite":
+        return None
+    with turns.held() if turns else nullcontext():
+        try:
+            with engine.connect() as connection:
+                whole = connection.scalar(text("PRAGMA integrity_check(1)")) == "ok"
+        except DBAPIError as error:
+            whole = not _is_damage(error)
+        engine.dispose()
+        if whole:
+            return None
+        file = Path(engine.url.database or "")
+        file.with_name(f"{file.name}-journal").unlink(missing_ok=True)
+        return file.rename(file.with_name(f"{file.name}.{suffix}"))
+
+
+def _is_damage(error: DBAPIError) -> bool:
+    return str(getattr(error.orig, "sqlite_errorname", "")).startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
+def _create_engine(text: str) -> tuple[Engine, HostTurns | None]:
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):
         url = None
     if url is not None and url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
         try:
-            return create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True, client_encoding="utf8")
+            url = url.set(drivername="postgresql+psycopg")
+            return create_engine(url, pool_pre_ping=True, client_encoding="utf8"), None
         except ImportError:
             raise BadInputError("PostgreSQL needs a driver. Install trainonce with its `postgres` extra.") from None
     if url is None or url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
         raise BadInputError(
             "TRAINONCE_DATABASE_URL must look like sqlite:////path/file.db or postgresql://user@host/name."
         )
-    _keep_to_its_writers(Path(url.database or ""))
-    # The journal mode stays SQLite's default: WAL is not safe in a home folder on a network file system.
-    engine = create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT})
+    _keep_to_its_writers(file := Path(url.database or ""))
+    turns = None if is_local(file) else HostTurns(file.resolve())
+    # Never WAL, which is not safe on a network file system.
+    engine = create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT}, poolclass=NullPool if turns else None)
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin_sqlite)
-    return engine
+    if turns:
+        event.listen(engine, "connect", _prepare_for_turns)
+        event.listen(engine, "commit", lambda _: turns.confirm())
+    return engine, turns
+
+
+def _prepare_for_turns(connection: Any, _record: object) -> None:
+    connection.execute("PRAGMA journal_mode = TRUNCATE")  # a journal that comes and goes could be cached as gone
+    connection.execute("PRAGMA cache_spill = OFF")  # nothing is written before the turn has been confirmed
 
 
 def _keep_to_its_writers(file: Path) -> None:

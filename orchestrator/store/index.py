@@ -13,9 +13,10 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import read_journal
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_of_interest
-from orchestrator.model.records import AdoptRequest, AmendRequest, FailRequest, Outcome, State
+from orchestrator.model.records import AdoptRequest, AmendRequest, CancelRequest, FailRequest, Outcome, Request, State
 from orchestrator.model.secrets import Masker, shown_params
 from orchestrator.rules.state import after_status, next_step, state_of
+from orchestrator.store import records
 from orchestrator.store.database import Database
 from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, EventRow, UpdateRow
@@ -64,6 +65,7 @@ def index(
             if arm.version != version or news[-1].history.replaced_by:
                 continue
             arm.rest = rest
+            records.keep(session, arm, directory, news[-1].history)
             _apply(session, arm, news, jobs, now)
         if all(each.whole for each in news):
             return
@@ -113,7 +115,7 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
             kind="pruned" if isinstance(each, AmendRequest) and each.deleted else each.kind,
             message=each.reason,
             by=each.by,
-            alert="failed" if isinstance(each, FailRequest) else None,
+            alert=_alert_of(each),
         )
         for each in requests
     ]
@@ -138,6 +140,12 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
     if events or any(any(each.entries.values()) for each in news) or before != (arm.state, arm.reason, arm.active):
         arm.version += 1
         _note_change(arm, history, now)
+
+
+def _alert_of(request: Request) -> str | None:
+    if isinstance(request, CancelRequest) and request.who:
+        return "cancelled"
+    return "failed" if isinstance(request, FailRequest) else None
 
 
 def _drop_strays(session: Session, attempt: AttemptRow, history: History) -> None:

@@ -112,6 +112,16 @@ class ArmRow(Base):
         return f"{self.campaign.name}/{self.name}"
 
 
+class RecordRow(Base):
+    """One of an arm's requests, or a record of one of its allocations."""
+
+    __tablename__ = "records"
+
+    arm_id: Mapped[int] = mapped_column(ForeignKey("arms.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)  # its path in the arm's folder
+    content: Mapped[dict[str, Any]]
+
+
 class IdentityRow(Base):
     """Whose a pair of science and code is. An arm that was allowed as a duplicate has no row."""
 

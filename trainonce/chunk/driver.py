@@ -74,7 +74,8 @@ class Driver:
             case ev.AmendSeal():
                 checkpoints.amend_seal(instruction.found, instruction.changes)
             case ev.Prune():
-                for found, why in checkpoints.surplus(instruction.retention, instruction.below).items():
+                surplus = partial(checkpoints.surplus, instruction.retention, instruction.below)
+                for found, why in checkpoints.storage.patiently(surplus).items():
                     for part in checkpoints.take_out(found):
                         self._delete(part)
                     self._results.append(ev.Pruned(found, why))
@@ -109,7 +110,7 @@ class Driver:
                 "folder. Set checkpoints.path."
             )
         files = checkpoints.measure(found.path, save.names)
-        report = checkpoints.shape.examine(found, ranks, quick=True)
+        report = checkpoints.storage.patiently(lambda: checkpoints.shape.examine(found, ranks, quick=True))
         if report.status == "invalid":
             raise TrainonceError(f"{found.name} is not whole after its save: {'; '.join(report.problems)}.")
         return ev.Measured(save, found, files)

@@ -110,6 +110,12 @@ class WatchedScript:
         return self._pacer.last is not None and (self._account.sealed or 0) >= self._pacer.last
 
     @property
+    def owes_a_save(self) -> bool:
+        """Whether its log has gone beyond its newest checkpoint, though it is known to save."""
+        known = self._manner.saves or self._account.sealed is not None
+        return known and not self.reached and (self._account.update > (self._account.sealed or 0) or not self._heard)
+
+    @property
     def asked(self) -> bool:
         return self._asked_at is not None
 

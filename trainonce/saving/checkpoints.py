@@ -155,7 +155,7 @@ class Checkpoints:
 
     def find(self) -> list[Found]:
         """Newest first."""
-        return self.shape.pattern.find(self.output)
+        return self.storage.patiently(lambda: self.shape.pattern.find(self.output))
 
     def locate(self, folder: str) -> Found | None:
         """What a checkpoint in that folder would be. The script may reach the output folder through a link."""
@@ -184,7 +184,7 @@ class Checkpoints:
         self._mover.move(source, target)
 
     def measure(self, checkpoint: Path, names: Iterable[str], known: Files | None = None) -> Files:
-        return measure(checkpoint, names, known)
+        return self.storage.patiently(lambda: measure(checkpoint, names, known))
 
     def publish(self, staged: Path, found: Found, seal: Seal) -> None:
         self._write_seal(staged, seal, self._seal_path(staged))
@@ -222,11 +222,14 @@ class Checkpoints:
 
     def take_out(self, found: Found) -> list[Path]:
         """Move a checkpoint out of sight at once, and return its parts for deletion, which may take long."""
-        parts = [found.path, *self.shape.companions(found), *([seal_path(found.path)] if found.path.is_file() else [])]
+        parts = self.storage.patiently(lambda: self._parts(found))
         doomed = [self.draft() for _ in parts]
         for part, place in zip(parts, doomed, strict=True):
             self._mover.move(part, place)
         return doomed
+
+    def _parts(self, found: Found) -> list[Path]:
+        return [found.path, *self.shape.companions(found), *([seal_path(found.path)] if found.path.is_file() else [])]
 
     def _marked_best(self, candidates: Sequence[Found], witnesses: Collection[Found]) -> Iterator[Found]:
         """Scripts mark their best by its name, by a link beside or above it, or in their later checkpoints."""
@@ -243,10 +246,10 @@ class Checkpoints:
         return not find_problems(found.path, found.update, quick=True)
 
     def _seal_path(self, checkpoint: Path) -> Path:
-        return seal_path(checkpoint)
+        return self.storage.patiently(lambda: seal_path(checkpoint))
 
     def _read_seal(self, checkpoint: Path) -> Seal:
-        return read_seal(checkpoint)
+        return self.storage.patiently(lambda: read_seal(checkpoint))
 
     def _write_seal(self, checkpoint: Path, seal: Seal, at: Path) -> None:
-        write_seal(checkpoint, seal, at)
+        self.storage.patiently(lambda: write_seal(checkpoint, seal, at))

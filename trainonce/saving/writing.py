@@ -12,11 +12,13 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trainonce.errors import TrainonceError
 from trainonce.saving.seal import Files
+from trainonce.storage import PATIENCE, patiently
 
 _SPARE = 0.1  # of the free memory
 
@@ -174,12 +176,12 @@ class Save:
                 return
             except NoSnapshotError as error:
                 self.why_at_once = str(error)
-        self._write(name, state, dump)
+        patiently(partial(self._write, name, state, dump), PATIENCE)
 
     def flush(self) -> None:
         while self._waiting:
             name, copied, dump = self._waiting.pop(0)
-            self._write(name, copied(), dump)
+            patiently(partial(self._write, name, copied(), dump), PATIENCE)
 
     def _write(self, name: str, state: Any, dump: Dump) -> None:
         (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """The verbs that take a campaign file, or help to write one."""
 
 import json
+import os
 import shlex
 import sys
 from contextlib import redirect_stdout
@@ -10,10 +11,12 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli.commands import installation
 from orchestrator.cli.connection import connect
 from orchestrator.cli.options import AsJson, Duplicate, Yes, asks_first, duration
 from orchestrator.cli.output.text import print_json, printable
 from orchestrator.errors import BadInputError, ConflictError
+from trainonce.errors import TrainonceError
 
 
 def submit(
@@ -93,6 +96,12 @@ def submit(
         body.confirm = plan.fingerprint
     plan = connect().submit(body)
     (print_json if as_json else print_plan)(plan)
+    offer = plan.wants_a_tick and not (dry_run or as_json or os.environ.get("TRAINONCE_URL")) and asks_first(yes)
+    if offer and typer.confirm("Install the tick in your scrontab now?", default=True, err=True):
+        try:
+            installation.tick(install=True)
+        except TrainonceError as error:  # the arms are queued all the same
+            print(printable(str(error)), file=sys.stderr)
     if any(
         (arm.new or arm.action in ("accept", "restart")) and not dry_run and arm.state == "failed" for arm in plan.arms
     ):

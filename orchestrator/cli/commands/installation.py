@@ -12,6 +12,7 @@ from orchestrator.cli.output.text import print_json, printable
 from orchestrator.errors import BadInputError
 
 if TYPE_CHECKING:
+    from orchestrator.schemas.views import Pass
     from orchestrator.service.tokens import Tokens
 
 
@@ -39,13 +40,23 @@ def demo(
     run_demo(folder)
 
 
-def tick(as_json: AsJson = False) -> None:
+def tick(
+    install: Annotated[bool, typer.Option("--install", help="Have Slurm run it every 5 minutes, by scrontab.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Bring all arms up to date once, mend any broken chain, and send alerts. For cron and scrontab.
 
     It prints only problems, unless on a terminal.
 
     Example: trainonce tick
     """
+    if install:
+        from orchestrator.service.cron import install_tick
+        from orchestrator.service.settings import InstallationSettings
+
+        settings = InstallationSettings.load()
+        print(install_tick(settings.make_home(), settings.site()), file=sys.stderr if as_json else sys.stdout)
+        return
     done = connect().tick()
     if as_json:
         print_json(done)
@@ -55,21 +66,36 @@ def tick(as_json: AsJson = False) -> None:
 
 
 def reindex(
-    root: Annotated[Path, typer.Argument(metavar="ROOT", help="The folder that holds CAMPAIGN/ARM.")],
+    root: Annotated[
+        Path | None,
+        typer.Argument(metavar="ROOT", help="The folder that holds CAMPAIGN/ARM. By default, all that you have used."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Rebuild a lost database from the arm directories under a root. Arms that it knows are left alone.
+
+    With no root, a damaged SQLite database is set aside first.
 
     Example: trainonce reindex /scratch/me/runs
     """
     from orchestrator.cli.output.arms import print_status
 
-    done = connect().reindex(str(root.absolute()))
+    done = connect().reindex(str(root.absolute())) if root else _rebuild()
     if as_json:
         print_json(done)
     elif done.arms:
         print_status(done.arms)
     _fail_on(done.problems)
+
+
+def _rebuild() -> "Pass":
+    from orchestrator.service.reindex import rebuild
+    from orchestrator.service.settings import InstallationSettings
+
+    done, damaged = rebuild(InstallationSettings.load(), user_name())
+    if damaged:
+        print(f"The damaged database is now {damaged}. Start `serve` again, if it runs.", file=sys.stderr)
+    return done
 
 
 def _fail_on(problems: list[str]) -> None:

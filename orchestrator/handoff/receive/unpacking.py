@@ -34,6 +34,7 @@ class _Listed(Storage):
     """A bundle's records: those that it lists, and only if they are as they were."""
 
     def __init__(self, bundle: Bundle) -> None:
+        super().__init__()
         self._bundle = bundle
 
     def read(self, path: Path) -> Record | None:

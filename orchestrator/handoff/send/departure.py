@@ -22,6 +22,8 @@ _LOOK_EVERY = 0.25
 
 
 def ask_to_leave(history: History, by: str, time: float, handoff: Handoff, *, now: bool) -> HandoffRequest | None:
+    if history.has_lifted(handoff.id):  # its tombstone would bind nobody
+        raise ConflictError("The arm was reclaimed while this command was at work. To hand it off, run this again.")
     if history.handed_off:
         if history.stops_at_once or not (now and history.running):
             return None

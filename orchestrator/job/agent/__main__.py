@@ -16,13 +16,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator import processes
+from orchestrator.job.agent.output import LogPipe
 from orchestrator.job.agent.reports import NodeReport, from_the_shell
 from orchestrator.job.agent.signals import StopSignal, dump_stacks
-from orchestrator.job.agent.tail import Tail
 from orchestrator.job.agent.versions import PROTOCOL, decline
 from orchestrator.job.start.verification import offer_to_hash
 from trainonce.channel import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
-from trainonce.storage import write_private
+from trainonce.storage import PATIENCE, Storage
 
 _EVENTS_DESCRIPTOR, _GO_DESCRIPTOR = 8, 9
 _POLL = {"prepare": 0.02, "go": 0.2, "stacks": 0.02}
@@ -37,7 +37,7 @@ class Agent:
         self._valid_until = 0.0
         self._next_weighing = 0.0
         self._unread = b""
-        self._tails: list[Tail] = []
+        self._outputs: list[LogPipe] = []
         self._stop_signal: StopSignal | None = None
         signal.signal(signal.SIGTERM, lambda *_: self._events.append({"kind": "signal"}))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
@@ -48,7 +48,8 @@ class Agent:
         plan = channel.ask({"node": node, "name": os.environ.get("SLURMD_NODENAME") or socket.gethostname()})
         order = self._poll(channel)
         if order != "kill":
-            shell, events, go = _start_shell(plan)
+            self._outputs = [LogPipe(Path(log), PATIENCE) for log in plan["logs"]]
+            shell, events, go = _start_shell(plan, [output.descriptor for output in self._outputs])
             threading.Thread(target=self._watch, daemon=True).start()
             if node:
                 offer_to_hash(os.environ[ADDRESS_VARIABLE])
@@ -60,7 +61,8 @@ class Agent:
                 if self._stop_signal and order == "go" and self._stop_signal.send():
                     self._events.append({"kind": "signalled"})
                 if (before, order) == ("prepare", "go"):
-                    self._tails = [Tail(Path(log), plan["watch"]) for log in plan["logs"] if plan["watch"]]
+                    for output in self._outputs:
+                        output.watch(plan["watch"])
                     with suppress(BrokenPipeError):
                         os.write(go, b"go\n")
                 elif order == "stacks" != before:
@@ -86,9 +88,8 @@ class Agent:
             self._events.append({"kind": "memory", "bytes": processes.memory_of_descendants()})
 
     def _read_logs(self, *, last: bool = False) -> None:
-        with suppress(OSError):  # what was not read now is read next time
-            for tail in self._tails:
-                self._events += [{"kind": "line", "text": line} for line in tail.matches(last=last)]
+        for output in self._outputs:
+            self._events += [{"kind": "line", "text": line} for line in output.matches(last=last)]
 
     def _listen(self, shell: subprocess.Popen[bytes], events: int, timeout: float) -> None:
         if shell.returncode is not None:
@@ -116,8 +117,9 @@ class Agent:
         os._exit(1)
 
 
-def _start_shell(plan: Message) -> tuple[subprocess.Popen[bytes], int, int]:
-    write_private(Path(plan["script_path"]), plan["script"])
+def _start_shell(plan: Message, logs: list[int]) -> tuple[subprocess.Popen[bytes], int, int]:
+    Storage(PATIENCE).write_text(Path(plan["script_path"]), plan["script"])
+    logs = [*map(_clear_of_the_shells, logs)]  # a set-up may take the low numbers for itself
     events, events_end, go_end, go = (_clear_of_the_shells(end) for end in (*os.pipe(), *os.pipe()))
 
     def prepare() -> None:
@@ -125,16 +127,15 @@ def _start_shell(plan: Message) -> tuple[subprocess.Popen[bytes], int, int]:
         os.dup2(go_end, _GO_DESCRIPTOR)
         signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM} if plan["shield"] else ())
 
-    with open(plan["logs"][0], "ab") as log:
-        shell = subprocess.Popen(
-            ["bash", plan["script_path"]],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-            pass_fds=(_EVENTS_DESCRIPTOR, _GO_DESCRIPTOR),
-            preexec_fn=prepare,
-        )
+    shell = subprocess.Popen(
+        ["bash", plan["script_path"], *map(str, logs)],
+        stdin=subprocess.DEVNULL,
+        stdout=logs[0],
+        stderr=logs[0],
+        start_new_session=True,
+        pass_fds=(_EVENTS_DESCRIPTOR, _GO_DESCRIPTOR, *logs),
+        preexec_fn=prepare,
+    )
     return shell, events, go
 
 

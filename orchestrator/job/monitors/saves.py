@@ -3,6 +3,7 @@
 import json
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -57,6 +58,12 @@ class SavesMonitor:
         self._watched: dict[Found, Marks] = {}  # sealed ones that the script may write over
         self._over = threading.Event()
         self._by_itself: bool | None = None
+        self._lag = 0.0
+        self._awaited: Callable[[], bool] = lambda: False
+
+    def allow_for_other_nodes(self, lag: float, awaited: Callable[[], bool]) -> None:
+        """`awaited` says whether a save that should be there by the end is not."""
+        self._lag, self._awaited = lag, awaited
 
     def take_stock(self) -> None:
         """For before the script can write."""
@@ -74,7 +81,7 @@ class SavesMonitor:
                 log.warning("The checkpoints could not be looked at: %s", error)
         if self._by_itself is not None:
             try:
-                swept = self._look_for_the_last_time(by_itself=self._by_itself)
+                swept = self._checkpoints.storage.patiently(self._sweep)
             except OSError as error:
                 log.warning("The checkpoints could not be looked at: %s", error)
                 swept = Swept()
@@ -96,6 +103,15 @@ class SavesMonitor:
             if not save.judged and save.changed < heard_until and (overtaken or at_rest):
                 with suppress(FileNotFoundError):  # the script has rotated it away
                     self._try(found, save, unknown_too=at_rest)
+
+    def _sweep(self) -> Swept:
+        """What another node wrote just before its exit may not show here yet."""
+        patience = awake() + (self._lag if self._by_itself else 0.0)
+        while True:
+            swept = self._look_for_the_last_time(by_itself=bool(self._by_itself))
+            if awake() >= patience or not (swept.not_whole or self._awaited()):
+                return swept
+            time.sleep(min(self._settle / 5, 2.0))
 
     def _look_for_the_last_time(self, *, by_itself: bool) -> Swept:
         """After a kill, a layout that cannot be judged may be cut off anywhere."""

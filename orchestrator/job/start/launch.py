@@ -190,6 +190,7 @@ def _plan_node(ground: Ground, values: dict[str, Any]) -> NodePlan:
     spec, paths, runtime = ground.spec, ground.paths, ground.runtime
     node, ranks = values["node_rank"], spec.resources.ranks_per_node
     lines = _prologue(ground, values)
+    lines.insert(1, 'trainonce_logs=("$@"); set --')  # a descriptor for each process
     if spec.gate:  # it may run the training script, which must not take itself for the run
         gate = f"unset {ADDRESS_VARIABLE}; {_wrapped(spec, fill_command(spec.gate, values))}"
         report = shlex.quote(str(paths.gate_report(node)))
@@ -206,12 +207,12 @@ def _plan_node(ground: Ground, values: dict[str, Any]) -> NodePlan:
     if spec.per_rank:
         shared = {"WORLD_SIZE": values["world_size"], "LOCAL_WORLD_SIZE": ranks, "GROUP_RANK": node}
         lines += [*exports(shared), *_cpus_of_a_rank(spec), *(_as_tasks(spec) if spec.scheduler == "slurm" else ())]
-    for process in processes:
+    for index, process in enumerate(processes):
         place = f"export RANK={process} LOCAL_RANK={process % ranks}; " if spec.per_rank else ""
         if spec.per_rank and spec.scheduler == "slurm":
             place += "export SLURM_PROCID=$RANK SLURM_LOCALID=$LOCAL_RANK; "
-        log = shlex.quote(str(paths.log(process)))
-        lines.append(f'{{ {place}{_subshell(command)} >>{log} 2>&1; echo "exit {process} $?" >&8; }} &')
+        log = f"${{trainonce_logs[{index}]}}"
+        lines.append(f'{{ {place}{_subshell(command)} >&{log} 2>&1; echo "exit {process} $?" >&8; }} &')
     script = "\n".join([*lines, "wait", ""])
     logs, watch = [str(paths.log(process)) for process in processes], [spec.watch.fail, spec.watch.update]
     return NodePlan(script, str(paths.folder / f"node-{node}.sh"), logs, processes, list(filter(None, watch)))

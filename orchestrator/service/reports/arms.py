@@ -1,6 +1,7 @@
 """Arms as they stand, and their events."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from orchestrator.model.records import Request, State
 from orchestrator.model.secrets import Masker
 from orchestrator.schemas.backend import PAGE, every
 from orchestrator.schemas.bodies import EventQuery
-from orchestrator.schemas.views import ArmDetail, ArmSummary, Change, EventView, Page
+from orchestrator.schemas.views import ArmDetail, ArmSummary, Change, CheckpointView, EventView, Page
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import find_ids, read_code, reconcile_active, refresh
 from orchestrator.store import queries
 from orchestrator.store.queries import get_arm
 from orchestrator.store.tables import ArmRow
+from trainonce.errors import TrainonceError
+from trainonce.saving.seal import find_problems, seal_path
 
 FOLLOW_INTERVAL = 0.5
 
@@ -51,7 +54,22 @@ def show(context: Context, campaign: str, arm: str) -> ArmDetail:
     with context.database.read() as session:
         detail = queries.detail(session, get_arm(session, campaign, arm), context.clock.now())
     detail.code = read_code(Path(detail.directory)) if detail.state is State.FAILED else None
+    # A running job may have pruned one just now, or saved one that this host does not see yet.
+    if detail.state not in (State.RUNNING, State.STOPPING, State.HANDED_OFF):
+        with suppress(OSError, TrainonceError):  # that is no verdict on them
+            _look_at([each for each in detail.checkpoints if each.status == "valid"])
     return detail
+
+
+def _look_at(checkpoints: list[CheckpointView]) -> None:
+    """The journals do not know of a purge. Sizes are compared in the newest, and the others must have their seals."""
+    for each in checkpoints:
+        path = Path(each.path)
+        if not path.exists():
+            each.problems = ["it is gone, or cannot be seen from this host"]
+        elif each is checkpoints[-1] or not seal_path(path).exists():
+            each.problems = find_problems(path, each.update, quick=True)
+        each.status = "invalid" if each.problems else "valid"
 
 
 def describe_change(context: Context, arm_id: int, directory: ArmDirectory, request: Request | None) -> Change:

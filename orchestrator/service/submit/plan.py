@@ -4,17 +4,15 @@ import importlib.util
 import os
 import re
 import shlex
-import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from orchestrator.armdir.runtime import installed_runtime
 from orchestrator.chain.advance import job_request
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.fields import format_count, format_duration, format_memory
-from orchestrator.model.observation import queue_key
 from orchestrator.model.placeholders import is_a_guess
-from orchestrator.model.records import Site, State
+from orchestrator.model.records import State
 from orchestrator.model.resources import Resources
 from orchestrator.model.secrets import mask_line
 from orchestrator.schemas.views import ArmSummary, PlannedArm, Promise
@@ -25,8 +23,6 @@ from orchestrator.service.submit.command import doubtful_factory, launch_pitfall
 from orchestrator.spec.identity.science import named_paths
 from orchestrator.spec.identity.snapshot import CodeTree
 from orchestrator.spec.trainer_section import describe_supply
-from trainonce.hashing import hash_json
-from trainonce.storage import Storage
 
 _NAMED = 8
 _IMPORT = re.compile(r"^\s*(?:from|import) .*", re.MULTILINE)
@@ -224,23 +220,3 @@ def _sources(code: CodeTree, named: Iterable[str]) -> Iterator[str]:
             if (path.parent.name if path.stem.startswith("__") else path.stem) in words
         ]
         waiting += [other for other in found if unseen.pop(other)]
-
-
-def note_probe(home: Path, cluster: str, site: Site, refusal: str | None) -> None:
-    _path(home, cluster, site).parent.mkdir(parents=True, exist_ok=True)
-    Storage().replace(_path(home, cluster, site), {"refusal": refusal})
-
-
-def cron_notes(home: Path, cluster: str, site: Site) -> list[str]:
-    record = Storage().read(_path(home, cluster, site))
-    return [f"On this cluster a job may not submit a job. {tick_advice(home)}"] if record and record["refusal"] else []
-
-
-def tick_advice(home: Path) -> str:
-    """Cron has next to no environment. The arms know their own PATH and cluster."""
-    line = f"TRAINONCE_HOME={shlex.quote(str(home))} {shlex.join([sys.executable, '-m', 'orchestrator.cli', 'tick'])}"
-    return f"Keep `trainonce serve` running, or add this with `crontab -e`: */5 * * * * {line}"
-
-
-def _path(home: Path, cluster: str, site: Site) -> Path:
-    return home / "probes" / f"{hash_json([cluster, queue_key('slurm', site)])[:16]}.json"

@@ -16,13 +16,14 @@ from orchestrator.schemas.bodies import CampaignBody, SubmitBody
 from orchestrator.schemas.views import Plan
 from orchestrator.service.context import Context
 from orchestrator.service.control import revise
+from orchestrator.service.cron import OFFER, wants_a_tick
 from orchestrator.service.environment import recorded_site
 from orchestrator.service.reconciler import reconcile
 from orchestrator.service.requests import check_reason
 from orchestrator.service.submit import admission
 from orchestrator.service.submit.admission import store_code
 from orchestrator.service.submit.command import require_programs, shared_outputs
-from orchestrator.service.submit.plan import cron_notes, plan_arm
+from orchestrator.service.submit.plan import plan_arm
 from orchestrator.spec.parsing.documents import parse_document
 from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.resolve import ResolvedArm, resolve
@@ -58,11 +59,13 @@ def submit(context: Context, body: SubmitBody) -> Plan:
     if not body.dry_run:
         admissions = _record(context, arms, admissions, body)
     site = context.settings.site()
-    cron = {name: cron_notes(context.settings.home, name, site) for name in {arm.spec.cluster for arm in arms}}
+    unchained = {name for name in {arm.spec.cluster for arm in arms} if wants_a_tick(context.settings.home, name, site)}
     for each, notes in zip(admissions, previews, strict=True):
         if each.revision and not body.dry_run:
             notes = [*notes, *revise(context, each.spec, each.revision, body)]
-        each.notes += [*dict.fromkeys(notes), *(cron[each.spec.cluster] if each.new else ())]
+        each.notes += dict.fromkeys(notes)
+        if each.new and each.spec.cluster in unchained:
+            each.notes.append(f"On this cluster a job may not submit a job. {OFFER}")
     ids = [each.arm_id for each in admissions if each.arm_id]
     if not body.dry_run:
         reconcile(context, ids, ask=True)
@@ -77,7 +80,14 @@ def submit(context: Context, body: SubmitBody) -> Plan:
         size = session.scalars(
             select(func.count(ArmRow.id)).join(CampaignRow).where(CampaignRow.name == campaign)
         ).one()
-    return Plan(campaign=campaign, campaign_size=size, dry_run=body.dry_run, fingerprint=fingerprint, arms=planned)
+    return Plan(
+        campaign=campaign,
+        campaign_size=size,
+        dry_run=body.dry_run,
+        fingerprint=fingerprint,
+        wants_a_tick=bool(unchained),
+        arms=planned,
+    )
 
 
 def resolve_campaign(context: Context, body: CampaignBody) -> list[ResolvedArm]:
