@@ -23,7 +23,7 @@ class Chain:
     def __init__(self, folder: Path, slurm: Sandbox, script: str, total: int, minutes: int) -> None:
         self.folder, self.slurm, self._minutes = folder, slurm, minutes
         self._command = [sys.executable, str(SCRIPTS / script), str(folder), str(total)]
-        self._environment = {"SLURM_CONF": slurm.conf, "TRAINONCE_HOME": str(folder / "home")}
+        self._environment = {**slurm.variables, "TRAINONCE_HOME": str(folder / "home")}
 
     def by_trainonce(self, **keys: Any) -> None:
         resources = {"time": f"{self._minutes}m", "partition": "low", "cpus": 2}

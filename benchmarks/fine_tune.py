@@ -42,7 +42,7 @@ def held_out_loss(name: str, chats: list[list[dict[str, str]]]) -> float:
 
 def main(folder: Path, slurm: Sandbox) -> None:
     def trainonce(*arguments: str) -> str:
-        environment = {**os.environ, "TRAINONCE_HOME": str(folder / "home"), "SLURM_CONF": slurm.conf}
+        environment = {**os.environ, "TRAINONCE_HOME": str(folder / "home"), **slurm.variables}
         command = [sys.executable, "-m", "orchestrator.cli", *arguments]
         return subprocess.run(
             command, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE, text=True

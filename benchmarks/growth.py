@@ -8,7 +8,7 @@ from statistics import median
 from benchmarks.common import Row, seconds
 from orchestrator.checkpoints.inspection import inspect
 from orchestrator.importer.convert import convert
-from orchestrator.job.agent.tail import Tail
+from orchestrator.job.agent.output import Lines
 from orchestrator.spec.parsing.documents import read_document
 from orchestrator.spec.resolve import resolve
 
@@ -56,9 +56,8 @@ def _header(folder: Path, count: int) -> Work:
 
 
 def _log_line(folder: Path, count: int) -> Work:
-    tail = Tail(folder / "log", [r"step (?P<update>\d+)"])
-    (folder / "log").write_bytes(b"x" * count * 10**6)
-    return tail.matches
+    lines, block = Lines([r"step (?P<update>\d+)"]), b"x" * 10**6
+    return lambda: [lines.matching(block) for _ in range(count)]
 
 
 _KINDS = {

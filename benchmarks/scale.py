@@ -57,7 +57,7 @@ def _submitting(folder: Path, count: int, runs: int) -> float:
 
 def measure(folder: Path, runs: int) -> Iterator[Row]:
     with closing(Sandbox("--nodes", "1")) as slurm:
-        os.environ["SLURM_CONF"] = slurm.conf
+        os.environ.update(slurm.variables)
         _count_calls(folder)
         add_live(folder / "first", ARMS // 100)
         add_finished(folder / "some", range(ARMS * 9 // 100))

@@ -9,6 +9,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
+from support.centre import Centre  # noqa: E402
 from support.lab import Lab  # noqa: E402
 from support.postgres import Postgres  # noqa: E402
 from support.sandbox import Sandbox  # noqa: E402
@@ -49,14 +50,15 @@ def lab(tmp_path, _own_installation, _warm_engines):
 
 @pytest.fixture(scope="session")
 def _shared_sandbox():
-    with closing(Sandbox("--nodes", "2")) as sandbox:
+    with closing(Sandbox("--nodes", "2", "--accounting")) as sandbox:
         yield sandbox
 
 
 @pytest.fixture
 def slurm(_shared_sandbox, monkeypatch, lab):
     """Real Slurm with an empty queue, which `lab` submits to."""
-    monkeypatch.setenv("SLURM_CONF", _shared_sandbox.conf)
+    for name, value in _shared_sandbox.variables.items():
+        monkeypatch.setenv(name, value)
     lab.cluster = "slurm"
     yield _shared_sandbox
     lab.clean_up()
@@ -65,18 +67,31 @@ def slurm(_shared_sandbox, monkeypatch, lab):
 
 @pytest.fixture
 def own_slurm(monkeypatch, lab):
-    """Starts a cluster that the test may break. Takes slurm.conf settings."""
+    """Starts a cluster that the test may break. Takes the sandbox's flags, and slurm.conf settings."""
     with ExitStack() as stack:
 
-        def start(nodes=2, **settings):
+        def start(*flags, nodes=2, version="24.11", **settings):
             options = (word for key, value in settings.items() for word in ("--set", f"{key}={value}"))
-            sandbox = stack.enter_context(closing(Sandbox("--nodes", str(nodes), *options)))
-            monkeypatch.setenv("SLURM_CONF", sandbox.conf)
+            sandbox = stack.enter_context(closing(Sandbox("--nodes", str(nodes), *flags, *options, version=version)))
+            for name, value in sandbox.variables.items():
+                monkeypatch.setenv(name, value)
             lab.clean_up = lambda: None  # its jobs end with the cluster
             lab.cluster = "slurm"
             return sandbox
 
         yield start
+
+
+@pytest.fixture
+def own_centre(_own_installation):
+    """Starts a `Centre`, with its arguments."""
+    with ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(closing(Centre(*flags, **options)))
+
+
+@pytest.fixture
+def centre(own_centre):
+    return own_centre()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
-"""ZeRO-2 arms on real Slurm under random faults must end with the weights of unbroken runs. See `make soak`."""
+"""ZeRO-2 arms under random faults must end, unaided, with the weights of unbroken runs. See `make soak`."""
 
 import argparse
+import errno
 import os
 import random
 import shutil
@@ -15,8 +16,7 @@ from pathlib import Path
 
 import psutil
 from support import zero
-from support.lab import Lab
-from support.sandbox import Sandbox
+from support.centre import Centre
 
 ARMS = {"one-node": {"ranks": 2}, "two-nodes": {"nodes": 2}}
 
@@ -24,8 +24,9 @@ ARMS = {"one-node": {"ranks": 2}, "two-nodes": {"nodes": 2}}
 class Faults:
     """Each public method is one fault. It strikes a running allocation, and undoes what an administrator would."""
 
-    def __init__(self, lab, slurm, services, chance):
-        self._lab, self._slurm, self._services, self._chance = lab, slurm, services, chance
+    def __init__(self, lab, bad_prolog, services, chance):
+        self._lab, self._slurm, self._services, self._chance = lab, lab.centre.slurm, services, chance
+        self._bad_prolog = bad_prolog
         self._service = services.enter_context(lab.service())
 
     def kill_a_rank(self, arm, job):
@@ -66,14 +67,39 @@ class Faults:
     def cut_the_time_limit(self, arm, job):
         self._slurm.run("scontrol", "update", f"job={job['job_id']}", "EndTime=now")
 
-    def scancel(self, arm, job):
-        self._slurm.run("scancel", job["job_id"])
-
     def scancel_the_standby(self, arm, job):
         self._slurm.run("scancel", "--state=PENDING", self._lab.allocations(arm)[-1]["job_id"] or "0")
 
-    def cancel(self, arm, job):
-        self._lab.cli("cancel", arm, *self._chance.choice(([], ["--now"])))
+    def fail_a_prolog(self, arm, job):
+        self._bad_prolog.touch()
+        self.kill_a_rank(arm, job)
+
+    def drain_the_partition(self, arm, job):
+        self._slurm.run("scontrol", "update", "partition=low", "state=drain")
+        try:
+            self.scancel_the_standby(arm, job)
+            self.kill_a_rank(arm, job)
+            time.sleep(self._chance.uniform(5, 20))
+        finally:
+            self._slurm.run("scontrol", "update", "partition=low", "state=up")
+
+    def fail_the_storage(self, arm, job):
+        with self._lab.centre.failing(errno.EIO):
+            time.sleep(self._chance.uniform(2, 20))
+
+    def go_stale(self, arm, job):
+        with self._lab.centre.failing(errno.ESTALE, hosts=[self._chance.choice(self._lab.centre.nodes)]):
+            time.sleep(2)
+
+    def purge(self, arm, job):
+        """Of the records of all but the last three jobs, the lease's, and the code that scripts import."""
+        folder = Path(self._lab.show(arm)["directory"])
+        old = [f"attempt-1/allocations/{number:04d}/*.json" for number in range(1, job["number"] - 2)]
+        for pattern in (*old, "control/0*", "../../.trainonce/runtime/*/site/trainonce/hooks/**/*.py"):
+            for path in folder.glob(pattern):
+                path.unlink()
+        for path in sorted(folder.glob("lease/??????"))[:-1]:
+            path.unlink()
 
     def damage_a_checkpoint(self, arm, job):
         valid = [each for each in self._lab.show(arm)["checkpoints"] if each["status"] == "valid"]
@@ -92,23 +118,22 @@ class Faults:
             time.sleep(self._chance.uniform(2, 10) if number == signal.SIGSTOP else 0)
 
 
-def carry_on(lab, stops):
-    """Resume what a cancel has stopped, as its user would. The only failure allowed is a job that Slurm lost."""
-    for arm in lab.json("status"):
-        if arm["state"] in ("cancelled", "failed"):
-            assert arm["state"] == "cancelled" or "vanished from the queue" in arm["reason"], arm["reason"]
-            stops[arm["state"]] += 1
-            print(f"  resuming {arm['name']}: {arm['reason']}", flush=True)
-            lab.cli("resume", arm["name"])
+def look_after(lab):
+    """An administrator mends the nodes. Nobody helps the arms."""
+    for node in {*lab.centre.slurm.run("sinfo", "-h", "-N", "--states=drain", "-o", "%N").split()}:
+        lab.centre.slurm.run("scontrol", "update", f"node={node}", "state=resume")
+    arms = lab.json("status")
+    assert not [arm for arm in arms if arm["state"] in ("cancelled", "failed")], arms
+    return arms
 
 
 def storm(lab, faults, chance, wanted):
     names = [name for name in vars(Faults) if not name.startswith("_")]
-    struck, stops, deck = Counter(), Counter(), []
+    struck, deck = Counter(), []
     while struck.total() < wanted:
         deck = deck or chance.sample(names, len(names))
         time.sleep(chance.uniform(0.5, 3))
-        carry_on(lab, stops)
+        look_after(lab)
         arm = chance.choice(list(ARMS))
         running = [each for each in lab.allocations(arm) if each["started_at"] and not each["outcome"]]
         if not running or not (running[-1]["first_update"] or chance.random() < 0.05):  # mostly, let it train first
@@ -123,24 +148,32 @@ def storm(lab, faults, chance, wanted):
             f"{struck.total():3}  {name} on {arm}, job {running[-1]['job_id']}, at {running[-1]['last_update']}",
             flush=True,
         )
-    return struck, stops
+    return struck
+
+
+def keep(storage, folder):
+    shutil.copytree(storage, folder / "kept", symlinks=True, ignore_dangling_symlinks=True)
+    print(f"The storage is kept in {folder}.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=56)
+    parser.add_argument("--faults", type=int, default=51)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     began, chance, folder = time.monotonic(), random.Random(options.seed), Path(tempfile.mkdtemp(prefix="soak-"))
-    print(f"Working in {folder}, which is kept if anything goes wrong.", flush=True)
-    subprocess.run([sys.executable, "-c", "from trainer import cpu_adam; cpu_adam.load()"], check=True)
+    for name in [name for name in os.environ if name.startswith(("TRAINONCE_", "SLURM_"))]:
+        del os.environ[name]
+    folder.chmod(0o755)
+    os.environ.update(TRAINONCE_LEASE_TTL="6s", TRAINONCE_POLL_INTERVAL="3s", TORCH_EXTENSIONS_DIR=str(folder))
+    subprocess.run([sys.executable, "-c", "from trainer import cpu_adam; cpu_adam.load()"], check=True, umask=0o022)
+    (prolog := folder / "prolog").write_text(f"#!/bin/sh\n! /bin/rm {folder}/bad 2>/dev/null\n")
+    prolog.chmod(0o755)
     with ExitStack() as stack:
-        slurm = stack.enter_context(closing(Sandbox("--nodes", "3", "--set", "SlurmdTimeout=10")))
-        for name in [name for name in os.environ if name.startswith(("TRAINONCE_", "SLURM_"))]:
-            del os.environ[name]
-        settings = {"HOME": str(folder / "home"), "LEASE_TTL": "6s", "POLL_INTERVAL": "3s"}
-        os.environ.update({f"TRAINONCE_{name}": value for name, value in settings.items()}, SLURM_CONF=slurm.conf)
-        lab = Lab(folder, "slurm")
+        settings = ("--set", "SlurmdTimeout=10", "--set", f"Prolog={prolog}")
+        centre = stack.enter_context(closing(Centre("--accounting", *settings, nodes=3)))
+        stack.push(lambda error, *_: error and keep(centre.storage, folder))
+        lab, slurm = centre.lab(), centre.slurm
         arms = {name: {"seed": seed, "resources": shape} for seed, (name, shape) in enumerate(ARMS.items())}
         lab.campaign(
             trainer=zero.trainer(lab, updates=10**6),
@@ -151,17 +184,18 @@ def main():
         )
         lab.submit(*ARMS)
         with ExitStack() as services:
-            struck, stops = storm(lab, Faults(lab, slurm, services, chance), chance, options.faults)
+            faults, lab.host = Faults(lab, folder / "bad", services, chance), "login2"  # the service is on login1
+            struck = storm(lab, faults, chance, options.faults)
+        (folder / "bad").unlink(missing_ok=True)
         for name in ARMS:
             lab.end_soon(100, name)
-        while any(arm["state"] != "completed" for arm in lab.json("status")):
-            carry_on(lab, stops)
+        while any(arm["state"] != "completed" for arm in look_after(lab)):
             time.sleep(1)
         for name in ARMS:
             reference = (f"until={lab.show(name)['update']}", "resources.time=10h", "checkpoints.every=1000000")
             lab.submit(f"{name}-unbroken", "--duplicate", "reference", *(f"--set={each}" for each in reference))
         lab.cli("wait", "c")
-        print(f"\n{struck.total()} faults: {dict(struck)}\nresumed by hand: {dict(stops)}")
+        print(f"\n{struck.total()} faults: {dict(struck)}")
         for name in ARMS:
             assert lab.outcomes(f"{name}-unbroken") == ["finished"]
             zero.assert_same_run(lab, name, f"{name}-unbroken")

@@ -49,7 +49,7 @@ def test_each_request_that_would_never_start_is_named(lab, own_slurm):
     assert slurm.queue() == {}
 
 
-def test_no_slurm_no_room_and_sqlite_on_a_network_file_system_are_named(lab, monkeypatch):
+def test_no_slurm_and_no_room_are_named(lab, monkeypatch):
     stand_in(lab, monkeypatch, "scontrol", "echo Unable to contact slurm controller >&2; exit 1")
     lab.campaign(command="true", cluster="slurm")
     mounts = [
@@ -61,15 +61,14 @@ def test_no_slurm_no_room_and_sqlite_on_a_network_file_system_are_named(lab, mon
         mock.patch("shutil.disk_usage", lambda _: mock.Mock(free=10**6)),
     ):
         found = faults(lab)
-    assert found.keys() == {"database", "space", "scheduler"}
-    assert "network file system (nfs4)" in found["database"]
+    assert found.keys() == {"space", "scheduler"}
 
 
 def test_the_probe_passes_a_good_cluster_and_names_a_missing_python_and_a_ban_on_submitting(lab, slurm, monkeypatch):
     lab.campaign(command="true", resources={"nodes": 2})
     said = lab.cli("doctor", lab.file, "--probe").out
     assert all(words in said for words in ("across two nodes", "may queue its successor"))
-    assert "crontab" not in lab.submit("--dry-run").out
+    assert "tick --install" not in lab.submit("--dry-run").out
 
     python = stand_in(
         lab, monkeypatch, "python", f'[ "$SLURMD_NODENAME" = n2 ] && exec /nowhere; exec {sys.executable} "$@"'
@@ -83,7 +82,8 @@ def test_the_probe_passes_a_good_cluster_and_names_a_missing_python_and_a_ban_on
     )
     stand_in(lab, monkeypatch, "sbatch", ban)
     assert "not from here" in faults(lab, "--probe", expect=0)["jobs submit jobs"]
-    line = lab.submit("--dry-run").out.partition("*/5 * * * * ")[2].splitlines()[0]
+    assert "tick --install" in lab.submit("--dry-run").out
+    line = lab.cli("tick", "--install", expect=1).err.partition("*/5 * * * * ")[2].strip()  # it has no scrontab
     subprocess.run(line, shell=True, env={}, check=True)
     assert not list(lab.project.glob("runs/.trainonce/probe-*"))
 

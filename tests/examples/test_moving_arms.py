@@ -71,7 +71,7 @@ def test_an_arm_goes_from_a_shell_to_a_batch_job_to_another_cluster_and_ends_lik
 
     with (
         closing(Sandbox("--name", "second")) as second,
-        Elsewhere(lab.folder / "second", SLURM_CONF=second.conf) as there,
+        Elsewhere(lab.folder / "second", **second.variables) as there,
     ):
         adopt = ("adopt", bundle, "--map", f"{images}={moved}", "--check-paths", "--hold")
         assert "world size" in there.cli(*adopt, "--set", "resources.gpus=4", expect=3).err

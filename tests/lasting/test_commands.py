@@ -35,7 +35,7 @@ SHOWN = {
     "reclaim a --force why": "--json",
     "installation": "--json",
     "reindex runs": "--json",
-    "tick": "--json",
+    "tick": "--json --install",
     "serve": "--host 127.0.0.1 --port 8642",
     "data prepare a.txt --tokenizer bytes --out tokens": "more/ --revision main --seed 1 --validation 0 --split line "
     "--split file --field body --eos END --json",

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from orchestrator.model.observation import Phase
 from orchestrator.schedulers import slurm_replies
 
-OURS = "41|RUNNING|N/A|59:00|1:00:00|None|a.token"
+OURS = "41|RUNNING|N/A|59:00|1:00:00|None|n1|a.token"
 PIECES = [
     "|",
     "|",
@@ -34,7 +34,7 @@ def test_other_lines_change_nothing(before, after):
 
     running = read(slurm_replies.parse_squeue, OURS)
     assert (running.phase, running.job_id, running.time_left) == (Phase.RUNNING, "41", 3540)
-    assert read(slurm_replies.parse_sacct, "41|CANCELLED by 0|a.token").cause == "cancelled"
+    assert read(slurm_replies.parse_sacct, "41|CANCELLED by 0|n1|a.token").status.cause == "cancelled"
     assert slurm_replies.parse_submission("\n".join([*before, "Submitted batch job 41", *after])).job_id == "41"
 
 

@@ -2,9 +2,16 @@
 
 import pytest
 
-from orchestrator.model.observation import Phase
+from orchestrator.model.observation import JobRef, Phase
 from orchestrator.model.records import Outcome
-from orchestrator.schedulers.slurm_replies import is_refusal, is_temporary, parse_sacct, parse_squeue, parse_submission
+from orchestrator.schedulers.slurm_replies import (
+    fate,
+    is_refusal,
+    is_temporary,
+    parse_sacct,
+    parse_squeue,
+    parse_submission,
+)
 
 
 @pytest.mark.parametrize(
@@ -23,7 +30,7 @@ def test_the_id_is_found_among_banners_or_not_guessed(stdout, expected):
 
 
 def job(state="RUNNING", preempted="N/A", left="5:00", limit="10:00", reason="None"):
-    return parse_squeue(f"CLUSTER: x\n7|{state}|{preempted}|{left}|{limit}|{reason}|a.t\n", None)["a.t"]
+    return parse_squeue(f"CLUSTER: x\n7|{state}|{preempted}|{left}|{limit}|{reason}|n1|a.t\n", None)["a.t"]
 
 
 # Every word that job_state_string() gives in 22.05 to 25.11. Only EXPEDITING (25.11) is not in all of them.
@@ -62,8 +69,8 @@ STATES = [
 def test_every_state_of_every_version_is_understood(state, phase, cause):
     status = job(state)
     assert (status.state, status.phase, status.cause) == (state, phase, cause)
-    accounted = [(each.phase, each.cause) for each in parse_sacct(f"7|{state}|a.t\n", None).values()]
-    assert accounted == ([(phase, cause)] if phase is Phase.ENDED else [])
+    accounted = parse_sacct(f"7|{state}|n1|a.t\n", None)["a.t"].status
+    assert (accounted.over, accounted.cause) == (phase is Phase.ENDED, cause)
 
 
 @pytest.mark.parametrize(
@@ -171,6 +178,37 @@ def test_of_the_limits_that_share_one_message_only_those_on_the_number_of_jobs_p
     assert is_temporary(f"sbatch: error: {limit} sbatch: error: Batch job submission failed: {policy}") is passes
 
 
-def test_sacct_counts_only_for_jobs_that_have_ended():
-    jobs = parse_sacct("7|CANCELLED by 1000|a.t\n7|COMPLETED|someone|else\n8|RUNNING|b.t\n", None)
-    assert {name: job.cause for name, job in jobs.items()} == {"a.t": "cancelled", "someone|else": None}
+@pytest.mark.parametrize(
+    ("started", "in_squeue", "in_sacct", "expected"),
+    [
+        (False, "", "CANCELLED by 1000|None assigned", ("ENDED", "cancelled", None)),
+        (False, "n1", "CANCELLED by 1000|n1", ("ENDED", "cancelled", None)),  # its user's, during the prolog
+        (False, "", "CANCELLED by 0|None assigned", ("ENDED", "cancelled", "root")),
+        (True, None, "CANCELLED by 0|n1", ("ENDED", "cancelled", "root")),
+        (True, None, "CANCELLED by 987654|n1", ("ENDED", "cancelled", "user 987654")),
+        (False, "n1", "CANCELLED by 0|n1", ("ENDED", "node_failure", None)),
+        (False, None, "CANCELLED by 0|n1", ("ENDED", "node_failure", None)),
+        (False, "n1", "RUNNING|n1", ("ENDING", "cancelled", None)),  # the accounts lag
+        (False, "", "", ("ENDING", "cancelled", None)),
+        (False, "n1", None, ("ENDED", "node_failure", None)),  # there are no accounts
+        (False, "", None, ("ENDED", "cancelled", None)),
+        (True, "n1", None, ("ENDED", "cancelled", None)),
+        (False, None, "CANCELLED|None assigned", ("ENDED", "lost", None)),
+        (False, None, "PENDING|None assigned", ("ENDED", "lost", None)),
+        (True, None, "TIMEOUT|n1", ("ENDED", "time_limit", None)),
+        (False, None, "", None),
+    ],
+)
+def test_slurm_s_own_cancel_is_told_from_a_person_s(started, in_squeue, in_sacct, expected):
+    queued = None if in_squeue is None else parse_squeue(f"7|CANCELLED|N/A|1:00|1:00|None|{in_squeue}|a.t", None)["a.t"]
+    rows = f"7|COMPLETED|n1|someone|else\n7|{in_sacct}|a.t\n"
+    accounts = None if in_sacct is None else parse_sacct(rows, None)
+
+    status = fate(JobRef("t", "a.t", "7", started=started), queued, accounts, me=1000)
+
+    assert (status and (status.phase.name, status.cause, status.who)) == expected
+
+
+def test_a_job_that_the_accounts_lack_was_lost_if_they_have_an_earlier_one():
+    accounts = parse_sacct("6|COMPLETED|n1|a.s\n", None)
+    assert fate(JobRef("t", "a.t", "7"), None, accounts, me=1000).cause == "lost"

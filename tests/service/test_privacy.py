@@ -118,7 +118,7 @@ def test_the_files_of_an_arm_from_before_are_made_private_when_it_is_opened(lab,
     assert leaks(runs, lab.home) == []
 
     expose()
-    (mark,) = lab.home.glob("tightened-*")
+    (mark,) = lab.home.glob("surveyed-*")
     mark.unlink()  # as at the first command after an upgrade
     lab.cli("status")
     assert leaks(runs, lab.home) == []

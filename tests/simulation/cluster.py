@@ -21,6 +21,9 @@ class Job:
     started_at: float | None = None
     ended_at: float | None = None
     released: bool = False
+    again: bool = False  # it is a later run of a job that was requeued
+    requeued: bool = False
+    state: str | None = None
     fault: str | None = None  # in its script or its supervisor
     node_lost: bool = False  # Slurm can no longer signal its processes
     processes: list = field(default_factory=list)
@@ -32,7 +35,8 @@ class Cluster:
         self.world = world
         self.jobs = []
         self.harmed = set()  # the tokens of jobs that a fault has struck
-        self.down_until = 0.0
+        self.down_until = self.drained_until = 0.0
+        self.bad_prologs = 0
         self.nodes = world.random.choice((1, 4))
         self.accounting = world.chance(0.5)
         self.busy = lambda: False  # while true, nothing starts
@@ -63,6 +67,8 @@ class Cluster:
         """SIGTERM, then SIGKILL. While the job is COMPLETING, a cancel shows no cause."""
         if job.phase is not Phase.ENDED:
             self.harmed.add(job.request.token)
+        if job.requeued and job.phase is Phase.ENDING and cause is Outcome.CANCELLED:
+            job.requeued, job.cause = False, cause
         if job.phase is Phase.PENDING:
             self._end(job, cause)
         elif job.phase is Phase.RUNNING:
@@ -70,6 +76,19 @@ class Cluster:
             job.phase, job.cause = Phase.ENDING, cause
             job.terminated.set()
             self.world.after(KILL_WAIT, lambda: self._end(job, cause))
+
+    def requeue(self, job):
+        if job.phase is not Phase.RUNNING:
+            raise RefusedError("Job is no longer running")
+        self.world.say(f"job {job.id} is requeued")
+        self.world.faults["held over"] += 1
+        job.phase, job.requeued = Phase.ENDING, True
+        job.terminated.set()
+        self.world.after(KILL_WAIT, lambda: self._end(job, job.cause))
+
+    def forget(self, job):
+        self.harmed.add(job.request.token)
+        self._end(job, Outcome.LOST)
 
     def refuse(self, request):
         """Slurm keeps a record of some requests that it refuses, as a FAILED job."""
@@ -87,6 +106,9 @@ class Cluster:
             job.released = False
         elif self.down_until > self.world.now:
             self.world.after(self.down_until - self.world.now + 0.1, lambda: self._start(job))
+        elif self.bad_prologs:
+            self.bad_prologs, job.state = self.bad_prologs - 1, "CANCELLED"
+            self.lose_node(job)
         else:
             host = f"n{self.world.random.randrange(self.nodes)}"
             self.world.say(f"job {job.id} starts on {host}")
@@ -109,6 +131,8 @@ class Cluster:
         job.phase, job.cause, job.ended_at = Phase.ENDED, cause, self.world.now
         for process in [] if job.node_lost else job.processes:
             process.dead = True
+        if job.requeued:
+            self.jobs.append(Job(job.id, job.request, again=True))
         self.schedule()
 
 
@@ -130,6 +154,8 @@ class Client:
             if world.chance(0.5):  # the controller wakes up and makes the job after all
                 world.after(world.random.uniform(0, 2 * TTL), lambda: cluster.accept(request))
             raise SchedulerError("Socket timed out")
+        if cluster.drained_until > world.now:
+            raise RefusedError("Required partition not available (inactive or drain)", temporary=True)
         if len(request.avoid) == cluster.nodes:
             refusal = cluster.refuse(request)
             self._process.step(3)
@@ -161,6 +187,13 @@ class Client:
                 self._cluster.stop(job, Outcome.CANCELLED)
         self._process.step()
 
+    def requeue(self, job_id):
+        self._process.step()
+        if self._silent():
+            raise RefusedError("Unable to contact slurm controller")
+        self._cluster.requeue(next(job for job in reversed(self._cluster.jobs) if job.id == job_id))
+        self._process.step()
+
     def _silent(self):
         silent = self._cluster.down_until > self._world.now or self._world.chance(self._world.weather.silence)
         self._world.faults["no answer"] += silent
@@ -180,4 +213,4 @@ class Client:
         if job is None:
             return JobStatus(Phase.ABSENT if ref.job_id else Phase.UNSEEN)
         hidden = job.phase is Phase.ENDING and job.cause is Outcome.CANCELLED
-        return JobStatus(job.phase, job.id, state=job.phase.name, cause=None if hidden else job.cause)
+        return JobStatus(job.phase, job.id, state=job.state or job.phase.name, cause=None if hidden else job.cause)

@@ -48,6 +48,10 @@ class Mount:
         self._process = process
         self._host = process.host
 
+    def patiently(self, work):
+        """An error that is outwaited is a delay."""
+        return work()
+
     def create(self, path, record, outline=None):
         self._process.step()
         name = self._inside_a_folder(path)

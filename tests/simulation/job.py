@@ -40,7 +40,8 @@ def run_job(story, job, process):
     scheduler = Client(story.cluster, process)
     placement = Placement(job.id, process.host, process.host, "", "", shield=True)
     process.mortal = story.daemon  # with nobody to mend the chain, a job may die only once it has a standby
-    await_intent(directory, number, process)
+    history = await_intent(directory, number, process)
+    number = history.served_by_the_job_of(number).number
     life = Life(directory, scheduler, process, number)
     if life.begin(placement):
         journal = SpokenJournal(process)

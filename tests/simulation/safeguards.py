@@ -93,6 +93,7 @@ SAFEGUARDS = {
         story.ENDS,
     ),
     "a failed query is no news": (lambda: mock.patch.object(Chain, "observe", _silence_means_gone), story.ENDS),
+    "holding a job over": (lambda: mock.patch.object(rule, "can_hold_over", lambda *_: False), story.ENDS),
     "the tombstone": (lambda: mock.patch.object(departure, "entomb", lambda *_: None), journey.ONE_SIDE),
     "the receipt": (lambda: mock.patch.object(arrival, "receipt_of", lambda *_: None), journey.ONE_SIDE),
     "a job heeds the hand-off": (_deaf_to_a_hand_off, journey.STANDBY),

@@ -113,8 +113,12 @@ class Story:
             "diverges",
             "complains",
             "monitor_dies",
+            "drain",
+            "drain",
         ]
-        for event in [pick(events + ["tick", "restart"] * self.daemon) for _ in range(pick((0, 1, 2, 3, 5)))]:
+        for event in [
+            pick(events + ["tick", "restart", "prolog", "forget"] * self.daemon) for _ in range(pick((0, 1, 2, 3, 5)))
+        ]:
             world.after(world.random.uniform(0, STORM * 0.6), partial(self._strike, event))
         for _ in range(pick((0, 2, 6)) * self.daemon):
             world.after(world.random.uniform(0, STORM), partial(self._command, "tick"))
@@ -146,6 +150,12 @@ class Story:
                 cluster.stop(victim, Outcome.CANCELLED)
         elif event == "scancel_standby" and standbys and self.daemon:
             cluster.stop(standbys[0], Outcome.CANCELLED)
+        elif event == "drain":
+            cluster.drained_until = world.now + world.random.uniform(0, 10 * TTL)
+        elif event == "prolog":
+            cluster.bad_prologs += 1
+        elif event == "forget" and standbys:
+            cluster.forget(standbys[0])
         elif event == "preempt":
             cluster.stop(job, Outcome.PREEMPTED)
         elif event in ("rank_fails", "diverges", "complains", "monitor_dies"):
@@ -190,7 +200,9 @@ class Story:
 
     @staticmethod
     def _all_confirmed(directory):
-        return not any(each.pending and each.job_id is None for each in directory.history().allocations)
+        history = directory.history()
+        put_off = history.goes_on and not history.open_numbers
+        return not (put_off or any(each.pending and each.job_id is None for each in history.allocations))
 
     # The promises
 
@@ -267,14 +279,16 @@ class Story:
         stalled = self.faults["delay"] or self.faults["freeze"] or self.faults["lie"]
         for each in history.allocations:  # so that an arm cannot fail for faults that never happened
             outcome = each.ending.outcome if each.ending else None
-            explained = each.token in self.cluster.harmed or (outcome is Outcome.SUPERSEDED and stalled)
+            harmed = {each.token, each.intent.name.rpartition(".")[2]} & self.cluster.harmed
+            explained = harmed or (outcome is Outcome.SUPERSEDED and stalled)
             # Whoever finds the record of a refused job before its submitter has withdrawn it sees a job that failed.
             raced = each.intent.avoid and (self.faults["delay"] or self.faults["crash"] or self.faults["no answer"])
             if outcome in _FAILURES and not (explained or raced):
                 world.violate(ENDS, f"allocation {each.number} ended as {outcome} for no reason: {each.ending.reason}")
         if left := [job.id for job in self.cluster.live()]:
             world.violate(NO_JOB_LEFT, f"jobs {left} are still there")
-        if twice := [folder for folder, n in Counter(job.request.folder for job in self.cluster.jobs).items() if n > 1]:
+        submitted = Counter(job.request.folder for job in self.cluster.jobs if not job.again)
+        if twice := [folder for folder, n in submitted.items() if n > 1]:
             world.violate(ONE_JOB, f"{twice[0]} has several jobs")
         return state
 

@@ -58,7 +58,7 @@ def test_commands_that_find_an_empty_database_at_once_all_succeed(database_url):
 
 
 def test_a_migration_that_fails_halfway_leaves_nothing(database_url, lab):
-    engine = _create_engine(database_url)
+    engine, _ = _create_engine(database_url)
     with engine.begin() as connection:
         connection.execute(text("CREATE TABLE updates (someone_elses INTEGER)"))
 

@@ -16,6 +16,7 @@ from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
 from orchestrator.store import index
 from trainonce.entries import FreshEntry, ResumedEntry, SavedEntry, UpdateEntry
+from trainonce.saving.seal import Seal, write_seal
 
 
 class Past:
@@ -40,7 +41,9 @@ class Past:
         self.directory.end(self.number, Ending(outcome=Outcome(outcome), reason="So.", time=3, sealed=sealed))
 
     def _checkpoint(self, update):
-        return {"update": update, "path": f"/checkpoint-{update}", "size": 2**40}
+        (path := self.directory.paths.attempt(1).output / f"checkpoint-{update}").mkdir(parents=True, exist_ok=True)
+        write_seal(path, Seal(update, {}, {}))
+        return {"update": update, "path": str(path), "size": 2**40}
 
 
 @pytest.fixture

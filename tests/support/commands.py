@@ -21,12 +21,13 @@ _FORKS.set_forkserver_preload(
 
 
 class Command:
-    """Like a `Popen` whose standard output is a pipe of text."""
+    """Like a `Popen` whose standard output is a pipe of text. `first` is called in the new process."""
 
-    def __init__(self, *arguments, env=None):
+    def __init__(self, *arguments, env=None, first=None):
         reading, writing = _FORKS.Pipe(duplex=False)
         with reading, writing:
-            self._process = _FORKS.Process(target=_run, args=([*map(str, arguments)], env or dict(os.environ), writing))
+            given = [*map(str, arguments)], env or dict(os.environ), writing, first
+            self._process = _FORKS.Process(target=_run, args=given)
             self._process.start()
             self.stdout = os.fdopen(os.dup(reading.fileno()))
         self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill
@@ -49,7 +50,7 @@ class Command:
         return self.wait(), said
 
 
-def _run(arguments, environment, output):
+def _run(arguments, environment, output, first):
     from orchestrator.cli.main import main
 
     os.dup2(output.fileno(), 1)
@@ -59,6 +60,8 @@ def _run(arguments, environment, output):
     os.environ.update(environment)
     sys.argv = ["trainonce", *arguments]
     try:
+        if first:
+            first()
         main()
     finally:
         atexit._run_exitfuncs()  # which multiprocessing would skip

@@ -93,11 +93,11 @@ class Lab:
                 main()
             except SystemExit as end:
                 status = end.code or 0
-        return _checked(Said(status, out.getvalue(), err.getvalue()), expect)
+        return checked(Said(status, out.getvalue(), err.getvalue()), expect)
 
     def process(self, *arguments, expect=0):
         done = subprocess.run([*TRAINONCE, *map(str, arguments)], capture_output=True, text=True, timeout=300)
-        return _checked(Said(done.returncode, done.stdout, done.stderr), expect)
+        return checked(Said(done.returncode, done.stdout, done.stderr), expect)
 
     def json(self, *arguments, expect=0):
         return json.loads(self.cli(*arguments, "--json", expect=expect).out)
@@ -191,11 +191,14 @@ class Lab:
         below = {child for agent in agents for child in agent.children(recursive=True)} - set(agents)
         return supervisor, agents, list(below)
 
-    @contextmanager
     def service(self, port=0):
         """A real service. Yields its process, with `url` and the sign-in `link` added."""
         environment = {name: value for name, value in os.environ.items() if name != "TRAINONCE_URL"}
-        with Command("serve", "--port", port, env=environment) as server:
+        return self._serving(Command("serve", "--port", port, env=environment))
+
+    @contextmanager
+    def _serving(self, server):
+        with server:
             try:
                 server.url, server.link = (server.stdout.readline().split()[-1] for _ in range(2))
                 yield server
@@ -214,7 +217,7 @@ class Lab:
             self.cli("wait", "--timeout", "30s", *active, expect=None)
 
 
-def _checked(said, expect):
+def checked(said, expect):
     assert expect in (None, said.status), f"exit {said.status}, not {expect}:\n{said.out}\n{said.err}"
     assert "Traceback" not in said.err, said.err
     return said

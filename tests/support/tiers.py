@@ -26,6 +26,8 @@ _BY_FIXTURE = {
     "browser": "service",
     "slurm": "slurm",
     "own_slurm": "slurm",
+    "centre": "slurm",
+    "own_centre": "slurm",
     "forker": "frameworks",
     "launchers": "cold",
     "torch": "frameworks",
