@@ -165,10 +165,10 @@ def read_header(text: str, findings: ImportFindings) -> Header:
 def _words(text: str, line: int, findings: ImportFindings) -> Iterator[str]:
     word, quote, escaped = "", "", False
     for character in text:
-        if character in _SPACE and not quote:  # even after a backslash
+        if character in _SPACE and not (quote or escaped):  # Slurm 22.05 would reject an escaped one
             if word:
                 yield word
-            word, escaped = "", False
+            word = ""
         elif escaped:
             word, escaped = word + character, False
         elif character == "\\":

@@ -36,13 +36,14 @@ class SlurmScheduler:
     def script(self, job: JobRequest) -> str:
         from orchestrator.schedulers import slurm_submit  # submitit is slow to import
 
-        return slurm_submit.write_script(job, job.site.environment)
+        return slurm_submit.write_script(job, job.site.environment, job.site.lease_ttl)
 
     def submit(self, job: JobRequest) -> Submission:
         from orchestrator.schedulers import slurm_submit
 
         umask = job.environment.umask if job.environment else None
-        return slurm_submit.submit(job, job.site.environment, clean_environment(job.site, job.environment), umask)
+        environment = clean_environment(job.site, job.environment)
+        return slurm_submit.submit(job, job.site.environment, environment, umask, job.site.lease_ttl)
 
     def observe(self, jobs: Sequence[JobRef]) -> dict[str, JobStatus]:
         found = {}

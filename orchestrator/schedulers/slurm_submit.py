@@ -56,6 +56,7 @@ cd {folder} && exec >>{log} 2>&1
 ((again)) && env -u SLURM_JWT scontrol update job="$SLURM_JOB_ID" requeue=0
 """
 _MOST_REQUEUES = 200
+_USUAL_TTL = 60.0
 # Slurm refuses each of ours beside these, or adds them up.
 _RIVALS = {
     "--cpus-per-task": {"--cpus-per-gpu"},
@@ -104,18 +105,22 @@ class _Executor(SlurmExecutor):
         return self.submission.job_id
 
 
-def write_script(job: JobRequest, variables: Mapping[str, str]) -> str:
+def write_script(job: JobRequest, variables: Mapping[str, str], ttl: float = _USUAL_TTL) -> str:
     with _executor(job, variables) as executor:
-        return executor._make_submission_file_text(_command(job), job.token)
+        return executor._make_submission_file_text(_command(job, ttl), job.token)
 
 
 def submit(
-    job: JobRequest, variables: Mapping[str, str], environment: Mapping[str, str], umask: int | None = None
+    job: JobRequest,
+    variables: Mapping[str, str],
+    environment: Mapping[str, str],
+    umask: int | None = None,
+    ttl: float = _USUAL_TTL,
 ) -> Submission:
     with _executor(job, variables) as executor:
         try:
             executor.surroundings.write_text(json.dumps([environment, umask]))  # its folder is private
-            executor._submit_command(_command(job))
+            executor._submit_command(_command(job, ttl))
         except FailedJobError as error:
             raise _explain(error, executor.stderr) from None
         except OSError as error:
@@ -134,8 +139,8 @@ def _explain(error: FailedJobError, stderr: Path) -> Exception:
     return SchedulerError(said or f"sbatch gave no reply within {SBATCH_TIMEOUT} s")
 
 
-def _command(job: JobRequest) -> str:
-    ttl, limit = job.site.lease_ttl, job.resources.time_min or job.resources.time or math.inf
+def _command(job: JobRequest, ttl: float) -> str:
+    limit = job.resources.time_min or job.resources.time or math.inf
     waits = {"brief": ttl, "visible": 2 * ttl, "patience": 10 * ttl}
     seconds = {name: math.ceil(min(wait, max(limit, 60) / 2)) for name, wait in waits.items()}
     places = {"folder": shlex.quote(str(job.folder)), "log": shlex.quote(str(job.log))}

@@ -43,7 +43,8 @@ def make_whole(database: Database, arm_id: int, directory: ArmDirectory, now: fl
     # A submission's lack of an answer is not read once the job is known.
     if unseen := sorted(name for name in names - directory.records.keys() if not name.endswith("unanswered.json")):
         raise NotInSightError(f"{directory.paths.folder / unseen[0]} does not show on this host. Try again shortly.")
-    gaps = [attempt.gap() for attempt in directory.attempts()]
+    # An arm that is coming back gets its later records first.
+    gaps = [] if histories[-1].handed_off else [attempt.gap() for attempt in directory.attempts()]
     gaps += [directory.paths.request(len(histories[-1].requests) + 1)] * (len(histories[-1].requests) < requests)
     for history in histories:
         if len(history.allocations) < allocations.get(history.attempt, 0) and not history.adoption:

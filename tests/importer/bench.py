@@ -164,7 +164,8 @@ class Bench:
             step |= {"SLURM_NTASKS_PER_NODE": "1", "SLURM_SUBMIT_DIR": str(folder)}
             step |= {"SLURM_CPUS_PER_TASK": str(resources.cpus)} if resources.cpus else {}
             step |= {"SLURM_GPUS_ON_NODE": str(resources.gpus), "SLURM_JOB_NAME": "ours"}
-            shells.append(([plan.script_path], self._job_variables(number, resources.nodes) | place | step))
+            logs = ["2"] * len(plan.logs)  # descriptors
+            shells.append(([plan.script_path, *logs], self._job_variables(number, resources.nodes) | place | step))
         return self._record(shells, folder)
 
     def _job_variables(self, number, nodes):

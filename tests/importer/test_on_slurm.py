@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -16,7 +17,8 @@ from orchestrator.importer.header import read_header
 
 SCRIPTS = sorted(path.name for path in (Path(__file__).parent / "scripts").iterdir())
 GRANTED = (
-    "NumNodes NumCPUs TRES Partition Account QOS TimeLimit TimeMin Features OverSubscribe ExcNodeList Comment MailType"
+    "NumNodes NumCPUs AllocTRES Partition Account QOS TimeLimit TimeMin Features OverSubscribe ExcNodeList Comment "
+    "MailType"
 )
 PROGRAM = """
 import json, os, sys
@@ -44,10 +46,10 @@ def fields(text, names):
 def granted(slurm, lab, *scripts):
     """What Slurm allocates to each script's header. A held job would show only the request."""
     logs = []
-    for text in scripts:
+    for text in scripts:  # a login shell would find the system's scontrol
         lines = text.split("\n")
         header = "\n".join(lines[: next(n for n, line in enumerate(lines) if line.strip()[:1] not in ("", "#"))])
-        path = lab.write("header.sh", f"{header}\nscontrol show job --details $SLURM_JOB_ID\n")
+        path = lab.write("header.sh", f"{header}\n{shutil.which('scontrol')} show job --details $SLURM_JOB_ID\n")
         log = lab.folder / f"granted-{len(logs)}"
         job = slurm.run("sbatch", "--parsable", "--hold", "-o", log, "-e", log, "-D", "/", "--array=0", path)
         asked = slurm.job(job)
@@ -76,7 +78,7 @@ def test_an_import_is_granted_what_the_original_is(script, imported, lab, slurm,
 
     original, converted = (fields(text, GRANTED) for text in granted(slurm, lab, Path("job.sh").read_text(), ours))
 
-    assert all(original[name] for name in ("each node", "TRES", "TimeLimit"))
+    assert all(original[name] for name in ("each node", "AllocTRES", "TimeLimit"))
     assert converted == original
 
 
@@ -112,7 +114,8 @@ def test_random_headers_are_read_as_sbatch_reads_them(lab, slurm):
             continue
         assert real.returncode == 0, text + real.stderr
         shown = fields(slurm.run("scontrol", "show", "job", real.stdout.strip()), "JobName Comment")
-        assert (shown["JobName"], shown["Comment"]) == (header.value("job-name"), header.value("comment")), text
+        ours = [header.value(name).rstrip() for name in ("job-name", "comment")]  # scontrol pads its lines
+        assert [shown["JobName"], shown["Comment"]] == ours, text
     assert 10 < rejected < 100
 
 
