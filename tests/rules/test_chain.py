@@ -1,6 +1,7 @@
 import pytest
 from support.histories import PENDING, RUNNING, SPEC, TTL, UNCONFIRMED, ended, history, request, seen
 
+from orchestrator.model.observation import jobs_of_interest
 from orchestrator.model.records import Ending, Outcome, Runtime, Start, UnknownRequest
 from orchestrator.model.resources import Resources
 from orchestrator.rules.chain import (
@@ -158,3 +159,15 @@ def test_a_new_pin_replaces_a_waiting_job_of_another_copy_but_not_one_that_runs_
     assert "another release" in only(Withdraw, history({"intent": {"runtime": old}}, requests=amended)).ending.reason
     assert next_actions(history({"intent": {"runtime": new}}, requests=amended), {}, 1) == []
     assert next_actions(history(PENDING, requests=amended), {}, 1) == []
+
+
+def test_a_job_whose_ending_shows_before_its_start_is_not_taken_for_a_stray():
+    past = history({"ending": ended("crashed")["ending"]}, PENDING)
+    actions = next_actions(past, {"t1": seen("running"), "t2": seen("pending")}, 1.0)
+    assert not any(isinstance(action, RemoveJob) for action in actions)
+
+
+@pytest.mark.parametrize(("trained", "asked"), [({}, True), ({"startup_seconds": 1.0}, False)])
+def test_a_job_that_guessed_at_a_preemption_is_asked_about_until_a_later_one_has_trained(trained, asked):
+    past = history(ended("preempted"), ended("lost", **trained), ended("lost"), RUNNING)
+    assert ("t1" in [job.token for job in jobs_of_interest(past)]) == asked

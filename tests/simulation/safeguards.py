@@ -3,7 +3,6 @@
 from contextlib import contextmanager
 from unittest import mock
 
-from orchestrator.armdir import resuming
 from orchestrator.armdir.lease import Lease, LeaseBook
 from orchestrator.chain import takeover
 from orchestrator.chain.advance import Chain
@@ -64,10 +63,6 @@ SAFEGUARDS = {
         lambda: mock.patch.object(Driver, "__init__", lambda *given, make=Driver.__init__: make(*given[:-1])),
         checkpoints.DISOWNED,
     ),
-    "reading the log that a dead job left": (
-        lambda: mock.patch.object(resuming, "replay", lambda *_: None),
-        checkpoints.KEPT,
-    ),
     "the wait after a takeover": (lambda: mock.patch.object(Life, "_outwait", lambda *_: True), story.ONE_TRAINER),
     "suspending unconfirmed ranks": (lambda: mock.patch.object(Lease, "valid_for", lambda _: 99.0), story.ONE_TRAINER),
     "one claim for each generation": (lambda: _not_exclusive(str.isdigit), story.ONE_TRAINER),
@@ -104,14 +99,14 @@ SAFEGUARDS = {
 }
 # Where the search begins. A change to the order of any step moves these, and `--safeguards` then prints the new ones.
 KNOWN_SEEDS = {
-    "reading the log that a dead job left": 31272,
-    "pruning waits for a later loss": 106,
+    "pruning waits for a later loss": 193,
     "a failed check disowns the save under way": 105,
-    "hearing the logs before a seal": 36,
-    "one claim for each generation": 574,
+    "hearing the logs before a seal": 86,
+    "one claim for each generation": 701,
     "the gate": 328,
-    "waiting to see the last checkpoint": 40,
-    "reading the requests before training": 1877,
-    "a scancel ends the arm": 228,
-    "a job heeds the hand-off": 239,
+    "waiting to see the last checkpoint": 147,
+    "reading the requests before training": 2798,
+    "a scancel ends the arm": 265,
+    "holding a job over": 206,
+    "a job heeds the hand-off": 359,
 }

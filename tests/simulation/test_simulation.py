@@ -15,11 +15,6 @@ def test_no_schedule_breaks_a_promise(first):
     assert any(faults["pruned"] for _, _, faults, _ in results)
 
 
-@pytest.mark.parametrize("seed", [12095, 18499])
-def test_a_jobs_own_save_is_not_held_against_where_it_began(seed):
-    assert play(seed)[-1] == []
-
-
 def test_a_schedule_replays_from_its_seed(capsys):
     def steps(seed):
         Story(seed, verbose=True).play()

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from orchestrator.armdir.runtime import installed_runtime
 from orchestrator.chain.advance import job_request
+from orchestrator.errors import listed
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.fields import format_count, format_duration, format_memory
 from orchestrator.model.placeholders import is_a_guess
@@ -126,10 +127,9 @@ def _shared(shared: tuple[str, str] | None) -> list[str]:
 
 def _linked(spec: ArmSpec, code: CodeTree | None) -> list[str]:
     names = [name for name in code.ignored if name not in spec.links] if code and spec.edition > 1 else []
-    more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
     return [
         "What git ignores is linked into the working folder, or copied if it is small: "
-        f"{', '.join(names[:_NAMED])}{more}. To have every job check that data is unchanged, declare it under `inputs`."
+        f"{listed(names, _NAMED)}. To have every job check that data is unchanged, declare it under `inputs`."
     ] * bool(names)
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.errors import listed
 from orchestrator.model.arm import ArmSpec, Settings
 from orchestrator.model.placeholders import PLACEHOLDER, Typed, fill, param_values, tidy
 from orchestrator.model.secrets import (
@@ -152,8 +153,7 @@ def compare(old: ArmSpec, new: ArmSpec, code: CodeTree | None = None) -> Differe
 
 
 def describe_files(files: list[str]) -> str:
-    more = f" and {len(files) - _FILES} more" if files[_FILES:] else ""
-    return f"code: {', '.join(files[:_FILES])}{more}"
+    return f"code: {listed(files, _FILES)}"
 
 
 def _settings(spec: ArmSpec) -> dict[str, Any]:
