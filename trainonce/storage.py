@@ -172,6 +172,10 @@ class Storage:
     def patiently(self, work: Callable[[], T]) -> T:
         return patiently(work, self.patience, self.waits_for)
 
+    def impatient(self) -> Storage:
+        """For what is not worth a wait."""
+        return Storage()
+
     def create(
         self, path: Path, record: Mapping[str, Any], outline: Mapping[str, Any] | None = None, *, private: bool = False
     ) -> bool:

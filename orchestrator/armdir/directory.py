@@ -1,6 +1,8 @@
 """Reading and writing the records of one arm directory. Those of its history are created once and never changed."""
 
+import errno
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -93,8 +95,11 @@ class ArmDirectory:
             yield allocation
             first += 1
 
-    def gap(self) -> Path | None:
-        """A record that is missing though a later one is there, as after a purge. It may also be slow to show."""
+    def gap(self, before: float = math.inf) -> Path | None:
+        """A record that is missing though a later one is there, as after a purge. It may also be slow to show.
+
+        Of an allocation that has ended, the start counts only if it saved something, and ended `before` that time.
+        """
         history = self.history()
         count, following = len(history.requests), self.paths.request(len(history.requests) + 1)
         later = any(name > following.name for name in self.storage.names(self.paths.control))
@@ -103,7 +108,7 @@ class ArmDirectory:
         ):
             return following
         for each in history.allocations:
-            if each.ending and not each.start:
+            if each.ending and each.ending.sealed and each.ending.time < before and not each.start:
                 return self.allocation(each.number).started
         beyond = self.allocation(len(history.allocations) + 1)
         traces = (
@@ -116,12 +121,17 @@ class ArmDirectory:
             beyond.intent if any(map(self.storage.exists, traces)) and not self.storage.exists(beyond.intent) else None
         )
 
+    def is_deleted(self) -> bool:
+        """A purge leaves the folders of the records. The arm's own says nothing, since any save makes it again."""
+        traces = self.paths.control, self.paths.record, self.paths.lease, self.paths.attempt(1).allocations
+        return not any(map(self.storage.exists, traces))
+
     def restore(self, records: Mapping[str, Record]) -> list[str]:
-        """Put back those that are gone, and return their names. A folder that is gone was deleted on purpose."""
+        """Put back those that are gone, and return their names. Nothing is put back of an arm that was deleted."""
         restored = []
         for name, record in [*records.items()]:
             path = self.paths.folder / name
-            if not self.storage.exists(path) and self.storage.exists(self.paths.folder):
+            if not (self.storage.exists(path) or self.is_deleted()):
                 self.storage.make_folder(path.parent)
                 model = KINDS.get(record.get("kind", ""), UnknownRequest) if "kind" in record else _MODELS[path.name]
                 if self.storage.create(path, record, privacy.outline(model.model_validate(record, extra="ignore"))):
@@ -150,7 +160,7 @@ class ArmDirectory:
         """Add a request, unless one was added since `seen` was read."""
         if request.level > seen.level:
             raise ValueError(f"The arm's jobs do not know `{request.kind}`. Add it with pin_and_request().")
-        self.storage.make_folder(self.paths.control)
+        self._make_folder(self.paths.control)
         return self._create(self.paths.request(len(seen.requests) + 1), request)
 
     def request(self, decide: Callable[[History], Request | None]) -> Request | None:
@@ -164,7 +174,7 @@ class ArmDirectory:
                 return request
 
     def intend(self, number: int, intent: Intent) -> bool:
-        self.storage.make_folder(self.allocation(number).folder)
+        self._make_folder(self.allocation(number).folder)
         return self._create(self.allocation(number).intent, intent)
 
     def record_submission(self, number: int, submission: Submission) -> None:
@@ -205,6 +215,11 @@ class ArmDirectory:
 
     def clear_doubt(self) -> None:
         self.storage.remove(self.paths.attempt(self.attempt).doubt)
+
+    def _make_folder(self, folder: Path) -> None:
+        if self.is_deleted():
+            raise FileNotFoundError(errno.ENOENT, "The arm's directory is gone", str(self.paths.folder))
+        self.storage.make_folder(folder)
 
     def _read_allocation(self, number: int) -> Allocation | None:
         paths = self.allocation(number)

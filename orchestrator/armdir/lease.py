@@ -19,6 +19,7 @@ from typing import Any
 
 from orchestrator.clock import Clock
 from orchestrator.model.observation import Claim, Holder
+from orchestrator.model.records import VISIBLE_TTLS
 from trainonce.errors import SupersededError
 from trainonce.storage import Storage
 
@@ -133,8 +134,8 @@ class LeaseBook:
             return None
         # Not only the last one: its holder may have died before it closed the gate before its own.
         for earlier in range(generation - 1, 0, -1):
-            claim = self.read(earlier)
-            if claim is None:
+            claim = self.read(earlier) or self._await(earlier, holder.ttl)
+            if claim is None or claim.holder == _UNKNOWN:
                 self._close_by_name(earlier, rescue)
                 break
             self._close(self.gate(earlier, claim.holder.token), rescue)
@@ -142,10 +143,19 @@ class LeaseBook:
                 break
         return Lease(self, generation, holder)
 
+    def _await(self, generation: int, ttl: float) -> Claim | None:
+        """None if the claim was purged. Only creating it tells that from one that is slow to show."""
+        if self.storage.create(self.path(generation), {"holder": asdict(_UNKNOWN), "time": self.clock.now()}):
+            return None
+        patience = self.clock.monotonic() + VISIBLE_TTLS * ttl
+        while (claim := self.read(generation)) is None:
+            if self.clock.monotonic() > patience:
+                raise FileNotFoundError(errno.ENOENT, "a lease record does not show yet", str(self.path(generation)))
+            self.clock.sleep(ttl / 10)
+        return claim
+
     def _close_by_name(self, generation: int, rescue: Path) -> None:
-        """Up to a generation whose claim was purged. Only creating it tells that from one that is slow to show."""
-        if not self.storage.create(self.path(generation), {"holder": asdict(_UNKNOWN), "time": self.clock.now()}):
-            raise FileNotFoundError(errno.ENOENT, "a lease record does not show yet", str(self.path(generation)))
+        """Up to a generation whose claim was purged."""
         for name in self.storage.names(self.folder):
             number, _, token = name.partition(".")
             if number.isdigit() and int(number) <= generation and token not in ("", "released"):

@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import assert_never
 
+from orchestrator.armdir import spare_records
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.environment import EnvironmentGoneError, recorded_environment
 from orchestrator.armdir.logs import last_words
@@ -112,6 +113,7 @@ class Chain:
         self._me = me
         self.answered = True  # whether the scheduler has answered everything since the last `observe` began
         self.ever_answered = False
+        self._spared = 0  # how many records
 
     def observe(self) -> Observation:
         self.answered = True
@@ -135,6 +137,10 @@ class Chain:
             for action in actions:
                 self._apply(action, history, jobs)
             history = self._directory.history()  # above all after queuing: a cancel may have come meanwhile
+        if history.allocations and len(self._directory.records) > self._spared:
+            self._spared = len(self._directory.records)
+            if spare := spare_records.spare_of(history):
+                spare_records.keep(self._directory, spare)
         if is_done(history):
             self._pass_the_turn_on(history)
         return history
@@ -159,6 +165,7 @@ class Chain:
             log.warning("It is not known whether this job was requeued: %s", error)
         except RefusedError as error:
             log.warning("This job could not be requeued: %s", error)
+            self.answered &= not error.temporary
             self._directory.start(number, Start(time=now, withdrawn=refusal))
             self._directory.end(number, refusal)
             return False
@@ -202,7 +209,7 @@ class Chain:
         if ending.code is not Reason.NO_SUPERVISOR or allocation.start:
             return ending
         said = last_words(self._directory.allocation(allocation.number).supervisor_log)
-        why = f"Its log says: {said}" if said else "It left no log. Can the nodes see the arm's root?"
+        why = f"Its log says: {said}" if said else "It left no log, or that was purged. Can the nodes see the root?"
         return ending.model_copy(update={"reason": f"{ending.reason} {why}"})
 
     def _submit(self, history: History, action: rule.Submit) -> None:
@@ -219,7 +226,8 @@ class Chain:
         job = job_request(
             history.spec, history.site, history.runtime, history.attempt, action.number, token, slot.after
         )
-        job = replace(job, avoid=slot.avoid, resources=action.resources, environment=environment)
+        command = [*job.command, str(spare)] if (spare := spare_records.spare_of(history)) else job.command
+        job = replace(job, command=command, avoid=slot.avoid, resources=action.resources, environment=environment)
         intent = Intent(
             token=token,
             name=job.name,

@@ -15,6 +15,7 @@ from orchestrator.cli.commands import arms, campaigns, checkpoints, control, dat
 from orchestrator.cli.output.text import printable
 from orchestrator.errors import BadInputError, ConflictError
 from trainonce.errors import TrainonceError
+from trainonce.storage import PASSING
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for verb in (
@@ -75,9 +76,15 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names and logs in a locale that cannot show them
     try:
-        app(prog_name="trainonce")
+        try:
+            app(prog_name="trainonce")
+        finally:
+            sys.stdout.flush()  # or a reader that has left would be met only as Python exits
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (TrainonceError, OSError) as error:
-        print(printable(str(error)), file=sys.stderr)
+        passing = isinstance(error, OSError) and error.errno in PASSING
+        print(
+            printable(f"Storage fails just now: {error}. Try again later." if passing else str(error)), file=sys.stderr
+        )
         sys.exit(2 if isinstance(error, BadInputError) else 3 if isinstance(error, ConflictError) else 1)

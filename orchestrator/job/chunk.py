@@ -4,9 +4,9 @@ import math
 import time
 from dataclasses import replace
 
-from orchestrator.armdir import snapshots
 from orchestrator.armdir.curve import read_curve
 from orchestrator.armdir.lease import Lease
+from orchestrator.armdir.workspace import restore_code
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.job.ending import Blame, examine
 from orchestrator.job.lifecycle import Result
@@ -57,7 +57,7 @@ class Chunk:
             choice, contract, checks = patiently(
                 lambda: (hopeful and self._preflight.hope()) or (*self._preflight.check(), [])
             )
-            if restored := patiently(lambda: snapshots.restore(history)):
+            if restored := patiently(lambda: restore_code(history)):
                 job.journal.write(Remark(kind="warning", message=restored))
             launch = patiently(lambda: plan_launch(history, job.number, choice.path, job.placement.address))
             outset = patiently(lambda: self._outset(choice, contract))

@@ -5,9 +5,9 @@ import time
 from contextlib import suppress
 
 from orchestrator import processes
-from orchestrator.armdir import snapshots
 from orchestrator.armdir.logs import tail
 from orchestrator.armdir.resuming import choose_checkpoint
+from orchestrator.armdir.workspace import restore_code
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.job.loop import ThisJob
 from orchestrator.job.monitors.requests import READ_EVERY
@@ -32,7 +32,7 @@ def run_after(job: ThisJob) -> Ending:
         why = choice.describe_rejected() or "it is gone"
         return _ending(Outcome.REFUSED, f"`after` was not run: the checkpoint of update {final} is not valid ({why}).")
     try:
-        if restored := snapshots.restore(history):
+        if restored := restore_code(history):
             job.journal.write(Remark(kind="warning", message=restored))
     except ContractError as error:
         return _ending(Outcome.REFUSED, f"`after` was not run. {error}")

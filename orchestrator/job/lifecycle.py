@@ -46,7 +46,7 @@ class Work(Protocol):
 
 def await_intent(directory: ArmDirectory, number: int, clock: Clock) -> History:
     """A job can start before its node sees the records that were written for it."""
-    began = clock.monotonic()
+    began, said = clock.monotonic(), False
     while True:
         waited = clock.monotonic() - began
         history = directory.history() if directory.arm() else None
@@ -60,6 +60,9 @@ def await_intent(directory: ArmDirectory, number: int, clock: Clock) -> History:
                 f"{gap or lacking or directory.allocation(number).intent} is gone, or cannot be seen from this node. "
                 "`trainonce tick` restores what the database has, and `trainonce doctor --probe` checks the nodes."
             )
+        if not said:
+            log.info("Waiting for the arm's records to show on this node.")
+        said = True
         clock.sleep(1.0)
 
 
@@ -74,7 +77,12 @@ class Life:
         self.chain = Chain(directory, scheduler, clock, me=self._token)
 
     def begin(self, placement: Placement) -> bool:
-        """False if this allocation was withdrawn, or if another copy of the job has begun it."""
+        """False if this allocation was withdrawn, if another copy of the job has begun it, or if it is another job's.
+
+        That is so when a purge has taken this job's records, and its number was given out again.
+        """
+        if self._job_id not in (None, placement.job_id):
+            return False
         start = Start(time=self._clock.now(), job_id=placement.job_id, nodes=placement.nodes)
         return self._directory.start(self._number, start)
 
@@ -168,20 +176,21 @@ class Life:
                 self._directory.restore(self._directory.records)  # a purge may have taken some since the job began
                 work.interruption()  # a late scancel ends the arm too
                 history = self.chain.advance(self.chain.observe())
-                if self.chain.answered and not any(a.pending and a.job_id is None for a in history.allocations):
-                    if next_purpose(history) and not history.open_numbers:
-                        self._stand_in(history, work)
+                known = self.chain.answered and not any(a.pending and a.job_id is None for a in history.allocations)
+                if known and (not next_purpose(history) or history.open_numbers or self._stand_in(history, work)):
                     return
             except OSError as error:
                 log.warning("The next job could not be seen to: %s", error)
             self._clock.sleep(ttl / 4)
 
-    def _stand_in(self, history: History, work: Work) -> None:
-        """A job that the scheduler is ending has no say in what becomes of it."""
+    def _stand_in(self, history: History, work: Work) -> bool:
+        """False if it is worth another try. A job that the scheduler is ending has no say in what becomes of it."""
         if work.interruption() is None and self.chain.hold_over(history):
             log.info("The scheduler takes no new job, so this one is requeued.")
-        else:
+            return True
+        if self.chain.answered:
             log.warning("No job follows this one. `trainonce tick` or `trainonce serve` will queue it.")
+        return self.chain.answered
 
     def _cut_short(self, outcome: Outcome, reason: str) -> Result:
         sealed = self._directory.sealed_by(self._number)

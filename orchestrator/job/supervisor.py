@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from orchestrator.armdir import spare_records
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import Journal
 from orchestrator.armdir.lease import Lease
@@ -33,12 +34,15 @@ log = logging.getLogger(__name__)
 _FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMORY)
 
 
-def supervise(folder: Path, attempt: int, number: int, born: float, terminated: threading.Event) -> int:
+def supervise(
+    folder: Path, attempt: int, number: int, spares: list[Path], born: float, terminated: threading.Event
+) -> int:
     awake.watch()
     os.environ.pop("SLURM_JWT", None)  # Slurm would prefer it to the node's own means, also once it has expired
     storage = Storage(PATIENCE)
     storage.waits_for = PASSING | FULL  # until the chunk, which can say that the disk is full
     directory = ArmDirectory(folder, storage, attempt, in_a_job=True)
+    restored = [name for spare in spares for name in spare_records.restore(directory, spare)]
     history = await_intent(directory, number, Clock())
     mine = history.served_by_the_job_of(number)
     if mine.number != number:
@@ -48,7 +52,7 @@ def supervise(folder: Path, attempt: int, number: int, born: float, terminated: 
     scheduler = scheduler_for(history.spec.scheduler, history.site)
     placement = scheduler.placement(mine.intent.resources)
     try:
-        return _lead(directory, history, mine.number, scheduler, placement, born, terminated)
+        return _lead(directory, history, mine.number, scheduler, placement, born, terminated, restored)
     except OSError as error:
         log.warning("The arm's storage fails: %s", error)
         if not (mine.intent.joined or terminated.is_set() or directory.knows_a_job_after(mine.number)):
@@ -71,6 +75,7 @@ def _lead(
     placement: Placement,
     born: float,
     terminated: threading.Event,
+    restored: list[str],
 ) -> int:
     storage = directory.storage
     storage.patiently(directory.tighten)
@@ -78,12 +83,14 @@ def _lead(
     life = Life(directory, scheduler, Clock(), number)
     begun = life.begin(placement)
     if not begun and not ((start := history.allocations[number - 1].start) and start.job_id == placement.job_id):
-        log.info("Allocation %d was withdrawn, or has run before. Leaving.", number)
+        log.info("Allocation %d was withdrawn, or is another job's. Leaving.", number)
         return 0
     log.info("Allocation %d of %s is job %s on %s.", number, history.spec.full_name, placement.job_id, placement.nodes)
     if history.allocations[number - 1].intent.joined:
         _listen_to_the_terminal(directory.allocation(number).leave, terminated)
     journal = storage.patiently(lambda: Journal(directory.allocation(number).journal, storage.patience))
+    if restored:
+        journal.write(Remark(kind="warning", message=spare_records.describe_restored(restored)))
     if (pinned := history.allocations[number - 1].intent.runtime) and not own_copy():
         _do_without(pinned, Path(history.spec.root), journal)
     monitor = SchedulerMonitor(directory, scheduler, life.chain, number, born, terminated, journal)

@@ -201,9 +201,14 @@ class History:
         return next((each for each in reversed(self.own_requests) if isinstance(each, AdoptRequest)), None)
 
     @cached_property
+    def last_adoption(self) -> AdoptRequest | None:
+        """Of any attempt."""
+        return next((each for each in reversed(self.requests) if isinstance(each, AdoptRequest)), None)
+
+    @cached_property
     def allocations_here(self) -> tuple[Allocation, ...]:
         """Those since the arm was last adopted. This scheduler knows nothing of the others' jobs."""
-        newest = next((request for request in reversed(self.requests) if isinstance(request, AdoptRequest)), None)
+        newest = self.last_adoption
         if self.adoption is newest:
             return self.allocations[newest.after if newest else 0 :]
         restarts = itertools.takewhile(lambda request: request is not newest, self.requests)

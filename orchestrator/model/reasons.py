@@ -39,6 +39,8 @@ class Reason(StrEnum):
     NOT_LAUNCHED = auto()
     FORGOTTEN = auto()
     REQUEUED = auto()
+    NO_CHECKPOINT = auto()
+    DIRECTORY_GONE = auto()
 
     def words(self, **facts: object) -> str:
         return _WORDS[self].format(**facts)
@@ -97,6 +99,8 @@ _WORDS = {
     Reason.JOB_REFUSED: "The scheduler refused the job: {said}.",
     Reason.JOB_PUT_OFF: "The scheduler would not take a job, and will be asked again: {said}.",
     Reason.JOB_UNCONFIRMED: "The scheduler has not confirmed the job yet{why}.",
+    Reason.NO_CHECKPOINT: "{cause}, and the attempt will not start from zero. Restore one and resume, or restart.",
+    Reason.DIRECTORY_GONE: "Its directory is gone: {path} is missing.",
     Reason.ENVIRONMENT_GONE: (
         "The record of its environment is gone or damaged, at {paths}. Restore one, or record today's with "
         "`amend --environment`. Then resume."

@@ -90,6 +90,8 @@ def next_step(history: History, state: State, reason: str, after: AfterStatus | 
     if state is State.FAILED:
         if code is Reason.ENVIRONMENT_GONE:
             return "Amend it with --environment, from a shell like the one that it was submitted in. Then resume."
+        if code is Reason.NO_CHECKPOINT:
+            return "Restore a checkpoint from a backup and resume, or restart it from zero."
         if code and code.setting and code is not Reason.MISMATCH:  # that is for a change that was meant
             return f"Amend {code.setting.partition('=')[0]}, then resume."
         return _BY_OUTCOME.get(endings[-1].outcome if endings else Outcome.LOST, "Resume to try again.")

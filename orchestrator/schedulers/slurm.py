@@ -63,7 +63,7 @@ class SlurmScheduler:
         try:
             self.run("scontrol", "update", f"job={job_id}", "requeue=1")
         except SchedulerError as error:
-            raise RefusedError(str(error)) from None
+            raise RefusedError(str(error), temporary="for job" not in str(error)) from None
         try:
             self.run("scontrol", "requeue", job_id)
         except SchedulerError as error:

@@ -17,7 +17,7 @@ from orchestrator.service import requests
 from orchestrator.service.artifacts import free_space
 from orchestrator.service.context import Context
 from orchestrator.service.environment import environment_drift, take_environment
-from orchestrator.service.reconciler import open_arm, reconcile, refresh
+from orchestrator.service.reconciler import make_again_if_gone, open_arm, reconcile, refresh
 from orchestrator.service.reports.arms import describe_change
 from orchestrator.service.requests import check_reason
 from orchestrator.service.submit import admission
@@ -104,6 +104,8 @@ def restart(context: Context, campaign: str, arm: str, body: RestartBody) -> Cha
         request = requests.restart(history, context.actor, time, new.spec, compare(old, new.spec, new.code))
         return request if body.dry_run else _claim(context, old, new, request, body.duplicate)
 
+    if not body.dry_run:
+        make_again_if_gone(context, context.arm_id(campaign, arm))
     change = add_request(context, campaign, arm, decide, dry_run=body.dry_run)
     change.notes += drift(taken[-1], context.settings.home, option="--restart")
     change.notes += environment_drift(_history(context, campaign, arm))

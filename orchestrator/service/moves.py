@@ -147,6 +147,8 @@ def _pack(
     packing.check_out(out, directory, handoff.id if history.handed_off else None)
     snapshots.restore(history)
     if not history.handed_off:
+        if not history.running:
+            contents.require_a_checkpoint(directory, history)
         with suppress(FileNotFoundError):  # a running job may prune as we count
             size = contents.gather(directory, small).size + contents.size_of_checkpoints(
                 contents.checkpoints_of(directory)[:2]

@@ -19,12 +19,13 @@ from orchestrator.chain.takeover import evict_if_frozen
 from orchestrator.errors import NotInSightError, UnavailableError
 from orchestrator.model.history import History
 from orchestrator.model.observation import Observation, jobs_of_interest, queue_key
-from orchestrator.model.reasons import Reason
+from orchestrator.model.reasons import Reason, code_of
 from orchestrator.model.records import ArmRecord, State
 from orchestrator.rules.chain import next_actions
 from orchestrator.rules.state import code_of_state
 from orchestrator.schedulers.base import SchedulerError
 from orchestrator.schemas.views import Pass
+from orchestrator.service import requests
 from orchestrator.service.context import Context
 from orchestrator.service.roots import note_root
 from orchestrator.store import polls, records
@@ -40,8 +41,22 @@ _FEW = 100
 _TROUBLE = (OSError, NotInSightError, DamagedRecordError, NewerFormatError)
 
 
+class _GoneError(DamagedRecordError):
+    def __init__(self, directory: ArmDirectory) -> None:
+        super().__init__(Reason.DIRECTORY_GONE.words(path=directory.paths.record))
+        self.directory = directory
+
+
 class _NotBoundError(UnavailableError):
     pass
+
+
+_NEXT_STEPS = {
+    NewerFormatError: "A later release has written to its directory. Upgrade trainonce.",
+    _GoneError: "Restore its directory from a backup, or restart it from zero.",
+    DamagedRecordError: "Restore what the reason names from a backup.",
+    Exception: "Its directory could not be read. Check that its file system is mounted, or use another host.",
+}
 
 
 @dataclass(frozen=True)
@@ -133,26 +148,36 @@ def open_arm(context: Context, arm_id: int) -> ArmDirectory:
     return directory
 
 
+def make_again_if_gone(context: Context, arm_id: int) -> None:
+    """For a restart. The attempt that was deleted is cancelled, or the next pass would take it up again."""
+    try:
+        open_arm(context, arm_id)
+    except _GoneError as error:
+        error.directory.storage.make_folder(error.directory.paths.control)
+        cancel = partial(requests.cancel, by=context.actor, time=context.clock.now(), now=True)
+        open_arm(context, arm_id).request(cancel)
+
+
 def _bring_back(context: Context, arm_id: int, directory: ArmDirectory, record: ArmRecord) -> ArmRecord:
     """A purge leaves the folders, a deletion leaves what is above them, and a host that lacks the mount has neither."""
     folder, root = directory.paths.folder, directory.paths.folder.parents[1]
-    if folder.is_dir() and record.site.uid == os.getuid() and not record.spec.outline:
+    if not directory.is_deleted() and record.site.uid == os.getuid() and not record.spec.outline:
         if restored := directory.restore({directory.paths.record.name: record.model_dump(mode="json")}):
             records.note_restored(context.database, arm_id, restored, context.clock.now())
         return record
     names, at_home = directory.storage.names, record.site.host == socket.gethostname()
     mounted = (root / ".trainonce").is_dir() or (at_home and len(root.parts) > 2 and bool(names(root.parent)))
     if mounted and (at_home or context.clock.now() - record.time > record.site.visible_within):
-        raise DamagedRecordError(f"Its directory is gone: {directory.paths.record} is missing.")
-    raise NotInSightError(f"{folder} cannot be seen from {socket.gethostname()}. Is its file system mounted there?")
+        raise _GoneError(directory)
+    raise NotInSightError(f"{folder} could not be seen from {socket.gethostname()}. Is its file system mounted there?")
 
 
-def read_code(folder: Path) -> Reason | None:
+def read_code(folder: Path, reason: str) -> Reason | None:
     """The code of an arm's reason. The database holds only its words."""
     try:
         return code_of_state(ArmDirectory(folder).attempts()[-1].history())
     except _TROUBLE:  # which its reason then tells of
-        return None
+        return Reason.DIRECTORY_GONE if code_of(reason) is Reason.DIRECTORY_GONE else None
 
 
 def _resting(context: Context, arm_ids: Sequence[int]) -> dict[int, Rest]:
@@ -226,13 +251,7 @@ def _report(context: Context, arm_id: int, error: Exception) -> str:
                 EventRow(arm_id=arm.id, time=context.clock.now(), kind="fail", message=str(error), alert="failed")
             )
         set_state(session, arm, State.FAILED if gone else State(arm.state), str(error), context.clock.now())
-        arm.next_step = (
-            "A later release has written to its directory. Upgrade trainonce."
-            if isinstance(error, NewerFormatError)
-            else "Restore what the reason names from a backup."
-            if isinstance(error, DamagedRecordError)
-            else "Its directory could not be read. Check that its file system is mounted, or use another host."
-        )
+        arm.next_step = next(step for kind, step in _NEXT_STEPS.items() if isinstance(error, kind))
         arm.rest = None
         arm.version += 1
         return f"{arm.full_name}: {error}"

@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from orchestrator.errors import BadInputError
 from orchestrator.model.fields import Duration, Positive
 from orchestrator.model.records import Site
+from trainonce.storage import PASSING
 
 # These decide which programs, libraries and cluster a job gets, so they are fixed when an arm is submitted.
 _PINNED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "SLURM_CONF")
@@ -98,6 +99,8 @@ class InstallationSettings(BaseSettings):
         try:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
+            if error.errno in PASSING:
+                raise
             raise BadInputError(
                 f"TRAINONCE_HOME: {self.home} cannot be made a folder: {error.strerror}. Set it to one of yours."
             ) from None

@@ -34,6 +34,7 @@ class News:
     history: History
     entries: dict[int, list[tuple[Entry, int]]] = field(default_factory=dict)
     whole: bool = True  # no journal has more to read
+    purged: set[int] = field(default_factory=set)  # the allocations whose journals were gone before they were read
 
 
 def index(
@@ -53,7 +54,7 @@ def index(
                 row[0]: (row[1], row[2])
                 for row in session.execute(columns.join(AttemptRow).where(AttemptRow.arm_id == arm_id))
             }
-        news = [_read(attempt, known) for attempt in directory.attempts()]
+        news = [_read(attempt, known, now) for attempt in directory.attempts()]
         if news[-1].history == settled and all(each.whole for each in news):
             offsets = {each.number: known.get(each.token, (0, None))[0] for each in settled.allocations}
             offsets |= {number: entries[-1][1] for number, entries in news[-1].entries.items() if entries}
@@ -91,7 +92,7 @@ def wake(database: Database, arm_id: int) -> None:
         )
 
 
-def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]]) -> News:
+def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]], now: float) -> News:
     news = News(directory.history())  # before the journals: an outcome is written after its entries
     recent = {job.token for job in jobs_of_interest(news.history)}
     for allocation in news.history.allocations:
@@ -102,6 +103,10 @@ def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]]) -> 
             if len(news.entries[allocation.number]) == BATCH:
                 news.whole = False
                 break
+            ending = allocation.ending
+            must_show = ending and ending.startup_seconds and now - ending.time > news.history.site.visible_within
+            if must_show and not directory.storage.exists(directory.allocation(allocation.number).journal):
+                news.purged.add(allocation.number)
     return news
 
 
@@ -279,6 +284,9 @@ class AttemptIndexer:
                 ending.failed_node,
                 [*map(self._mask, ending.log)],
             )
+            if allocation.number in self._news.purged:
+                message = "is gone, as after a purge, so some of its updates may be missing from the curve."
+                note(ending.time, "warning", f"The journal of allocation {allocation.number} {message}")
             note(
                 ending.time,
                 "ended",

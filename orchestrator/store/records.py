@@ -3,8 +3,9 @@
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
+from orchestrator.armdir import spare_records
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.errors import NotInSightError, listed
+from orchestrator.errors import NotInSightError
 from orchestrator.model.history import History
 from orchestrator.model.records import AdoptRequest
 from orchestrator.store.database import Database
@@ -33,31 +34,36 @@ def make_whole(database: Database, arm_id: int, directory: ArmDirectory, now: fl
     histories = [attempt.history() for attempt in directory.attempts()]
     if _has_come_back(histories[-1], requests):
         return
+    restored = []
     if ours and (lacking := names - directory.records.keys()):
         with database.read() as session:
             rows = session.scalars(select(RecordRow).where(RecordRow.arm_id == arm_id))
             restored = directory.restore({row.name: row.content for row in rows if row.name in lacking})
-        if restored:
-            note_restored(database, arm_id, restored, now)
         histories = [attempt.history() for attempt in directory.attempts()]
+    # Jobs may have written more since a command last looked.
+    if (spare := spare_records.spare_of(histories[-1])) and (more := spare_records.restore(directory, spare)):
+        restored, histories = restored + more, [attempt.history() for attempt in directory.attempts()]
+    if restored:
+        note_restored(database, arm_id, restored, now)
     # A submission's lack of an answer is not read once the job is known.
     if unseen := sorted(name for name in names - directory.records.keys() if not name.endswith("unanswered.json")):
         raise NotInSightError(f"{directory.paths.folder / unseen[0]} does not show on this host. Try again shortly.")
     # An arm that is coming back gets its later records first.
-    gaps = [] if histories[-1].handed_off else [attempt.gap() for attempt in directory.attempts()]
+    shown_by_now = now - histories[-1].site.visible_within
+    gaps = [] if histories[-1].handed_off else [attempt.gap(shown_by_now) for attempt in directory.attempts()]
     gaps += [directory.paths.request(len(histories[-1].requests) + 1)] * (len(histories[-1].requests) < requests)
     for history in histories:
         if len(history.allocations) < allocations.get(history.attempt, 0) and not history.adoption:
             gaps.append(directory.of_attempt(history.attempt).allocation(len(history.allocations) + 1).intent)
     if gap := next(filter(None, gaps), None):
         raise DamagedRecordError(
-            f"{gap} is missing, and the database has no copy. Without it the arm's history would be wrong. Restore it "
+            f"{gap} is missing, and no copy is left. Without it the arm's history would be wrong. Restore it "
             "from a backup, or go on in a new arm with `submit --from`."
         )
 
 
 def note_restored(database: Database, arm_id: int, names: list[str], now: float) -> None:
-    message = f"Records were gone, as after a purge, and have been put back from the database: {listed(sorted(names))}."
+    message = spare_records.describe_restored(names)
     with database.write() as session:
         session.add(EventRow(arm_id=arm_id, time=now, kind="restored", message=message))
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.armdir import snapshots
+from orchestrator.armdir import ignored, snapshots
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.workspace import provide_work_folder
+from orchestrator.armdir.workspace import provide_work_folder, restore_code
 from trainonce.errors import ContractError
 
 FILES = {"cfg.json": '{"lr": 3}', "pkg/model.py": "WIDTH = 8", "run.sh": "#!/bin/sh\nPYTHONPATH=src python3 x.py\n"}
@@ -23,13 +23,13 @@ class Arm:
         lab.campaign(command="sh run.sh")
         lab.submit("--hold")
         directory = ArmDirectory(Path(lab.show()["directory"]))
-        self.history, self._attempt = directory.history(), directory.paths.attempt(1)
+        self.history = directory.history()
         self.stored, self.own = self.history.spec.code_folder, lab.project
         self.work = self.provide()
         self.archives = {"root": self.stored.with_suffix(".zip"), "home": lab.home / "code" / f"{self.stored.name}.zip"}
 
     def provide(self):
-        return provide_work_folder(self.history.spec, self._attempt, {})
+        return provide_work_folder(self.history, {})
 
     def lose(self, *places):
         for place in places:
@@ -132,15 +132,48 @@ def test_no_working_folder_is_made_of_a_snapshot_with_holes_and_no_listing_until
     assert (arm.provide() / "pkg/model.py").read_text() == FILES["pkg/model.py"]
 
 
-def test_a_purged_copy_of_an_ignored_file_is_made_again_but_not_an_output_that_the_script_deleted(lab):
+@pytest.fixture
+def with_ignored(lab):
     for name in ("local.json", "out/old.json"):
-        lab.write(name, "{}")
+        os.utime(lab.write(name, "first"), (0, 10**9))
     lab.write(".gitignore", "local.json\nout/\n")
-    arm = Arm(lab)
-    for name in ("local.json", "out/old.json"):
-        (arm.work / name).unlink()
-    arm.provide()
-    assert [(arm.work / name).exists() for name in ("local.json", "out/old.json")] == [True, False]
+    return lambda: Arm(lab)
+
+
+@pytest.mark.parametrize("original", ["edited", "purged"])
+@pytest.mark.parametrize("gone", ["the copy", "the home's archive", "the whole working folder"])
+def test_a_purged_copy_of_an_ignored_file_comes_back_as_it_first_was(lab, with_ignored, original, gone):
+    arm = with_ignored()
+    own = lab.project / "local.json"
+    own.write_text("edited") if original == "edited" else own.unlink()
+    (arm.work / "local.json").unlink()
+    if gone == "the home's archive":
+        next(lab.home.glob("code/ignored-*.zip")).unlink()
+    if gone == "the whole working folder":
+        purge(arm.work)
+
+    assert restore_code(arm.history).endswith("put back: local.json.")
+
+    assert (arm.provide() / "local.json").read_text() == "first"
+    assert arm.work / "local.json" in ignored.untouched_copies(arm.work)
+
+
+def test_an_ignored_output_that_the_script_deleted_stays_deleted(with_ignored):
+    arm = with_ignored()
+    (arm.work / "out/old.json").unlink()
+    assert (restore_code(arm.history), (arm.provide() / "out/old.json").exists()) == (None, False)
+
+
+def test_an_ignored_file_with_no_room_in_the_archive_is_copied_again_only_if_unchanged(lab, with_ignored, monkeypatch):
+    monkeypatch.setattr(ignored, "MOST_ARCHIVED", 4)
+    arm = with_ignored()
+    (arm.work / "local.json").unlink()
+    assert (restore_code(arm.history), (arm.provide() / "local.json").read_text()) == (None, "first")
+
+    (arm.work / "local.json").unlink()
+    lab.write("local.json", "edited")
+    with pytest.raises(ContractError, match=r"local\.json has changed since it was copied"):
+        arm.provide()
 
 
 @pytest.mark.processes

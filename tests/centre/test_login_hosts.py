@@ -32,7 +32,7 @@ def test_a_host_that_lacks_the_mount_fails_no_arm(centre):
     lab.submit()
 
     lab.host = "login-blind"
-    assert "cannot be seen from login-blind" in lab.cli("tick", expect=1).err
+    assert "could not be seen from login-blind" in lab.cli("tick", expect=1).err
     assert lab.json("status")[0]["state"] == "queued"
 
     lab.host = "login1"

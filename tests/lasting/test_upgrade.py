@@ -25,7 +25,7 @@ class Hold:
             while os.path.exists({notes!r} + "/import"):
                 time.sleep(0.02)
 
-if "orchestrator.job" in sys.orig_argv and sys.orig_argv[-3].endswith("/starting"):
+if "orchestrator.job" in sys.orig_argv and any(word.endswith("/starting") for word in sys.orig_argv):
     sys.meta_path.insert(0, Hold())
 """
 ARMS, TOTAL = ("training", "starting"), 12

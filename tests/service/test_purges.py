@@ -1,5 +1,6 @@
 """A purge takes old files and leaves the folders. A gap in the records is damage, never a shorter history."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -44,27 +45,30 @@ def sql(lab, statement):
 GAPS = ["control/*000002*", "control/*000001*", "attempt-1/allocations/0001/*", "attempt-1/allocations/*/*.json"]
 
 
+@pytest.mark.parametrize("source", ["the database", "the spare"])
 @pytest.mark.parametrize("pattern", [*GAPS, "*arm*.json"])
-def test_records_are_put_back_from_the_database_as_private_as_they_were(lab, folder, pattern):
+def test_records_are_put_back_as_private_as_they_were(lab, folder, pattern, source):
     def records():
         names = ("arm", "0*", "intent", "submitted", "started", "outcome")
         return {path: path.stat().st_mode for name in names for path in folder.rglob(f"{name}.json")}
 
     before, outcomes = records(), lab.outcomes()
     purge(folder, pattern)
+    purge(lab.home, "records/*") if source == "the database" else sql(lab, "DELETE FROM records")
 
     assert (lab.show()["state"], lab.outcomes(), records()) == ("cancelled", outcomes, before)
-    assert "put back from the database" in lab.events("restored")[0]
+    assert "have been put back" in lab.events("restored")[0]
 
 
 @pytest.mark.parametrize("pattern", GAPS)
-def test_a_gap_that_the_database_cannot_fill_is_named_and_nothing_is_queued(lab, folder, pattern):
+def test_a_gap_that_no_copy_can_fill_is_named_and_nothing_is_queued(lab, folder, pattern):
     sql(lab, "DELETE FROM records")
+    purge(lab.home, "records/*")
     purge(folder, pattern)
 
     shown = lab.show()
 
-    assert (shown["state"], "is missing, and the database has no copy" in shown["reason"]) == ("cancelled", True)
+    assert (shown["state"], "is missing, and no copy is left" in shown["reason"]) == ("cancelled", True)
     assert "is missing" in lab.cli("resume", "a", expect=1).err
     assert lab.allocations() == shown["attempts"][0]["allocations"]
 
@@ -93,6 +97,67 @@ def test_an_arm_whose_folder_is_gone_says_so_and_is_not_made_again(lab, folder):
         False,
     )
     assert lab.checkpoints() == []
+
+
+def test_an_arm_that_is_deleted_in_a_save_stays_so_until_it_is_restarted(lab):
+    lab.tally(total=4, checkpoints={"every": 2})
+    lab.plant("pause-3")
+    lab.submit()
+    lab.reached("pause-3")
+    folder, (supervisor, *_) = Path(lab.show()["directory"]), lab.processes()
+    folder.rename(lab.folder / "bin")
+    (folder / "attempt-1/staging/x").mkdir(parents=True)
+    supervisor.wait(60)
+    lab.lift("pause-3")
+
+    shown = lab.show()
+
+    assert (shown["state"], shown["code"], (folder / "arm.json").exists()) == ("failed", "directory_gone", False)
+    assert "trainonce restart c/a" in lab.cli("show", "a").out
+    lab.cli("restart", "a")
+    assert len(lab.wait()["attempts"]) == 2
+    lab.assert_weights(4)
+
+
+def test_an_arm_with_no_checkpoint_left_is_not_handed_off_and_is_told_to_restart(lab, folder):
+    purge(folder, "attempt-1/output/*/*")
+    assert "was left as it is" in lab.cli("handoff", "a", "--to", "anyone", "--out", lab.folder / "b", expect=1).err
+    lab.cli("resume", "a")
+
+    assert lab.wait("failed")["code"] == "no_checkpoint"
+
+    assert lab.cli("show", "a").out.rstrip().endswith("trainonce restart c/a  (from zero, with today's code)")
+    lab.cli("restart", "a")
+    lab.wait()
+    lab.assert_weights(6)
+
+
+def test_a_standby_puts_back_the_records_that_were_purged_while_it_waited(lab, slurm):
+    """Without the amendment it would train to 2, and nothing would show the gap."""
+    lab.tally(total=6, until=2, resources={"sbatch": ["--begin=now+1hour"]})
+    lab.submit()
+    lab.cli("amend", "a", "--set", "until=4")
+    folder, job = lab.project / "runs/c/a", lab.allocations()[-1]["job_id"]
+    purge(folder, "**/*.json")
+
+    slurm.run("scontrol", "update", f"job={job}", "StartTime=now")
+
+    until((folder / "attempt-1/output/final-0").exists, "the job to finish, with no command run")
+    lab.wait()
+    lab.assert_weights(4)
+    assert "control/000001.json" in lab.events("warning")[0]
+
+
+def test_a_journal_that_was_purged_before_it_was_read_is_named(lab, folder):
+    outcome = folder / "attempt-1/allocations/0001/outcome.json"
+    record = json.loads(outcome.read_text())
+    outcome.write_text(json.dumps({**record, "time": record["time"] - 3600}))
+    purge(folder, "attempt-1/allocations/0001/journal.jsonl")
+    (lab.home / "trainonce.db").unlink()
+
+    lab.cli("reindex")
+
+    assert "The journal of allocation 1 is gone" in lab.show()["warnings"][0]
 
 
 def test_a_job_puts_back_the_records_that_were_purged_while_it_ran(lab):

@@ -9,6 +9,7 @@ from orchestrator.schedulers.base import JobRequest, RefusedError, SchedulerErro
 from simulation.world import TTL, Process
 
 KILL_WAIT = 3.0
+REQUEUE_DELAY = 2 * TTL
 TIME_LIMIT = 12 * TTL
 
 
@@ -40,6 +41,7 @@ class Cluster:
         self.nodes = world.random.choice((1, 4))
         self.accounting = world.chance(0.5)
         self.busy = lambda: False  # while true, nothing starts
+        self.crowded = False  # the same
         self._run_job = run_job
         self._last_id = 0
 
@@ -61,7 +63,7 @@ class Cluster:
             if not job.released and live.isdisjoint(job.request.after):
                 job.released = True
                 wait = self.world.random.choice((0.1, 0.1, 2, 3 * TTL)) * self.world.random.random()
-                self.world.after(wait, lambda job=job: self._start(job))
+                self.world.after(wait + REQUEUE_DELAY * job.again, lambda job=job: self._start(job))
 
     def stop(self, job, cause):
         """SIGTERM, then SIGKILL. While the job is COMPLETING, a cancel shows no cause."""
@@ -102,7 +104,7 @@ class Cluster:
         self._end(job, Outcome.NODE_FAILURE)
 
     def _start(self, job):
-        if job.phase is not Phase.PENDING or self.busy():
+        if job.phase is not Phase.PENDING or self.crowded or self.busy():
             job.released = False
         elif self.down_until > self.world.now:
             self.world.after(self.down_until - self.world.now + 0.1, lambda: self._start(job))
@@ -190,7 +192,7 @@ class Client:
     def requeue(self, job_id):
         self._process.step()
         if self._silent():
-            raise RefusedError("Unable to contact slurm controller")
+            raise RefusedError("Unable to contact slurm controller", temporary=True)
         self._cluster.requeue(next(job for job in reversed(self._cluster.jobs) if job.id == job_id))
         self._process.step()
 

@@ -6,7 +6,7 @@ Only the threads, the sockets and the script are simulated.
 from collections import deque
 from pathlib import Path
 
-from orchestrator.armdir import resuming
+from orchestrator.armdir import resuming, spare_records
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.job.ending import Blame, exit_of
 from orchestrator.job.lifecycle import Life, Result, await_intent
@@ -35,11 +35,12 @@ PER_CHUNK = 2  # updates, about
 
 
 def run_job(story, job, process):
-    *_, folder, attempt, number = job.request.command
+    *_, folder, attempt, number, spare = job.request.command
     directory, number = ArmDirectory(Path(folder), Mount(story.disk, process), int(attempt)), int(number)
     scheduler = Client(story.cluster, process)
     placement = Placement(job.id, process.host, process.host, "", "", shield=True)
     process.mortal = story.daemon  # with nobody to mend the chain, a job may die only once it has a standby
+    spare_records.restore(directory, Path(spare))
     history = await_intent(directory, number, process)
     number = history.served_by_the_job_of(number).number
     life = Life(directory, scheduler, process, number)

@@ -158,6 +158,7 @@ class Journey:
         with world.playing():
             record = ARM.model_copy(update={"spec": first.spec})
             ArmDirectory(first.folder, Mount(self.disk, Process(world, "setup", "login"))).bind(record)
+            self.disk.make_folder(SITE.home, "login")
             world.weather = Weather(pick((0, 0.003, 0.02)), pick((0, 0.03, 0.15)), pick((0, 0.4 * TTL)), pick((0, 0.2)))
             first.run("tick")
             for _ in range(pick((0, 1, 3))):
@@ -211,7 +212,7 @@ class Journey:
                     process.frozen_until = self.world.now + self.world.random.uniform(0, 4 * TTL) * (event == "freeze")
                 side.cluster.lose_node(job)
 
-    def _written(self, process, name, record):
+    def _written(self, process, name, record, _purged):
         kind = name.split("/")[-2]
         self.world.say(
             f"{process.name} writes {name} {(record or {}).get('kind') or (record or {}).get('outcome') or ''}"

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from unittest import mock
 
+from orchestrator.armdir import spare_records
 from orchestrator.armdir.lease import Lease, LeaseBook
 from orchestrator.chain import takeover
 from orchestrator.chain.advance import Chain
@@ -89,6 +90,7 @@ SAFEGUARDS = {
     ),
     "a failed query is no news": (lambda: mock.patch.object(Chain, "observe", _silence_means_gone), story.ENDS),
     "holding a job over": (lambda: mock.patch.object(rule, "can_hold_over", lambda *_: False), story.ENDS),
+    "the spare records": (lambda: mock.patch.object(spare_records, "restore", lambda *_: []), story.RECORDS),
     "the tombstone": (lambda: mock.patch.object(departure, "entomb", lambda *_: None), journey.ONE_SIDE),
     "the receipt": (lambda: mock.patch.object(arrival, "receipt_of", lambda *_: None), journey.ONE_SIDE),
     "a job heeds the hand-off": (_deaf_to_a_hand_off, journey.STANDBY),

@@ -1,9 +1,13 @@
 """One schedule: what users and the cluster do to an arm, and the promises that must hold throughout."""
 
+import errno
+import os
+import re
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
+from orchestrator.armdir import spare_records
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.advance import Chain
 from orchestrator.model.arm import ArmSpec
@@ -25,6 +29,7 @@ ONCE = "no saved update is trained again"
 CANCELLED = "a cancelled arm never trains again"
 ENDS = "every other arm ends completed, or failed with a reason"
 NO_JOB_LEFT = "no job is left behind"
+RECORDS = "a record that was purged never comes back as another"
 ONE_JOB = "an allocation is submitted once"
 
 SPEC = ArmSpec(
@@ -38,10 +43,11 @@ SPEC = ArmSpec(
     checkpoints={"every": 1, "keep": 1},
     stop={"margin": "0.1s"},
 )
-SITE = Site(python="python", lease_ttl=TTL, host="login", uid=0, spool="")
+SITE = Site(python="python", lease_ttl=TTL, host="login", uid=os.getuid(), spool="", home="/home")
 ARM = ArmRecord(id="arm", campaign_id="campaign", time=0, by="user", site=SITE, spec=SPEC)
 FOLDER = Path(SPEC.directory)
 _FAILURES = (Outcome.CRASHED, Outcome.LOST, Outcome.NODE_FAILURE, Outcome.REFUSED, Outcome.SUPERSEDED)
+_RECORD = re.compile(r"(arm|control/\d+|.*/(intent|submitted|started|outcome))\.json")
 STORM = 6 * TTL  # faults strike for this long
 HORIZON = 600 * TTL
 
@@ -62,6 +68,7 @@ class Story:
         self._attempt = 1
         self._cancelled_at = None
         self._trained = set()
+        self._commands = []
         self._all_seeing = ArmDirectory(FOLDER, Truth(self.disk))
 
     def play(self):
@@ -85,6 +92,7 @@ class Story:
         world, pick = self.world, self._pick
         setup = self._directory(Process(world, "setup", "login"))
         setup.bind(ARM)
+        self.disk.make_folder(SITE.home, "login")
         world.weather = Weather(
             crash=pick((0, 0, 0.003, 0.02)) * self.daemon,
             delay=pick((0, 0.03, 0.15)),
@@ -115,6 +123,8 @@ class Story:
             "monitor_dies",
             "drain",
             "drain",
+            "storage_fails",
+            "purge",
         ]
         for event in [
             pick(events + ["tick", "restart", "prolog", "forget"] * self.daemon) for _ in range(pick((0, 1, 2, 3, 5)))
@@ -136,6 +146,14 @@ class Story:
             self.faults[event] += 1
             cluster.down_until = world.now + world.random.uniform(0, 2 * TTL)
             return
+        if event == "storage_fails":
+            self.faults[event] += 1
+            self.disk.failing_until = world.now + world.random.uniform(0, 3 * TTL)
+            return
+        if event == "purge":
+            cluster.crowded = True
+            self._purge_once_all_is_still()
+            return
         training = [job for job in cluster.live(Phase.RUNNING) if job in self._trained and not job.processes[-1].dead]
         standbys = [job for job in cluster.live(Phase.PENDING) if not job.released]
         if not training or not (standbys or self.daemon):
@@ -144,7 +162,7 @@ class Story:
         world.say(f"fault: {event}, on job {job.id}")
         self.faults[event] += 1
         if event == "scancel":
-            if job.request.command[-2] == str(self._attempt) and self._cancelled_at is None:
+            if job.request.command[-3] == str(self._attempt) and self._cancelled_at is None:
                 self._cancelled_at = world.now
             for victim in (job, *(standbys if world.chance(0.5) and self.daemon else ())):
                 cluster.stop(victim, Outcome.CANCELLED)
@@ -170,9 +188,32 @@ class Story:
             if event == "lose_node" or world.chance(0.7):
                 cluster.lose_node(job)
 
+    def _purge_once_all_is_still(self):
+        """The standby waits for weeks, and then any record may be gone. Of the lease, the newest claim stays."""
+        world, disk, cluster = self.world, self.disk, self.cluster
+        processes = [*self._commands, *(process for job in cluster.jobs for process in job.processes)]
+        if not all(each.dead for each in processes) or any(e.visible_at > world.now for e in disk.entries.values()):
+            world.after(TTL / 2, self._purge_once_all_is_still)
+            return
+        self.faults["purge"] += 1
+        spare = Truth(disk).read(spare_records.spare_of(self._history())) or {"records": {}}
+        # What a process wrote just before it was killed has no copy, unless the database has one.
+        killed = self.faults.keys() & {"crash", "kill", "lose_node", "freeze", "preempt", "scancel", "storage_fails"}
+        newest = f"{FOLDER}/lease/{max((name[-6:] for name in disk.entries if _is_a_claim(name)), default='')}"
+        for name, entry in list(disk.entries.items()):
+            inside = name.removeprefix(f"{FOLDER}/")
+            copied = inside in spare["records"] or (not killed and _RECORD.fullmatch(inside))
+            of_the_lease = inside.startswith("lease/") and entry.record and not name.startswith(newest)
+            if (copied or of_the_lease) and world.chance(0.5):
+                world.say(f"{inside} is purged")
+                disk.purged[name] = disk.entries.pop(name)
+        cluster.crowded = False
+        cluster.schedule()
+
     def _command(self, verb):
         """What the service does for a verb, less its database."""
         process = Process(self.world, verb, self._pick(("login", "login-2")))
+        directory = self._directory(process)
         decide = {
             "cancel": lambda history: requests.cancel(history, "user", process.now(), now=False),
             "cancel_now": lambda history: requests.cancel(history, "user", process.now(), now=True),
@@ -181,6 +222,9 @@ class Story:
         }.get(verb)
 
         def reconcile():
+            if self.disk.purged:
+                directory.restore({"arm.json": ARM.model_dump(mode="json")})
+                spare_records.restore(directory, spare_records.spare_of(directory.history()))
             for attempt in self._directory(process).attempts():
                 chain = Chain(attempt, Client(self.cluster, process), process)
                 chain.advance(chain.observe())
@@ -190,12 +234,19 @@ class Story:
                     chain.advance(chain.observe())
 
         def run():
-            reconcile()
-            if decide:
-                self._directory(process).request(decide)
+            try:
                 reconcile()
+                if decide:
+                    self._directory(process).request(decide)
+                    reconcile()
+            except OSError as error:
+                if error.errno != errno.EIO:
+                    raise
+                self.world.say(f"{verb} fails")
+                self.faults["crash"] += 1
 
         self.world.say(f"command: {verb}")
+        self._commands.append(process)
         process.start(run)
 
     @staticmethod
@@ -226,8 +277,10 @@ class Story:
         if self._cancelled_at is not None and job.started_at > self._cancelled_at + 0.4 * TTL:
             world.violate(CANCELLED, f"job {job.id} trains, though it started after the cancel")
 
-    def _written(self, process, name, record):
+    def _written(self, process, name, record, purged):
         *_, kind, leaf = name.split("/")
+        if purged and kind != "lease":
+            self.world.violate(RECORDS, f"{process.name} writes {name}")
         self.world.say(f"{process.name} writes {name.removeprefix(str(FOLDER))} {_gist(record)}")
         if saved := published(name):
             if self._generations[process] < self._claimed:
@@ -276,7 +329,7 @@ class Story:
         }
         if state.moving or unasked or (state is State.FAILED and not reason):
             world.violate(ENDS, f"it is {state}: {reason}")
-        stalled = self.faults["delay"] or self.faults["freeze"] or self.faults["lie"]
+        stalled = self.faults["delay"] or self.faults["freeze"] or self.faults["lie"] or self.faults["storage_fails"]
         for each in history.allocations:  # so that an arm cannot fail for faults that never happened
             outcome = each.ending.outcome if each.ending else None
             harmed = {each.token, each.intent.name.rpartition(".")[2]} & self.cluster.harmed
@@ -293,7 +346,8 @@ class Story:
         return state
 
     def _directory(self, process):
-        return ArmDirectory(FOLDER, Mount(self.disk, process))
+        """A command does not outwait storage. With no daemon, its user runs it until it works."""
+        return ArmDirectory(FOLDER, Mount(self.disk, process, patient=not self.daemon))
 
     def _history(self):
         return self._all_seeing.attempts()[-1].history()
@@ -303,6 +357,10 @@ def published(name):
     """The attempt and the update, if that is a checkpoint in an output folder, or its seal."""
     *_, attempt, folder, checkpoint = f"/{name}".removesuffix(f"/{SEAL_NAME}").split("/")
     return (attempt, int(checkpoint.split("-")[1])) if folder == "output" else None
+
+
+def _is_a_claim(name):
+    return name.startswith(f"{FOLDER}/lease/") and name.rpartition("/")[2].isdigit()
 
 
 def _gist(record):

@@ -73,6 +73,7 @@ class World:
             if id(record) not in parsed:
                 parsed[id(record)] = record, parse(directory, path, record, model)
             directory._known[str(path)] = parsed[id(record)][1]
+            directory.records[str(path)[len(str(directory.paths.folder)) + 1 :]] = record
             return parsed[id(record)][1]
 
         logging.disable(logging.CRITICAL)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.cli.output.text import print_table, printable
 from orchestrator.model.fields import format_duration, format_size
+from orchestrator.model.reasons import Reason
 from orchestrator.model.records import State
 from orchestrator.schemas.views import (
     AllocationView,
@@ -96,6 +97,10 @@ def print_detail(arm: ArmDetail) -> None:
 def _ways_on(arm: ArmDetail) -> Iterator[str]:
     """For one that has failed."""
     name, saved = shlex.quote(arm.full_name), any(each.status == "valid" for each in arm.checkpoints)
+    if arm.code in (Reason.DIRECTORY_GONE, Reason.NO_CHECKPOINT):
+        yield f"resume {name}  (once you have restored what is gone)"
+        yield f"restart {name}  (from zero, with today's code)"
+        return
     if any(allocation.started_at for allocation in arm.attempts[-1].allocations):
         yield f"logs {name} --tail 50"
     if arm.code and arm.code.setting:

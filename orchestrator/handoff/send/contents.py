@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.ignored import untouched_copies
 from orchestrator.armdir.pythonpath import SITE_VARIABLE
 from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.armdir.user_files import digest_input
-from orchestrator.armdir.workspace import untouched_copies
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.errors import ConflictError, ImpossibleError
 from orchestrator.handoff.bundle import BundledInput
@@ -23,7 +23,7 @@ from orchestrator.model.history import History
 from trainonce.hashing import files_under
 from trainonce.saving.checkpoints import Choice
 from trainonce.saving.pattern import Found
-from trainonce.saving.seal import seal_path
+from trainonce.saving.seal import find_problems, seal_path
 
 Kind = Literal["log", "code", "output", "input"]
 _KEPT = re.compile(r"journal\.jsonl|versions\.json|.*\.log")
@@ -100,6 +100,17 @@ def checkpoints_of(directory: ArmDirectory) -> list[Found]:
 def size_of_checkpoints(found: list[Found]) -> int:
     paths = (path for each in found for path in (each.path.rglob("*") if each.path.is_dir() else [each.path]))
     return sum(map(size_of, paths))
+
+
+def require_a_checkpoint(directory: ArmDirectory, history: History) -> None:
+    """Before the arm is stopped. Nothing is hashed if one has its seal and the right sizes."""
+    found = checkpoints_of(directory)
+    hopeless = (find_problems(each.path, each.update, quick=True) for each in found)
+    if history.last_sealed and all(hopeless) and not choose_checkpoint(directory, found, shape_of(history.spec)).found:
+        raise ImpossibleError(
+            f"{history.spec.full_name} has no valid checkpoint, and was left as it is. `trainonce verify` says why. "
+            "Restore one, or restart the arm."
+        )
 
 
 def choose_checkpoints(directory: ArmDirectory, history: History) -> list[Choice]:

@@ -58,6 +58,9 @@ def entomb(
     takeover.wait_and_release(clock)
     wait_for_the_jobs(ttl)
     mend()
+    patience = clock.monotonic() + history.site.visible_within
+    while clock.monotonic() < patience and any(each.gap() for each in directory.attempts()):
+        clock.sleep(_LOOK_EVERY)  # or the bundle would lack a record that is slow to show
     for attempt in directory.attempts():
         history = attempt.history()
         _require_standing(directory.history(), handoff)

@@ -52,7 +52,7 @@ def prepare(history: History, spec: ArmSpec, number: int, checkpoint: Path | Non
     }
     runtime = provide_script_runtime(Path(spec.root))
     per_node = [_render(spec, paths, {**values, "node_rank": node}) for node in range(spec.resources.nodes)]
-    work = provide_work_folder(spec, attempt, {name: fill(to, per_node[0]) for name, to in spec.links.items()})
+    work = provide_work_folder(history, {name: fill(to, per_node[0]) for name, to in spec.links.items()})
     run_id = f"{history.arm.id.replace('-', '')[:12]}-{history.attempt}"
     return Ground(spec, paths, runtime, work, run_id, per_node)
 

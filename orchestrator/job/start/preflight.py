@@ -15,6 +15,7 @@ from orchestrator.checkpoints.pointers import not_understood, promote_copies, re
 from orchestrator.checkpoints.shape import below_output
 from orchestrator.job.start.verification import Check
 from orchestrator.model.history import History
+from orchestrator.model.reasons import Reason
 from trainonce import entries
 from trainonce.contract import LENGTH, SCIENCE, Contract
 from trainonce.errors import ContractError
@@ -151,7 +152,7 @@ class Preflight:
             cause = f"No checkpoint is valid ({choice.describe_rejected()})"
         else:
             cause = f"Update {sealed} was saved, yet no checkpoint is there now"
-        raise ContractError(f"{cause}, and the attempt will not start from zero. Restore one and resume, or restart.")
+        raise ContractError(Reason.NO_CHECKPOINT.words(cause=cause))
 
     def _reject(self, found: Found, problems: list[str], moved_to: Path | None) -> None:
         message = f"{found.name} is invalid: {'; '.join(problems)}.{' It was moved to quarantine.' if moved_to else ''}"

@@ -53,7 +53,7 @@ def show(context: Context, campaign: str, arm: str) -> ArmDetail:
     refresh(context, campaign, arm)
     with context.database.read() as session:
         detail = queries.detail(session, get_arm(session, campaign, arm), context.clock.now())
-    detail.code = read_code(Path(detail.directory)) if detail.state is State.FAILED else None
+    detail.code = read_code(Path(detail.directory), detail.reason) if detail.state is State.FAILED else None
     # A running job may have pruned one just now, or saved one that this host does not see yet.
     if detail.state not in (State.RUNNING, State.STOPPING, State.HANDED_OFF):
         with suppress(OSError, TrainonceError):  # that is no verdict on them

@@ -88,7 +88,7 @@ def plan_arm(
         action=revision.action if revision else None,
         state=now.state if now else None,
         reason=now.reason if now else None,
-        code=read_code(spec.directory) if now and admission.new else None,
+        code=read_code(spec.directory, now.reason) if now and admission.new else None,
         digest=spec.digest,
         directory=str(spec.directory),
         cluster=spec.cluster,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.armdir import workspace
+from orchestrator.armdir import ignored
 from orchestrator.errors import BadInputError
 from orchestrator.spec.identity import snapshot
 
@@ -132,7 +132,7 @@ def test_what_an_arm_writes_in_an_ignored_folder_stays_its_own_and_out_of_its_bu
 
 def test_very_many_ignored_files_cost_an_arm_only_a_few(lab):
     crowds = ("images/train/{}.txt", "outputs/{}.txt", "data/{}.npy", "logs/{}.out", "slurm-{}.out")
-    for number in range(workspace.MAX_IN_A_FOLDER + 1):
+    for number in range(ignored.MAX_IN_A_FOLDER + 1):
         for name in crowds:
             lab.write(name.format(number), "")
     lab.write("logs/state.json", "")
@@ -144,12 +144,12 @@ def test_very_many_ignored_files_cost_an_arm_only_a_few(lab):
         (folder / ".gitignore").write_text("images/\noutputs/\n*.npy\n*.out\n*.json\n")
 
     for _ in range(2):
-        workspace.Ignored(lab.project, work).provide(stored, [])
+        ignored.Ignored(lab.project, work).provide(stored, [])
 
         made = {path.relative_to(work).as_posix(): path.is_symlink() for path in work.rglob("[!.]*")}
         own = dict.fromkeys(["images", "logs", "logs/state.json"], False)
         assert made == own | dict.fromkeys(["images/train", "outputs", "data"], True)
-    assert len(list((lab.project / "data").iterdir())) == workspace.MAX_IN_A_FOLDER + 2
+    assert len(list((lab.project / "data").iterdir())) == ignored.MAX_IN_A_FOLDER + 2
 
 
 def test_a_script_or_named_settings_that_git_ignores_are_code_all_the_same(lab, arms):
