@@ -107,6 +107,11 @@ class LeaseBook:
             generation += 1
         return self.read(generation) or self._remains(generation)
 
+    def newest_for_sure(self, ttl: float) -> Claim | None:
+        """For whoever would take over. A claim that seems purged may be a tombstone that shows after its release."""
+        claim = self.newest()
+        return (self._await(claim.generation, ttl) or claim) if claim and claim.holder == _UNKNOWN else claim
+
     def read(self, generation: int) -> Claim | None:
         record = self.storage.read(self.path(generation))
         if record is None:

@@ -1,10 +1,12 @@
 """A second copy of an arm's records, in the home, where nothing is purged. Unlike the database, a job can use it.
 
-It is one file for each arm. Whoever looks after the chain adds what they have read, so a lost write is made good by
-the next. Records never change, so an old copy only has fewer.
+Each arm has a folder, mostly of one file. Whoever looks after the chain writes a new file with all that they know,
+and only then removes those that they have read. So two who write at once lose nothing, and need no lock.
 """
 
 import os
+import secrets
+from collections import ChainMap
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,22 +24,25 @@ def spare_of(history: History) -> Path | None:
     if site.spares is None or site.uid != os.getuid() or spec.outline or spec.rehearse_until:
         return None
     name = hash_json([history.arm.id, str(spec.directory), history.last_adoption and history.last_adoption.time])
-    return site.spares / "records" / f"{name[:32]}.json"
+    return site.spares / "records" / name[:32]
 
 
 def keep(directory: ArmDirectory, spare: Path) -> None:
     """Nothing waits for it: a node may have the home read-only, or not at all."""
     storage = directory.storage.impatient()
-    kept, read = _read(storage, spare), dict(directory.records)
+    files, read = _read(storage, spare), dict(directory.records)
+    kept = dict(ChainMap(*files.values()))
     with suppress(OSError):
         if read.keys() - kept.keys() and storage.exists(spare.parents[1]):
-            storage.make_folder(spare.parent)
-            storage.replace(spare, {"records": kept | read}, private=True)
+            storage.make_folder(spare)
+            storage.replace(spare / f"{secrets.token_hex(8)}.json", {"records": kept | read}, private=True)
+            for path in files:
+                storage.remove(path)
 
 
 def restore(directory: ArmDirectory, spare: Path) -> list[str]:
     """Return the names of those that were gone."""
-    kept = _read(directory.storage.impatient(), spare)
+    kept = ChainMap(*_read(directory.storage.impatient(), spare).values())
     return directory.restore({name: kept[name] for name in kept if name not in directory.records})
 
 
@@ -45,7 +50,11 @@ def describe_restored(names: list[str]) -> str:
     return f"Records were gone, as after a purge, and have been put back: {listed(sorted(names))}."
 
 
-def _read(storage: Storage, spare: Path) -> dict[str, Record]:
-    with suppress(OSError, TrainonceError):
-        return dict((storage.read(spare) or {}).get("records", {}))
-    return {}
+def _read(storage: Storage, spare: Path) -> dict[Path, dict[str, Record]]:
+    files = {}
+    with suppress(OSError):
+        for path in (spare / name for name in storage.names(spare)):
+            with suppress(TrainonceError):
+                if found := storage.read(path):
+                    files[path] = found["records"]
+    return files

@@ -280,6 +280,9 @@ class Chain:
         self._directory.end(allocation.number, ending)
 
     def _cancel(self, allocation: Allocation) -> None:
+        withdrawn = allocation.start and allocation.start.withdrawn
+        if allocation.intent.held_over and withdrawn and withdrawn.back_off:
+            return  # it was never requeued, so the job of that id is still another allocation's
         try:
             self._scheduler.cancel(reference(allocation))
         except SchedulerError as error:  # the next pass sees the job, and tries again

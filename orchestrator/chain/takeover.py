@@ -79,7 +79,7 @@ def take_lease(
     book = LeaseBook(directory.paths.lease, directory.storage, clock)
     seen, since = None, clock.monotonic()
     while not give_up():
-        claim = book.newest()
+        claim = book.newest_for_sure(me.ttl)
         if claim != seen:
             seen, since = claim, clock.monotonic()
         move = _look(directory, scheduler, claim, me, clock.monotonic() - since) if claim else LeaseMove.CLAIM

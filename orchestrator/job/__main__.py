@@ -25,9 +25,9 @@ def main() -> int:
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", stream=sys.stdout)
     logging.getLogger("orchestrator").setLevel(logging.INFO)
-    folder, attempt, number, *spares = sys.argv[1:]
+    folder, attempt, number, *more = sys.argv[1:]
     try:
-        return supervise(Path(folder), int(attempt), int(number), [*map(Path, spares)], BORN, TERMINATED)
+        return supervise(Path(folder), int(attempt), int(number), Path(more[0]) if more else None, BORN, TERMINATED)
     except TrainonceError as error:  # such as a damaged record, without which no job can be seen to
         logging.getLogger("orchestrator").error("%s", error)
         return 1

@@ -44,11 +44,12 @@ class Work(Protocol):
     def train(self, lease: Lease) -> Result: ...
 
 
-def await_intent(directory: ArmDirectory, number: int, clock: Clock) -> History:
-    """A job can start before its node sees the records that were written for it."""
+def await_intent(directory: ArmDirectory, number: int, clock: Clock, restore: Callable[[], object]) -> History:
+    """A job can start before its node sees the records that were written for it, or the spares of purged ones."""
     began, said = clock.monotonic(), False
     while True:
         waited = clock.monotonic() - began
+        restore()
         history = directory.history() if directory.arm() else None
         mine = history.allocations[number - 1 : number] if history else ()
         gap = directory.gap() if history else directory.paths.record

@@ -35,15 +35,17 @@ _FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMO
 
 
 def supervise(
-    folder: Path, attempt: int, number: int, spares: list[Path], born: float, terminated: threading.Event
+    folder: Path, attempt: int, number: int, spare: Path | None, born: float, terminated: threading.Event
 ) -> int:
     awake.watch()
     os.environ.pop("SLURM_JWT", None)  # Slurm would prefer it to the node's own means, also once it has expired
     storage = Storage(PATIENCE)
     storage.waits_for = PASSING | FULL  # until the chunk, which can say that the disk is full
     directory = ArmDirectory(folder, storage, attempt, in_a_job=True)
-    restored = [name for spare in spares for name in spare_records.restore(directory, spare)]
-    history = await_intent(directory, number, Clock())
+    restored: list[str] = []
+    history = await_intent(
+        directory, number, Clock(), lambda: restored.extend(spare_records.restore(directory, spare) if spare else ())
+    )
     mine = history.served_by_the_job_of(number)
     if mine.number != number:
         storage.patiently(partial(_move_to, directory.allocation(mine.number)))

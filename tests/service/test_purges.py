@@ -54,7 +54,7 @@ def test_records_are_put_back_as_private_as_they_were(lab, folder, pattern, sour
 
     before, outcomes = records(), lab.outcomes()
     purge(folder, pattern)
-    purge(lab.home, "records/*") if source == "the database" else sql(lab, "DELETE FROM records")
+    purge(lab.home, "records/*/*") if source == "the database" else sql(lab, "DELETE FROM records")
 
     assert (lab.show()["state"], lab.outcomes(), records()) == ("cancelled", outcomes, before)
     assert "have been put back" in lab.events("restored")[0]
@@ -63,7 +63,7 @@ def test_records_are_put_back_as_private_as_they_were(lab, folder, pattern, sour
 @pytest.mark.parametrize("pattern", GAPS)
 def test_a_gap_that_no_copy_can_fill_is_named_and_nothing_is_queued(lab, folder, pattern):
     sql(lab, "DELETE FROM records")
-    purge(lab.home, "records/*")
+    purge(lab.home, "records/*/*")
     purge(folder, pattern)
 
     shown = lab.show()

@@ -40,8 +40,7 @@ def run_job(story, job, process):
     scheduler = Client(story.cluster, process)
     placement = Placement(job.id, process.host, process.host, "", "", shield=True)
     process.mortal = story.daemon  # with nobody to mend the chain, a job may die only once it has a standby
-    spare_records.restore(directory, Path(spare))
-    history = await_intent(directory, number, process)
+    history = await_intent(directory, number, process, lambda: spare_records.restore(directory, Path(spare)))
     number = history.served_by_the_job_of(number).number
     life = Life(directory, scheduler, process, number)
     if life.begin(placement):

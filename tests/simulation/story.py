@@ -196,13 +196,16 @@ class Story:
             world.after(TTL / 2, self._purge_once_all_is_still)
             return
         self.faults["purge"] += 1
-        spare = Truth(disk).read(spare_records.spare_of(self._history())) or {"records": {}}
+        spare = f"{spare_records.spare_of(self._history())}/"
+        kept = {
+            each for name in disk.entries if name.startswith(spare) for each in disk.entries[name].record["records"]
+        }
         # What a process wrote just before it was killed has no copy, unless the database has one.
         killed = self.faults.keys() & {"crash", "kill", "lose_node", "freeze", "preempt", "scancel", "storage_fails"}
         newest = f"{FOLDER}/lease/{max((name[-6:] for name in disk.entries if _is_a_claim(name)), default='')}"
         for name, entry in list(disk.entries.items()):
             inside = name.removeprefix(f"{FOLDER}/")
-            copied = inside in spare["records"] or (not killed and _RECORD.fullmatch(inside))
+            copied = inside in kept or (not killed and _RECORD.fullmatch(inside))
             of_the_lease = inside.startswith("lease/") and entry.record and not name.startswith(newest)
             if (copied or of_the_lease) and world.chance(0.5):
                 world.say(f"{inside} is purged")
@@ -222,7 +225,7 @@ class Story:
         }.get(verb)
 
         def reconcile():
-            if self.disk.purged:
+            if self.faults["purge"]:
                 directory.restore({"arm.json": ARM.model_dump(mode="json")})
                 spare_records.restore(directory, spare_records.spare_of(directory.history()))
             for attempt in self._directory(process).attempts():

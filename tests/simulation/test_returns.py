@@ -1,4 +1,4 @@
-"""What a host with a stale view may see of an arm that has come back. Random schedules meet these too seldom."""
+"""What a host with a stale view may see of an arm that has moved. Random schedules meet these too seldom."""
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.lease import LeaseBook
@@ -51,3 +51,16 @@ def test_none_of_the_requests_that_an_arm_came_back_with_counts_until_all_show()
         directory.storage.create(directory.paths.request(number), request.model_dump(mode="json"))
         seen.append((len(directory.history().requests), directory.history().goes_on))
     assert seen == [(2, False), (2, False), (5, True)]
+
+
+def test_a_job_that_sees_only_the_release_of_a_tombstone_does_not_take_it_for_a_purged_claim():
+    process, directory = handed_off()
+    book, taken = LeaseBook(directory.paths.lease, directory.storage, process), []
+    book.claim(1, Holder(1, 0, "command", "", TTL, tombstone=AWAY.id), FOLDER).release({"checkpoint": None})
+    claim = directory.storage._disk.entries[str(book.path(1))]
+    claim.hosts, claim.visible_at = {"login"}, TTL / 2
+
+    process.start(lambda: taken.append(take_lease(directory, None, process, Holder(1, 1, "job", "1", TTL), bool)))
+
+    process.world.run(TTL)
+    assert taken == [None]
