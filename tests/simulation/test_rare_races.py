@@ -1,13 +1,27 @@
-"""What a host with a stale view may see of an arm that has moved. Random schedules meet these too seldom."""
+"""Races that random schedules meet too seldom, most of them on a host with a stale view."""
 
+from unittest import mock
+
+from orchestrator.armdir import spare_records
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.lease import LeaseBook
+from orchestrator.chain.advance import Chain
 from orchestrator.chain.takeover import take_lease
-from orchestrator.model.observation import Holder
-from orchestrator.model.records import AdoptRequest, Brought, BundledRequest, Handoff, HandoffRequest
+from orchestrator.model.observation import Holder, JobStatus, Phase
+from orchestrator.model.records import (
+    AdoptRequest,
+    Brought,
+    BundledRequest,
+    Ending,
+    Handoff,
+    HandoffRequest,
+    Start,
+    Submission,
+)
+from orchestrator.schedulers.base import RefusedError
 from simulation.disk import Disk, Mount
 from simulation.story import ARM, FOLDER, SITE, SPEC
-from simulation.world import TTL, Process, World
+from simulation.world import TTL, Process, Weather, World
 
 AWAY, BACK = (Handoff(id=digit * 16, source="here", out="/bundle") for digit in "ab")
 SAID = {"time": 0, "by": "user", "reason": ""}
@@ -64,3 +78,39 @@ def test_a_job_that_sees_only_the_release_of_a_tombstone_does_not_take_it_for_a_
 
     process.world.run(TTL)
     assert taken == [None]
+
+
+def test_two_who_keep_spare_records_at_once_lose_none():
+    process, directory = handed_off()
+    disk, spare = directory.storage._disk, spare_records.spare_of(directory.history())
+    disk.make_folder(spare, "n1")
+    behind = ArmDirectory(FOLDER, Mount(disk, Process(process.world, "command", "login")))
+    behind.arm()
+    process.world.weather = Weather(stale=TTL)
+
+    spare_records.keep(directory, spare)
+    spare_records.keep(behind, spare)
+    directory.storage.remove(directory.paths.request(2))
+    process.world.now = TTL
+
+    assert spare_records.restore(ArmDirectory(FOLDER, directory.storage), spare) == ["control/000002.json"]
+
+
+def test_a_job_whose_requeue_was_put_off_is_not_cancelled_as_a_stray():
+    process = Process(World(0), "job", "n1")
+    directory = ArmDirectory(FOLDER, Mount(Disk(process.world, lambda *_: None), process))
+    directory.bind(ARM)
+    scheduler, put_off = mock.Mock(), RefusedError("Not now.", temporary=True)
+    scheduler.submit.side_effect, scheduler.requeue.side_effect = [Submission(job_id="1"), put_off], put_off
+    scheduler.observe.side_effect = lambda jobs: {job.token: JobStatus(Phase.ENDED) for job in jobs}
+    token = Chain(directory, scheduler, process).advance({}).allocations[0].token
+    directory.start(1, Start(time=0, job_id="1"))
+    directory.end(1, Ending(outcome="time_limit", reason="", time=0, sealed=1))
+    chain = Chain(directory, scheduler, process, me=token)
+    assert not chain.hold_over(chain.advance({}))
+    held_over = directory.history().allocations[-1]
+    scheduler.cancel.reset_mock()
+
+    chain.advance({held_over.token: JobStatus(Phase.RUNNING, job_id="1")})
+
+    assert (held_over.intent.held_over, scheduler.cancel.call_count) == (True, 0)
