@@ -12,7 +12,9 @@ from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.errors import listed
+from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
+from orchestrator.model.records import Site
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
 from trainonce.storage import Record, Storage
@@ -20,11 +22,16 @@ from trainonce.storage import Record, Storage
 
 def spare_of(history: History) -> Path | None:
     """An arm that comes back in a bundle gets a new one, as its records may differ from those that it left."""
-    site, spec = history.site, history.spec
+    adopted = history.last_adoption and history.last_adoption.time
+    return spare_named(
+        hash_json([history.arm.id, str(history.spec.directory), adopted])[:32], history.spec, history.site
+    )
+
+
+def spare_named(name: str, spec: ArmSpec, site: Site) -> Path | None:
     if site.spares is None or site.uid != os.getuid() or spec.outline or spec.rehearse_until:
         return None
-    name = hash_json([history.arm.id, str(spec.directory), history.last_adoption and history.last_adoption.time])
-    return site.spares / "records" / name[:32]
+    return site.spares / "records" / name
 
 
 def keep(directory: ArmDirectory, spare: Path) -> None:

@@ -94,13 +94,21 @@ _MAX_ROUNDS = 20
 
 
 def job_request(
-    spec: ArmSpec, site: Site, runtime: Runtime | None, attempt: int, number: int, token: str, after: tuple[str, ...]
+    spec: ArmSpec,
+    site: Site,
+    runtime: Runtime | None,
+    attempt: int,
+    number: int,
+    token: str,
+    after: tuple[str, ...] = (),
+    spare: Path | None = None,
 ) -> JobRequest:
     paths = ArmPaths(spec.directory).attempt(attempt).allocation(number)
     python = site.python if os.path.exists(site.python) else sys.executable
     copy = copy_of(runtime, Path(spec.root)) if runtime else None
     # Queued jobs outlive an upgrade, so this command line must keep working.
     command = [*module_command(python, copy, "orchestrator.job"), str(spec.directory), str(attempt), str(number)]
+    command += [str(spare)] if spare else []
     name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', spec.name)[:40]}.{token}"
     return JobRequest(name, token, spec.resources, after, command, paths.folder, paths.supervisor_log, site)
 
@@ -222,12 +230,11 @@ class Chain:
                 )
                 self._directory.append(history, failure)
             return
-        token, slot = secrets.token_hex(8), action.slot
+        token, slot, spare = secrets.token_hex(8), action.slot, spare_records.spare_of(history)
         job = job_request(
-            history.spec, history.site, history.runtime, history.attempt, action.number, token, slot.after
+            history.spec, history.site, history.runtime, history.attempt, action.number, token, slot.after, spare
         )
-        command = [*job.command, str(spare)] if (spare := spare_records.spare_of(history)) else job.command
-        job = replace(job, command=command, avoid=slot.avoid, resources=action.resources, environment=environment)
+        job = replace(job, avoid=slot.avoid, resources=action.resources, environment=environment)
         intent = Intent(
             token=token,
             name=job.name,

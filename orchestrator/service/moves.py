@@ -362,7 +362,7 @@ class Join:
             history = directory.history()
             _require_free(history)
             self.number = len(history.allocations) + 1
-            job = job_request(history.spec, history.site, history.runtime, history.attempt, self.number, token, ())
+            job = job_request(history.spec, history.site, history.runtime, history.attempt, self.number, token)
             intent = Intent(
                 token=token,
                 name=job.name,

@@ -100,7 +100,9 @@ def test_slurm_grants_what_was_asked_and_the_dry_run_shows_the_very_script(lab, 
     assert granted == ["low", "00:02:00", "2G", "3", "0"]
     assert "devices=0,1 cpus=3" in lab.cli("logs", "a").out
     script = Path(shown["directory"], "attempt-1/allocations/0001/job.sh").read_text()
-    assert script == planned["script"].replace("TOKEN", job["JobName"].removeprefix("a."))
+    (spare,) = (lab.home / "records").iterdir()
+    expected = planned["script"].replace("TOKEN", job["JobName"].removeprefix("a."))
+    assert script == expected.replace("records/ARM", f"records/{spare.name}")
     assert "--signal" not in script
     assert lab.show(lab.allocations()[0]["job_id"])["name"] == "a"
 

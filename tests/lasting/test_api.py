@@ -2,13 +2,13 @@
 
 import json
 import re
-import tarfile
 from functools import partial
 from pathlib import Path
 
 import httpx2
 import jsonschema_rs
 import pytest
+from support.releases import unpack
 from support.waiting import until
 
 import trainonce
@@ -127,8 +127,7 @@ def change_and_move(client, lab):
     assert client.handoff("c", "a", HandoffBody(out=str(lab.folder / "lost"), to="anyone")).checkpoints == [10]
     assert client.reclaim("c", "a", ReclaimBody(force="it was lost")).arm.state == "completed"
     assert client.installation().name
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(lab.folder, [each for each in archive if each.name.startswith("bundle")], filter="tar")
+    unpack(Path(__file__).with_name("format-1.tar.xz").read_bytes(), lab.folder, only="bundle")
     assert client.adopt(AdoptBody(bundle=str(lab.folder / "bundle"), set=["root=runs"])).checkpoints[0] == 6
     assert client.reindex(root=str(lab.project / "runs")).problems == []
 

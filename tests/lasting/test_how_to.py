@@ -10,7 +10,7 @@ import pytest
 from manual.pages import CHECKOUT, PAGES, README, blocks
 
 # These need a terminal or never end. The tests of `join` and of the service run them.
-RUN_ELSEWHERE = ("trainonce serve", "trainonce join")
+RUN_ELSEWHERE = ("trainonce serve", "trainonce join", "trainonce tick --install")
 TESTED = """
     change-an-arm check-before-a-long-run continue-a-run edit-a-checkpoint export-weights follow-an-arm
     import-a-job-script manage-the-database move-to-another-cluster run-the-service train-in-an-interactive-job

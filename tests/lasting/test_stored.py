@@ -8,12 +8,12 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import tarfile
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.releases import unpack
 from support.waiting import until
 
 from lasting.stored import MADE_IN
@@ -25,8 +25,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
 def kept(request, lab):
     folder = Path(tempfile.mkdtemp(prefix="format-", dir=MADE_IN.parent))
-    with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.xz")) as archive:
-        archive.extractall(folder, filter="tar")
+    unpack(Path(__file__).with_name(f"format-{request.param}.tar.xz").read_bytes(), folder)
     (folder / "venv").symlink_to(sys.prefix)
     for path in folder.rglob("*"):
         if path.is_file() and not path.is_symlink() and path.relative_to(folder).parts[0] not in ("bundle", "venv"):

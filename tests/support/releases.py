@@ -13,6 +13,12 @@ _REPOSITORY = Path(__file__).parents[2]
 _FOLDERS = ("trainonce", "orchestrator", "trainer", "migrations", "slurm_templates")
 
 
+def unpack(data, folder, only=""):
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12's Python 3.11.2 has none
+        archive.extractall(folder, [each for each in archive if each.name.startswith(only)])
+
+
 class Installation:
     """What `lab.process` and every job find as installed. `lab.cli` stays the working tree's."""
 
@@ -27,8 +33,7 @@ class Installation:
         if done is None or done.returncode:
             missing(f"The commit {FIRST_RELEASE} of git's history", "git fetch --unshallow, in a clone")
         self._uninstall()
-        with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
-            archive.extractall(self.folder, filter="data")
+        unpack(done.stdout, self.folder)
 
     def install_working_tree(self):
         self._uninstall()

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from enum import IntEnum
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,12 +28,15 @@ def masters(lab, arm):
     return masters_in(Path(lab.show(arm)["checkpoints"][-1]["path"]))
 
 
+_Stage = IntEnum("_Stage", "optimizer_states gradients weights")  # early releases of Python 3.11 pickle the name
+
+
 class _WithoutDeepSpeed(pickle.Unpickler):
     """A shard names a few of its classes, which would cost each worker its import."""
 
     def find_class(self, module, name):
         if module.startswith("deepspeed."):
-            return int if name == "ZeroStageEnum" else type(name, (), {"__init__": lambda *_: None})
+            return _Stage if name == "ZeroStageEnum" else type(name, (), {"__init__": lambda *_: None})
         return super().find_class(module, name)
 
 

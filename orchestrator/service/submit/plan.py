@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from orchestrator.armdir.runtime import installed_runtime
+from orchestrator.armdir.spare_records import spare_named
 from orchestrator.chain.advance import job_request
 from orchestrator.errors import listed
 from orchestrator.model.arm import ArmSpec
@@ -69,8 +70,10 @@ def plan_arm(
             *doubtful_factory(spec),
             *_without_deepspeed(spec),
         ]
-        script = scheduler.script(job_request(spec, site, installed_runtime(), 1, 1, "TOKEN", ())) if dry_run else None
-        notes += _on_each_node(spec) if dry_run else []
+        if dry_run:
+            spare = spare_named("ARM", spec, site)
+            script = scheduler.script(job_request(spec, site, installed_runtime(), 1, 1, "TOKEN", spare=spare))
+            notes += _on_each_node(spec)
     stopped = now and now.state in (State.HELD, State.CANCELLED, State.FAILED)
     goes_on = dry_run and revision and (revision.resumes or revision.action == "restart")
     if not (admission.new or os.path.isdir(spec.directory)):
