@@ -79,7 +79,7 @@ def plan_arm(
     if not (admission.new or os.path.isdir(spec.directory)):
         notes.append(
             f"Its directory, {spec.directory}, is missing. "
-            "To train it again, give it another name and submit with `--duplicate REASON`."
+            "Restore it from a backup, or `trainonce restart` it from zero."
         )
     elif now and stopped and not (admission.new or goes_on):
         resume = shlex.join(["trainonce", "resume", spec.full_name])
