@@ -17,7 +17,7 @@ from orchestrator.model.history import History
 from orchestrator.model.records import Site
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
-from trainonce.storage import Record, Storage
+from trainonce.storage import PASSING, Record, Storage
 
 
 def spare_of(history: History) -> Path | None:
@@ -36,10 +36,10 @@ def spare_named(name: str, spec: ArmSpec, site: Site) -> Path | None:
 
 def keep(directory: ArmDirectory, spare: Path) -> None:
     """Nothing waits for it: a node may have the home read-only, or not at all."""
-    storage = directory.storage.impatient()
-    files, read = _read(storage, spare), dict(directory.records)
-    kept = dict(ChainMap(*files.values()))
+    storage, read = directory.storage.impatient(), dict(directory.records)
     with suppress(OSError):
+        files = _read(storage, spare)
+        kept = dict(ChainMap(*files.values()))
         if read.keys() - kept.keys() and storage.exists(spare.parents[1]):
             storage.make_folder(spare)
             storage.replace(spare / f"{secrets.token_hex(8)}.json", {"records": kept | read}, private=True)
@@ -48,7 +48,7 @@ def keep(directory: ArmDirectory, spare: Path) -> None:
 
 
 def restore(directory: ArmDirectory, spare: Path) -> list[str]:
-    """Return the names of those that were gone."""
+    """Return the names of those that were gone. An error that may pass is raised."""
     kept = ChainMap(*_read(directory.storage.impatient(), spare).values())
     return directory.restore({name: kept[name] for name in kept if name not in directory.records})
 
@@ -59,9 +59,12 @@ def describe_restored(names: list[str]) -> str:
 
 def _read(storage: Storage, spare: Path) -> dict[Path, dict[str, Record]]:
     files = {}
-    with suppress(OSError):
+    try:
         for path in (spare / name for name in storage.names(spare)):
             with suppress(TrainonceError):
                 if found := storage.read(path):
                     files[path] = found["records"]
+    except OSError as error:
+        if error.errno in PASSING:
+            raise
     return files

@@ -145,10 +145,7 @@ class Chain:
             for action in actions:
                 self._apply(action, history, jobs)
             history = self._directory.history()  # above all after queuing: a cancel may have come meanwhile
-        if history.allocations and len(self._directory.records) > self._spared:
-            self._spared = len(self._directory.records)
-            if spare := spare_records.spare_of(history):
-                spare_records.keep(self._directory, spare)
+        self._keep_spares(history)
         if is_done(history):
             self._pass_the_turn_on(history)
         return history
@@ -167,6 +164,7 @@ class Chain:
         if not self._directory.intend(number, mine.intent.model_copy(update=anew)):
             return False
         self._directory.record_submission(number, mine.submission or Submission(job_id=mine.job_id))
+        self._keep_spares(self._directory.history())  # the requeue may end this process
         try:
             self._scheduler.requeue(mine.job_id)
         except SchedulerError as error:  # it may have been done all the same, which this job's fate will show
@@ -179,6 +177,12 @@ class Chain:
             return False
         self.advance({})  # a cancel may have come meanwhile
         return True
+
+    def _keep_spares(self, history: History) -> None:
+        if history.allocations and len(self._directory.records) > self._spared:
+            self._spared = len(self._directory.records)
+            if spare := spare_records.spare_of(history):
+                spare_records.keep(self._directory, spare)
 
     def _has_a_turn(self, history: History) -> bool:
         limit = history.spec.policy.max_running

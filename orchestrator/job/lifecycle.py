@@ -49,13 +49,18 @@ def await_intent(directory: ArmDirectory, number: int, clock: Clock, restore: Ca
     began, said = clock.monotonic(), False
     while True:
         waited = clock.monotonic() - began
-        restore()
+        try:
+            restore()
+            whole = True
+        except OSError:  # a purge need not leave a gap, so the spares are worth a wait
+            whole = False
         history = directory.history() if directory.arm() else None
         mine = history.allocations[number - 1 : number] if history else ()
         gap = directory.gap() if history else directory.paths.record
-        if history and mine and not gap and len(history.requests) >= mine[0].intent.requests:
+        late = waited > (history.site.visible_within if history else _VISIBLE_WITHIN)
+        if history and mine and not gap and len(history.requests) >= mine[0].intent.requests and (whole or late):
             return history
-        if waited > (history.site.visible_within if history else _VISIBLE_WITHIN):
+        if late:
             lacking = directory.paths.request(len(history.requests) + 1) if history and mine else None
             raise DamagedRecordError(
                 f"{gap or lacking or directory.allocation(number).intent} is gone, or cannot be seen from this node. "

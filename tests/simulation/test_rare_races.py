@@ -1,12 +1,17 @@
 """Races that random schedules meet too seldom, most of them on a host with a stale view."""
 
+import errno
+from pathlib import Path
 from unittest import mock
+
+import pytest
 
 from orchestrator.armdir import spare_records
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.lease import LeaseBook
 from orchestrator.chain.advance import Chain
 from orchestrator.chain.takeover import take_lease
+from orchestrator.job.lifecycle import await_intent
 from orchestrator.model.observation import Holder, JobStatus, Phase
 from orchestrator.model.records import (
     AdoptRequest,
@@ -96,7 +101,7 @@ def test_two_who_keep_spare_records_at_once_lose_none():
     assert spare_records.restore(ArmDirectory(FOLDER, directory.storage), spare) == ["control/000002.json"]
 
 
-def test_a_job_whose_requeue_was_put_off_is_not_cancelled_as_a_stray():
+def leaving_with_no_successor():
     process = Process(World(0), "job", "n1")
     directory = ArmDirectory(FOLDER, Mount(Disk(process.world, lambda *_: None), process))
     directory.bind(ARM)
@@ -106,7 +111,32 @@ def test_a_job_whose_requeue_was_put_off_is_not_cancelled_as_a_stray():
     token = Chain(directory, scheduler, process).advance({}).allocations[0].token
     directory.start(1, Start(time=0, job_id="1"))
     directory.end(1, Ending(outcome="time_limit", reason="", time=0, sealed=1))
-    chain = Chain(directory, scheduler, process, me=token)
+    return directory, scheduler, Chain(directory, scheduler, process, me=token)
+
+
+def test_a_job_that_its_requeue_kills_has_kept_the_spare_of_its_next_allocation():
+    directory, scheduler, chain = leaving_with_no_successor()
+    directory.storage.make_folder(Path(SITE.home))
+    scheduler.requeue.side_effect = SystemExit
+    with pytest.raises(SystemExit):
+        chain.hold_over(chain.advance({}))
+    spare = spare_records.spare_of(directory.history())
+    directory.storage.remove(directory.allocation(3).intent)
+
+    restored = spare_records.restore(ArmDirectory(FOLDER, directory.storage), spare)
+
+    assert restored == ["attempt-1/allocations/0003/intent.json"]
+
+
+def test_a_job_waits_for_spares_that_cannot_be_read_just_now():
+    directory, *_ = leaving_with_no_successor()
+    clock, restore = mock.Mock(monotonic=lambda: 0), mock.Mock(side_effect=[OSError(errno.EIO, "error"), []])
+    await_intent(directory, 1, clock, restore)
+    assert restore.call_count == 2
+
+
+def test_a_job_whose_requeue_was_put_off_is_not_cancelled_as_a_stray():
+    directory, scheduler, chain = leaving_with_no_successor()
     assert not chain.hold_over(chain.advance({}))
     held_over = directory.history().allocations[-1]
     scheduler.cancel.reset_mock()
