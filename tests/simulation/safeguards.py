@@ -101,14 +101,15 @@ SAFEGUARDS = {
 }
 # Where the search begins. A change to the order of any step moves these, and `--safeguards` then prints the new ones.
 KNOWN_SEEDS = {
-    "pruning waits for a later loss": 193,
-    "a failed check disowns the save under way": 105,
+    "pruning waits for a later loss": 244,
+    "a failed check disowns the save under way": 297,
     "hearing the logs before a seal": 86,
-    "one claim for each generation": 701,
-    "the gate": 328,
-    "waiting to see the last checkpoint": 147,
-    "reading the requests before training": 2798,
-    "a scancel ends the arm": 265,
-    "holding a job over": 206,
-    "a job heeds the hand-off": 359,
+    "the wait after a takeover": 324,
+    "one claim for each generation": 2134,
+    "the gate": 456,
+    "waiting to see the last checkpoint": 159,
+    "reading the requests before training": 4018,
+    "a scancel ends the arm": 426,
+    "holding a job over": 218,
+    "a job heeds the hand-off": 491,
 }
