@@ -11,7 +11,6 @@ from unittest import mock
 
 import pytest
 from support.lab import SCRIPTS
-from support.needs import missing
 from support.waiting import until
 
 from orchestrator.armdir.directory import ArmDirectory
@@ -154,8 +153,6 @@ def test_a_submit_that_begins_from_zero_takes_todays_environment_and_one_that_go
 
 
 def test_a_token_for_slurm_that_expires_does_not_end_the_chain(lab, own_slurm):
-    if not any(Path("/usr/lib").glob("*/slurm*/auth_jwt.so")):
-        missing("Slurm's plug-in for tokens", "sudo apt-get install slurm-wlm-jwt-plugin")
     key = lab.folder / "jwt.key"
     key.write_bytes(os.urandom(32))
     key.chmod(0o600)
