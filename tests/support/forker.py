@@ -40,6 +40,8 @@ PRELOADED = {
 }
 # trainonce patches these as they are imported, so each fork must import them itself.
 _HOOKED = ["transformers.trainer", "torch.utils.cpp_extension"]
+# A program's globals, which must outlive it. Freeing a DDP model on gloo joins threads that may be waiting for the GIL.
+_NEVER_FREED = []
 
 
 def _preload(frameworks):
@@ -89,7 +91,7 @@ def _become(request, streams):
 
 
 def _run(words):
-    """As `python WORDS` would."""
+    """As `python WORDS` would. Returns the program's globals."""
     flags = []
     while words[0] in ("-u", "-P"):
         flags.append(words.pop(0))
@@ -98,26 +100,30 @@ def _run(words):
     match words:
         case ["-c", code, *arguments]:
             sys.argv = ["-c", *arguments]
-            exec(code, {"__name__": "__main__"})
+            names = {"__name__": "__main__"}
+            exec(code, names)
+            return names
         case ["-m", *sys_argv]:
             sys.argv = sys_argv
-            runpy.run_module(sys_argv[0], run_name="__main__", alter_sys=True)
+            return runpy.run_module(sys_argv[0], run_name="__main__", alter_sys=True)
         case _:
             sys.argv = words
-            runpy.run_path(words[0], run_name="__main__")
+            return runpy.run_path(words[0], run_name="__main__")
 
 
 def _work(request, streams):
     status = 0
     try:
         _become(request, streams)
-        _run(request["words"])
+        _NEVER_FREED.append(_run(request["words"]))
     except SystemExit as end:
+        _NEVER_FREED.append(end)
         status = end.code or 0
         if not isinstance(status, int):
             print(status, file=sys.stderr)
             status = 1
-    except BaseException:
+    except BaseException as error:
+        _NEVER_FREED.append(error)
         sys.excepthook(*sys.exc_info())
         status = 1
     # All of an interpreter's exit that a program can notice. The rest would free torch object by object.
