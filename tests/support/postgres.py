@@ -4,11 +4,11 @@ import glob
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
+from orchestrator.job.start.launch import free_port
 from support.needs import missing
 
 
@@ -24,9 +24,8 @@ class Postgres:
         (self._folder / "password").write_text(self._password)
         if self._user:
             shutil.chown(self._folder, self._user)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
         self._run("initdb", "-D", "data", "-U", "tests", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "-N")
+        self._port = free_port()
         self.start()
 
     def start(self):
