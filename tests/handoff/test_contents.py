@@ -222,7 +222,24 @@ def test_what_the_old_cluster_gave_stays_behind_and_the_world_size_cannot_change
     assert (lab.show()["cluster"], lab.show()["resources"]["partition"]) == ("old", "p")
 
 
-def test_other_library_versions_are_a_warning(lab, there, bundle):
+@pytest.fixture
+def usual_patience(monkeypatch):
+    """With the tests' short lease, a save at rest is sealed after a second, whether the libraries are listed or not."""
+    monkeypatch.delenv("TRAINONCE_LEASE_TTL")
+
+
+def test_a_script_that_ends_before_its_libraries_are_listed_still_has_them_in_its_bundle(lab, bundle, usual_patience):
+    lab.write("slow.sh", '[[ $* != *trainonce.versions* ]] || sleep 2; exec "$@"')
+    lab.plain("--total {{until}} --every 2", until=2, wrap="bash slow.sh")
+    lab.submit()
+    lab.wait()
+
+    lab.cli("handoff", "a", "--to", "anyone", "--out", bundle)
+
+    assert "Python" in json.loads((bundle / "bundle.json").read_text())["versions"]
+
+
+def test_other_library_versions_are_a_warning(lab, there, bundle, usual_patience):
     lab.plain("--total {{until}} --every 2", until=2)
     lab.submit()
     lab.wait()

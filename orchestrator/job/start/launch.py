@@ -85,6 +85,8 @@ _SHIELD = (  # `env --block-signal` is missing from older images
     "import os, signal as s, sys; s.pthread_sigmask(s.SIG_BLOCK, [s.SIGTERM]); "
     "s.signal(s.SIGPIPE, s.SIG_DFL); os.execvp(sys.argv[1], sys.argv[1:])"
 )
+# The command's exit ends all else on the node, so a quick one gives the probe of the versions up to 5 s more.
+_AWAIT_PROBE = "for _ in {1..50}; do kill -0 $trainonce_probe 2>/dev/null || break; sleep 0.1; done; "
 _ONCE = """trainonce_once() {
     local folder=FOLDER mark=.once-$((++trainonce_steps)) status=0
     if [ "$TRAINONCE_NODE_RANK" = 0 ]; then
@@ -198,9 +200,11 @@ def _plan_node(ground: Ground, values: dict[str, Any]) -> NodePlan:
             f"{_subshell(gate)} >{report} 2>&1; trainonce_gate=$?; cat {report}",
             'echo "gate $trainonce_gate" >&8; [ $trainonce_gate = 0 ] || exit',
         ]
+    linger = ""
     if node == 0 and spec.command:  # a script with no hook does not tell
         probe = _subshell(_wrapped(spec, "python3 -m trainonce.versions"))
-        lines.append(f"{probe} >{shlex.quote(str(paths.versions))} 2>/dev/null &")
+        lines.append(f"{probe} >{shlex.quote(str(paths.versions))} 2>/dev/null & trainonce_probe=$!")
+        linger = _AWAIT_PROBE
     lines += ["echo ready >&8", "read -r -u 9 || exit", *exports({HOOK_VARIABLE: 1} if spec.hook else {})]
     command = _wrapped(spec, _command(spec, paths, runtime, values))
     processes = list(range(node * ranks, (node + 1) * ranks)) if spec.per_rank else [node]
@@ -212,7 +216,8 @@ def _plan_node(ground: Ground, values: dict[str, Any]) -> NodePlan:
         if spec.per_rank and spec.scheduler == "slurm":
             place += "export SLURM_PROCID=$RANK SLURM_LOCALID=$LOCAL_RANK; "
         log = f"${{trainonce_logs[{index}]}}"
-        lines.append(f'{{ {place}{_subshell(command)} >&{log} 2>&1; echo "exit {process} $?" >&8; }} &')
+        report = f'trainonce_status=$?; {linger}echo "exit {process} $trainonce_status" >&8'
+        lines.append(f"{{ {place}{_subshell(command)} >&{log} 2>&1; {report}; }} &")
     script = "\n".join([*lines, "wait", ""])
     logs, watch = [str(paths.log(process)) for process in processes], [spec.watch.fail, spec.watch.update]
     return NodePlan(script, str(paths.folder / f"node-{node}.sh"), logs, processes, list(filter(None, watch)))
