@@ -124,8 +124,11 @@ def find_ids(context: Context, names: Sequence[str]) -> dict[int, bool]:
         return dict.fromkeys(session.scalars(select(ArmRow.id).where(ArmRow.active).order_by(ArmRow.id)), True)
 
 
-def open_arm(context: Context, arm_id: int) -> ArmDirectory:
-    """The arm's directory, made now if whoever recorded the arm did not get that far."""
+def open_arm(context: Context, arm_id: int, *, check_records: bool = True) -> ArmDirectory:
+    """The arm's directory, made now if whoever recorded the arm did not get that far.
+
+    Checking its records reads them all. Only a caller that will not act on them may do without.
+    """
     with context.database.read() as session:
         folder, bound, record = session.execute(
             select(ArmRow.directory, ArmRow.bound, ArmRow.record).where(ArmRow.id == arm_id)
@@ -143,7 +146,8 @@ def open_arm(context: Context, arm_id: int) -> ArmDirectory:
             f"{folder} belongs to another arm, from another installation or database. Move that one away."
         )
     note_root(context.settings.home, directory.paths.folder.parents[1])
-    records.make_whole(context.database, arm_id, directory, context.clock.now(), ours=not found.spec.outline)
+    if check_records:
+        records.make_whole(context.database, arm_id, directory, context.clock.now(), ours=not found.spec.outline)
     directory.tighten()
     return directory
 

@@ -20,7 +20,7 @@ _BLOCK = 64 * 1024
 
 
 def logs(context: Context, campaign: str, arm: str, query: LogQuery) -> LogPiece:
-    piece = read_logs(open_arm(context, context.arm_id(campaign, arm)), query)
+    piece = read_logs(open_arm(context, context.arm_id(campaign, arm), check_records=not query.cursor), query)
     if not (piece.more or piece.ended):  # a follower must learn of a job that died without a word
         refresh(context, campaign, arm)
     return piece
