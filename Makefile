@@ -61,7 +61,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(INSTALL) --editable '.[train]'
 	touch $@
 
-$(VENV)/.installed-dev: $(VENV)/.installed tests/transformers-4.txt
+$(VENV)/.installed-dev: $(VENV)/.installed tests/older-frameworks.txt
 	$(INSTALL) --editable '.[train,postgres,dev]'
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/transformers-4 --requirement tests/transformers-4.txt
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/older-frameworks --requirement tests/older-frameworks.txt
 	touch $@

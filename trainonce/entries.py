@@ -18,7 +18,7 @@ class _Line:
 
 @dataclass(kw_only=True)
 class Remark(_Line):
-    kind: Literal["warning", "boundary", "gate", "asked", "hang", "signal", "takeover", "after"]
+    kind: Literal["warning", "boundary", "gate", "asked", "hang", "signal", "takeover", "after", "put_back", "hook"]
 
 
 @dataclass(kw_only=True)

@@ -17,10 +17,21 @@ from trainonce.channel import ADDRESS_VARIABLE, Channel
 from trainonce.errors import ContractError, TrainonceError
 from trainonce.patches import stacks
 from trainonce.protocol import Located, Metrics, Staged, Verdict, call
+from trainonce.saving.kept import read_note
 from trainonce.saving.seal import Files, contents
 from trainonce.storage import PATIENCE, patiently, sync
 
 REHEARSAL_VARIABLE = "TRAINONCE_REHEARSAL"
+
+
+class Standing:
+    """How far this process's training is, where a hook or the observer knows."""
+
+    update: int | None = None
+    resumed_from = 0
+
+
+progress = Standing()
 
 
 class Link:
@@ -31,6 +42,8 @@ class Link:
         self._rehearsal = REHEARSAL_VARIABLE in os.environ
         reply = protocol.Attached(**call(channel, protocol.Attach(rank, world_size, node, versions.loaded())))
         self.checkpoint = Path(reply.checkpoint) if reply.checkpoint else None
+        if self.checkpoint and (note := read_note(self.checkpoint)):  # as of a run from elsewhere
+            self.checkpoint /= note.primary
         self.resumed_from = reply.update
         self.output = Path(reply.output)
         self.begun = reply.later  # the arm's one training loop has, here or in an earlier process
@@ -38,8 +51,8 @@ class Link:
     def declare(self, terms: dict[str, Any]) -> None:
         call(self._channel, protocol.Declare(self.rank, terms))
 
-    def warn(self, message: str) -> None:
-        call(self._channel, protocol.Warn(self.rank, message))
+    def warn(self, message: str, *, warning: bool = True) -> None:
+        call(self._channel, protocol.Warn(self.rank, message, warning))
 
     def refuse(self, reason: str) -> NoReturn:
         """Fail the arm at once. The answer is a ContractError."""
@@ -49,18 +62,23 @@ class Link:
     def begin(self, total: int | None, block: int = 1) -> bool:
         """Return whether there is nothing left to train. Saves and planned stops wait for the end of a `block`."""
         self.begun = True
+        progress.update = progress.resumed_from = self.resumed_from
         return Verdict(**call(self._channel, protocol.Begin(self.rank, total, block, versions.loaded()))).last
 
-    def decide(self, update: int, metrics: Metrics) -> Verdict:
+    def decide(self, update: int, metrics: Metrics, *, saved: bool = False, planned: bool = False) -> Verdict:
+        progress.update = update
         if self._rehearsal:
             call(self._channel, protocol.ReportRandomness(self.rank, update, _fingerprints()))
-        return Verdict(**call(self._channel, protocol.Decide(self.rank, update, metrics)))
+        return Verdict(**call(self._channel, protocol.Decide(self.rank, update, metrics, saved, planned)))
 
     def report(self, update: int, metrics: Metrics) -> None:
         call(self._channel, protocol.ReportMetrics(self.rank, update, metrics))
 
     def conclude(self) -> None:
         call(self._channel, protocol.Conclude(self.rank))
+
+    def replan(self, total: int | None) -> None:
+        call(self._channel, protocol.Replan(self.rank, total))
 
     def start_over(self, terms: list[str]) -> None:
         call(self._channel, protocol.StartOver(self.rank, terms))
@@ -128,6 +146,10 @@ def connect(rank: int, world_size: int, output: Path = Path(), every: int | None
         node = int(os.environ.get("TRAINONCE_NODE_RANK") or os.environ.get("GROUP_RANK") or 0)
         _link = Link(channel, rank, world_size, node)
     return _link
+
+
+def is_connected() -> bool:
+    return _link is not None
 
 
 def to_wire(number: float) -> float | str:

@@ -51,6 +51,8 @@ class Decide:
     rank: int
     update: int
     metrics: Metrics
+    saved: bool = False  # the script has made a save that is not one of the arm's
+    planned: bool = False  # its rate is known to be the script's own next one, however far it has jumped
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,14 @@ class Conclude:
 
 
 @dataclass
+class Replan:
+    """The loop will not end where it had said."""
+
+    rank: int
+    total: int | None
+
+
+@dataclass
 class StartOver:
     """Before their first save, all ranks go back to update 1, and will declare these terms anew."""
 
@@ -161,6 +171,7 @@ class LaterUpdate:
 class Warn:
     rank: int
     message: str
+    warning: bool = True  # or else it is only a remark
 
 
 @dataclass
@@ -169,6 +180,78 @@ class Refuse:
     reason: str
 
 
+# The observer's calls
+
+
+@dataclass
+class ClaimResume:
+    """Before the process knows its rank: whether it is the one to be given the flag that resumes."""
+
+    place: str
+
+
+@dataclass
+class Granted:
+    granted: bool
+
+
+@dataclass
+class Observe:
+    rank: int
+    world_size: int
+    resumed: bool  # or there was nothing to resume from
+    expected: bool  # to have, as nothing says that the checkpoint is a later stage's
+    stage: int  # of the checkpoint that it has resumed from
+    resumes: bool  # it is known how it would be told to
+    versions: dict[str, str]
+
+
+@dataclass
+class Observing:
+    staging: str | None  # None for a process that is not followed
+    update: int
+
+
+@dataclass
+class Stepped:
+    rank: int
+    update: int
+    metrics: Metrics
+    can_save: bool  # at any update, if it is asked
+    unfinished_from: int  # what it wrote after any earlier update is complete
+    planned: bool = False  # as in Decide
+
+
+@dataclass(frozen=True)
+class Wanted:
+    save: bool = False
+    last: bool = False
+    part_of: int | None = None  # another rank has saved after that update, and this one's part is awaited
+
+
+@dataclass
+class Writing:
+    rank: int
+    update: int
+
+
+@dataclass
+class Wrote:
+    """Each replaces the rank's last one for that update."""
+
+    rank: int
+    update: int
+    files: list[str]  # as they are staged
+    note: dict[str, Any] | None  # if they are a checkpoint
+    keys: list[str]  # by which to know those files when they are loaded
+    state: dict[str, Any]  # its random generators, and what tells that a job has resumed
+    age: float  # of the last write
+    final: bool = True
+    whole: bool = False  # one file holds it all
+    leaving: bool = False
+
+
+ObserverCall = ClaimResume | Observe | Stepped | Writing | Wrote
 RankCall = (
     Attach
     | Declare
@@ -182,13 +265,14 @@ RankCall = (
     | Locate
     | Rotate
     | Conclude
+    | Replan
     | StartOver
     | LaterUpdate
     | Warn
     | Refuse
 )
-Reply = Attached | Verdict | Staged | Lister | Committed | Located | None
-_CALLS: dict[str, type[RankCall]] = {
+Reply = Attached | Verdict | Staged | Lister | Committed | Located | Granted | Observing | Wanted | None
+_CALLS: dict[str, type[RankCall | ObserverCall]] = {
     "attach": Attach,
     "declare": Declare,
     "begin": Begin,
@@ -205,15 +289,21 @@ _CALLS: dict[str, type[RankCall]] = {
     "later_update": LaterUpdate,
     "warn": Warn,
     "refuse": Refuse,
+    "replan": Replan,
+    "claim_resume": ClaimResume,
+    "observe": Observe,
+    "stepped": Stepped,
+    "writing": Writing,
+    "wrote": Wrote,
 }
 _NAMES = {kind: name for name, kind in _CALLS.items()}
 
 
-def call(channel: Channel, what: RankCall) -> Message:
+def call(channel: Channel, what: RankCall | ObserverCall) -> Message:
     return channel.ask({"do": _NAMES[type(what)], **vars(what)})
 
 
-def read_call(line: bytes) -> RankCall:
+def read_call(line: bytes) -> RankCall | ObserverCall:
     try:
         fields = json.loads(line.decode())
         return _CALLS[fields.pop("do")](**fields)

@@ -18,7 +18,8 @@ from trainonce.contract import Contract
 from trainonce.entries import FreshEntry, ResumedEntry
 from trainonce.errors import ContractError
 from trainonce.saving.checkpoints import Choice, Doubt, Judge, choose
-from trainonce.saving.pattern import Found
+from trainonce.saving.kept import read_note
+from trainonce.saving.pattern import Found, kept_place
 from trainonce.saving.seal import seal_path
 
 
@@ -59,12 +60,13 @@ def _unheard(directory: ArmDirectory, shape: Judge) -> Doubt | None:
     sealed = [found for found in shape.pattern.find(output) if seal_path(found.path).exists() and found.update > update]
     start = Found(update, output, "") if update else None
     curve = read_curve(directory, history, allocation.number, Choice(start))
+    note = read_note(kept_place(output, update).path)
     doubts = (
         replay(
             logs.watched_in(directory.allocation(allocation.number).log(process), spec),
             start,
             sealed,
-            Audit(update, curve, lengthened=history.lengthened_at == update),
+            Audit(update, curve, lengthened=history.lengthened_at == update, slack=note.slack if note else 0),
             lenient=spec.policy.on_mismatch == "warn",
         )
         for process in range(spec.processes)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.checkpoints.layouts import deepspeed, megatron, nanotron, orbax
 from orchestrator.checkpoints.layouts.survey import TORCH_SUFFIXES, likely_update, stated_update
-from trainonce.saving.pattern import natural_order
+from trainonce.saving.pattern import find_kept, natural_order
 from trainonce.saving.seal import SEAL_NAME, seal_path
 
 MAX_DEPTH = 4
@@ -61,6 +61,9 @@ def _search(folder: Path, depth: int) -> list[Path]:
         names = of_trainer  # the rest is what a finished run left in its output root
     elif _is_marked(names):
         return [folder]
+
+    if kept := find_kept(Path(os.path.abspath(folder))):
+        return [each.path for each in kept]
 
     inner = []
     for child in (folder / each for each in names if not _SKIPPED.fullmatch(each)):

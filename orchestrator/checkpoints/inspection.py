@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from orchestrator.checkpoints.layouts.spans import ByteSpan, Scan
 from orchestrator.checkpoints.layouts.survey import GONE, Survey, likely_update, stated_update
 from trainonce.errors import DamagedRecordError
 from trainonce.hashing import files_under, hash_files, usable_cores
+from trainonce.saving.kept import scripts_part
 from trainonce.saving.seal import SEAL_NAME, find_problems, read_seal, seal_path
 
 UNKNOWN = "unknown"
@@ -38,12 +40,18 @@ def inspect(
     world_size: int | None = None,
     quick: bool = False,
     progress: Callable[[int], None] | None = None,
+    named: bool = True,
 ) -> Report:
     """Judge a checkpoint, a folder or one file, by its contents alone: a seal is not looked at.
 
     `update` and `world_size` are what the caller expects. `quick` reads only headers and directories. `progress`
     gets counts of bytes, from one thread at a time. A file that cannot be read raises OSError: that is no verdict.
+    Unless it is `named` for its update, a number in its name means nothing.
     """
+    with suppress(DamagedRecordError):  # its seal tells
+        if (part := scripts_part(path)) != path:
+            report = inspect(part, world_size=world_size, quick=quick, progress=progress, named=False)
+            return replace(report, path=path, update=update or likely_update(path.name))
     name = os.path.basename(os.path.abspath(path))
     if inner := megatron.wrapped_iteration(path):
         update = stated_update(name) if update is None else update
@@ -52,7 +60,7 @@ def inspect(
         return replace(report, path=path, problems=problems, status="invalid" if problems else report.status)
     is_folder = path.is_dir()
     survey = Survey(path if is_folder else path.parent, name, {}, update, world_size, quick)
-    if update is None:
+    if update is None and named:
         survey.expected_update = stated_update(name)
     layout = UNKNOWN
     try:
@@ -71,7 +79,8 @@ def inspect(
         _notice_changes(survey, examined)
 
     status = "invalid" if survey.problems else "valid" if survey.judged and layout != UNKNOWN else "unverified"
-    update = next((n for n in (survey.expected_update, survey.update) if n is not None), likely_update(name))
+    update = next((n for n in (survey.expected_update, survey.update) if n is not None), None)
+    update = likely_update(name) if update is None and named else update
     problems, warnings = (list(dict.fromkeys(said)) for said in (survey.problems, survey.warnings))
     return Report(path, update, layout, status, problems, warnings, survey.world_size)
 

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from orchestrator.checkpoints.discovery import find_checkpoints
 from orchestrator.checkpoints.inspection import inspect
-from orchestrator.checkpoints.layouts.hf import recorded_terms
+from orchestrator.checkpoints.layouts import hf
 from orchestrator.checkpoints.pointers import pointers_in
 from trainonce.contract import SCIENCE
 from trainonce.errors import ContractError
 from trainonce.saving.checkpoints import Checkpoints, Choice, Judge, choose
-from trainonce.saving.pattern import Found
-from trainonce.saving.seal import find_problems, member, read_seal, seal_path
+from trainonce.saving.kept import SaveNote, read_note
+from trainonce.saving.pattern import Found, kept_place
+from trainonce.saving.seal import Seal, find_problems, member, read_seal, seal_path
 from trainonce.storage import sync
 
 _SMALL = 4096
@@ -30,7 +31,7 @@ def candidates(source: Path, shape: Judge) -> list[Found]:
     return sorted(found, key=lambda each: each.update, reverse=True)
 
 
-def take_in(source: Path, checkpoints: Checkpoints) -> tuple[Found, Choice]:
+def take_in(source: Path, checkpoints: Checkpoints, *, observed: bool) -> tuple[Found, Choice]:
     """Copy, since a script may write over a checkpoint, and we prune. The source is never changed."""
     choice = choose(candidates(source, checkpoints.shape), checkpoints.shape)
     if choice.found is None or choice.seal is None:
@@ -40,16 +41,19 @@ def take_in(source: Path, checkpoints: Checkpoints) -> tuple[Found, Choice]:
             "and it will not start from zero. Restore one and resume, or restart."
         )
     original, copy = choice.found, checkpoints.draft()
+    place = _place(checkpoints, original)
+    renamed = place.path.name != original.path.name and not (original.path / hf.STATE).exists()
+    if observed and renamed and choice.unsealed:
+        return _keep(checkpoints, original, choice.seal), choice
     if original.path.is_dir():
         shutil.copytree(original.path, copy, copy_function=shutil.copyfile)
     else:
         shutil.copyfile(original.path, copy)
-    place = _place(checkpoints, original)
     for companion in checkpoints.shape.companions(original):
         shutil.copyfile(companion, copy.with_name(companion.name))
     for name in choice.seal.files:
         sync(member(copy, name))
-    known = {**recorded_terms(original.path), **choice.seal.contract}
+    known = {**hf.recorded_terms(original.path), **choice.seal.contract}
     terms = {name: value for name, value in known.items() if name != SCIENCE}
     checkpoints.seal_in_place(copy, replace(choice.seal, contract=terms, pinned=False))
     if problems := find_problems(copy, original.update):
@@ -59,7 +63,7 @@ def take_in(source: Path, checkpoints: Checkpoints) -> tuple[Found, Choice]:
         )
     for companion in checkpoints.shape.companions(original):
         checkpoints.install(copy.with_name(companion.name), place.path.with_name(companion.name))
-    for pointer in pointers_in(original.path.parent) if source != original.path else ():
+    for pointer in pointers_in(original.path.parent) if source != original.path and not place.kept else ():
         if pointer.is_file() and not pointer.is_symlink() and pointer.stat().st_size <= _SMALL:
             shutil.copyfile(pointer, draft := checkpoints.draft())
             checkpoints.install(draft, place.path.with_name(pointer.name))
@@ -69,9 +73,27 @@ def take_in(source: Path, checkpoints: Checkpoints) -> tuple[Found, Choice]:
     return place, choice
 
 
+def _keep(checkpoints: Checkpoints, original: Found, seal: Seal) -> Found:
+    """As if the script had saved it in its output folder, since it may look for that name, or read a number off it."""
+    staged, place = checkpoints.draft(), kept_place(checkpoints.output, original.update)
+    primary = f"output/{original.path.name}"
+    names = {name: staged / primary / name if original.path.is_dir() else staged / primary for name in seal.files}
+    for name, copy in names.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(member(original.path, name), copy)
+    inside = {name: copy.relative_to(staged).as_posix() for name, copy in names.items()}
+    files = checkpoints.complete(staged, inside.values(), SaveNote(primary), {})
+    if any(files[inside[name]] != file for name, file in seal.files.items()):
+        raise ContractError(f"{original.path} changed while it was being copied. Stop what writes there, then resume.")
+    checkpoints.publish(staged, place, replace(seal, files=files, asked=True))
+    return place
+
+
 def _place(checkpoints: Checkpoints, original: Found) -> Found:
     """Under its own name, where that fits the pattern."""
     output, usual = checkpoints.output, checkpoints.place(original.update)
+    if read_note(original.path):
+        return kept_place(output, original.update)
     tries = (output / original.name, usual.path.with_name(original.path.name))
     fits = (checkpoints.shape.pattern.match(output, path) for path in tries)
     return next((found for found in fits if found and found.update == original.update), usual)

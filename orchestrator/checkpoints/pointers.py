@@ -47,6 +47,11 @@ def repoint(checkpoints: Checkpoints, chosen: Found | None, declared: Mapping[st
     return changed + (_refresh_copies(checkpoints, chosen) if chosen else [])
 
 
+def point(checkpoints: Checkpoints, chosen: Found, declared: Mapping[str, str]) -> list[str]:
+    """For our copy of a save, whose number is not the script's own. So only the declared pointers follow it."""
+    return [name for name, text in declared.items() if _point(checkpoints, checkpoints.output / name, text, chosen)]
+
+
 def _templates(checkpoints: Checkpoints, paths: Iterator[Path]) -> Iterator[tuple[Path, str]]:
     """A pointer keeps its form: a number, a name, or a path."""
     pattern = checkpoints.shape.pattern

@@ -11,6 +11,7 @@ from orchestrator.checkpoints.layouts import hf, loose_files
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.placeholders import fill, values_of
 from orchestrator.model.script import OUTPUT_PREFIX
+from trainonce.saving.kept import NOTE_NAME
 from trainonce.saving.pattern import DEFAULT, UPDATE, Found, Pattern, fill_update
 
 UNKNOWN_LAYOUT = "its layout is not one that can be judged; name the files that end a save in checkpoints.require"
@@ -22,17 +23,27 @@ class Shape:
     require: tuple[str, ...] = ()  # globs inside a folder, or beside a single file
 
     def companions(self, found: Found) -> list[Path]:
-        """Of a single file: the required files that carry its update in their names. They share its fate."""
-        globs = (fill_update(glob, found.update) for glob in self.require if UPDATE.search(glob) and "/" not in glob)
+        """Of a single file: the required files that are named alike, with its update or none. They share its fate."""
+        alike = (glob for glob in self.require if "/" not in glob)
+        alike = (glob for glob in alike if UPDATE.search(glob) or not self.pattern.numbered)
+        globs = (fill_update(glob, found.update) for glob in alike)
         paths = (path for glob in globs for path in found.path.parent.glob(glob)) if found.path.is_file() else ()
         return sorted({path for path in paths if path.is_file() and path != found.path and path.name[0] != "."})
 
     def recorded_best(self, found: Found) -> list[str]:
         return hf.recorded_best(found.path) if found.path.is_dir() else loose_files.recorded_best(found.path)
 
-    def examine(self, found: Found, world_size: int | None = None, *, quick: bool = False) -> Report:
-        """`require` adds to a known layout's checks, and stands in for those of an unknown one."""
-        report = inspect(found.path, update=found.update, world_size=world_size, quick=quick)
+    def examine(
+        self, found: Found, world_size: int | None = None, *, quick: bool = False, numbered: bool = True
+    ) -> Report:
+        """`require` adds to a known layout's checks, and stands in for those of an unknown one.
+
+        Unless it is `numbered`, its update is only what its contents say.
+        """
+        update = found.update if numbered else None
+        report = inspect(found.path, update=update, world_size=world_size, quick=quick, named=numbered)
+        if (found.path / NOTE_NAME).exists():
+            return report
         folder = found.path if found.path.is_dir() else found.path.parent
         globs = (fill_update(glob, found.update) for glob in self.require)
         missing = [f"{glob} is missing" for glob in globs if not any(folder.glob(glob))]

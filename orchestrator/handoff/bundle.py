@@ -31,6 +31,7 @@ class BundledCheckpoint(Stored):
     update: int
     name: str  # below the output folder
     files: list[str]  # with its seal
+    kept: bool = False  # it lies beside the output folder
 
 
 class BundledInput(Stored):

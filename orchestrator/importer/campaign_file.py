@@ -122,7 +122,9 @@ for update in run.updates(200):
 
 print(f"weight {weight:.4f}")
 '''
-_HOOKED = re.compile(r"trainonce\.attach|from trainonce import|(?:transformers|trl)\b[\s\S]*Trainer\b")
+_HOOKED = re.compile(
+    r"trainonce\.attach|from trainonce import|(?:transformers|trl)\b[\s\S]*Trainer\b|lightning\b|import torch\b"
+)
 
 
 def start(folder: Path) -> tuple[str, dict[str, str], list[ImportFinding]]:
@@ -140,7 +142,7 @@ def start(folder: Path) -> tuple[str, dict[str, str], list[ImportFinding]]:
     if not shows_a_hook(source):
         findings.check(
             None,
-            f"{script} seems to use neither a Hugging Face Trainer nor trainonce.attach(). Say where it saves and how "
+            f"{script} seems to use neither torch nor trainonce.attach(). Say where it saves and how "
             "it resumes, with `checkpoints.path` and `resume_args`. Otherwise each job starts from the beginning.",
         )
     return _CAMPAIGN.format(name=name, command=command, time="1h", arm="{}"), {}, findings.in_order()

@@ -136,7 +136,7 @@ def _convert_body(
     if not any(map(shows_a_hook, files.values())):
         findings.check(
             launch.line,
-            "Unless the program uses a Hugging Face Trainer or trainonce.attach(), say where it saves and how it "
+            "Unless the program uses torch or trainonce.attach(), say where it saves and how it "
             "resumes, with `checkpoints.path` and `resume_args`. Otherwise each job starts from the beginning.",
         )
     nearby = Path.cwd().is_relative_to(code)

@@ -16,6 +16,7 @@ from orchestrator.job.start.launch import plan_launch
 from orchestrator.job.start.preflight import Preflight
 from orchestrator.job.start.verification import Verification
 from orchestrator.model.history import History
+from orchestrator.model.placeholders import is_told_to_resume
 from orchestrator.model.records import Ending, Outcome
 from orchestrator.rules.audit import Audit
 from orchestrator.rules.exits import Exit, judge
@@ -25,8 +26,9 @@ from trainonce.chunk.state import Outset
 from trainonce.chunk.watched import Manner
 from trainonce.contract import Contract
 from trainonce.entries import Remark
-from trainonce.errors import ContractError, NewerFormatError, SupersededError
+from trainonce.errors import ContractError, DamagedRecordError, NewerFormatError, SupersededError
 from trainonce.saving.checkpoints import Checkpoints, Choice, Doubt
+from trainonce.saving.kept import is_a_place, read_note
 from trainonce.saving.pattern import Found
 
 _BLAMES_A_NODE = (Outcome.CRASHED, Outcome.HANG, Outcome.NODE_FAILURE)
@@ -39,7 +41,8 @@ class Chunk:
         self._history = history = job.directory.history()
         attempt = job.directory.paths.attempt(history.attempt)
         shape, storage = shape_of(history.spec), job.directory.storage
-        self._checkpoints = Checkpoints(attempt.output, attempt.staging, attempt.quarantine, lease, shape, storage)
+        folders, work = (attempt.output, attempt.staging, attempt.quarantine), attempt.work(history.spec.code_digest)
+        self._checkpoints = Checkpoints(*folders, lease, shape, storage, work)
         earlier = Timings(*(_measured(history, f"{what}_seconds") for what in ("update", "save", "stall")))
         self._pacer = Pacer(cadence_of(history), earlier)
         self._preflight = Preflight(job.directory, history, self._checkpoints, job.journal)
@@ -59,8 +62,13 @@ class Chunk:
             )
             if restored := patiently(lambda: restore_code(history)):
                 job.journal.write(Remark(kind="warning", message=restored))
-            launch = patiently(lambda: plan_launch(history, job.number, choice.path, job.placement.address))
+            hooked, address = job.directory.hooked(), job.placement.address
+            launch = patiently(lambda: plan_launch(history, job.number, choice.path, address, hooked=hooked))
             outset = patiently(lambda: self._outset(choice, contract))
+        except DamagedRecordError:
+            if hopeful:  # the hashing has not had its say
+                return None
+            raise
         except (ContractError, NewerFormatError) as error:
             return self._result(Exit(clean=False, refusal=str(error)), Blame())
         except OSError as error:  # perhaps only this node lacks a mount, and no checkpoint is to blame
@@ -80,6 +88,7 @@ class Chunk:
     def _outset(self, choice: Choice, contract: Contract) -> Outset:
         directory, history, spec = self._job.directory, self._history, self._history.spec
         curve = read_curve(directory, history, self._job.number, choice)
+        note = read_note(choice.path)
         manner = Manner(
             stop_by=spec.stop.way,
             logs_updates=bool(spec.watch.update),
@@ -87,11 +96,15 @@ class Chunk:
             attaches=bool(spec.trainer) or directory.hooked(),
             stop_at=spec.rehearse_until,
             between_saves=_measured(history, "between_saves"),
+            observes=not spec.is_described,
+            resumes=bool(choice.found) or is_told_to_resume(spec),
+            files_before=sum(map(is_a_place, choice.seal.files)) if note and choice.seal else 0,
         )
         # Such an ending completes or fails the arm, so a job that follows it is a person's doing.
         endings = (each.ending for each in history.allocations if each.ending)
         overruled = any(ending.concluded and ending.sealed == choice.update for ending in endings)
-        audit = Audit(choice.update, curve, lengthened=history.lengthened_at == choice.update)
+        lengthened = history.lengthened_at == choice.update
+        audit = Audit(choice.update, curve, lengthened=lengthened, slack=note.slack if note else 0)
         output, staging = self._checkpoints.output, self._checkpoints.staging
         return Outset(output, staging, choice, contract, self._pacer, audit, manner=manner, overruled=overruled)
 

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 
 from orchestrator.armdir.logs import tail
+from orchestrator.checkpoints.shape import shape_of
 from orchestrator.job.loop import ThisJob, describe_hang
 from orchestrator.job.monitors.nodes import Nodes
 from orchestrator.model.arm import ArmSpec
@@ -36,9 +37,9 @@ def examine(job: ThisJob, spec: ArmSpec, state: ChunkState, nodes: Nodes, saved:
     end = exit_of(state, blame, cause, succeeded=nodes.succeeded)
     end = replace(end, refusal=refusal, disk_full=job.journal.disk_full)
     if not state.attached:
-        for warning in _warnings(spec, state, end, saved, succeeded=nodes.succeeded):
+        for warning in _warnings(spec, state, end, succeeded=nodes.succeeded):
             job.journal.write(Remark(kind="warning", message=warning))
-        awaited = spec.checkpoints.path and saved.shape.pattern.text
+        awaited = spec.checkpoints.path and shape_of(spec).pattern.text
         end = replace(end, unseen=_unrecognised(spec, end, saved), awaited=awaited, watched=bool(spec.watch.update))
     return end, blame
 
@@ -72,13 +73,19 @@ def exit_of(state: ChunkState, blame: Blame, cause: Outcome | None, *, succeeded
     return replace(end, clean=False) if made_way and (end.stopped or watched.asked) else end
 
 
-def _warnings(spec: ArmSpec, state: ChunkState, end: Exit, saved: Checkpoints, *, succeeded: bool) -> list[str]:
+def _warnings(spec: ArmSpec, state: ChunkState, end: Exit, *, succeeded: bool) -> list[str]:
     warnings = []
     if (succeeded or end.cause is Outcome.TIME_LIMIT) and not (end.sealed or end.begun or end.torn or spec.trainer):
         warnings.append(
-            f"The script never attached, and nothing has appeared at {saved.shape.pattern.text} in its output folder, "
-            "so a job that is cut short loses all its work. "
-            "Use the HF Trainer or trainonce.attach(), or set checkpoints.path."
+            f"The script never attached, and nothing has appeared at {shape_of(spec).pattern.text} in its output "
+            "folder, so a job that is cut short loses all its work. No torch loop was seen to train either. "
+            "Use trainonce.attach(), or set checkpoints.path."
+        )
+    unsaved = state.observing and not (end.sealed or state.observed.saves_on_request)
+    if unsaved and (succeeded or end.cause is Outcome.TIME_LIMIT):
+        warnings.append(
+            "The script has saved no checkpoint, so a job that is cut short loses all its work. Have it save its model "
+            "and optimizer at least once in each job."
         )
     if state.watched.unheard:
         warnings.append(f"No process had a handler for the signal of `stop.by: {spec.stop.by}`, so none was sent.")

@@ -10,7 +10,9 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import Journal
 from orchestrator.armdir.lease import Lease
 from orchestrator.armdir.logs import read_line
+from orchestrator.checkpoints.shape import shape_of
 from orchestrator.clock import awake
+from orchestrator.job.monitors.copies import Copier, LogPosition
 from orchestrator.job.monitors.heartbeat import Heartbeat
 from orchestrator.job.monitors.nodes import AGENT, Nodes
 from orchestrator.job.monitors.requests import READ_EVERY, read_requests
@@ -87,18 +89,27 @@ class Loop:
         spec, inbox = history.spec, Inbox()
         self.state = ChunkState(outset, awake())
         self.ranks_dead = False
+        log = LogPosition(outset.choice.update) if spec.watch.update else None
+
+        def post(event: ev.Event) -> None:
+            inbox.post(event)
+            if log:
+                log.note(event)
+
         self.nodes = Nodes(
             launch.nodes,
             lease,
             job.monitor.terminated,
-            inbox.post,
+            post,
             partial(read_line, spec),
             per_rank=spec.per_rank,
             shield=job.placement.shield,
         )
         settle = max(0.5, min(history.site.lease_ttl / 6, job.monitor.limit / 30))
         versions = job.directory.allocation(job.number).versions
-        self.saves = SavesMonitor(checkpoints, outset.choice, inbox, settle, versions, hook=spec.hook)
+        hear = self.nodes.hear_the_logs if spec.watch.fail or log else lambda: None
+        copier = Copier(checkpoints, shape_of(spec), inbox, outset.choice.update, log, hear)
+        self.saves = SavesMonitor(checkpoints, outset.choice, inbox, settle, versions, hook=spec.hook, copier=copier)
         if len(launch.nodes) > 1:
             self.saves.allow_for_other_nodes(history.site.visible_within, lambda: self.state.watched.owes_a_save)
         self._job = job
@@ -222,6 +233,8 @@ class Loop:
                 if instruction.hooked:
                     self.saves.close()
                 job.directory.note_training(instruction.terms, hooked=instruction.hooked)
+            case ev.NoteObserved():
+                self.saves.stand_down()
             case ev.NoteDoubt():
                 job.directory.note_doubt(instruction.doubt)
             case ev.AskWhy():

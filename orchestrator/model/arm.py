@@ -26,8 +26,9 @@ from orchestrator.model.trainer import Trainer
 from trainonce.hashing import hash_json
 
 # An arm goes on as it was recorded. One of edition 1 gets its params by value and not as they were typed, has its
-# `render` files filled as plain text, and sees nothing of what git ignores. Its science may hold secrets.
-EDITION = 2
+# `render` files filled as plain text, and sees nothing of what git ignores. Its science may hold secrets. Before
+# edition 3 only an HF Trainer is hooked, since the others' updates may have been counted in another way.
+EDITION = 3
 
 
 def _inside(name: str) -> str:
@@ -168,7 +169,7 @@ class Settings(Section):
         description="A command that runs each time the arm completes, in a job of its own. Give it alone, or with its "
         "`resources`.",
     )
-    hook: bool = Field(default=True, description="Whether to attach to a Hugging Face Trainer.")
+    hook: bool = Field(default=True, description="Whether the hooks and the observer may enter the script's processes.")
     inputs: dict[str, Annotated[Input, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]] = Field(
         default_factory=dict,
         description="Files and folders by name, for `{{inputs.NAME}}`. They are part of the science, and every job "
@@ -213,6 +214,11 @@ class Settings(Section):
     def target(self) -> int | None:
         """The update to stop at, where it is known before the script runs."""
         return self.until or (self.trainer.schedule.updates if self.trainer else None)
+
+    @property
+    def is_described(self) -> bool:
+        """Whether the campaign file says what an update is, which beats what a hook or the observer would find."""
+        return bool(self.watch.update or self.checkpoints.require or "{update" in (self.checkpoints.path or ""))
 
     @property
     def per_rank(self) -> bool:
@@ -288,6 +294,11 @@ class ArmSpec(Settings):
     @property
     def target(self) -> int | None:
         return self.rehearse_until or super().target
+
+    @property
+    def is_briefed(self) -> bool:
+        """Whether its processes get the Lightning and Accelerate hooks, the observer and the trackers' adapters."""
+        return self.hook and self.command is not None and self.edition > 2
 
     @property
     def full_name(self) -> str:

@@ -189,3 +189,10 @@ def is_a_guess(command: str | list[str]) -> bool:
 
 def _last_command(bare: str) -> int:
     return max((match.end() for match in _NEXT_COMMAND.finditer(bare)), default=0)
+
+
+def is_told_to_resume(spec: ArmSpec) -> bool:
+    """Whether the campaign file gives the script its checkpoint."""
+    command = spec.command if isinstance(spec.command, list) else [spec.command or ""]
+    texts = (*command, *spec.env.values(), *spec.links.values(), *spec.templates.values())
+    return bool(spec.resume_args or spec.checkpoints.latest) or any("checkpoint" in names_in(text) for text in texts)

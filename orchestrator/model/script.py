@@ -23,8 +23,11 @@ def _below_the_output(path: str) -> str:
 
 
 def _pattern(path: str) -> str:
-    if len(UPDATE.findall(re.sub(r"\{\{.*?\}\}", "", path))) != 1:
-        raise ValueError(f"{path!r} must hold {{update}} once, in single braces, as in v*/checkpoint-{{update}}")
+    if re.search("[{}]", UPDATE.sub("", re.sub(r"\{\{(?!\s*update\b).*?\}\}", "", path), count=1)):
+        raise ValueError(
+            f"{path!r} may hold {{update}} once, in single braces, as in v*/checkpoint-{{update}}. Write * for any "
+            "other number"
+        )
     return _below_the_output(_glob(path))
 
 
@@ -97,7 +100,8 @@ class CheckpointPolicy(Section):
         default=None,
         description="The script's checkpoints, as folders or files below the output folder or one of the `links`. "
         "`{update}` stands for the number, and `*` or `?` for what varies, as in `v*/checkpoint-{update}` "
-        "or `iter_{update:07d}`. By default it is `checkpoint-{update}`.",
+        "or `iter_{update:07d}`. A name such as `ckpt.pt` or `epoch-*.pt` needs no number. Without this key, a torch "
+        "script's saves are observed, and any other's are looked for at `checkpoint-{update}`.",
     )
     require: Annotated[list[Annotated[Line, AfterValidator(_required)]], Listed] = Field(
         default_factory=list,

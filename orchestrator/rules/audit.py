@@ -132,11 +132,15 @@ _QUIET_AT_FIRST = 5  # updates that a script may leave out of its log while it s
 
 
 class Audit:
-    def __init__(self, resumed_from: int, curve: Mapping[int, Reading], *, lengthened: bool = False) -> None:
+    def __init__(
+        self, resumed_from: int, curve: Mapping[int, Reading], *, lengthened: bool = False, slack: int = 0
+    ) -> None:
         """`curve` is what earlier allocations reported, updates that are now being redone included.
 
-        A run that was `lengthened` after its end has a new schedule, so its rate may jump.
+        A run that was `lengthened` after its end has a new schedule, so its rate may jump. The checkpoint may be
+        up to `slack` updates further than its number says.
         """
+        self._slack = slack
         self._lengthened = lengthened
         self._earlier = sorted(curve)
         self._follows = False  # the first report is known to
@@ -170,7 +174,8 @@ class Audit:
             self._seen.append(update)
             findings.append(self._check_number(at_the_end=False))
         if self._resumed_from and row.lr is not None and not (self._rates and self._rates[-1].update >= update):
-            findings.append(self._check_rate(Point(update, row.lr)))
+            findings.append(None if row.planned else self._check_rate(Point(update, row.lr)))
+            self._stepped_down = None if row.planned else self._stepped_down
             self._rates.append(Point(update, row.lr))
         if row.loss is not None:
             findings.append(self._check_loss(update, row.loss))
@@ -196,14 +201,14 @@ class Audit:
     def _check_number(self, *, at_the_end: bool) -> AuditFinding | None:
         """How often the script reports shows in the curve before, or else in this job's own reports."""
         first, known = self._seen[0], len(self._reported) > 2
-        self._follows |= first == self._resumed_from + 1
+        self._follows |= first <= self._resumed_from + 1 + self._slack
         reports = self._reported[-50:] if known else self._seen if len(self._seen) > 1 else self._earlier[-50:]
         if self._follows or len(reports) < 2 or not (known or at_the_end or len(self._seen) > 2):
             return None
         gaps = [b - a for a, b in pairwise(reports)]
         # A script may log by the clock, or keep quiet about the first updates of every start.
         usual = max(*gaps, *self._reported[:1], 0) * (1 if len(set(gaps)) == 1 else 3)
-        if first - self._resumed_from <= usual + (0 if known else _QUIET_AT_FIRST):
+        if first - self._resumed_from - self._slack <= usual + (0 if known else _QUIET_AT_FIRST):
             self._follows = True
             return None
         if self._resumed_from:

@@ -32,10 +32,10 @@ from orchestrator.service.reports.arms import describe_change
 from orchestrator.service.requests import check_reason
 from orchestrator.store.tables import EventRow
 from trainonce.contract import WORLD_SIZE
-from trainonce.entries import FreshEntry, ResumedEntry
+from trainonce.entries import FreshEntry, ResumedEntry, UpdateEntry
 from trainonce.errors import DamagedRecordError
 from trainonce.hashing import files_under, hash_files
-from trainonce.saving.checkpoints import Checkpoints, PlainMover, files_of
+from trainonce.saving.checkpoints import Checkpoints, Choice, PlainMover, files_of
 from trainonce.saving.pattern import Found
 from trainonce.saving.retention import Retention
 from trainonce.saving.seal import Files, Seal, measure, member, read_seal
@@ -112,13 +112,22 @@ def _choose(directory: ArmDirectory, update: int | None) -> _Source:
         )
     last_sealed = history.last_sealed
     gone = update is None and last_sealed > choice.update and f"the checkpoint of update {last_sealed} is gone"
-    why = choice.describe_rejected() or gone
+    why = choice.describe_rejected() or gone or (update is None and _unsaved_end(directory, history, choice))
     return _Source(
         history,
         choice.found,
         _trained_with(directory, history, choice.update),
         f"Fell back to update {choice.update} ({why})." if why else None,
     )
+
+
+def _unsaved_end(directory: ArmDirectory, history: History, choice: Choice) -> str | None:
+    if history.completion is None or choice.seal is None or choice.seal.pinned:
+        return None
+    number = next(each.number for each in history.allocations if each.ending == history.completion)
+    entries = (entry for entry, _ in read_journal(directory.allocation(number).journal))
+    last = max((entry.update for entry in entries if isinstance(entry, UpdateEntry)), default=0)
+    return f"the script trained on to update {last}, and saved no checkpoint of that" if last > choice.update else None
 
 
 def _trained_with(directory: ArmDirectory, history: History, update: int) -> ArmSpec:
@@ -278,7 +287,8 @@ def _prune(context: Context, directory: ArmDirectory) -> list[AmendRequest]:
     takeover = take_lease(directory, context.scheduler_of(history), clock, me, lambda: False)
     if takeover is None:
         return []
-    checkpoints = Checkpoints(paths.output, paths.staging, paths.quarantine, takeover.lease, shape_of(history.spec))
+    folders, work = (paths.output, paths.staging, paths.quarantine), paths.work(history.spec.code_digest)
+    checkpoints = Checkpoints(*folders, takeover.lease, shape_of(history.spec), work=work)
 
     def delete() -> None:
         for found, why in _surplus(directory, directory.history(), verify=True).items():
@@ -286,6 +296,7 @@ def _prune(context: Context, directory: ArmDirectory) -> list[AmendRequest]:
             request = AmendRequest(time=clock.now(), by=by, reason=reason, after=after, deleted=found.update)
             while not directory.append(directory.history(), request):
                 pass
+            checkpoints.take_out_originals(found, Retention(history.spec.checkpoints.keep))
             checkpoints.take_out(found)
             deleted.append(request)
         checkpoints.discard_staging()

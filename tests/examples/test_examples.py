@@ -158,3 +158,16 @@ def test_the_example_script_fits_its_line_in_several_jobs(lab, examples):
 
 def test_the_trainer_example_is_valid(lab, examples):
     assert len(lab.json("submit", examples / "builtin/campaign.yaml", "--dry-run")["arms"]) == 4
+
+
+@pytest.mark.parametrize(("name", "flag"), [("torch-loop", ["--out"]), ("lightning", [])])
+def test_an_example_with_nothing_described_ends_as_it_does_by_itself(lab, examples, forked, name, flag):
+    lab.cli("submit", examples / name / "campaign.yaml", *LOCAL, "--set", "until=50")
+    lab.wait(arm="base")
+    lab.cli("amend", "base", "--set", "until=200")
+    assert (lab.wait(arm="base")["warnings"], len(lab.outcomes("base"))) == ([], 2)
+
+    alone = [sys.executable, examples / name / "train.py", *flag, lab.folder / "alone"]
+    last = subprocess.run(alone, capture_output=True, text=True, check=True).stdout.splitlines()[-1]
+    assert last.startswith("final loss")
+    assert last in lab.cli("logs", "base", "--tail", "3").out

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import hf, zero
+from support import hf, loops, zero
 from support.lab import SCRIPTS
 
 from orchestrator.armdir.directory import ArmDirectory
@@ -149,3 +149,15 @@ def test_a_gpu_that_runs_out_of_memory_fails_the_arm_at_once(lab):
     lab.submit()
     assert "A GPU ran out of memory. Update 4 is saved." in lab.wait("failed")["reason"]
     assert len(lab.outcomes()) == 1
+
+
+@pytest.mark.parametrize(("framework", "flags"), [("lightning", ""), ("accelerate", ""), ("torch", "--scaler")])
+def test_a_script_with_nothing_described_ends_as_by_itself_after_a_crash(lab, monkeypatch, framework, flags):
+    monkeypatch.setenv("DEVICE", "cuda")
+    lab.campaign(command=(line := loops.command(lab, framework, flags=flags)), resources=ONE)
+    lab.plant("pause-7")
+    lab.submit()
+    loops.crash_at(lab, 7, saved=4)
+    assert (lab.wait()["warnings"], lab.outcomes()) == ([], ["crashed", "finished"])
+    assert all("loss" in each["metrics"] for each in lab.json("updates", "a"))
+    assert loops.weights(lab) == loops.weights_without_us(lab, line)

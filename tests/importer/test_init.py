@@ -22,7 +22,7 @@ def test_an_empty_folder_gets_a_campaign_that_trains(lab, monkeypatch):
 def test_a_script_that_is_there_is_used_and_nothing_is_overwritten(lab):
     script = lab.write("train.py", "parser.add_argument('--out-dir')")
 
-    assert "neither a Hugging Face Trainer" in lab.cli("init", lab.file).out
+    assert "neither torch nor" in lab.cli("init", lab.file).out
     written = lab.file.read_text()
     lab.submit("--dry-run")
     lab.cli("init", lab.file, "--from-sbatch", SCRIPTS / "sweep.sh", expect=3)

@@ -261,3 +261,34 @@ def test_a_save_that_no_supervisor_sealed_is_judged_by_the_log_that_its_job_left
 
     assert lab.trained()[10] == (6 if problem else 11)
     assert [problem in each for each in lab.events("rejected")] == [True] * bool(problem)
+
+
+OVERWRITES = """
+import os, sys, time, zipfile
+notes, path = sys.argv[1], os.path.join(sys.argv[2], "ckpt.pt")
+start = int(zipfile.ZipFile(path).read("step")) if os.path.exists(path) else 0
+for update in range(start + 1, 13):
+    print("step", update)
+    if update % 4 == 0:
+        while os.path.exists(f"{notes}/pause-{update}"):
+            time.sleep(0.02)
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("step", str(update))
+            if update == 8 and not os.path.exists(f"{notes}/torn"):
+                open(f"{notes}/torn", "w")
+                os._exit(1)
+"""
+
+
+def test_one_overwritten_file_of_a_described_script_falls_back_to_the_save_before_a_torn_one(lab):
+    lab.write("train.py", OVERWRITES)
+    lab.plant("pause-8")
+    described = {"checkpoints": {"path": "ckpt.pt"}, "watch": {"update": r"step (?P<update>\d+)"}}
+    lab.campaign(command=f"python3 train.py {lab.notes} {{{{output}}}}", **described)
+    lab.submit()
+    until(lab.checkpoints, "our copy of the first save")
+    lab.lift("pause-8")
+
+    assert (lab.wait()["update"], lab.outcomes(), lab.checkpoints()[-1]) == (12, ["crashed", "finished"], 12)
+    assert "put ckpt.pt back" in lab.events("put_back")[0]
+    assert lab.cli("logs", "a", "--allocation", "2").out.split()[:2] == ["step", "5"]

@@ -48,6 +48,8 @@ class Play:
                         caller.reply = reply
                     case ev.Measure() if not self.slow_hashing:
                         self.hashed()
+                    case ev.Keep(save):
+                        self.send(ev.Measured(save, found(save.update), {}))
                     case ev.Publish(save, place, seal):
                         self.send(ev.Published(save, place, seal))
 

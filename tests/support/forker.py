@@ -24,10 +24,11 @@ from contextlib import suppress
 import psutil
 
 _TRANSFORMERS = ["transformers.trainer", "transformers.models.gpt2.modeling_gpt2"]
+_LIGHTNING = ["lightning.pytorch.cli", "pytorch_lightning.cli"]
 PRELOADED = {
     "torch": [
         "deepspeed.module_inject.auto_ep_layer",
-        "lightning",
+        *_LIGHTNING,
         "torch._dynamo",
         "torch.distributed.checkpoint",
         "torch.distributed.run",
@@ -35,7 +36,7 @@ PRELOADED = {
         *_TRANSFORMERS,
         "transformers.models.llama.modeling_llama",
     ],
-    "transformers-4": _TRANSFORMERS,
+    "older": [*_LIGHTNING, *_TRANSFORMERS],
     "jax": ["jax", "orbax.checkpoint"],
 }
 # trainonce patches these as they are imported, so each fork must import them itself.

@@ -14,7 +14,7 @@ from support.needs import missing
 SUPPORT = Path(__file__).parent
 CHECKOUT = SUPPORT.parents[1]
 HAND_OVER = SUPPORT / "forked/sitecustomize.py"  # a command that sets its own PYTHONPATH needs a copy on it
-OLDER_TRANSFORMERS = Path(sys.prefix, "transformers-4")
+OLDER_FRAMEWORKS = Path(sys.prefix, "older-frameworks")
 
 
 @pytest.fixture(autouse=True)
@@ -75,10 +75,10 @@ def forker(once, _framework_variables):
 
     def variables(frameworks="torch"):
         path = [str(HAND_OVER.parent)]
-        if frameworks == "transformers-4":
-            if not OLDER_TRANSFORMERS.is_dir():
-                missing("transformers 4", "make lint")
-            path.append(str(OLDER_TRANSFORMERS))
+        if frameworks == "older":
+            if not OLDER_FRAMEWORKS.is_dir():
+                missing("The older frameworks", "make lint")
+            path.append(str(OLDER_FRAMEWORKS))
         ours = {**_framework_variables, "CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
         ours["PYTHONPATH"] = os.pathsep.join(path)
 

@@ -31,7 +31,8 @@ def zero(lab, stage, offload=False):
 
 
 def command(lab, launcher="python3", flags=""):
-    shutil.copy(SCRIPTS / "hf_train.py", lab.project)
+    for name in ("hf_train.py", "steering.py"):
+        shutil.copy(SCRIPTS / name, lab.project)
     return f"{launcher} hf_train.py --notes {lab.notes} --output_dir {{{{output}}}} {FLAGS} {flags}"
 
 

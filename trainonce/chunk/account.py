@@ -37,6 +37,7 @@ _IF_INTENDED = (
 class Reading(NamedTuple):
     loss: float | None = None
     lr: float | None = None
+    planned: bool = False  # the rate is known to be the script's own next one
 
 
 @dataclass(frozen=True)
@@ -117,10 +118,10 @@ class Account:
     def write(self, entry: Entry) -> None:
         self.emit(WriteEntry(entry))
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, *, warning: bool = True) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            self.write(Remark(kind="warning", message=message))
+            self.write(Remark(kind="warning" if warning else "hook", message=message))
 
     def note_refusal(self, error: ContractError) -> None:
         self._refusal = self._refusal or str(error)
@@ -148,7 +149,9 @@ class Account:
         reached = pacer.last is not None and self.update >= pacer.last
         self.finished = reached or (self.concluded and pacer.cadence.until is None)
 
-    def report(self, update: int, metrics: Metrics, now: float, *, inferred: bool = False) -> None:
+    def report(
+        self, update: int, metrics: Metrics, now: float, *, inferred: bool = False, planned: bool = False
+    ) -> None:
         """An `inferred` update is known only from its checkpoint."""
         self.write(UpdateEntry(update=update, metrics=metrics, inferred=inferred))
         if not self.reports or update > self.reports[-1][0]:
@@ -160,7 +163,8 @@ class Account:
                 self.emit(NoteDoubt(self.doubt))
             raise ContractError(self._describe_bad_loss(update, loss))
         if self._audit and not inferred:
-            self._act_on(self._audit, self._audit.check(update, Reading(loss, None if isinstance(rate, str) else rate)))
+            reading = Reading(loss, None if isinstance(rate, str) else rate, planned)
+            self._act_on(self._audit, self._audit.check(update, reading))
         self._reports_loss |= loss is not None
         # A script may report after it saves, so only a whole update without a loss shows that it reports none.
         if loss is not None or (not self._reports_loss and update > self.choice.update + 1):
@@ -189,6 +193,11 @@ class Account:
         if self.newest and self.newest.update == self.update:
             self.emit(AmendSeal(self.newest, self._conclusion))
         if self.pacer.cadence.until is None:
+            self.finish()
+
+    def replan(self, total: int | None) -> None:
+        self.pacer.total = total
+        if total is not None and self.update >= total:
             self.finish()
 
     def start_over(self) -> None:

@@ -16,6 +16,7 @@ from trainonce.chunk.state import ChunkState
 from trainonce.errors import ContractError, SupersededError, TrainonceError
 from trainonce.protocol import Located
 from trainonce.saving.checkpoints import Checkpoints
+from trainonce.saving.pattern import kept_place
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,10 @@ class Driver:
         match instruction:
             case ev.Measure():
                 self._workers.once("hashing", partial(self._measure, instruction), vital=True)
+            case ev.Keep():
+                self._workers.once("hashing", partial(self._keep, instruction), vital=True)
+            case ev.KeepGenerators():
+                self._workers.tidy(partial(checkpoints.keep_generators, instruction.keys, instruction.states))
             case ev.Publish():
                 self._results.append(self._publish(instruction))
             case ev.AmendSeal():
@@ -76,7 +81,8 @@ class Driver:
             case ev.Prune():
                 surplus = partial(checkpoints.surplus, instruction.retention, instruction.below)
                 for found, why in checkpoints.storage.patiently(surplus).items():
-                    for part in checkpoints.take_out(found):
+                    originals = checkpoints.take_out_originals(found, instruction.retention)
+                    for part in (*originals, *checkpoints.take_out(found)):
                         self._delete(part)
                     self._results.append(ev.Pruned(found, why))
             case ev.Discard():
@@ -98,6 +104,18 @@ class Driver:
                 result = self._measure_in_place(save, order.ranks)
             self._hear_the_logs()  # a line that fails the arm disowns this save
         except Exception as error:  # whatever it is, the ranks are waiting
+            result = ev.SaveFailed(save, error)
+        self._workers.post(result)
+
+    def _keep(self, order: ev.Keep) -> None:
+        save, checkpoints = order.save, self._checkpoints
+        result: ev.Event
+        try:
+            assert save.staged is not None
+            found = kept_place(checkpoints.output, save.update)
+            result = ev.Measured(save, found, checkpoints.complete(save.staged, save.names, order.note, order.states))
+            self._hear_the_logs()
+        except Exception as error:
             result = ev.SaveFailed(save, error)
         self._workers.post(result)
 

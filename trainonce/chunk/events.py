@@ -8,8 +8,9 @@ from typing import Any, Protocol
 
 from trainonce.chunk.pacing import Cadence, Hang, Patience
 from trainonce.entries import Entry
-from trainonce.protocol import Metrics, RankCall, Reply
+from trainonce.protocol import Metrics, ObserverCall, RankCall, Reply
 from trainonce.saving.checkpoints import Doubt
+from trainonce.saving.kept import SaveNote
 from trainonce.saving.pattern import Found
 from trainonce.saving.retention import Retention
 from trainonce.saving.seal import Files, Seal
@@ -43,7 +44,7 @@ class PendingSave:
 @dataclass
 class Called:
     caller: Asker
-    call: RankCall
+    call: RankCall | ObserverCall
 
 
 @dataclass
@@ -164,6 +165,7 @@ class Settled:
     ended: float
     world_size: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    staged: Path | None = None  # our copy, if that is what is to be sealed
 
 
 @dataclass
@@ -270,6 +272,21 @@ class Measure:
 
 
 @dataclass
+class Keep:
+    """As Measure, for the files that observed ranks have staged."""
+
+    save: PendingSave
+    note: SaveNote
+    states: dict[int, dict[str, Any]]
+
+
+@dataclass
+class KeepGenerators:
+    keys: list[str]
+    states: dict[int, dict[str, Any]]
+
+
+@dataclass
 class Publish:
     """Seal it and put it in place. Published or SaveFailed is the very next event."""
 
@@ -310,6 +327,11 @@ class NoteTraining:
 
 
 @dataclass
+class NoteObserved:
+    """The ranks tell of the script's saves."""
+
+
+@dataclass
 class NoteDoubt:
     doubt: Doubt
 
@@ -338,6 +360,6 @@ class LookOnceMore:
     by_itself: bool
 
 
-JobInstruction = WriteEntry | NoteTraining | NoteDoubt | AskWhy | AskToStop | Kill | LookOnceMore
-Order = LookUp | Measure | Publish | Discard | AmendSeal | Prune | JobInstruction
+JobInstruction = WriteEntry | NoteTraining | NoteObserved | NoteDoubt | AskWhy | AskToStop | Kill | LookOnceMore
+Order = LookUp | Measure | Keep | KeepGenerators | Publish | Discard | AmendSeal | Prune | JobInstruction
 Instruction = Answer | Order

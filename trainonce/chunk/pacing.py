@@ -11,6 +11,7 @@ from trainonce.protocol import Verdict
 DEFAULT_SAVE_INTERVAL = 30 * 60.0
 FIRST_SAVE_AFTER = 5 * 60.0  # to learn what one costs
 DEADLINE = "time_limit"
+_RIVAL_EVERY = 50  # times as long as training waits for a save
 _PLANNED = (DEADLINE, "cancelled")  # the stops that can wait for the end of a block
 # The most of a job that the margin may take, for a timing that has been seen once, and for one that has recurred.
 SHARE_IF_SEEN_ONCE, SHARE_AT_MOST = 0.1, 0.5
@@ -64,7 +65,7 @@ class Pacer:
         self._earlier_stall = earlier.stall
         self._stall: float | None = None
         self._warm = self._in_background = self._held_up = False
-        self._inside_block = self._save_owed = self._urgent = False
+        self._inside_block = self._save_owed = self._urgent = self._rivalled = False
         self._busy_since = 0.0
         self._saved_at = 0.0
 
@@ -115,7 +116,8 @@ class Pacer:
         """The ranks are suspended, so the update under way says nothing about the others."""
         self._held_up = True
 
-    def after_update(self, update: int, now: float) -> Verdict:
+    def after_update(self, update: int, now: float, *, rival: bool = False) -> Verdict:
+        """With `rival`, the script has just made a save of its own, and a crash must not cost more than that would."""
         first, self._warm = not self._warm, True
         seconds, self._busy_since = now - self._busy_since, now
         held_up, self._held_up = self._held_up, False
@@ -126,12 +128,14 @@ class Pacer:
         self._inside_block = update % self.block != 0
         if self.last is not None and update >= self.last:
             return Verdict(save=True, last=True)
-        due = self._save_owed or at_risk or self._due(update, now)
+        self._rivalled |= rival
+        affordable = now - self._saved_at >= _RIVAL_EVERY * (self._stall or 0.0)
+        due = self._save_owed or at_risk or self._due(update, now) or (self._rivalled and affordable)
         self._save_owed = due and self._inside_block
         return Verdict(save=self.must_stop(now) or update in self.cadence.pins or (due and not self._inside_block))
 
     def before_save(self, now: float) -> None:
-        self._saved_at = now
+        self._saved_at, self._rivalled = now, False
 
     def after_save(self, began: float, now: float, stall: float | None = None) -> None:
         """`stall` is how long training waited for a save in the background."""

@@ -26,6 +26,7 @@ from trainonce.protocol import (
     Locate,
     RankCall,
     Refuse,
+    Replan,
     Reply,
     ReportMetrics,
     ReportRandomness,
@@ -124,12 +125,14 @@ class HookedScript:
                 account.own_limit = call.limit
             case Conclude():
                 account.conclude()
+            case Replan():
+                account.replan(call.total)
             case LaterUpdate():
                 self.later_updates += 1
             case ReportRandomness():
                 account.write(RandomnessEntry(rank=call.rank, update=call.update, states=call.states))
             case Warn():
-                account.warn(call.message)
+                account.warn(call.message, warning=call.warning)
             case Refuse():
                 raise ContractError(call.reason)
         return self._emit(Answer(caller, reply))
@@ -193,10 +196,10 @@ class HookedScript:
         self._rank(call.rank).update = call.update
         self._fail_hopeless_barriers()
         if call.rank == 0:
-            account.report(call.update, call.metrics, now)
+            account.report(call.update, call.metrics, now, planned=call.planned)
         if call.update > account.update:
             account.update = call.update
-            verdict = self._pacer.after_update(call.update, now)
+            verdict = self._pacer.after_update(call.update, now, rival=call.saved)
             account.finished = verdict.last
             if verdict.save:
                 self._saves[call.update] = verdict

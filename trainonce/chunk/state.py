@@ -12,19 +12,24 @@ from typing import NoReturn
 
 from trainonce.chunk import events as ev
 from trainonce.chunk.account import Account, Auditor
+from trainonce.chunk.observed import ObservedScript
 from trainonce.chunk.pacing import Hang, Pacer, Patience, Stopwatch
 from trainonce.chunk.ranks import HookedScript
 from trainonce.chunk.watched import Manner, WatchedScript
 from trainonce.contract import Contract
 from trainonce.entries import StoppingEntry
 from trainonce.errors import ContractError, SupersededError, TrainonceError
-from trainonce.protocol import Attach, Begin, Conclude, Decide
+from trainonce.protocol import Attach, Begin, Conclude, Decide, ObserverCall
 from trainonce.saving.checkpoints import Choice
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import Files
 
 EXIT_WITHIN = 60.0  # after the save that ends a chunk
 BROKEN = "crashed"  # the cause of a stop for a monitor that has died
+_TWO_KINDS = (
+    "The command trains and saves in a loop of its own, and then in one that trainonce attaches to. An arm has one "
+    "training loop, so give each an arm of its own."
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class ChunkState:
         self.account = Account(outset.choice, outset.contract, outset.pacer, outset.audit, self._out.append)
         self.hooked = HookedScript(self.account, outset.output, outset.staging, overruled=outset.overruled)
         self.watched = WatchedScript(self.account, outset.manner, now)
+        self.observed = ObservedScript(self.account, self.watched, outset.manner, outset.staging)
         self.cause: str | None = None  # why a stop is wanted
         self.broken: str | None = None  # what became of a monitor
         self.killed = False
@@ -58,7 +64,7 @@ class ChunkState:
         self._patience = Patience()
         self._stopwatch = Stopwatch(now)
         self._kill_at = math.inf
-        self._cleared = self._terminated = self._ended_by_itself = False
+        self._cleared = self._terminated = self._ended_by_itself = self._at_once = False
         self._lease_valid = True
         self._hopeless: TrainonceError | None = None  # why the lease will not be confirmed again
         self._deferred: list[ev.Event] = []
@@ -69,6 +75,10 @@ class ChunkState:
     def attached(self) -> bool:
         """Until a rank attaches, a script is only watched."""
         return self.hooked.size > 0
+
+    @property
+    def observing(self) -> bool:
+        return self._manner.observes and self.observed.stage > 0
 
     def handle(self, event: ev.Event, now: float) -> list[ev.Instruction]:
         self._take(event, now)
@@ -111,17 +121,17 @@ class ChunkState:
         account, watched = self.account, self.watched
         if isinstance(event, (ev.Measured, ev.SaveFailed)):
             self.hooked.hashing.discard(event.save.update)
+            self.observed.hashing.discard(event.save.update)
         if self._hopeless and not self._lease_valid and _needs_the_lease(event):
             raise self._hopeless
         match event:
             case ev.Called():
-                if self.killed and isinstance(event.call, Begin):
-                    raise TrainonceError("The allocation is stopping.")
-                self.hooked.take(event.caller, event.call, now)
+                self._answer(event, now)
             case ev.Tick():
                 pass
             case ev.HungUp():
                 self.hooked.hang_up(event.caller)
+                self.observed.hang_up(event.caller)
 
             case ev.Launched():
                 watched.launched = True
@@ -162,7 +172,7 @@ class ChunkState:
                 if not (self.attached or account.refusal):
                     watched.hear(event)
             case ev.Unsealed():
-                if not (self.attached or account.refusal):
+                if not (self.attached or self.observed.writes or account.refusal):
                     watched.notice(event.present)
             case ev.Noticed():
                 if not self.attached:
@@ -170,8 +180,8 @@ class ChunkState:
             case ev.Vanished():
                 account.note_gone(event.found, f"{event.found.name} was removed by the script, or by hand.")
             case ev.Settled():
-                if self.attached:
-                    raise TrainonceError("The ranks have attached, and say when they have saved.")
+                if self.attached or self.observed.writes:
+                    raise TrainonceError("The ranks say when they have saved.")
                 self._seal(watched.accept(event, now), event.found, event.files)
             case ev.Swept():
                 self._sweeping = False
@@ -183,10 +193,26 @@ class ChunkState:
                 self._published(event, now)
             case ev.SaveFailed():
                 self._fail(event.save.callers, event.error)
+                if not event.save.callers:
+                    self.observed.lose(event.save, event.error)
             case ev.Pruned():
                 account.note_gone(event.found, f"Deleted {event.found.name}: {event.why}.")
             case _:
                 _unknown(event)
+
+    def _answer(self, event: ev.Called, now: float) -> None:
+        call = event.call
+        if isinstance(call, ObserverCall):
+            if self.attached:
+                raise TrainonceError("The ranks have attached.")
+            return self.observed.take(event.caller, call, now)
+        if self.killed and isinstance(call, Begin):
+            raise TrainonceError("The allocation is stopping.")
+        if isinstance(call, Attach) and self.observing:
+            if self.account.sealed_here:
+                raise ContractError(_TWO_KINDS)
+            self.observed.make_way()
+        return self.hooked.take(event.caller, call, now)
 
     # Saves
 
@@ -203,6 +229,8 @@ class ChunkState:
             new = event.found.update > (account.sealed or 0)
             account.saved(event.found, event.seal, save.ended - save.began)
             reply = self.watched.after_save(save, event.found, new=new)
+            if not save.callers:
+                self.observed.after_save(save, now)
         self._out.extend(ev.Answer(caller, reply) for caller in save.callers)
 
     # The stop
@@ -210,7 +238,7 @@ class ChunkState:
     def _want_stop(self, event: ev.StopWanted) -> None:
         self._asking = False
         if event.at_once:
-            self._kill_at = -math.inf
+            self._kill_at, self._at_once = -math.inf, True
         if self.cause is None:
             self.cause = event.cause
             self._pacer.request_stop(event.cause)
@@ -238,18 +266,26 @@ class ChunkState:
         wanted = bool(self.cause or self._terminated or self.broken)
         if self.attached or (self._manner.attaches and not account.begun):
             return self.hooked.must_kill(wanted=wanted)
-        return self.watched.must_kill(now, wanted=wanted, urgent=self._terminated or self.cause == "node_failure")
+        script = self.observed if self.observing else self.watched
+        return script.must_kill(now, wanted=wanted, urgent=self._terminated or self.cause == "node_failure")
 
     def _has_hung(self, now: float) -> bool:
         account, manner = self.account, self._manner
-        progress = account.update, account.sealed, self.hooked.later_updates
+        # An observed process shows life whenever its code moves on, which is not what `hang_after` is about.
+        lenient = self.observing and self._patience.hang_after is None
+        progress = account.update, account.sealed, self.hooked.later_updates if self.attached or lenient else 0
         idle = self._stopwatch.read(progress, now, suspended=not self._lease_valid)
         starting = account.update == account.choice.update
         training = not starting and not (account.finished and account.sealed == account.update)
+        if self.observing:
+            training &= self.observed.between_updates if lenient else self.observed.running
         limit = self._patience.allowance(
             self._pacer.timings,
             training=training,
-            shows_progress=manner.attaches or self.attached or manner.logs_updates,
+            shows_progress=manner.attaches
+            or self.attached
+            or manner.logs_updates
+            or (lenient and self.observed.running),
             silence=self.watched.rhythm.longest_silence,
         )
         if idle > limit and not account.stopped:
@@ -268,6 +304,7 @@ class ChunkState:
     def _look_once_more(self, gone: ev.CommandGone) -> None:
         self._gone, self.killed = gone, True
         if self._cleared and not (self.attached or self.account.refusal or self._blind):
+            self.observed.keep_the_last(by_itself=gone.by_itself)
             self.account.end_of_reports()
             self._sweeping = True
             self._out.append(ev.LookOnceMore(gone.by_itself))
@@ -275,7 +312,8 @@ class ChunkState:
     def _waits(self) -> bool:
         """A save that the ranks had finished outlives their crash, but nobody who wants a kill waits for hashing."""
         worth_it = self._ended_by_itself and not (self.account.refusal or self._hopeless)
-        return self._asking or self._sweeping or (worth_it and bool(self.hooked.hashing))
+        written = self.observed.hashing and not (self._at_once or self.account.refusal or self._hopeless)
+        return self._asking or self._sweeping or bool(written) or (worth_it and bool(self.hooked.hashing))
 
     def _wind_up(self, gone: ev.CommandGone) -> None:
         self.done = True

@@ -30,6 +30,9 @@ class Manner:
     attaches: bool = False  # it did so the last time
     stop_at: int | None = None  # in a rehearsal, whose script's own next save may be hours away
     between_saves: float | None = None
+    observes: bool = False  # its updates and saves are taken from the observer, if that finds a torch loop
+    resumes: bool = False  # the campaign file says how
+    files_before: int = 0  # in the save that it resumes from
 
 
 @dataclass
@@ -84,6 +87,7 @@ class WatchedScript:
         self.count = 0  # of the new checkpoints that have been sealed
         self.torn: str | None = None  # what is wrong with the newest save, if it is not sealed
         self.clean = False  # it ran to its end
+        self.cut_off = False  # it is about to train beyond its last update
         self._account = account
         self._pacer = account.pacer
         self._manner = manner
@@ -103,7 +107,7 @@ class WatchedScript:
     def overran(self) -> bool:
         """Whether the script has saved its last update, and trains on."""
         account = self._account
-        return account.finished and (account.update > (account.sealed or 0) or self.saving)
+        return account.finished and (account.update > (account.sealed or 0) or self.saving or self.cut_off)
 
     @property
     def reached(self) -> bool:
@@ -137,9 +141,17 @@ class WatchedScript:
         if line.update < self._account.choice.update:
             self._went_back(f"its log shows update {line.update}")
         if line.update > self._account.update:
-            self.rhythm.note_training(line.time)
-            self._time_updates(line.update, line.time)
-            self._advance(line.update, line.metrics, line.time)
+            self.note_update(line.update, line.metrics, line.time)
+
+    def note_update(
+        self, update: int, metrics: Metrics | None, now: float, *, timed: bool = False, planned: bool = False
+    ) -> None:
+        """`timed` says that the pacer knows of it already."""
+        self._heard = True
+        self.rhythm.note_training(now)
+        if (each := self.rhythm.note_update(update, now)) is not None and not timed:
+            self._pacer.updates.add(each)
+        self._advance(update, metrics, now, planned=planned)
 
     def notice(self, unsealed: frozenset[Found]) -> None:
         self._unsealed = unsealed
@@ -164,7 +176,8 @@ class WatchedScript:
             account.note_versions(save.versions)
             if found.update > account.update:
                 self._advance(found.update, None, now)
-        return PendingSave([save.caller], found.update, save.began, ended=save.ended)
+        ours = save.staged is not None
+        return PendingSave([save.caller], found.update, save.began, ended=save.ended, staged=save.staged, asked=ours)
 
     def after_save(self, save: PendingSave, found: Found, *, new: bool) -> Committed:
         self._unsealed -= {found}
@@ -205,13 +218,13 @@ class WatchedScript:
         if (each := self.rhythm.note_update(update, now)) is not None:
             self._pacer.updates.add(each)
 
-    def _advance(self, update: int, metrics: Metrics | None, now: float) -> None:
+    def _advance(self, update: int, metrics: Metrics | None, now: float, *, planned: bool = False) -> None:
         account = self._account
         if not account.begun:
             account.begin(hooked=False)
         account.update = update
         if not account.finished:
-            account.report(update, metrics or {}, now, inferred=metrics is None)
+            account.report(update, metrics or {}, now, inferred=metrics is None, planned=planned)
 
     def _went_back(self, sign: str) -> NoReturn:
         choice = self._account.choice
@@ -251,10 +264,13 @@ class WatchedScript:
         return now >= self._kill_at and (not self.saving or self.count > self._count_when_due)
 
     def _after_a_save(self, now: float, wanted: bool) -> bool:
-        pacer = self._pacer
         fresh, self._count_before = self.count > self._count_before, self.count
-        reserve = pacer.reserve if pacer.cadence.margin is None else pacer.cadence.margin
-        if fresh and (wanted or max(now, self.rhythm.next_save_done(pacer.last)) + reserve >= pacer.deadline):
-            pacer.request_stop(DEADLINE)
+        if fresh and (wanted or not self.another_save_fits(now)):
+            self._pacer.request_stop(DEADLINE)
             self._account.stopped = True
         return self._account.stopped
+
+    def another_save_fits(self, now: float, sealing: float = 0.0) -> bool:
+        pacer = self._pacer
+        reserve = pacer.reserve + sealing if pacer.cadence.margin is None else pacer.cadence.margin
+        return max(now, self.rhythm.next_save_done(pacer.last)) + reserve < pacer.deadline

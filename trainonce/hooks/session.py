@@ -5,17 +5,36 @@ from __future__ import annotations
 import math
 import os
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 from trainonce.errors import DamagedRecordError
 from trainonce.link import connect, to_wire
 from trainonce.protocol import Metrics, Verdict
+from trainonce.saving.background import BackgroundWriter
+from trainonce.saving.kept import LIGHTNING_NAME as LIGHTNING_NAME
 from trainonce.saving.seal import read_seal
 
 _BAD_LOSSES = 5  # in a row; under fp16, or on a batch with no labels, one is no fault
+
+
+class Losses:
+    """One that is not finite stops the arm only when they keep coming."""
+
+    def __init__(self) -> None:
+        self._bad = 0
+
+    def on_the_wire(self, metrics: Mapping[str, float | None]) -> Metrics:
+        said = _on_the_wire(metrics)
+        if (loss := metrics.get("loss")) is not None:
+            self._bad = 0 if math.isfinite(loss) else self._bad + 1
+            if 0 < self._bad < _BAD_LOSSES:
+                said["skipped_loss"] = said.pop("loss")
+        return said
 
 
 class Session:
@@ -28,8 +47,10 @@ class Session:
         self.resumed_from = link.resumed_from
         self.output = link.output
         self.later = link.begun  # the arm's one loop has been run, so this one is part of the script's ending
+        self.background = BackgroundWriter(self.warn)
         self._terms: dict[str, Any] = {}
-        self._bad_losses = 0
+        self._losses = Losses()
+        self._in_background = False
 
     def begin(self, total: int | None, terms: dict[str, Any], block: int = 1) -> bool:
         """Return whether nothing is left to train. Saves and planned stops wait for the end of a `block` of updates.
@@ -41,25 +62,45 @@ class Session:
             self.declare(terms)
         return self._link.begin(total, block)
 
-    def update(self, update: int, metrics: Mapping[str, float | None]) -> Verdict:
-        """After each update. All ranks get the same verdict, and `save` binds them."""
-        said = _on_the_wire(metrics)
-        if (loss := metrics.get("loss")) is not None:
-            self._bad_losses = 0 if math.isfinite(loss) else self._bad_losses + 1
-            if 0 < self._bad_losses < _BAD_LOSSES:
-                said["skipped_loss"] = said.pop("loss")
-        return self._link.decide(update, said)
+    def update(
+        self, update: int, metrics: Mapping[str, float | None], *, saved: bool = False, planned: bool = False
+    ) -> Verdict:
+        """After each update. All ranks get the same verdict, and `save` binds them.
 
-    def save(self, update: int, folder: Path, began: float, *, asked: bool) -> None:
-        """Have what the framework has written sealed where it lies. Raises SystemExit if that ends the chunk.
+        `saved` says that the script has made a save of its own, which is not one of the arm's checkpoints.
+        `planned` says that the rate may jump here, as it does between epochs.
+        """
+        self.background.check()
+        return self._link.decide(update, self._losses.on_the_wire(metrics), saved=saved, planned=planned)
+
+    def stage(self, update: int, *, background: bool) -> tuple[Path, bool]:
+        """Before a save: a folder for it, and whether it may go through `background`. The last of a chunk may not."""
+        self.background.begin(update)
+        staged = self._link.stage(update, background=background)
+        self._in_background = staged.background
+        return Path(staged.folder), staged.background
+
+    def save(self, update: int, folder: Path, began: float, *, asked: bool, in_place: bool = True) -> None:
+        """Have what the framework has written sealed. Raises SystemExit if that ends the chunk.
 
         `began` is by the monotonic clock. `asked` says that the script would not have saved by itself.
         """
-        self._link.commit(update, folder, began, asked=asked, in_place=True)
+        commit = partial(self._link.commit, update, folder, asked=asked, in_place=in_place)
+        if self._in_background:
+            self._in_background, now = False, time.monotonic()
+            self.background.start(partial(commit, now, stall=now - began))
+        else:
+            self.background.wait()
+            commit(began)
 
     def finish(self) -> None:
         """The script stops short of its total by its own decision, as in early stopping. A save follows."""
+        self.background.wait()
         self._link.conclude()
+
+    def replan(self, total: int | None) -> None:
+        """The loop ends elsewhere than it had said. For before the update that shows it."""
+        self._link.replan(total)
 
     def declare(self, terms: dict[str, Any]) -> None:
         """What must not change between chunks. Raises ContractError if it has."""
@@ -73,7 +114,7 @@ class Session:
     def start_over(self) -> None:
         """Before its first save the loop counts from update 1 again, and will `begin` anew."""
         self._link.start_over(list(self._terms))
-        self._bad_losses = 0
+        self._losses = Losses()
 
     def show_life(self) -> None:
         """After each update of a `later` loop, so that it is not taken for hung."""
@@ -100,8 +141,13 @@ class Session:
             print(f"trainonce: WARNING: {message}", file=sys.stderr)
             self._link.warn(message)
 
+    def remark(self, message: str) -> None:
+        if self.rank == 0:
+            self._link.warn(message, warning=False)
+
     def refuse(self, reason: str) -> NoReturn:
         """Fail the arm at once, for a cause that another job would meet too."""
+        self.background.wait()
         self._link.refuse(reason)
 
 

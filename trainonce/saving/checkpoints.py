@@ -14,11 +14,13 @@ from typing import Any, Protocol
 
 from trainonce.contract import WORLD_SIZE
 from trainonce.errors import TrainonceError
-from trainonce.saving.pattern import Found, Pattern
+from trainonce.saving import kept
+from trainonce.saving.pattern import Found, Pattern, kept_place
 from trainonce.saving.retention import Retention
 from trainonce.saving.seal import Files, Seal, contents, find_problems, measure, read_seal, seal_path, write_seal
-from trainonce.storage import Storage
+from trainonce.storage import Storage, sync
 
+_GENERATORS_KEPT = 64  # files
 _NAMED_BEST = re.compile(r"(?<![a-z])best(?![a-z])", re.IGNORECASE)
 
 
@@ -140,8 +142,10 @@ class Checkpoints:
         mover: Mover,
         shape: Judge | None = None,
         storage: Storage | None = None,
+        work: Path | None = None,
     ) -> None:
         self.output = output
+        self.places = kept.Places(output, work or output)
         self.shape = shape or SealsOnly()
         self.storage = storage or Storage()
         self.staging = staging / secrets.token_hex(6)  # of this run alone
@@ -150,6 +154,8 @@ class Checkpoints:
 
     def place(self, update: int) -> Found:
         """Where a checkpoint that we publish goes."""
+        if not self.shape.pattern.numbered:
+            return kept_place(self.output, update)
         name = self.shape.pattern.literal(update)
         return Found(update, self.output / name, name)
 
@@ -185,6 +191,30 @@ class Checkpoints:
 
     def measure(self, checkpoint: Path, names: Iterable[str], known: Files | None = None) -> Files:
         return self.storage.patiently(lambda: measure(checkpoint, names, known))
+
+    def complete(self, staged: Path, names: Collection[str], note: kept.SaveNote, states: dict[int, Any]) -> Files:
+        """Make a checkpoint of the copies of a script's files, and measure it."""
+
+        def write() -> list[str]:
+            ours = [kept.NOTE_NAME, *kept.write_states(staged, states)]
+            note.write(staged)
+            for name in (*names, *ours):
+                sync(staged / name)
+            report = self.shape.examine(Found(0, staged, staged.name), quick=True)
+            if report.status == "invalid":
+                raise TrainonceError("; ".join(report.problems))
+            return ours
+
+        return self.measure(staged, [*names, *self.storage.patiently(write)])
+
+    def keep_generators(self, keys: list[str], states: dict[int, Any]) -> None:
+        folder = kept.folder_beside(self.output) / kept.GENERATORS
+        for key in keys:
+            kept.write_states(draft := self.draft(), states)
+            self.storage.remove(folder / key)
+            self.install(draft, folder / key)
+        for old in sorted(folder.glob("*"), key=os.path.getmtime)[:-_GENERATORS_KEPT]:
+            self.storage.remove(old)
 
     def publish(self, staged: Path, found: Found, seal: Seal) -> None:
         self._write_seal(staged, seal, self._seal_path(staged))
@@ -226,6 +256,24 @@ class Checkpoints:
         doomed = [self.draft() for _ in parts]
         for part, place in zip(parts, doomed, strict=True):
             self._mover.move(part, place)
+        return doomed
+
+    def take_out_originals(self, found: Found, retention: Retention) -> list[Path]:
+        """Those of a copy go with it if we had asked for them, or `keep` is a number, which counts for all saves."""
+        note = kept.read_note(found.path) if found.kept else None
+        if note is None or (retention.keep == "auto" and not note.asked):
+            return []
+        doomed = []
+        for name in contents(found.path):
+            if name.startswith(("output/", "work/")) and not _NAMED_BEST.search(name):
+                original = self.places.path_of(name)
+                if kept.is_unchanged(found.path / name, original):
+                    doomed.append(self.draft())
+                    self._mover.move(original, doomed[-1])
+        if (found.path / note.primary).is_dir() and PurePath(note.primary).parts[1:] and doomed:
+            for folder, _, _ in os.walk(self.places.path_of(note.primary), topdown=False):
+                with suppress(OSError):
+                    os.rmdir(folder)
         return doomed
 
     def _parts(self, found: Found) -> list[Path]:

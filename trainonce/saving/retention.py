@@ -25,8 +25,9 @@ class Retention:
         count = NEWEST_KEPT if self.keep == "auto" else self.keep
         newest = sorted({found.update for found in seals})[-count:]
         if self.keep == "auto":
-            why = f"trainonce had asked for it, and {count} newer ones are valid"
-            doomed = {found: why for found, seal in seals.items() if seal.asked and found.update not in newest}
+            ours = (found for found, seal in seals.items() if seal.asked and found.update not in newest)
+            why = {False: "trainonce had asked for it", True: "it was trainonce's copy of a save"}
+            doomed = {found: f"{why[found.kept]}, and {count} newer ones are valid" for found in ours}
         else:
             doomed = {found: f"checkpoints.keep is {count}" for found in seals if found.update not in newest}
         own = [found for found, seal in seals.items() if not seal.asked]

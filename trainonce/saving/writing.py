@@ -45,13 +45,15 @@ class Buffers:
             self._free.setdefault(buffer.nbytes(), []).append(buffer)
         self._taken = []
 
-    def snapshot(self, state: Any) -> Callable[[], Any]:
-        """Returns what gives the state as it is now."""
+    def snapshot(self, state: Any, least: int = 0) -> Callable[[], Any] | None:
+        """Returns what gives the state as it is now, unless its tensors have fewer bytes than `least`."""
         pickler = _Pickler()
         try:
             pickler.dump(state)
         except Exception as error:
             raise NoSnapshotError(f"The state cannot be copied by pickling ({error})") from None
+        if sum(storage.nbytes() for storage in pickler.storages.values()) < least:
+            return None
         self._check_room(pickler)
         arrays = [bytearray(array.raw()) for array in pickler.arrays]
         storages = {
@@ -172,8 +174,9 @@ class Save:
         self._waiting = [each for each in self._waiting if each[0] != name]
         if self._buffers:
             try:
-                self._waiting.append((name, self._buffers.snapshot(state), dump))
-                return
+                if copied := self._buffers.snapshot(state):
+                    self._waiting.append((name, copied, dump))
+                    return
             except NoSnapshotError as error:
                 self.why_at_once = str(error)
         patiently(partial(self._write, name, state, dump), PATIENCE)
@@ -217,7 +220,7 @@ class _HashingFile(io.RawIOBase):
 
 
 class Flight:
-    """The one save that may be in flight. The process outlives it, and fails if it does."""
+    """Work that goes on beside training, one piece after the other. The process outlives it, and fails if it does."""
 
     def __init__(self) -> None:
         self._thread: threading.Thread | None = None
@@ -226,13 +229,16 @@ class Flight:
         atexit.register(self._at_exit)
 
     def start(self, work: Callable[[], None]) -> None:
-        def guarded() -> None:
+        def guarded(earlier: threading.Thread | None) -> None:
             try:
-                work()
+                if earlier:
+                    earlier.join()
+                if self._error is None:
+                    work()
             except BaseException as error:
                 self._error = error
 
-        self._thread = threading.Thread(target=guarded, name="trainonce-save", daemon=False)
+        self._thread = threading.Thread(target=guarded, args=(self._thread,), name="trainonce-save", daemon=False)
         self._thread.start()
 
     def check(self) -> None:

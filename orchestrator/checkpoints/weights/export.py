@@ -12,6 +12,7 @@ from orchestrator.checkpoints.layouts.tensor_files import Entry, looks_like_safe
 from orchestrator.checkpoints.weights import from_orbax, from_torch, from_zero
 from orchestrator.checkpoints.weights.items import ambiguous, choose, is_training_state, unknown_item
 from orchestrator.checkpoints.weights.tensors import MODEL, Output, Tensor, WeightsError, Written, from_entry, refusal
+from trainonce.saving.kept import scripts_part
 from trainonce.storage import sync
 
 _COMPANIONS = re.compile(
@@ -32,7 +33,8 @@ def write_weights(checkpoint: Path, out: Path, *, item: str | None = None) -> Wr
     output = Output(out)
     try:
         try:
-            source = _write(megatron.wrapped_iteration(checkpoint) or checkpoint, item, output)
+            part = scripts_part(checkpoint)
+            source = _write(megatron.wrapped_iteration(part) or part, item, output)
         except WeightsError as error:
             raise WeightsError(f"Cannot export {checkpoint}: {error}") from None
         except (DamageError, FileNotFoundError) as error:

@@ -132,7 +132,7 @@ def _print_reports(root: Path, reports: Sequence["Report"], latest: str | None, 
         print(printable(f"No checkpoint was found in {root}. Name the checkpoint itself, or the folder around it."))
         return
     top = root.parent if reports[0].path == root else root
-    rows = [(each.status, each.update, each.layout, each.path.relative_to(top)) for each in reports]
+    rows = [(each.status, each.update, each.layout, os.path.relpath(each.path, top)) for each in reports]
     heading, *lines = aligned(("STATUS", "UPDATE", "LAYOUT", "PATH"), rows)
     print(heading)
     for row, report in zip(lines, reports, strict=True):

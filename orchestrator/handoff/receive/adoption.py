@@ -128,7 +128,11 @@ class Adoption:
             runtime=store_runtime(Path(self.spec.root)),
             hold=adopter.hold or failure is not None,
             checkpoints=tuple(
-                Brought(update=each.update, path=str(output / each.name), size=read_seal(each.path).size)
+                Brought(
+                    update=each.update,
+                    path=str((output.parent if each.kept else output) / each.name),
+                    size=read_seal(each.path).size,
+                )
                 for each in reversed(found)
             ),
         )

@@ -23,7 +23,7 @@ from orchestrator.model.paths import ArmPaths
 from orchestrator.progress import Progress
 from trainonce.hashing import hash_file
 from trainonce.saving.checkpoints import Checkpoints, PlainMover
-from trainonce.saving.pattern import Found
+from trainonce.saving.pattern import Found, kept_place
 from trainonce.saving.seal import find_problems, read_seal
 from trainonce.storage import Record, Storage, sync
 
@@ -91,7 +91,8 @@ class Unpacker:
         """The valid ones, newest first. What is left of a damaged one stays in the bundle alone."""
         valid, faults = list[Found](), []
         for each in self._bundle.record.checkpoints:
-            found = Found(each.update, self._paths.output / each.name, each.name)
+            output = self._paths.output
+            found = kept_place(output, each.update) if each.kept else Found(each.update, output / each.name, each.name)
             if problems := self._copy(each.files) or self._against_the_seal(found):
                 faults.append(f"{each.name} is damaged ({'; '.join(problems[:3])})")
                 for path in (*map(self.place, self._bundle.sums.keys() & each.files), found.path):

@@ -22,6 +22,7 @@ from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
 from trainonce.hashing import files_under
 from trainonce.saving.checkpoints import Choice
+from trainonce.saving.kept import folder_beside
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import find_problems, seal_path
 
@@ -74,6 +75,7 @@ def gather(directory: ArmDirectory, small: int) -> Contents:
     found = shape.pattern.find(paths.output)
     parts = {part for each in found for part in (each.path, seal_path(each.path), *shape.companions(each))}
     contents.add_tree(paths.output, name_in_bundle(directory, paths.output), "output", parts)
+    contents.add_tree(ours := folder_beside(paths.output), name_in_bundle(directory, ours), "output", parts)
     code, work = spec.code_folder, paths.work(spec.code_digest)
     ignored = spec.snapshot.unversioned if spec.snapshot else []
     contents.add_tree(code, "code", "code", {code / name for name in ignored})

@@ -127,7 +127,7 @@ class Packer:
         if choice.unsealed:
             write_seal(self._out / name_in_bundle(self._directory, found.path), seal)
             self._sums[names[-1]] = hash_file(self._out / names[-1])
-        self._checkpoints.append(BundledCheckpoint(update=found.update, name=found.name, files=names))
+        self._checkpoints.append(BundledCheckpoint(update=found.update, name=found.name, files=names, kept=found.kept))
 
     def _copy_file(self, name: str, path: Path, kind: Kind, meter: CopyMeter) -> None:
         if kind == "log":

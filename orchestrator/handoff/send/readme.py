@@ -78,7 +78,8 @@ def readme(history: History, record: BundleRecord, choices: Sequence[Choice], no
 def _where_to_resume(history: History, choices: Sequence[Choice]) -> str:
     if not choices:
         return "Nothing has been saved yet."
-    places = [f"`arm/attempt-{history.attempt}/output/{each.found.name}`" for each in choices if each.found]
+    found = [each.found for each in choices if each.found]
+    places = [f"`arm/attempt-{history.attempt}/{'' if each.kept else 'output/'}{each.name}`" for each in found]
     until = f" and stops at {history.spec.target}" if history.spec.target else ""
     goal = f"It goes on at update {choices[0].update + 1}{until}, from"
     if history.completion:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from orchestrator.checkpoints.pointers import promote_copies
 from orchestrator.clock import awake
+from orchestrator.job.monitors.copies import Copier
 from orchestrator.processes import is_being_written
 from trainonce.chunk.events import Noticed, Settled, Swept, Unsealed, Vanished
 from trainonce.chunk.inbox import Inbox
@@ -24,6 +25,7 @@ from trainonce.storage import sync
 
 log = logging.getLogger(__name__)
 Marks = dict[str, tuple[int, int]]  # name -> size, modification time; only ever compared for change
+_FAR_BEYOND = 4
 NEVER_ATTACHED = (
     "The script saves Hugging Face Trainer checkpoints, but THE HOOK NEVER ATTACHED: nothing makes it save before a "
     "limit or resume from the right checkpoint. Its Python must be 3.10 or newer, have "
@@ -41,9 +43,22 @@ class _Appearing:
 
 class SavesMonitor:
     def __init__(
-        self, checkpoints: Checkpoints, choice: Choice, inbox: Inbox, settle: float, versions: Path, *, hook: bool
+        self,
+        checkpoints: Checkpoints,
+        choice: Choice,
+        inbox: Inbox,
+        settle: float,
+        versions: Path,
+        *,
+        hook: bool,
+        copier: Copier | None = None,
     ) -> None:
         """`settle` is how long a checkpoint must stay unchanged. `hook` says that an HF Trainer would attach."""
+        self._copier = copier
+        self._copying = not checkpoints.shape.pattern.numbered or bool(choice.found and choice.found.kept)
+        self._quiet = False
+        self._logged_before = 0
+        self._numbers: set[int] = set()  # in the names that the last look found, 0 included
         self.there_before: set[Found] = set()
         self._checkpoints = checkpoints
         self._inbox = inbox
@@ -69,6 +84,8 @@ class SavesMonitor:
         """For before the script can write."""
         present = self._checkpoints.find()
         self.there_before, self._known = set(present), set(present)
+        if self._copier and self._copying:
+            self._copier.take_stock()
         # A script that starts from zero comes to the oldest first.
         self._watched = {found: self._marks(found) for found in {*present[:1], *present[-2:]}}
 
@@ -90,12 +107,21 @@ class SavesMonitor:
     def close(self) -> None:
         self._over.set()
 
+    def stand_down(self) -> None:
+        """The ranks tell of the saves from now on."""
+        self._quiet = True
+
     def sweep(self, *, by_itself: bool) -> None:
         self._by_itself = by_itself
         self.close()
 
     def _look(self, heard_until: float) -> None:
         """A save waits until the log has been read as far as its end, since a line may disown it."""
+        if self._quiet:
+            return
+        if copier := self._copier_at_work():
+            copier.look(self._settle)
+            return
         now = awake()
         saves = self._notice(now)
         for found, save in saves:
@@ -104,8 +130,23 @@ class SavesMonitor:
                 with suppress(FileNotFoundError):  # the script has rotated it away
                     self._try(found, save, unknown_too=at_rest)
 
+    def _copier_at_work(self) -> Copier | None:
+        """Names count something else, such as epochs, if the log was far beyond the first before that appeared."""
+        copier = self._copier
+        if copier and copier.log and not (self._copying or self._known or self._saves):
+            pattern, output = self._checkpoints.shape.pattern, self._checkpoints.output
+            numbers = {found.update for path in pattern.paths(output) if (found := pattern.match(output, path))}
+            first, self._numbers = min(numbers - self._numbers, default=None), numbers
+            self._copying = first is not None and self._logged_before >= _FAR_BEYOND * (first + 1)
+            if not self._copying:
+                self._logged_before = copier.log.update
+                copier.note_no_change()
+        return copier if self._copying else None
+
     def _sweep(self) -> Swept:
         """What another node wrote just before its exit may not show here yet."""
+        if self._quiet:
+            return Swept()
         patience = awake() + (self._lag if self._by_itself else 0.0)
         while True:
             swept = self._look_for_the_last_time(by_itself=bool(self._by_itself))
@@ -115,6 +156,8 @@ class SavesMonitor:
 
     def _look_for_the_last_time(self, *, by_itself: bool) -> Swept:
         """After a kill, a layout that cannot be judged may be cut off anywhere."""
+        if copier := self._copier_at_work():
+            return Swept(copier.look_for_the_last_time(by_itself=by_itself))
         promote_copies(self._checkpoints)
         saves, not_whole = self._notice(awake()), {}
         for found, save in saves:

@@ -18,15 +18,19 @@ from typing import Any
 from orchestrator.armdir import pythonpath
 from orchestrator.armdir.runtime import ScriptRuntime, provide_script_runtime
 from orchestrator.armdir.workspace import provide_work_folder
+from orchestrator.checkpoints.originals import resume_path
+from orchestrator.checkpoints.shape import shape_of
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
 from orchestrator.model.paths import AllocationPaths, ArmPaths
-from orchestrator.model.placeholders import fill, fill_command, values_of, with_resume_args
+from orchestrator.model.placeholders import fill, fill_command, is_told_to_resume, values_of, with_resume_args
 from orchestrator.model.rendering import render
 from orchestrator.schedulers.base import exports
 from trainonce.channel import ADDRESS_VARIABLE
-from trainonce.hooks import HOOK_VARIABLE
+from trainonce.hooks import BRIEFING_VARIABLE, HOOK_VARIABLE
+from trainonce.hooks.briefing import Briefing
 from trainonce.link import REHEARSAL_VARIABLE
+from trainonce.saving.kept import Places, scripts_part
 from trainonce.storage import write_private
 
 
@@ -38,15 +42,19 @@ class Ground:
     work: Path
     run_id: str
     values: list[dict[str, Any]]  # of the placeholders, for each node
+    briefing: Briefing
 
 
-def prepare(history: History, spec: ArmSpec, number: int, checkpoint: Path | None, master_address: str) -> Ground:
+def prepare(
+    history: History, spec: ArmSpec, number: int, checkpoint: Path | None, master_address: str, *, hooked: bool = False
+) -> Ground:
     attempt = ArmPaths(spec.directory).attempt(history.attempt)
     paths = attempt.allocation(number)
+    places = Places(attempt.output, attempt.work(spec.code_digest))
     values = {
         **values_of(spec),
         "output": str(attempt.output),
-        "checkpoint": str(checkpoint or ""),
+        "checkpoint": str(resume_path(checkpoint, places) if checkpoint else ""),
         "master_addr": master_address,
         "master_port": free_port(),
     }
@@ -54,7 +62,18 @@ def prepare(history: History, spec: ArmSpec, number: int, checkpoint: Path | Non
     per_node = [_render(spec, paths, {**values, "node_rank": node}) for node in range(spec.resources.nodes)]
     work = provide_work_folder(history, {name: fill(to, per_node[0]) for name, to in spec.links.items()})
     run_id = f"{history.arm.id.replace('-', '')[:12]}-{history.attempt}"
-    return Ground(spec, paths, runtime, work, run_id, per_node)
+    briefing = Briefing(
+        output=str(attempt.output),
+        work=str(work),
+        follows=not spec.is_described,
+        checkpoint=str(checkpoint) if checkpoint else None,
+        start=values["checkpoint"] or None,
+        told=is_told_to_resume(spec),
+        names=shape_of(spec).pattern.text,
+        only_those=spec.checkpoints.path is not None,
+        hooked=hooked,
+    )
+    return Ground(spec, paths, runtime, work, run_id, per_node, briefing)
 
 
 def free_port() -> int:
@@ -116,11 +135,13 @@ class Launch:
     stop_file: Path | None
 
 
-def plan_launch(history: History, number: int, checkpoint: Path | None, master_address: str) -> Launch:
-    """Also makes the working folder and the rendered files."""
+def plan_launch(
+    history: History, number: int, checkpoint: Path | None, master_address: str, *, hooked: bool = False
+) -> Launch:
+    """Also makes the working folder and the rendered files. `hooked` says that the ranks attached the last time."""
     # A job may have been queued with other resources than the arm has now.
     spec = history.spec.model_copy(update={"resources": history.allocations[number - 1].intent.resources})
-    ground = prepare(history, spec, number, checkpoint, master_address)
+    ground = prepare(history, spec, number, checkpoint, master_address, hooked=hooked)
     for mark in ground.paths.folder.glob(".once-*"):  # of a launch that was given up
         mark.unlink()
     if spec.trainer:
@@ -137,7 +158,7 @@ def trainer_settings(spec: ArmSpec) -> dict[str, Any]:
 def plan_after(history: History, number: int, checkpoint: Path | None, master_address: str) -> str:
     """Its placeholders describe the run that was trained, such as its world size."""
     assert history.spec.after is not None
-    ground = prepare(history, history.spec, number, checkpoint, master_address)
+    ground = prepare(history, history.spec, number, checkpoint and scripts_part(checkpoint), master_address)
     command = fill_command(history.spec.after.command, ground.values[0])
     alone = exports(dict.fromkeys(_COUNTS_OF_TASKS, 1)) if history.spec.scheduler == "slurm" else []
     return "\n".join([*_prologue(ground, ground.values[0]), *alone, _subshell(_wrapped(history.spec, command)), ""])
@@ -206,6 +227,8 @@ def _plan_node(ground: Ground, values: dict[str, Any]) -> NodePlan:
         lines.append(f"{probe} >{shlex.quote(str(paths.versions))} 2>/dev/null & trainonce_probe=$!")
         linger = _AWAIT_PROBE
     lines += ["echo ready >&8", "read -r -u 9 || exit", *exports({HOOK_VARIABLE: 1} if spec.hook else {})]
+    if spec.is_briefed:
+        lines += exports({BRIEFING_VARIABLE: ground.briefing.as_text()})
     command = _wrapped(spec, _command(spec, paths, runtime, values))
     processes = list(range(node * ranks, (node + 1) * ranks)) if spec.per_rank else [node]
     if spec.per_rank:

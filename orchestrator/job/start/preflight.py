@@ -11,8 +11,10 @@ from orchestrator.armdir.journal import Journal
 from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.checkpoints import origin
-from orchestrator.checkpoints.pointers import not_understood, promote_copies, repoint
+from orchestrator.checkpoints.originals import put_back, resume_path
+from orchestrator.checkpoints.pointers import not_understood, point, promote_copies, repoint
 from orchestrator.checkpoints.shape import below_output
+from orchestrator.errors import listed
 from orchestrator.job.start.verification import Check
 from orchestrator.model.history import History
 from orchestrator.model.reasons import Reason
@@ -21,6 +23,7 @@ from trainonce.contract import LENGTH, SCIENCE, Contract
 from trainonce.errors import ContractError
 from trainonce.hashing import Hasher
 from trainonce.saving.checkpoints import Checkpoints, Choice
+from trainonce.saving.kept import read_note
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import find_problems, read_seal, seal_path
 
@@ -108,6 +111,15 @@ class Preflight:
         declared = {
             below_output(self._history.spec, name): text for name, text in self._history.spec.checkpoints.latest.items()
         }
+        if done := put_back(self._checkpoints, chosen):
+            since = f"as they were at update {chosen.update}" if chosen else "with no checkpoint"
+            self._write(
+                entries.Remark(kind="put_back", message=f"To leave the script's files {since}: {listed(done)}.")
+            )
+        if chosen and read_note(chosen.path):
+            own = replace(chosen, path=resume_path(chosen.path, self._checkpoints.places))
+            self._directory.clear_doubt()
+            return point(self._checkpoints, own, declared)
         repointed = repoint(self._checkpoints, chosen, declared) if chosen or rejected else []
         for name in not_understood(self._checkpoints, chosen, declared) if chosen and rejected else ():
             self._warn(f"{name} may name a checkpoint that was set aside. If it is read, put it in checkpoints.latest.")
@@ -130,7 +142,8 @@ class Preflight:
         return choose_checkpoint(self._directory, self._checkpoints.find(), self._checkpoints.shape)
 
     def _take_in(self, source: Path) -> None:
-        place, original = origin.take_in(source, self._checkpoints)
+        spec = self._history.spec
+        place, original = origin.take_in(source, self._checkpoints, observed=spec.is_briefed and not spec.is_described)
         if original.rejected:
             self._warn(f"Fell back to update {place.update} of {source}: {original.describe_rejected()}.")
         self._write(entries.TakenInEntry(message=f"Copied {original.path} to {place.name}.", update=place.update))

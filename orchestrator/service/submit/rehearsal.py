@@ -33,8 +33,9 @@ from orchestrator.service.submit.submission import resolve_campaign
 from orchestrator.spec.resolve import ResolvedArm
 from trainonce.entries import Entry, RandomnessEntry, ResumedEntry, UpdateEntry
 from trainonce.hashing import hash_files, hash_json
+from trainonce.saving.kept import is_ours
 from trainonce.saving.pattern import Found
-from trainonce.saving.seal import member, read_seal
+from trainonce.saving.seal import Files, member, read_seal
 from trainonce.storage import Storage
 
 LONGEST_JOB = 30 * 60.0
@@ -166,7 +167,7 @@ class _Rehearsal:
             endings = [history.completion for history in histories if history.completion]
             if any(ending.sealed is None for ending in endings):
                 raise ImpossibleError(
-                    "The command ended, and no checkpoint was found. Use the HF Trainer or trainonce.attach(), "
+                    "The command ended, and no checkpoint was found. Have the script save its model and optimizer, "
                     "or set checkpoints.path."
                 )
             if len(endings) == len(histories):
@@ -198,7 +199,7 @@ def _trace(directory: ArmDirectory, last: int | None) -> Trace:
         elif isinstance(entry, RandomnessEntry):
             trace.randomness.update({(entry.update, entry.rank, name): state for name, state in entry.states.items()})
     if checkpoint := _checkpoint(directory, last):
-        trace.files = {name: file["sha256"] for name, file in read_seal(checkpoint.path).files.items()}
+        trace.files = {name: file["sha256"] for name, file in _scripts_files(checkpoint).items()}
         trace.weights = _weights_digest(checkpoint, directory.paths.folder)
     return trace
 
@@ -208,12 +209,16 @@ def _checkpoint(directory: ArmDirectory, update: int | None) -> Found | None:
     return next((each for each in found if each.update == update), None)
 
 
+def _scripts_files(checkpoint: Found) -> Files:
+    return {name: file for name, file in read_seal(checkpoint.path).files.items() if not is_ours(name)}
+
+
 def _lost_in_files(unbroken: ArmDirectory, resumed: ArmDirectory, update: int | None) -> list[str]:
     one, other = _checkpoint(unbroken, update), _checkpoint(resumed, update)
     if not (one and other):
         return []
-    files = read_seal(other.path).files
-    changed = [name for name, file in read_seal(one.path).files.items() if files.get(name, file) != file]
+    files = _scripts_files(other)
+    changed = [name for name, file in _scripts_files(one).items() if files.get(name, file) != file]
     return list(filter(None, (lost_state(member(one.path, name), member(other.path, name)) for name in changed)))
 
 

@@ -1,5 +1,7 @@
 """What the plan promises, and what it remarks on."""
 
+import pytest
+
 
 def held(lab, **keys):
     lab.campaign(**{"command": "true train.py", **keys})
@@ -32,6 +34,35 @@ def test_a_lightning_script_that_imports_transformers_is_not_taken_for_a_hooked_
     lab.campaign(arms={name: {"command": f"python {name}.py"} for name in ("train", "hooked")})
     holds = [[each["holds"] for each in arm["promises"]] for arm in lab.json("submit", lab.file, "--dry-run")["arms"]]
     assert [sum(each) for each in holds] == [2, 5]
+
+
+LOOP = "import torch\nloss.backward()\ntorch.save(state, path)\n"
+ACCELERATE = "accelerator.backward(loss)\naccelerator.save_state(f'step_{steps}')\n"
+IN_MID_EPOCH = "accelerator.load_state(path)\npath.replace('step_', '')\naccelerator.skip_first_batches(loader, n)\n"
+FLAG = "parser.add_argument('-r', '--resume')\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "keys", "said", "promised"),
+    [
+        ("import pytorch_lightning as pl\ntrainer.fit(model)", {}, "the Lightning hook.", 5),
+        ("from lightning.pytorch.cli import LightningCLI", {}, "the Lightning hook.", 5),
+        (f"from lightning import Fabric\n{LOOP}{FLAG}", {}, "the observer, and resumed with --resume.", 4),
+        (LOOP, {}, "the observer. It must find its checkpoint by itself, or else set resume_args.", 4),
+        (LOOP, {"resume_args": "--load {{checkpoint}}", "stop": {"by": "signal:USR1"}}, "the observer.", 5),
+        ("loss.backward()", {"resume_args": "again"}, "the observer.", 2),
+        (ACCELERATE + FLAG, {}, "the Accelerate hook, and resumed with --resume.", 4),
+        (ACCELERATE + FLAG + IN_MID_EPOCH, {}, "the Accelerate hook, and resumed with --resume.", 5),
+        (LOOP, {"hook": False}, None, 2),
+        (LOOP, {"watch": {"update": r"step (?P<update>\d+)"}}, None, 2),
+    ],
+)
+def test_the_plan_says_what_will_follow_the_script(lab, source, keys, said, promised):
+    lab.write("train.py", source)
+    lab.campaign(command="python train.py", **keys)
+    (arm,) = lab.json("submit", lab.file, "--dry-run")["arms"]
+    assert [note.partition("followed by ")[2] for note in arm["notes"]] == [said] * bool(said)
+    assert sum(promise["holds"] for promise in arm["promises"]) == promised
 
 
 def test_a_new_arm_whose_code_differs_from_its_siblings_says_so(lab):

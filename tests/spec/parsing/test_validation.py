@@ -22,7 +22,7 @@ CASES = [
     (GOOD + "stop: {margin: 90}\n", 6, "Give it units"),
     (GOOD + "checkpoints: {keep: none}\n", 6, "`auto`, `all`, or a whole number"),
     (GOOD + "gate: check {{params.lr}}\nparams: {rl: 1}\n", 6, "{{params.lr}} has no value"),
-    (GOOD + "checkpoints: {path: 'step-{{update}}'}\n", 6, "must hold {update} once, in single braces"),
+    (GOOD + "checkpoints: {path: 'step-{{update}}'}\n", 6, "may hold {update} once, in single braces"),
     (GOOD + "checkpoints: {path: '/runs/{update}'}\n", 6, "inside the output folder"),
     (GOOD + "checkpoints: {path: '{{checkpoint}}/{update}'}\n", 6, "{{checkpoint}} has no value"),
     (GOOD + "checkpoints: {require: [../x]}\n", 6, "inside the checkpoint"),

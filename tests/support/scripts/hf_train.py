@@ -4,14 +4,13 @@ Like many a research script, it has a subclass that adds a file of its own to ea
 checkpoint to resume from by itself, and writes `final/` whenever train() returns.
 """
 
-import json
 import os
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from steering import note_update, note_weights
 from transformers import (
     GPT2Config,
     GPT2LMHeadModel,
@@ -44,16 +43,8 @@ class Rows(torch.utils.data.Dataset):
 
 
 class Steering(TrainerCallback):
-    """Records each update, and waits after update N for as long as the file pause-N exists."""
-
     def on_step_end(self, args, state, control, **_):
-        notes = Path(options.notes)
-        line = {"update": state.global_step, "rank": args.process_index, "job": os.environ.get("SLURM_JOB_ID")}
-        with (notes / "record.jsonl").open("a") as record:
-            record.write(json.dumps(line) + "\n")
-        while (notes / f"pause-{state.global_step}").exists():
-            (notes / f"reached-pause-{state.global_step}").touch()
-            time.sleep(0.02)
+        note_update(options.notes, state.global_step)
         control.should_training_stop |= state.global_step == options.stop_after
 
 
@@ -71,6 +62,10 @@ if "--deepspeed" in sys.argv:  # each of these saves a minute of compiling
 
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     cpu_adam.load()
+if "--fsdp" in sys.argv:
+    from on_cpus import let_accelerate_shard
+
+    let_accelerate_shard()
 options, arguments = HfArgumentParser([Options, TrainingArguments]).parse_args_into_dataclasses()
 set_seed(arguments.seed)
 rows = list(torch.randint(0, 16, (options.samples, 12), generator=torch.Generator().manual_seed(0)))
@@ -89,6 +84,7 @@ if (crash := Path(options.notes, "crash-at-the-end")).exists():
 if options.stage_2 is not None:
     arguments.output_dir = os.path.join(arguments.output_dir, options.stage_2)
     trainer.train()
+note_weights(options.notes, model)
 trainer.save_model(os.path.join(arguments.output_dir, "final"))
 if torch.distributed.is_initialized():
     torch.distributed.destroy_process_group()

@@ -1,6 +1,6 @@
 """The hook on a real Trainer, in this process, beside the same script run by itself.
 
-test_hf_loop.py runs this file on each version of transformers. Give its path to pytest to run one case.
+test_in_process.py runs this file on each version of transformers. Give its path to pytest to run one case.
 """
 
 import pytest
@@ -85,13 +85,6 @@ def stops(bench, *updates, cause="time_limit"):
     return Steps({update: lambda: bench.stop(cause) for update in updates})
 
 
-def to_the_end(bench, script, **cadence):
-    for _ in range(10):
-        if (result := bench.job(script, **cadence)) is not None:
-            return result
-    raise AssertionError("it never ended")
-
-
 @pytest.mark.parametrize(
     "options",
     [
@@ -114,7 +107,7 @@ def to_the_end(bench, script, **cadence):
 def test_the_script_keeps_the_saves_that_it_would_have_and_ours_go_behind_the_two_newest(bench, plain, options):
     options = {"max_steps": 18, **options}
 
-    result = to_the_end(bench, lambda output: trained(output, stops(bench, 6, 7, 11), **options), every=5)
+    result = bench.to_the_end(lambda output: trained(output, stops(bench, 6, 7, 11), **options), every=5)
 
     assert result == trained(plain, **options)
     seals = bench.seals()
@@ -125,7 +118,7 @@ def test_the_script_keeps_the_saves_that_it_would_have_and_ours_go_behind_the_tw
 
 def test_a_number_applies_to_every_save_and_spares_the_best(bench, plain):
     options = {**EVERY_2, **BEST, "peaks": [4]}
-    result = to_the_end(bench, lambda output: trained(output, stops(bench, 7), **options), keep=2, every=11)
+    result = bench.to_the_end(lambda output: trained(output, stops(bench, 7), **options), keep=2, every=11)
     assert (result, list(bench.seals())) == (trained(plain, **options), [4, 11, 12])
 
 
@@ -154,7 +147,7 @@ def test_the_scripts_own_callback_objects_get_their_state_back(bench, plain, kin
         result = trained(output, *mine, *more, **EVERY_2, **BEST, peaks=[2], **options)
         return result, [each.early_stopping_patience_counter for each in mine]
 
-    result = to_the_end(bench, lambda output: script(output, stops(bench, 5, 7)))
+    result = bench.to_the_end(lambda output: script(output, stops(bench, 5, 7)))
 
     assert (result, result[0][0]) == (script(plain), 8)
 
@@ -275,7 +268,7 @@ def running_out(fits, at):
 
 @pytest.mark.parametrize("at", [1, 3])
 def test_a_batch_that_settles_before_the_first_save_is_the_contract_and_is_resumed_with(bench, plain, at):
-    result = to_the_end(bench, lambda output: trained(output, stops(bench, 5, 9), **running_out(2, at)), every=4)
+    result = bench.to_the_end(lambda output: trained(output, stops(bench, 5, 9), **running_out(2, at)), every=4)
 
     assert (result, result[0]) == (trained(plain, **running_out(2, at)), 12)
     assert [(seal.contract["batch"], seal.contract["max_steps"]) for seal in bench.seals().values()] == [(2, 12)] * 2
@@ -374,3 +367,61 @@ def test_stops_and_our_saves_wait_for_the_end_of_a_generation_block_and_any_othe
     assert ends_at(stops(bench, 10, cause="preempted")) == 10
     assert bench.job(lambda output: trained(output, **options), keep="all") == trained(plain, **options)
     assert [update for update, seal in bench.seals().items() if seal.asked] == [3, 6, 7, 9, 10]
+
+
+class Wide(Model):
+    """Large enough for its files to be worth writing in the background."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(3, 8192)
+
+
+@pytest.fixture
+def wide(monkeypatch):
+    monkeypatch.setitem(globals(), "Model", Wide)
+
+
+def test_saves_in_the_background_have_the_scripts_own_bytes_and_its_best_is_loaded(bench, plain, wide):
+    options = {**EVERY_2, **BEST, "peaks": [10]}
+
+    with bench.slow_writes() as threads:
+        result = bench.job(lambda output: trained(output, **options))
+
+    assert (result, threads) == (trained(plain, **options), {"trainonce-save": 5, "MainThread": 1})
+    for name in ("checkpoint-4/model.safetensors", "checkpoint-4/optimizer.pt"):
+        assert (bench.output / name).read_bytes() == (plain / name).read_bytes()
+    assert list(bench.seals()) == [2, 4, 6, 8, 10, 12]
+
+
+class Reader(transformers.TrainerCallback):
+    def on_save(self, args, state, control, **_):
+        torch.load(f"{args.output_dir}/checkpoint-{state.global_step}/optimizer.pt")
+
+
+class Uploading(Scored):
+    def _save_checkpoint(self, *arguments, **keywords):
+        super()._save_checkpoint(*arguments, **keywords)
+        Reader().on_save(self.args, self.state, None)
+
+
+@pytest.mark.parametrize(("callbacks", "kind", "named"), [([Reader()], Scored, "Reader"), ([], Uploading, "Uploading")])
+def test_training_waits_for_a_save_that_the_script_may_read(bench, wide, callbacks, kind, named):
+    with bench.slow_writes() as threads:
+        bench.job(lambda output: trained(output, *callbacks, kind=kind, save_steps=4))
+    assert threads == {"MainThread": 3}
+    assert bench.remarks == [f"Training waits for each save, since {named} may read the files."]
+
+
+def test_a_save_that_fails_in_the_background_stops_the_training(bench, wide, monkeypatch):
+    save = torch.save
+
+    def fill_the_disk(state, *arguments, **options):
+        if isinstance(state, dict) and "param_groups" in state:
+            raise RuntimeError("No space left on device")
+        save(state, *arguments, **options)
+
+    monkeypatch.setattr(torch, "save", fill_the_disk)
+    with pytest.raises(RuntimeError, match="No space left"):
+        bench.job(lambda output: trained(output, save_steps=4))
+    assert (bench.account.sealed, bench.account.update <= 8) == (None, True)

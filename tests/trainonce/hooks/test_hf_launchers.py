@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support import hf
-from support.frameworks import HAND_OVER, OLDER_TRANSFORMERS
+from support.frameworks import HAND_OVER, OLDER_FRAMEWORKS
 from support.waiting import until
 
 from trainonce.saving.seal import read_seal
@@ -76,9 +76,9 @@ def test_zero_3_under_the_deepspeed_launcher_is_exact(lab, forked, cpu_adam):
 
 
 def test_transformers_4_is_hooked_behind_a_script_that_sets_pythonpath_and_has_a_sitecustomize(lab, fork_from):
-    fork_from("transformers-4")
+    fork_from("older")
     lab.write("site/sitecustomize.py", f"{HAND_OVER.read_text()}print('our own site')")
-    lab.write("launch.sh", f'export PYTHONPATH=site:{OLDER_TRANSFORMERS}\nexec python3 "$@"\n')
+    lab.write("launch.sh", f'export PYTHONPATH=site:{OLDER_FRAMEWORKS}\nexec python3 "$@"\n')
     line = hf.command(lab, "bash launch.sh", "--max_steps 22")
     lab.campaign(command=line)
 

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from trainonce.hooks import fallback
 from trainonce.hooks.hf import refusals, resuming, terms
-from trainonce.hooks.hf.loop import NothingLeftError, TrainerLoop
+from trainonce.hooks.hf.loop import NEEDS, NothingLeftError, TrainerLoop
 from trainonce.hooks.session import Session
 from trainonce.hooks.wrapping import Call, wrapped
 
@@ -32,6 +33,8 @@ def patch(module: Any) -> None:
 
 def _train(trainer: Any, wanted: Any, train: Callable[[Any], Any]) -> Any:
     """`wanted` is the script's own `resume_from_checkpoint`."""
+    if missing := fallback.missing_from(trainer, NEEDS):
+        return train(fallback.step_back("transformers", f"Trainer.{missing}") or wanted)
     session = Session(trainer.args.process_index, trainer.args.world_size)
     if session.later:
         return _train_later_stage(session, trainer, lambda: train(wanted))

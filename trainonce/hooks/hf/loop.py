@@ -11,14 +11,25 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from trainonce.hooks.hf import generation, refusals, resuming, terms
+from trainonce.hooks.hf import generation, readers, refusals, resuming, terms
 from trainonce.hooks.session import Session
-from trainonce.hooks.wrapping import Call, wrapped
+from trainonce.hooks.wrapping import Call, after, wrapped
 from trainonce.patches.cpu_adam import replay_cpu_adam
+
+# Of a Trainer.
+NEEDS = (
+    "_save_checkpoint",
+    "_maybe_log_save_evaluate",
+    "_load_best_model",
+    "_load_rng_state",
+    "_train_batch_size",
+    "callback_handler.on_step_end",
+    "state.stateful_callbacks",
+)
 
 
 class NothingLeftError(Exception):
@@ -60,9 +71,14 @@ class TrainerLoop:
                 (events, "on_save", self._on_save),
                 (events, "on_epoch_end", self._on_epoch_end),
                 (trainer, "_maybe_log_save_evaluate", self._log_evaluate_save),
+                (trainer, "_load_best_model", after(self._session.background.wait)),
+                (events, "on_train_end", after(self._session.background.wait)),
             ):
                 stack.enter_context(wrapped(owner, name, wrapper))
+            if hasattr(module := sys.modules["transformers.trainer"], "skip_first_batches"):
+                stack.enter_context(wrapped(module, "skip_first_batches", resuming.skip_within_the_epoch))
             yield
+        self._session.background.wait()
 
     def _on_train_begin(self, call: Call) -> Any:
         trainer, session = self._trainer, self._session
@@ -154,7 +170,15 @@ class TrainerLoop:
                 state.best_model_checkpoint = best
             return then()
 
-        with wrapped(state, "save_to_json", keep_to_its_own):
+        folder, background = (
+            Path(self._trainer.args.output_dir, f"checkpoint-{state.global_step}"),
+            self._session.background,
+        )
+        reader = readers.of_the_saves(self._trainer)
+        _, later = self._session.stage(state.global_step, background=reader is None)
+        if reader:
+            self._session.remark(f"Training waits for each save, since {reader} may read the files.")
+        with wrapped(state, "save_to_json", keep_to_its_own), background.diverting(folder) if later else nullcontext():
             result = call()
         keep_to_its_own()  # on the ranks that do not write the state
         return result

@@ -1,8 +1,9 @@
-"""What the Trainer's own resume leaves out: the state of the script's callbacks, and a lengthened run's rate."""
+"""What the Trainer's own resume leaves out: its callbacks' state, its epoch's order, and a lengthened run's rate."""
 
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import json
 import sys
@@ -63,3 +64,11 @@ def follow_new_total(trainer: Any, checkpoint: Path) -> None:
         for optimizer in (scheduler.optimizer, trainer.optimizer):
             for group, rate in zip(optimizer.param_groups, rates, strict=False):
                 group["lr"] = rate
+
+
+def skip_within_the_epoch(call: functools.partial[Any]) -> Any:
+    """Older releases of Accelerate give the rest of the first epoch's order, whatever the epoch."""
+    rest = call()
+    if call.args and hasattr(rest, "iteration"):
+        rest.iteration = getattr(call.args[0], "iteration", rest.iteration)
+    return rest

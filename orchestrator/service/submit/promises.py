@@ -1,0 +1,135 @@
+"""What will follow an arm's script, as far as its source shows, and which promises hold under that."""
+
+import enum
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
+
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.placeholders import is_told_to_resume
+from orchestrator.schemas.views import Promise
+from orchestrator.service.submit.command import uses_its_output_folder
+from orchestrator.spec.identity.snapshot import CodeTree
+from trainonce.hooks.accelerate import prefix_in
+from trainonce.hooks.observer.flags import flag_in
+
+_IMPORT = re.compile(r"^\s*(?:from|import) .*", re.MULTILINE)
+_USES_US = re.compile(r"(?:from|import) .*\btrainonce\b")
+# Lightning has a Trainer too, and its scripts often import a model from transformers.
+_USES_HF = re.compile(
+    r"from (?:transformers|trl)[\w.]* import (?:\([^)]*|.*)Trainer\b|\b(?:transformers|trl)\.[\w.]*Trainer\b"
+)
+_USES_LIGHTNING = re.compile(r"^\s*(?:from|import) (?:pytorch_)?lightning\b", re.MULTILINE)
+_FITS = re.compile(r"\.fit\(|LightningCLI\b")  # unlike a loop on Fabric
+_USES_ACCELERATE = re.compile(r"\.save_state\(|\.load_state\(")
+_STEPS = re.compile(r"\.backward\(")
+_SAVES = re.compile(r"\b(?:torch|fabric|dcp|accelerator)\.save\b|\b(?:save_(?:state|file|checkpoint)|async_save)\(")
+
+_NOTHING_KNOWN = (
+    "the command names no script that we can see using torch or trainonce.attach(); "
+    "describe any other with checkpoints.path, stop.by and watch.update"
+)
+_BY_CHECKPOINT = (
+    "the updates after the script's last save are redone; set stop.by to a signal or a file that makes it save"
+)
+_AT_ITS_SAVES = "a job ends at the last of the script's own saves that fits, and a preemption loses what came after one"
+_NEVER_SAVES = "nothing shows that the script saves a checkpoint"
+_ELSEWHERE = "nothing tells the script to save in its output folder; pass it {{output}}, or use `links`"
+_SHARED = "it shares an output path with another arm"
+_NO_LOG = "set watch.update, with groups for the update, the loss and the rate"
+_EXACT = "needs a script that saves all its state, on deterministic kernels"
+
+
+class Follower(enum.Enum):
+    CALLS = "trainonce's own calls"
+    TRAINER = "the Trainer hook"
+    LIGHTNING = "the Lightning hook"
+    ACCELERATE = "the Accelerate hook"
+    OBSERVER = "the observer"
+
+
+class Outlook:
+    def __init__(self, spec: ArmSpec, code: CodeTree | None) -> None:
+        self._spec = spec
+        self._source = "\n".join(_sources(code, spec.science.get("files", {}))) if code else ""
+        self._follower = self._find_the_follower()
+
+    def notes(self) -> list[str]:
+        if self._follower in (None, Follower.CALLS):
+            return []
+        assert self._follower is not None
+        said = f"Its script will be followed by {self._follower.value}"
+        if self._follower in (Follower.TRAINER, Follower.LIGHTNING) or is_told_to_resume(self._spec):
+            return [f"{said}."]
+        if flag := flag_in(self._source):
+            return [f"{said}, and resumed with {flag}."]
+        return [f"{said}. It must find its checkpoint by itself, or else set resume_args."]
+
+    def promises(self, *, shares_a_path: bool) -> list[Promise]:
+        stops = valid = checked = None
+        if self._follower is None:
+            stops, valid, checked = self._of_a_described_script(shares_a_path=shares_a_path)
+        elif self._follower in (Follower.ACCELERATE, Follower.OBSERVER):
+            if shares_a_path or not _SAVES.search(self._source):
+                stops = valid = checked = _SHARED if shares_a_path else _NEVER_SAVES
+            elif self._spec.stop.by == "checkpoint" and not self._saves_on_request():
+                stops = _AT_ITS_SAVES
+        lacking = {
+            "one trainer at a time": None,
+            "no daemon needed": None,
+            "nothing lost at a planned stop": stops,
+            "only valid checkpoints": valid,
+            "a resume is checked": checked,
+            "the weights of an unbroken run": None if self._spec.trainer else _EXACT,
+        }
+        return [Promise(name=name, holds=note is None, note=note) for name, note in lacking.items()]
+
+    def _find_the_follower(self) -> Follower | None:
+        spec, source = self._spec, self._source
+        if spec.trainer is not None or "trainonce.attach" in str(spec.command):
+            return Follower.CALLS
+        may_attach = not spec.watch.update and spec.stop.by == "checkpoint"
+        if may_attach and _USES_US.search(source):
+            return Follower.CALLS
+        if may_attach and spec.hook and _USES_HF.search(source):
+            return Follower.TRAINER
+        if not spec.is_briefed or spec.is_described:
+            return None
+        if _USES_LIGHTNING.search(source) and _FITS.search(source):
+            return Follower.LIGHTNING
+        if _STEPS.search(source):
+            return Follower.ACCELERATE if _USES_ACCELERATE.search(source) else Follower.OBSERVER
+        return None
+
+    def _saves_on_request(self) -> bool:
+        spec, source = self._spec, self._source
+        resumes = is_told_to_resume(spec) or flag_in(source)
+        return bool(prefix_in(source) and resumes and not spec.checkpoints.path)
+
+    def _of_a_described_script(self, *, shares_a_path: bool) -> tuple[str | None, str | None, str | None]:
+        spec, source, saves = self._spec, self._source, self._spec.checkpoints
+        if not (saves.path or saves.require or spec.resume_args or spec.watch.update):
+            return _NOTHING_KNOWN if spec.stop.by == "checkpoint" else None, _NOTHING_KNOWN, _NOTHING_KNOWN
+        if not (uses_its_output_folder(spec) or "TRAINONCE_OUTPUT" in source):
+            return (_ELSEWHERE,) * 3
+        if not (saves.path or saves.require or "checkpoint-" in source):
+            return ("nothing shows that it saves as checkpoint-N; set checkpoints.path",) * 3
+        if shares_a_path:
+            return (_SHARED,) * 3
+        return _BY_CHECKPOINT if spec.stop.by == "checkpoint" else None, None, None if spec.watch.update else _NO_LOG
+
+
+def _sources(code: CodeTree, named: Iterable[str]) -> Iterator[str]:
+    """The scripts that the command names, and those which they import or name in turn."""
+    unseen = {name: PurePosixPath(name) for name in code.files if name.endswith((".py", ".sh"))}
+    waiting = [name for name in named if unseen.pop(name, None)]
+    while waiting:
+        name = waiting.pop()
+        yield (text := (code.folder / name).read_text(encoding="utf-8", errors="replace"))
+        words = set(re.findall(r"\w+", " ".join(_IMPORT.findall(text)) if name.endswith(".py") else text))
+        found = [
+            other
+            for other, path in unseen.items()
+            if (path.parent.name if path.stem.startswith("__") else path.stem) in words
+        ]
+        waiting += [other for other in found if unseen.pop(other)]

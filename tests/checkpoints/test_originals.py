@@ -1,0 +1,55 @@
+"""A script's own files are made what they were at our copy of its save."""
+
+import os
+
+import pytest
+
+from orchestrator.checkpoints.originals import put_back
+from trainonce.saving import kept
+from trainonce.saving.checkpoints import Checkpoints, PlainMover
+from trainonce.saving.pattern import kept_place
+
+
+@pytest.fixture
+def checkpoints(tmp_path):
+    return Checkpoints(tmp_path / "output", tmp_path / "staging", tmp_path / "quarantine", PlainMover())
+
+
+def write(folder, files, time):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+        os.utime(folder / name, (time, time))
+
+
+def listing(folder):
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("saved", "later", "stay"),
+    [
+        ({"ckpt.pt": "whole"}, {"ckpt.pt": "torn", "log.txt": "lines"}, ["log.txt"]),
+        ({"model_9.pth": "whole"}, {"model_10.pth": "torn", "model_8.pth": "older"}, ["model_8.pth"]),
+        ({"step_4/a.pt": "whole"}, {"step_8/a.pt": "torn", "samples_8/a.png": "image"}, ["samples_8/a.png"]),
+        ({"2027-01-02/a.pt": "whole"}, {"2027-01-03/log.txt": "a later job's"}, ["2027-01-03/log.txt"]),
+    ],
+)
+def test_what_was_saved_since_goes_to_quarantine_and_all_else_stays(checkpoints, tmp_path, saved, later, stay):
+    copy = kept_place(checkpoints.output, 4)
+    for folder in (copy.path / "output", checkpoints.output):
+        write(folder, saved, 1000)
+    kept.SaveNote(f"output/{min(saved)}").write(copy.path)
+    write(checkpoints.output, later, 2000)
+
+    assert put_back(checkpoints, copy) or len(stay) == len(later)
+
+    assert listing(checkpoints.output) == saved | {name: later[name] for name in stay}
+    assert list(listing(tmp_path / "quarantine").values()) == ["torn"] * (len(later) - len(stay))
+
+
+def test_a_first_save_that_was_cut_off_goes_but_the_folder_of_its_run_stays(checkpoints):
+    write(checkpoints.output, {"seed-1/model.pt": "whole", "seed-1/optim.pt": "torn", "seed-1/log.txt": "lines"}, 1000)
+    kept.note_first_save(checkpoints.output, 0, ["output/seed-1/model.pt", "output/seed-1/optim.pt"])
+    put_back(checkpoints, None)
+    assert (listing(checkpoints.output), kept.read_first_save(checkpoints.output)) == ({"seed-1/log.txt": "lines"}, [])

@@ -1,0 +1,1 @@
+"""The hook for Lightning, under either of its names: `lightning` and `pytorch_lightning`."""
