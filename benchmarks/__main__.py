@@ -13,6 +13,7 @@ ALL = (
     "idle",
     "goodput",
     "saves",
+    "hooked_saves",
     "calls",
     "throughput",
     "hashing",

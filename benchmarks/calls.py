@@ -1,4 +1,4 @@
-"""What the calls and the HF hook add to each update: the same script in a job, and by itself."""
+"""What the calls, the HF hook and the observer add to each update: the same script in a job, and by itself."""
 
 import itertools
 import json
@@ -22,7 +22,7 @@ def _compare(folder: Path, runs: int, script: str, *arguments: object) -> tuple[
         run(*command, cwd=SCRIPTS)
         alone.append(_turn(folder.with_name("ticks")))
         output = train(folder.with_name(f"{folder.name}-{number}"), command=command)
-        assert json.loads(output.with_name("contract.json").read_text())["hooked"]
+        assert json.loads(output.with_name("contract.json").read_text())["hooked"] == (script != "observed.py")
         ours.append(_turn(folder.with_name("ticks")))
     return median(ours), median(alone)
 
@@ -35,6 +35,7 @@ def measure(folder: Path, runs: int) -> Iterator[Row]:
         "The calls, in an empty loop": _compare(folder / "empty", runs, "calls.py", 0, 5000),
         "The calls, in an update of 100 ms": _compare(folder / "calls", runs, "calls.py", 0.1, 50),
         "The HF hook, in an update of 100 ms": _compare(folder / "hook", runs, "hf.py", settings),
+        "The observer, in an update of 100 ms": _compare(folder / "observer", runs, "observed.py", 0.1, 50),
     }.items():
         added = ours - alone
         share = f", {added / alone:.2%}" if alone >= 0.1 else ""
