@@ -34,11 +34,12 @@ def find_checkpoints(path: Path) -> list[Path]:
     return sorted(distinct.values(), key=lambda each: age(each, likely_update(each.name)))
 
 
-def age(path: Path, update: int | None) -> tuple[int, int, bool, list[tuple[int, str]]]:
+def age(path: Path, update: int | None) -> tuple[int, int, bool, bool, list[tuple[int, str]]]:
     """Sorts older before newer. A later attempt replaces an earlier one, however far that had come."""
     attempts = [int(match[1]) for match in map(_ATTEMPT.fullmatch, path.parts) if match]
     numbered = likely_update(path.name) is not None  # unlike `last.ckpt`, such a name keeps its meaning
-    return attempts[-1] if attempts else 0, -1 if update is None else update, numbered, natural_order(str(path))
+    attempt, latest = attempts[-1] if attempts else 0, "best" not in path.name.lower()
+    return attempt, -1 if update is None else update, numbered, latest, natural_order(str(path))
 
 
 def _names(folder: Path) -> list[str]:

@@ -19,6 +19,8 @@ from trainonce.saving.kept import scripts_part
 from trainonce.saving.seal import SEAL_NAME, find_problems, read_seal, seal_path
 
 UNKNOWN = "unknown"
+_ACCELERATE = "accelerate"
+_OF_ACCELERATE = {"optimizer.bin", "random_states_0.pkl"}  # `save_state` writes the second last
 _LAYOUTS = (hf, deepspeed, megatron, dcp, orbax, nanotron)  # one that can hold another comes before it
 
 
@@ -98,7 +100,7 @@ def _check_folder(survey: Survey) -> str:
     layout: str = found.check(survey) if found else UNKNOWN
     if not (survey.quick and survey.problems):  # a save in progress is polled, and its verdict is already known
         loose_files.check_rest(survey, known_layout=found is not None)
-    return layout
+    return _ACCELERATE if layout == UNKNOWN and survey.files.keys() >= _OF_ACCELERATE else layout
 
 
 def _read_everything(survey: Survey, progress: Callable[[int], None] | None) -> None:

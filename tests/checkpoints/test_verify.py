@@ -5,12 +5,13 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support.checkpoints import cut, write_safetensors
 from support.lab import TRAINONCE
 
-from orchestrator.checkpoints.discovery import find_checkpoints
+from orchestrator.checkpoints.discovery import age, find_checkpoints
 from trainonce.saving.seal import SEAL_NAME, Seal, contents, measure, write_seal
 
 # What is found, oldest first | other files. A name with a final slash is an empty folder.
@@ -120,3 +121,8 @@ def test_verifying_and_exporting_import_no_framework_and_no_database(written, ou
         "sys.exit(sorted({'torch', 'numpy', 'safetensors', 'sqlalchemy'} & set(sys.modules)) or None)"
     )
     subprocess.run([sys.executable, "-c", program, written("hf-zero3/checkpoint-2"), out], check=True)
+
+
+def test_of_two_with_no_number_the_best_is_not_taken_for_the_latest():
+    paths = [Path("checkpoint.pth.tar"), Path("model_best.pth.tar")]
+    assert max(paths, key=lambda path: age(path, None)) == paths[0]

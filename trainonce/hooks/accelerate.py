@@ -33,6 +33,8 @@ _NEEDS = (
     "data_loader.skip_first_batches",
     "utils.broadcast_object_list",
 )
+_AHEAD = 2  # batches
+_WORKERS = "The loader has workers. What they draw at random in the rest of this epoch differs from an unbroken run's."
 _NUMBERED = re.compile(r"""f["'](?:[^"'\n]*/)?([\w-]*[-_])\{[\w.]*(?:step|update|iter)\w*\}["']""")
 
 
@@ -71,6 +73,14 @@ class _Epoch:
         self.number: int = getattr(loader, "iteration", 0)
         self.start: Any = None  # the observer's record of it
         self.position = self.skipped = skipped
+        self.ahead: Randomness | None = None  # before the loader, which is one batch ahead, last loaded any
+
+
+def _noting_the_state(batches: Iterator[Any], epoch: _Epoch) -> Iterator[Any]:
+    epoch.ahead = Randomness()
+    for batch in batches:
+        yield batch
+        epoch.ahead = Randomness()
 
 
 class AcceleratedLoop:
@@ -81,7 +91,7 @@ class AcceleratedLoop:
         self._data: str | None = None  # of the loader that is trained on
         self._epoch: _Epoch | None = None
         self._epochs = 0  # that are over
-        self._skipped: weakref.WeakKeyDictionary[Any, tuple[Any, int]] = weakref.WeakKeyDictionary()
+        self._skipped: weakref.WeakKeyDictionary[Any, tuple[Any, int, Any]] = weakref.WeakKeyDictionary()
 
     def prepare(self, call: functools.partial[Any]) -> Any:
         if seer := observer():
@@ -98,6 +108,10 @@ class AcceleratedLoop:
             return call()
         spell, epoch = seer.spell, self._epoch
         given = call.args[1] if call.args[1:] else call.keywords.get("output_dir")
+        if right := self._right_name(seer, given):
+            os.makedirs(str(given), exist_ok=True)  # the script may add a file of its own
+            options = {name: value for name, value in call.keywords.items() if name != "output_dir"}
+            given, call = right, functools.partial(call.func, call.args[0], right, *call.args[2:], **options)
         carefully(lambda seer: seer.announce(spell, given))
         folder = call()
         spell.folder = Path(os.path.abspath(str(folder or given)))
@@ -107,9 +121,19 @@ class AcceleratedLoop:
             "epoch": self._epochs + (epoch is not None and not inside),
             "position": epoch.position if epoch and inside else 0,
             "start": epoch.start.plain() if epoch and inside and epoch.start else None,
+            "ahead": epoch.ahead.plain() if epoch and inside and epoch.ahead else None,
             "data": self._data,
         }
         return folder
+
+    def _right_name(self, seer: Observer, given: Any) -> str | None:
+        """Some scripts count anew after a resume. They would write over earlier saves, and resume in their epochs."""
+        numbered = re.fullmatch(rf"{re.escape(self._prefix or '')}(\d+)", os.path.basename(str(given)))
+        resumed = self._prefix and seer.brief.checkpoint and seer.can_save
+        if not (resumed and numbered and int(numbered[1]) < seer.update - 1):
+            return None
+        tell(f"After a resume the script numbers its saves too low. They are named {self._prefix}N by their updates.")
+        return os.path.join(os.path.dirname(given), f"{self._prefix}{seer.update}")
 
     def skip(self, call: functools.partial[Any]) -> Any:
         given = dict(zip(("dataloader", "num_batches"), call.args, strict=False)) | call.keywords
@@ -123,7 +147,10 @@ class AcceleratedLoop:
             tell(f"The script skips {count} batches of its epoch, and had trained on {saved['position']}.")
         loader.iteration = saved["epoch"]
         rest = call.func(loader, count)
-        self._skipped[rest] = loader, count
+        earlier = call.func(loader, max(0, count - _AHEAD)) if count == saved["position"] and saved["ahead"] else None
+        if count and getattr(getattr(loader, "base_dataloader", loader), "num_workers", 0):
+            tell(_WORKERS, warning=False)
+        self._skipped[rest] = loader, count, earlier
         return rest
 
     def iterate(self, call: functools.partial[Any]) -> Any:
@@ -138,17 +165,21 @@ class AcceleratedLoop:
         return saved if saved and saved["data"] == data_of(loader) else None
 
     def _batches(self, loader: Any, begin: functools.partial[Any]) -> Iterator[Any]:
-        whole, skipped = self._skipped.get(loader, (loader, 0))
+        whole, skipped, earlier = self._skipped.get(loader, (loader, 0, None))
+        loader = loader if earlier is None else earlier
         saved = carefully(lambda seer: self._before_epoch(seer, loader, skipped))
         epoch, updates = _Epoch(loader, skipped), carefully(lambda seer: seer.updates_begun)
         trains = self._data == data_of(loader)
         if trains:
             self._save_between_batches(None, whole, starting=loader)
         try:
-            for batch in begin():
+            batches = begin.func(loader)
+            if saved and earlier is not None and skipped:
+                self._catch_up(batches, skipped, saved["ahead"])
+            for batch in _noting_the_state(batches, epoch):
                 if epoch.position == skipped:
                     epoch.start = carefully(lambda seer: seer.last_pass)
-                    if saved and skipped:
+                    if saved and skipped and earlier is None:
                         carefully(lambda seer: randomness.restore(seer.resumption.facts["randomness"]))
                 epoch.position += 1
                 if trains or self._data is None:
@@ -167,6 +198,14 @@ class AcceleratedLoop:
                 self._epoch, self._epochs = None, self._epochs + trains
                 if trains and whole is not loader:
                     whole.iteration = epoch.number + 1
+
+    def _catch_up(self, batches: Iterator[Any], skipped: int, ahead: Any) -> None:
+        """Load the last batches before the save again, so that the next two get their own random augmentations."""
+        if skipped > 1:
+            next(batches, None)
+            carefully(lambda _: randomness.restore(ahead))
+        next(batches, None)
+        carefully(lambda seer: randomness.restore(seer.resumption.facts["randomness"]))
 
     def _before_epoch(self, seer: Observer, loader: Any, skipped: int) -> dict[str, Any] | None:
         if saved := self._saved(seer, loader):

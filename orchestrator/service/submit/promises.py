@@ -20,9 +20,10 @@ _USES_HF = re.compile(
     r"from (?:transformers|trl)[\w.]* import (?:\([^)]*|.*)Trainer\b|\b(?:transformers|trl)\.[\w.]*Trainer\b"
 )
 _USES_LIGHTNING = re.compile(r"^\s*(?:from|import) (?:pytorch_)?lightning\b", re.MULTILINE)
-_FITS = re.compile(r"\.fit\(|LightningCLI\b")  # unlike a loop on Fabric
+_FITS = re.compile(r"\.fit\(|LightningCLI\b")
+_ON_FABRIC = re.compile(r"\bFabric\(")  # whose scripts often have a `fit` of their own
 _USES_ACCELERATE = re.compile(r"\.save_state\(|\.load_state\(")
-_STEPS = re.compile(r"\.backward\(")
+_STEPS = re.compile(r"\.(?:backward|zero_grad)\(")
 _SAVES = re.compile(r"\b(?:torch|fabric|dcp|accelerator)\.save\b|\b(?:save_(?:state|file|checkpoint)|async_save)\(")
 
 _NOTHING_KNOWN = (
@@ -36,6 +37,7 @@ _AT_ITS_SAVES = "a job ends at the last of the script's own saves that fits, and
 _NEVER_SAVES = "nothing shows that the script saves a checkpoint"
 _ELSEWHERE = "nothing tells the script to save in its output folder; pass it {{output}}, or use `links`"
 _SHARED = "it shares an output path with another arm"
+_UNTIL_THEN = "so its first job runs to the limit"
 _NO_LOG = "set watch.update, with groups for the update, the loss and the rate"
 _EXACT = "needs a script that saves all its state, on deterministic kernels"
 
@@ -63,7 +65,7 @@ class Outlook:
             return [f"{said}."]
         if flag := flag_in(self._source):
             return [f"{said}, and resumed with {flag}."]
-        return [f"{said}. It must find its checkpoint by itself, or else set resume_args."]
+        return [f"{said}. It must find its checkpoint by itself, {_UNTIL_THEN}. Or else set resume_args."]
 
     def promises(self, *, shares_a_path: bool) -> list[Promise]:
         stops = valid = checked = None
@@ -95,7 +97,7 @@ class Outlook:
             return Follower.TRAINER
         if not spec.is_briefed or spec.is_described:
             return None
-        if _USES_LIGHTNING.search(source) and _FITS.search(source):
+        if _USES_LIGHTNING.search(source) and _FITS.search(source) and not _ON_FABRIC.search(source):
             return Follower.LIGHTNING
         if _STEPS.search(source):
             return Follower.ACCELERATE if _USES_ACCELERATE.search(source) else Follower.OBSERVER

@@ -7,6 +7,7 @@ from pathlib import Path
 from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
+from orchestrator.checkpoints.discovery import find_checkpoints
 from orchestrator.checkpoints.origin import candidates
 from orchestrator.checkpoints.shape import Shape, shape_of
 from orchestrator.errors import BadInputError, ConflictError, UnavailableError, suggest
@@ -188,6 +189,12 @@ def _preview_origin(spec: ArmSpec) -> list[str]:
         _check_world_size(spec, found, ranks)
         fallback = [f"It falls back past {'; '.join(passed_over)}."] if passed_over else []
         return [f"It continues from update {found.update}, with a copy of {found.path}.", *fallback]
+    if not passed_over and (unnumbered := find_checkpoints(source)):
+        raise BadInputError(
+            f"--from: neither the name nor the contents of {unnumbered[-1]} say which update it is of. Copy it to a "
+            f"name that does, such as step_1200{''.join(unnumbered[-1].suffixes[-2:])}, and name that. "
+            "Nothing was recorded or queued."
+        )
     why = "; ".join(passed_over) or f"nothing there is named like {shape.pattern.text}"
     raise BadInputError(
         f"--from: {source} has no valid checkpoint ({why}). Nothing was recorded or queued. "

@@ -39,6 +39,7 @@ def test_a_lightning_script_that_imports_transformers_is_not_taken_for_a_hooked_
 LOOP = "import torch\nloss.backward()\ntorch.save(state, path)\n"
 ACCELERATE = "accelerator.backward(loss)\naccelerator.save_state(f'step_{steps}')\n"
 IN_MID_EPOCH = "accelerator.load_state(path)\npath.replace('step_', '')\naccelerator.skip_first_batches(loader, n)\n"
+BY_ITSELF = "It must find its checkpoint by itself, so its first job runs to the limit. Or else set resume_args."
 FLAG = "parser.add_argument('-r', '--resume')\n"
 
 
@@ -48,7 +49,19 @@ FLAG = "parser.add_argument('-r', '--resume')\n"
         ("import pytorch_lightning as pl\ntrainer.fit(model)", {}, "the Lightning hook.", 5),
         ("from lightning.pytorch.cli import LightningCLI", {}, "the Lightning hook.", 5),
         (f"from lightning import Fabric\n{LOOP}{FLAG}", {}, "the observer, and resumed with --resume.", 4),
-        (LOOP, {}, "the observer. It must find its checkpoint by itself, or else set resume_args.", 4),
+        (LOOP, {}, f"the observer. {BY_ITSELF}", 4),
+        (
+            f"import lightning as L\nL.Fabric()\nown.fit(model)\n{LOOP}{FLAG}",
+            {},
+            "the observer, and resumed with --resume.",
+            4,
+        ),
+        (
+            f"optimizer.zero_grad()\nscaler(loss)\ntorch.save(state, path)\n{FLAG}",
+            {},
+            "the observer, and resumed with --resume.",
+            4,
+        ),
         (LOOP, {"resume_args": "--load {{checkpoint}}", "stop": {"by": "signal:USR1"}}, "the observer.", 5),
         ("loss.backward()", {"resume_args": "again"}, "the observer.", 2),
         (ACCELERATE + FLAG, {}, "the Accelerate hook, and resumed with --resume.", 4),

@@ -15,14 +15,21 @@ parser.add_argument("--updates", type=int, default=12)
 parser.add_argument("--every", type=int, default=4)
 parser.add_argument("--samples", type=int, default=40)
 parser.add_argument("--resume_from_checkpoint")
+parser.add_argument("--counts_anew", action="store_true")
 options = parser.parse_args()
+
+
+def augmented(samples):
+    batch = torch.stack(samples)
+    return batch + torch.rand_like(batch) / 10
+
 
 accelerator = Accelerator(cpu=DEVICE == "cpu", gradient_accumulation_steps=2)
 set_seed(0)
 model = network()
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
 schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
-loader = torch.utils.data.DataLoader(rows(options.samples), batch_size=4, shuffle=True)
+loader = torch.utils.data.DataLoader(rows(options.samples), batch_size=4, shuffle=True, collate_fn=augmented)
 held_out = torch.utils.data.DataLoader(rows(8), batch_size=4)
 model, optimizer, schedule, loader, held_out = accelerator.prepare(model, optimizer, schedule, loader, held_out)
 
@@ -31,6 +38,7 @@ if options.resume_from_checkpoint:
     accelerator.load_state(options.resume_from_checkpoint)
     update = int(os.path.basename(options.resume_from_checkpoint).removeprefix("step_"))
     skipped = update * 2 % len(loader)
+offset = update * options.counts_anew
 while update < options.updates:
     model.train()
     for batch in accelerator.skip_first_batches(loader, skipped) if skipped else loader:
@@ -43,7 +51,8 @@ while update < options.updates:
             update += 1
             note_update(options.notes, update)
             if update % options.every == 0:
-                accelerator.save_state(os.path.join(options.output_dir, f"step_{update}"))
+                step = update - offset
+                accelerator.save_state(os.path.join(options.output_dir, f"step_{step}"))
             if update == options.updates:
                 break
     skipped = 0

@@ -62,7 +62,8 @@ class Model(L.LightningModule):
         self.log("val", score, batch_size=4)
 
     def configure_optimizers(self):
-        optimizer, kinds = torch.optim.AdamW(self.parameters(), lr=self.rate), torch.optim.lr_scheduler
+        trained = [each for each in self.parameters() if each.requires_grad]
+        optimizer, kinds = torch.optim.AdamW(trained, lr=self.rate), torch.optim.lr_scheduler
         if self.schedule is None:
             return optimizer
         if self.schedule in ("step", "epoch"):
@@ -152,7 +153,22 @@ def crashes(*updates):
     return Steps(dict.fromkeys(updates, crash))
 
 
+class Thawing(L.callbacks.BaseFinetuning):
+    def freeze_before_training(self, module):
+        self.freeze(module.net[:2], train_bn=False)
+
+    def finetune_function(self, module, epoch, optimizer):
+        if epoch == 1:
+            self.unfreeze_and_add_param_group(module.net[:2], optimizer)
+
+
+def averaging():
+    return [L.callbacks.StochasticWeightAveraging(0.01, swa_epoch_start=1, annealing_epochs=2, device=None)]
+
+
 EXACT = {
+    "thawed after an epoch": {"more": lambda: [Thawing()], "model": {"rate": 0.002}},
+    "averaged weights": {"more": averaging, "model": {"schedule": "epoch"}},
     "usual": {},
     "accumulation": {"accumulate_grad_batches": 2, "max_epochs": 4},
     "step schedule": {"model": {"schedule": "step"}, "max_steps": 13, "max_epochs": -1},

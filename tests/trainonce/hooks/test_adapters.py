@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import loops
+from support import hf, loops
 from support.loops import redone
 
 from trainonce.saving.seal import read_seal
@@ -52,6 +52,35 @@ def test_a_script_is_stopped_killed_and_resumed_and_ends_with_its_own_weights(la
     assert str(last.name) in lab.cli("verify", shown["output"]).out
     lab.cli("export", "a", "--out", lab.folder / "exported")
     assert list((lab.folder / "exported").rglob("*.safetensors"))
+
+
+def test_an_accelerate_loop_that_counts_anew_after_a_resume_has_its_saves_named_by_their_updates(lab, forked):
+    line = loops.command(lab, "accelerate", flags="--counts_anew")
+    lab.campaign(command=line)
+    lab.plant("pause-6")
+    lab.submit()
+    loops.cancel_at(lab, 6)
+    lab.cli("resume", "a")
+
+    shown = lab.wait()
+
+    assert ["numbers its saves too low" in each for each in shown["warnings"]] == [True]
+    saves = {path.parent.name for path in Path(shown["output"]).glob("*/optimizer.bin")}
+    assert saves - {"step_6", "step_7"} == {"step_4", "step_8", "step_12"}
+    assert loops.weights(lab) == loops.weights_without_us(lab, line)
+
+
+def test_an_accelerate_loop_goes_on_from_a_run_from_elsewhere_whose_name_says_its_update(lab, forked):
+    line = loops.command(lab, "accelerate")
+    earlier = hf.run_without_us(lab, f"{line} --updates 4")
+    lab.campaign(command=line)
+    (earlier / "step_4").rename(earlier / "epoch_0")
+    assert "say which update it is of" in lab.submit("--from", earlier, expect=2).err
+    (earlier / "epoch_0").rename(earlier / "step_4")
+
+    lab.submit("--from", earlier)
+
+    assert (lab.wait()["update"], lab.trained()) == (12, list(range(5, 13)))
 
 
 @pytest.mark.parametrize("framework", ["lightning", "accelerate", "torch"])

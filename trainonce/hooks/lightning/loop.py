@@ -124,17 +124,25 @@ class FitLoop:
             self._begin_epoch_again(call)
         else:
             self._new_epoch = True
-            call()
+            with self._keeping_the_rates() if saved and terms.averagers(self._trainer) else nullcontext():
+                call()
+
+    @contextmanager
+    def _keeping_the_rates(self) -> Iterator[None]:
+        groups = [group for optimizer in self._trainer.optimizers for group in optimizer.param_groups]
+        settings = [{name: value for name, value in group.items() if name != "params"} for group in groups]
+        yield
+        for group, setting in zip(groups, settings, strict=True):
+            group.update(setting)
 
     def _begin_epoch_again(self, call: Call) -> None:
         """The hooks run, for what they set that no checkpoint holds. What one does hold is put back after them."""
         trainer, connector = self._trainer, self._trainer._checkpoint_connector
         for count in (self._loop.epoch_progress.total, self._loop.epoch_progress.current):
             count.ready, count.started = count.ready - 1, count.started - 1
-        groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
-        settings = [{name: value for name, value in group.items() if name != "params"} for group in groups]
-        with ExitStack() as stack:
-            for callback in (each for each in trainer.callbacks if each.state_dict()):
+        with self._keeping_the_rates(), ExitStack() as stack:
+            stateful = (each for each in trainer.callbacks if each.state_dict())
+            for callback in (each for each in stateful if each not in terms.averagers(trainer)):
                 stack.enter_context(wrapped(callback, "on_train_epoch_start", lambda _: None))
             call()
         connector._loaded_checkpoint, self._loaded = self._loaded, {}
@@ -142,8 +150,6 @@ class FitLoop:
         connector.restore_datamodule()
         connector.restore_lr_schedulers()
         connector._loaded_checkpoint = {}
-        for group, setting in zip(groups, settings, strict=True):
-            group.update(setting)
 
     def _enter_batches(self, call: functools.partial[Any]) -> None:
         if not self._saved:

@@ -15,6 +15,7 @@ from trainonce.hooks.lightning.position import has_workers
 from trainonce.hooks.wrapping import wrapped
 
 _SUMS = ("value", "cumulated_batch_size")
+_TRACKS = "track_running_stats"
 
 
 class Memory:
@@ -61,6 +62,8 @@ class Memory:
                 for name, metric in self._metrics()
             },
             "evaluating": [name for name, part in module.named_modules() if not part.training],
+            "frozen": [name for name, weight in module.named_parameters() if not weight.requires_grad],
+            "statistics": {name: vars(part)[_TRACKS] for name, part in module.named_modules() if _TRACKS in vars(part)},
             "validation_workers": [has_workers(loader) for loader in self.validation_loaders],
             "should_stop": trainer.should_stop and not trainer.fit_loop._can_stop_early,
             "logs": [(logger.version, _table_of(logger)) for logger in self._versioned()],
@@ -85,6 +88,12 @@ class Memory:
         evaluating = set(saved["evaluating"])
         for name, part in trainer.lightning_module.named_modules():
             part.training = name not in evaluating
+            if name in saved["statistics"]:
+                setattr(part, _TRACKS, saved["statistics"][name])
+        frozen = set(saved["frozen"])  # a script freezes at its start what it may have thawed since
+        for name, weight in trainer.lightning_module.named_parameters():
+            if weight.is_leaf and weight.requires_grad == (name in frozen):
+                weight.requires_grad = name not in frozen
 
     def continue_the_logs(self, saved: dict[str, Any]) -> None:
         """A logger would begin another version. Or else a CSVLogger would delete the file that it finds."""

@@ -21,11 +21,19 @@ def of_optimizers(trainer: Any) -> dict[str, Any]:
     """For before their state is restored."""
     groups = [optimizer.param_groups[0] for optimizer in trainer.optimizers if optimizer.param_groups]
     rates = (group.get("initial_lr", group.get("lr")) for group in groups)
+    kinds = {"optimizer": [type(optimizer).__name__ for optimizer in trainer.optimizers]}
+    if averagers(trainer):
+        return kinds
     return {
-        "optimizer": [type(optimizer).__name__ for optimizer in trainer.optimizers],
+        **kinds,
         "learning_rate": [None if rate is None else float(rate) for rate in rates],
         "schedule": [type(config.scheduler).__name__ for config in trainer.lr_scheduler_configs],
     }
+
+
+def averagers(trainer: Any) -> list[Any]:
+    """The StochasticWeightAveraging that has put its schedule in the script's place, and does so again at a resume."""
+    return [each for each in trainer.callbacks if getattr(each, "_scheduler_state", None) is not None]
 
 
 def of_data(trainer: Any, loaders: list[Any]) -> dict[str, Any]:
