@@ -60,5 +60,5 @@ def suggest(word: str, known: Iterable[str], plural: str) -> str:
     return f"The {plural} are {', '.join(options[:25])}{', ...' if len(options) > 25 else ''}."
 
 
-def listed(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def listed(names: Sequence[str], most: int = 8, joint: str = ", ") -> str:
+    return joint.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -30,6 +30,7 @@ class Batches(Dataset[list[Micro]]):
             [stage["epochs"] or settings["epochs"] for stage in given],
             self._micro * self._accumulation * world_size,
             settings["schedule"]["updates"],
+            [stage.get("skip", ()) for stage in given],
         )
         self._orders = [
             Order(stage, self._seed, each["shuffle"], getattr(data, "lengths", None))

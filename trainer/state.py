@@ -11,6 +11,7 @@ import torch
 
 import trainonce
 from trainer.task import Task
+from trainonce.hooks.schedules import OwnSchedule
 from trainonce.patches.cpu_adam import replay_cpu_adam
 from trainonce.storage import sync
 
@@ -29,7 +30,10 @@ def save(run: trainonce.Run, engine: Any, task: Task, folder: Path) -> None:
 
 def restore(run: trainonce.Run, engine: Any, folder: Path) -> None:
     """Of much that is missing DeepSpeed only warns, and would go on cold."""
+    own = OwnSchedule([engine.optimizer], [])
     loaded, _ = engine.load_checkpoint(str(folder))
+    if run.branched:
+        own.put_back([], run.warn)
     if loaded is None or engine.global_steps != run.update:
         run.refuse(f"DeepSpeed is at step {engine.global_steps} after loading {folder}, not at {run.update}.")
     optimizer = engine.optimizer.optimizer

@@ -10,10 +10,21 @@ from typing import TYPE_CHECKING, Any
 from trainonce.errors import ContractError, TrainonceError
 
 if TYPE_CHECKING:
+    from orchestrator.sdk.lab import Lab
     from trainonce.run import Run, attach
 
 __version__ = "0.2.0.dev0"
-__all__ = ["ContractError", "Run", "TrainonceError", "__version__", "attach"]
+__all__ = ["ContractError", "Run", "TrainonceError", "__version__", "attach", "connect"]
+
+
+def connect() -> "Lab":
+    """The installation that the command line works on, by the same variables. It needs no running service."""
+    try:
+        lab, connection = (importlib.import_module(f"orchestrator.sdk.{name}") for name in ("lab", "connection"))
+    except ImportError as error:
+        raise TrainonceError(f"connect() needs trainonce installed in this environment: {error}.") from None
+    connected: Lab = lab.Lab(connection.connect())
+    return connected
 
 
 def __getattr__(name: str) -> Any:

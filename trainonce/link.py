@@ -45,6 +45,7 @@ class Link:
         if self.checkpoint and (note := read_note(self.checkpoint)):  # as of a run from elsewhere
             self.checkpoint /= note.primary
         self.resumed_from = reply.update
+        self.turns = reply.turns
         self.output = Path(reply.output)
         self.begun = reply.later  # the arm's one training loop has, here or in an earlier process
 

@@ -26,6 +26,7 @@ class Attached:
     update: int
     output: str
     later: bool  # the arm's one training loop is over
+    turns: bool = False  # the schedule or the data may be others from this checkpoint on
 
 
 @dataclass

@@ -30,6 +30,8 @@ class Run:
     Attributes:
         checkpoint: The verified folder to resume from, or None at the start of an attempt.
         update: The update in progress; before the loop, the update of `checkpoint` (0 without one).
+        branched: Whether `checkpoint` was trained with other settings, as at a branch's origin or after a rollback
+            that changed some. A script that loads its schedule from the checkpoint must then keep its own instead.
         output: The folder that holds the checkpoints, and whatever else the script wants to keep.
         rank, world_size: This process's place among the ranks.
     """
@@ -39,6 +41,7 @@ class Run:
         self.world_size = link.world_size
         self.checkpoint = link.checkpoint
         self.update = link.resumed_from
+        self.branched = link.turns
         self.output = link.output
         self._link = link
         self._later = link.begun  # it was started after the training, whose contract is not its to add to

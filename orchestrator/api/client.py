@@ -16,17 +16,24 @@ from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
     CancelBody,
+    CleanBody,
     CurveQuery,
+    DeleteBody,
     EventQuery,
     ExportBody,
     HandoffBody,
+    LabelBody,
     LogQuery,
     ReclaimBody,
     RehearseBody,
     ReindexBody,
+    RenameBody,
     ResealBody,
     RestartBody,
+    ResultQuery,
+    RollbackBody,
     Search,
+    Selection,
     SubmitBody,
     TickBody,
     UpdateQuery,
@@ -34,12 +41,15 @@ from orchestrator.schemas.bodies import (
 from orchestrator.schemas.views import (
     Adopted,
     ArmDetail,
+    ArmResult,
     ArmSummary,
     CampaignDetail,
     Change,
     Curve,
+    Deleted,
     EventView,
     Exported,
+    Freed,
     HandedOff,
     InstallationView,
     LogPiece,
@@ -48,8 +58,10 @@ from orchestrator.schemas.views import (
     Pass,
     Plan,
     Rehearsed,
+    ResultGroup,
     Timeline,
     UpdateView,
+    Usage,
     VerifiedCheckpoint,
 )
 from orchestrator.urls import is_loopback
@@ -89,8 +101,23 @@ class Client:
         progress("Rehearsing, in the service", 0, 0)
         return [Rehearsed.model_validate(each) for each in self._post("/rehearsals", body)]
 
-    def arms(self, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE) -> Page[ArmSummary]:
-        return Page[ArmSummary].model_validate(self._page("/arms", name=list(names), cursor=cursor, limit=limit))
+    def arms(
+        self, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE, which: Selection | None = None
+    ) -> Page[ArmSummary]:
+        page = self._page("/arms", name=list(names), **_params(which or Selection()), cursor=cursor, limit=limit)
+        return Page[ArmSummary].model_validate(page)
+
+    def results(self, names: Sequence[str] = (), query: ResultQuery | None = None) -> list[ArmResult]:
+        return [
+            ArmResult.model_validate(each) for each in self._get("/results", query or ResultQuery(), name=list(names))
+        ]
+
+    def result_groups(self, names: Sequence[str] = (), query: ResultQuery | None = None) -> list[ResultGroup]:
+        groups = self._get("/results/groups", query or ResultQuery(), name=list(names))
+        return [ResultGroup.model_validate(each) for each in groups]
+
+    def names(self, start: str = "") -> list[str]:
+        return list(self._send("GET", "/names", params={"start": start}).json())
 
     def show(self, campaign: str, arm: str) -> ArmDetail:
         return ArmDetail.model_validate(self._send("GET", _path(campaign, arm)).json())
@@ -161,6 +188,24 @@ class Client:
     def restart(self, campaign: str, arm: str, body: RestartBody) -> Change:
         return Change.model_validate(self._post(f"{_path(campaign, arm)}/restart", body))
 
+    def rollback(self, campaign: str, arm: str, body: RollbackBody) -> Change:
+        return Change.model_validate(self._post(f"{_path(campaign, arm)}/rollback", body))
+
+    def label(self, campaign: str, arm: str, body: LabelBody) -> Change:
+        return Change.model_validate(self._post(f"{_path(campaign, arm)}/labels", body))
+
+    def rename(self, campaign: str, arm: str, body: RenameBody) -> Change:
+        return Change.model_validate(self._post(f"{_path(campaign, arm)}/rename", body))
+
+    def delete(self, body: DeleteBody) -> list[Deleted]:
+        return [Deleted.model_validate(each) for each in self._post("/deletions", body)]
+
+    def disk_usage(self, names: Sequence[str] = ()) -> list[Usage]:
+        return [Usage.model_validate(each) for each in self._send("GET", "/usage", params={"name": list(names)}).json()]
+
+    def clean(self, body: CleanBody) -> list[Freed]:
+        return [Freed.model_validate(each) for each in self._post("/cleanings", body)]
+
     def reseal(self, campaign: str, arm: str, body: ResealBody) -> Change:
         return Change.model_validate(self._post(f"{_path(campaign, arm)}/reseal", body))
 
@@ -187,8 +232,8 @@ class Client:
     def tick(self, names: Sequence[str] = ()) -> Pass:
         return Pass.model_validate(self._post("/tick", TickBody(names=list(names))))
 
-    def _get(self, path: str, query: BaseModel) -> Any:
-        return self._send("GET", path, params=_params(query)).json()
+    def _get(self, path: str, query: BaseModel, **more: Any) -> Any:
+        return self._send("GET", path, params={**_params(query), **more}).json()
 
     def _post(self, path: str, body: BaseModel) -> Any:
         return self._send("POST", path, json=body.model_dump(mode="json")).json()

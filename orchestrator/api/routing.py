@@ -84,6 +84,7 @@ def in_query(model: type[ModelT]) -> Any:
 
 
 Using = Annotated[Service, Depends(_service)]
+Names = Annotated[list[str] | None, Query(description="CAMPAIGN/ARM, a campaign, a short name or a job id.")]
 Paging = Annotated[_Paging, Depends()]
 
 

@@ -16,7 +16,9 @@ from orchestrator.model.paths import AllocationPaths, ArmPaths
 from orchestrator.model.records import (
     KINDS,
     ArmRecord,
+    Due,
     Ending,
+    Evaluated,
     Intent,
     Request,
     RestartRequest,
@@ -39,6 +41,8 @@ _MODELS: dict[str, type[Stored]] = {
     "submitted.json": Submission,
     "started.json": Start,
     "outcome.json": Ending,
+    "due.json": Due,
+    "result.json": Evaluated,
 }
 
 
@@ -60,6 +64,11 @@ class ArmDirectory:
         self._requests: tuple[Request, ...] = ()
         self._allocation_paths: dict[int, AllocationPaths] = {}
 
+    @property
+    def whole(self) -> "ArmDirectory":
+        """The attempt's, if this is one evaluation's view of it."""
+        return self
+
     def attempts(self) -> list["ArmDirectory"]:
         """All so far, oldest first."""
         count = 1 + sum(isinstance(request, RestartRequest) for request in self._read_requests())
@@ -80,6 +89,10 @@ class ArmDirectory:
     def arm(self) -> ArmRecord | None:
         return self._read(self.paths.record, ArmRecord)
 
+    def exists(self) -> bool:
+        """Whether there is a history to read."""
+        return self.arm() is not None
+
     def history(self, *, allocations: bool = True) -> History:
         """Without its `allocations` it tells only what the requests say, at a cost that does not grow with them."""
         arm = self.arm()
@@ -87,7 +100,7 @@ class ArmDirectory:
             raise DamagedRecordError(f"{self.paths.record} is missing. Is its file system mounted?")
         found = tuple(self.allocations()) if allocations else ()
         # Read last, so that a request is never older than the outcomes that it accounts for.
-        return History(arm, self._read_requests(), found, self.attempt)
+        return History(arm, self._read_requests(), found, self.attempt).as_rolled_back()
 
     def allocations(self, first: int = 1) -> Iterator[Allocation]:
         """Counts up until a record is missing, since listings can be stale."""

@@ -17,6 +17,7 @@ from trainonce.storage import Record, Storage, outline_of
 
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 _NO_TEXT_OF_THE_USERS = {"campaign", "name", "edition", "cluster", "scheduler", "root", "seed", "hook", "policy"}
+_PART_OF_ITS_NAME = {"family", "grid", "branch"}
 _OF_AN_ALLOCATION = ("job.sh", "node-*.sh", "trainer.json", "render")
 
 
@@ -84,7 +85,7 @@ def _of_a_spec(spec: ArmSpec) -> ArmSpec:
     shape = shape_of(spec)
     return ArmSpec.model_validate(
         {
-            **spec.model_dump(mode="json", include=_NO_TEXT_OF_THE_USERS),
+            **spec.model_dump(mode="json", include=_NO_TEXT_OF_THE_USERS | _PART_OF_ITS_NAME),
             "outline": True,
             "command": MASK,
             "launch": "rank" if spec.per_rank else "node",
@@ -92,7 +93,8 @@ def _of_a_spec(spec: ArmSpec) -> ArmSpec:
             "resources": _of_resources(spec.resources).model_dump(mode="json"),
             "until": spec.target,
             "after": spec.after and MASK,
-            "checkpoints": {"path": shape.pattern.text, "require": list(shape.require)},
+            "evaluate": spec.evaluate and {"command": MASK, "every": spec.evaluate.every},
+            "checkpoints": {"path": shape.pattern.text, "require": list(shape.require), "best": spec.checkpoints.best},
             "snapshot": spec.snapshot and spec.snapshot.model_dump(include={"digest", "files", "size", "commit"}),
             "science": {},
             "kept_digest": spec.digest,

@@ -61,12 +61,15 @@ def _unheard(directory: ArmDirectory, shape: Judge) -> Doubt | None:
     start = Found(update, output, "") if update else None
     curve = read_curve(directory, history, allocation.number, Choice(start))
     note = read_note(kept_place(output, update).path)
+    slack = note.slack if note else 0
     doubts = (
         replay(
             logs.watched_in(directory.allocation(allocation.number).log(process), spec),
             start,
             sealed,
-            Audit(update, curve, lengthened=history.lengthened_at == update, slack=note.slack if note else 0),
+            Audit(
+                update, curve, lengthened=history.lengthened_at == update, slack=slack, turns=history.turns_at(update)
+            ),
             lenient=spec.policy.on_mismatch == "warn",
         )
         for process in range(spec.processes)

@@ -1,9 +1,11 @@
 """What a command finds around it: its copy of the code, its links, and what git ignores."""
 
+import filecmp
 import os
 import shutil
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.armdir import ignored, snapshots
@@ -25,9 +27,9 @@ def restore_code(history: History) -> str | None:
     return " ".join(filter(None, said)) or None
 
 
-def provide_work_folder(history: History, links: Mapping[str, str]) -> Path:
+def provide_work_folder(history: History, links: Mapping[str, str], elsewhere: Path | None = None) -> Path:
     """One copy for the whole attempt, so that what a script leaves in it is there for the next chunk."""
-    spec, attempt, work = history.spec, _attempt_of(history), _work_of(history)
+    spec, attempt, work = history.spec, _attempt_of(history), elsewhere or _work_of(history)
 
     def fill(target: Path) -> None:
         if spec.snapshot:
@@ -39,7 +41,8 @@ def provide_work_folder(history: History, links: Mapping[str, str]) -> Path:
     if spec.snapshot and spec.code and spec.edition > 1:
         skipped = [*(Path(spec.code, name) for name in (*links, *spec.snapshot.left_out)), spec.directory.parent]
         ignored.Ignored(Path(spec.code), work).provide(spec.code_folder, skipped)
-        _archive_of(history).keep()
+        if elsewhere is None:
+            _archive_of(history).keep()
     for name, destination in links.items():
         link = work / name
         for parent in reversed(Path(name).parents[:-1]):  # or the link would be made in the user's own folder
@@ -62,6 +65,20 @@ def provide_work_folder(history: History, links: Mapping[str, str]) -> Path:
     return work
 
 
+def clear_work_folder(history: History, work: Path) -> None:
+    """Of an evaluation. Only what its command has written stays, since there may be hundreds of these."""
+    code, provided = history.spec.code_folder, ignored.untouched_copies(work)
+    for parent, folders, files in os.walk(work, topdown=False):
+        for path in (Path(parent, name) for name in (*files, *folders)):
+            original = code / path.relative_to(work)
+            with suppress(OSError):  # such as a folder that is not empty
+                ours = path.is_symlink() or path in provided or path.parent.name == "__pycache__"
+                if ours or (path.is_file() and original.is_file() and filecmp.cmp(path, original, shallow=False)):
+                    path.unlink()
+                elif path.is_dir():
+                    path.rmdir()
+
+
 def _attempt_of(history: History) -> AttemptPaths:
     return ArmPaths(history.spec.directory).attempt(history.attempt)
 
@@ -70,10 +87,14 @@ def _work_of(history: History) -> Path:
     return _attempt_of(history).work(history.spec.code_digest)
 
 
+def spare_archive(history: History) -> Path | None:
+    """Of the small files that git ignores."""
+    home = None if history.spec.rehearse_until else history.site.spares
+    return home and home / "code" / f"ignored-{hash_json([history.arm.id, str(_work_of(history))])[:32]}.zip"
+
+
 def _archive_of(history: History) -> ignored.Archive:
-    work, home = _work_of(history), None if history.spec.rehearse_until else history.site.spares
-    name = f"ignored-{hash_json([history.arm.id, str(work)])[:32]}.zip"
-    return ignored.Archive(work, home / "code" / name if home else None)
+    return ignored.Archive(_work_of(history), spare_archive(history))
 
 
 def _holds_only_what_we_provided(folder: Path, work: Path, spec: ArmSpec) -> bool:

@@ -19,13 +19,15 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.environment import EnvironmentGoneError, recorded_environment
 from orchestrator.armdir.logs import last_words
 from orchestrator.armdir.runtime import copy_of, module_command
+from orchestrator.chain.budget import hold_if_spent
 from orchestrator.clock import Clock
 from orchestrator.model.arm import ArmSpec
+from orchestrator.model.evaluation import Evaluation
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_of_interest, reference
 from orchestrator.model.paths import ArmPaths
 from orchestrator.model.reasons import Reason
-from orchestrator.model.records import Ending, FailRequest, Intent, Runtime, Site, Start, Submission
+from orchestrator.model.records import Ending, FailRequest, Intent, Outcome, Runtime, Site, Start, Submission
 from orchestrator.rules import chain as rule
 from orchestrator.schedulers.base import JobRequest, RefusedError, Scheduler, SchedulerError
 from orchestrator.schedulers.choose import scheduler_for
@@ -67,7 +69,7 @@ class Turns:
         """The campaign's arms that want a job and have none, in the order of submission."""
         arms = filter(None, map(self._newest_attempt, self._storage.names(self._campaign)))
         for directory, history in sorted(arms, key=lambda arm: arm[1].arm.time):
-            if history.goes_on and not history.open_numbers:
+            if history.goes_on and not (history.open_numbers or history.awaits_origin):
                 yield directory, history
 
     def _holder(self, turn: Path) -> tuple[int, str | None]:
@@ -84,7 +86,7 @@ class Turns:
 
 
 def is_done(history: History) -> bool:
-    return not history.goes_on and not any(
+    return (history.awaits_origin or not history.goes_on) and not any(
         allocation.running and allocation.trains for allocation in history.allocations
     )
 
@@ -102,14 +104,17 @@ def job_request(
     token: str,
     after: tuple[str, ...] = (),
     spare: Path | None = None,
+    evaluation: int | None = None,
 ) -> JobRequest:
-    paths = ArmPaths(spec.directory).attempt(attempt).allocation(number)
+    folders = ArmPaths(spec.directory).attempt(attempt)
+    paths = (folders.evaluation(evaluation) if evaluation else folders).allocation(number)
     python = site.python if os.path.exists(site.python) else sys.executable
     copy = copy_of(runtime, Path(spec.root)) if runtime else None
     # Queued jobs outlive an upgrade, so this command line must keep working.
-    command = [*module_command(python, copy, "orchestrator.job"), str(spec.directory), str(attempt), str(number)]
+    which = f"{evaluation}/{number}" if evaluation else str(number)
+    command = [*module_command(python, copy, "orchestrator.job"), str(spec.directory), str(attempt), which]
     command += [str(spare)] if spare else []
-    name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', spec.name)[:40]}.{token}"
+    name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', spec.name)[:40]}{'.eval' if evaluation else ''}.{token}"
     return JobRequest(name, token, spec.resources, after, command, paths.folder, paths.supervisor_log, site)
 
 
@@ -137,6 +142,7 @@ class Chain:
     def advance(self, jobs: Observation) -> History:
         """Act until there is nothing to do. `jobs` must have been observed before this call."""
         jobs = dict(jobs)
+        hold_if_spent(self._directory.whole, self._clock, self._me)
         history = self._directory.history()
         for _ in range(_MAX_ROUNDS):
             actions = rule.next_actions(history, jobs, self._clock.now(), self._me)
@@ -146,7 +152,7 @@ class Chain:
                 self._apply(action, history, jobs)
             history = self._directory.history()  # above all after queuing: a cancel may have come meanwhile
         self._keep_spares(history)
-        if is_done(history):
+        if is_done(history) and not isinstance(history, Evaluation):
             self._pass_the_turn_on(history)
         return history
 
@@ -228,15 +234,18 @@ class Chain:
         try:
             environment = recorded_environment(history)
         except EnvironmentGoneError as error:
-            if not history.running:  # a job that runs has it, and may use up its time
+            if isinstance(history, Evaluation):
+                self._refuse(history, action, str(error))
+            elif not history.running:  # a job that runs has it, and may use up its time
                 failure = FailRequest(
                     time=self._clock.now(), by="trainonce", reason=str(error), code=Reason.ENVIRONMENT_GONE
                 )
                 self._directory.append(history, failure)
             return
         token, slot, spare = secrets.token_hex(8), action.slot, spare_records.spare_of(history)
+        spec, site, evaluation = history.spec, history.site, history.number if isinstance(history, Evaluation) else None
         job = job_request(
-            history.spec, history.site, history.runtime, history.attempt, action.number, token, slot.after, spare
+            spec, site, history.runtime, history.attempt, action.number, token, slot.after, spare, evaluation
         )
         job = replace(job, avoid=slot.avoid, resources=action.resources, environment=environment)
         intent = Intent(
@@ -272,6 +281,15 @@ class Chain:
         allocation = self._directory.history().allocations[action.number - 1]
         if allocation.start and allocation.start.withdrawn:  # too early for its withdrawer to remove the job
             self._cancel(allocation)
+
+    def _refuse(self, history: History, action: rule.Submit, why: str) -> None:
+        now, token, requests = self._clock.now(), secrets.token_hex(8), len(history.requests)
+        intent = Intent(
+            token=token, name=token, time=now, resources=action.resources, purpose="evaluate", requests=requests
+        )
+        ending = Ending(outcome=Outcome.REFUSED, code=Reason.ENVIRONMENT_GONE, reason=why, time=now, fatal=True)
+        if not history.running and self._directory.intend(action.number, intent):
+            self._withdraw(Allocation(action.number, intent), ending, JobStatus(Phase.ENDED))
 
     def _exists_anyway(self, allocation: Allocation) -> bool:
         with suppress(SchedulerError):

@@ -1,7 +1,7 @@
 """Adding a command's request to an arm whose jobs may run an older release.
 
-A resume, an amendment or a restart pins the arm to the command's own release, from its next job on. A request of a
-kind that some job of the arm does not know has to wait until that job has saved and left.
+A resume, an amendment, a restart or a rollback pins the arm to the command's own release, from its next job on. A
+request of a kind that some job of the arm does not know has to wait until that job has saved and left.
 """
 
 import os
@@ -22,6 +22,7 @@ from orchestrator.model.records import (
     Request,
     RestartRequest,
     ResumeRequest,
+    RollbackRequest,
     Site,
     site_in,
 )
@@ -45,7 +46,7 @@ def pin_and_request(
         request = decide(history)
         if request and request.level > FIRST_LEVEL and (history.paused or not _all_can_read(directory, request)):
             raise _TooNewError(request)
-        if isinstance(request, ResumeRequest | AmendRequest | RestartRequest) and _runs_as_we_do(
+        if isinstance(request, ResumeRequest | AmendRequest | RestartRequest | RollbackRequest) and _runs_as_we_do(
             site_in(request) or history.site
         ):
             return request.model_copy(update={"runtime": store_runtime(Path(history.spec.root))})

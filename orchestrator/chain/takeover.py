@@ -12,7 +12,7 @@ from orchestrator.clock import Clock
 from orchestrator.model.fields import format_duration
 from orchestrator.model.history import History
 from orchestrator.model.observation import Claim, Holder, JobStatus, Observation, Phase, reference
-from orchestrator.model.records import VISIBLE_TTLS, AdoptRequest, Ending, Outcome
+from orchestrator.model.records import VISIBLE_TTLS, AdoptRequest, Ending, Outcome, RollbackRequest
 from orchestrator.schedulers.base import Scheduler, SchedulerError
 
 PATIENCE = 10  # lease TTLs
@@ -63,13 +63,14 @@ class Takeover:
     previous: Holder | None
     checkpoint: str | None  # the newest one, as far as the records name it
 
-    def wait_and_release(self, clock: Clock, work: Callable[[], None] = lambda: None) -> None:
-        """For a command, which holds the lease only to know that nothing trains."""
+    def wait_and_release(self, clock: Clock, work: Callable[[], str | None] = lambda: None) -> None:
+        """For a command, which holds the lease only to know that nothing trains. `work` may name another checkpoint."""
         clock.sleep(self.wait)
+        newest = None
         try:
-            work()
+            newest = work()
         finally:
-            self.lease.release({"checkpoint": self.checkpoint})
+            self.lease.release({"checkpoint": newest or self.checkpoint})
 
 
 def take_lease(
@@ -108,15 +109,25 @@ def _look(directory: ArmDirectory, scheduler: Scheduler, claim: Claim, me: Holde
         except SchedulerError:
             job = None
     checkpoint = _checkpoint_after(directory, claim)
+    saved = checkpoint is None or directory.storage.exists(directory.paths.folder / checkpoint)
     return next_move(
         claim,
         directory.attempt,
         job=job,
         outcome_visible=bool(holder and holder[0].ending) or not claim.holder.allocation,
-        work_visible=checkpoint is None or directory.storage.exists(directory.paths.folder / checkpoint),
+        work_visible=saved and not (_is_first_after_a_rollback(history, me) and directory.doubt() is None),
         still_for=still_for,
         lifted=tombstone is not None and (tombstone == me.tombstone or history.has_lifted(tombstone)),
     )
+
+
+def _is_first_after_a_rollback(history: History, me: Holder) -> bool:
+    """That job must see the rollback's doubt and end it, or it would disown all that is saved later."""
+    after = [each.after for each in history.requests if isinstance(each, RollbackRequest)]
+    if not (after and me.allocation and me.attempt == history.attempt):
+        return False
+    others = (each for each in history.allocations[after[-1] :] if each.started and each.number != me.allocation)
+    return all(each.ending and each.ending.outcome is Outcome.UNUSED for each in others)
 
 
 def _checkpoint_after(directory: ArmDirectory, claim: Claim) -> str | None:

@@ -1,6 +1,9 @@
-"""`submit --from`: finding the checkpoints of a run from elsewhere, and taking in the newest valid one."""
+"""Taking in the checkpoint that an arm begins from: a branch's origin, or with `--from` one from elsewhere."""
 
+import hashlib
+import os
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +16,11 @@ from trainonce.errors import ContractError
 from trainonce.saving.checkpoints import Checkpoints, Choice, Judge, choose
 from trainonce.saving.kept import SaveNote, read_note
 from trainonce.saving.pattern import Found, kept_place
-from trainonce.saving.seal import Seal, find_problems, member, read_seal, seal_path
+from trainonce.saving.seal import SEAL_NAME, Seal, contents, find_problems, member, read_seal, seal_path
 from trainonce.storage import sync
 
-_SMALL = 4096
+_SMALL, _LARGE = 4096, 1 << 20
+_BLOCK, _BLOCKS = 1 << 16, 32
 
 
 def candidates(source: Path, shape: Judge) -> list[Found]:
@@ -40,22 +44,30 @@ def take_in(source: Path, checkpoints: Checkpoints, *, observed: bool) -> tuple[
             f"The arm continues {source}, which has no valid checkpoint ({why}), "
             "and it will not start from zero. Restore one and resume, or restart."
         )
-    original, copy = choice.found, checkpoints.draft()
-    place = _place(checkpoints, original)
-    renamed = place.path.name != original.path.name and not (original.path / hf.STATE).exists()
+    original = choice.found
+    renamed = _place(checkpoints, original).path.name != original.path.name and not (original.path / hf.STATE).exists()
     if observed and renamed and choice.unsealed:
         return _keep(checkpoints, original, choice.seal), choice
+    return copy_in(choice, checkpoints, pointers=source != original.path, asked=choice.seal.asked), choice
+
+
+def copy_in(choice: Choice, checkpoints: Checkpoints, *, pointers: bool, asked: bool, linked: bool = False) -> Found:
+    """With `pointers`, the small files beside it that name the latest come along. Only large files are `linked`."""
+    assert choice.found is not None
+    assert choice.seal is not None
+    original, copy = choice.found, checkpoints.draft()
+    place, copy_file = _place(checkpoints, original), _link_if_large if linked else shutil.copyfile
     if original.path.is_dir():
-        shutil.copytree(original.path, copy, copy_function=shutil.copyfile)
+        shutil.copytree(original.path, copy, copy_function=copy_file)
     else:
-        shutil.copyfile(original.path, copy)
+        copy_file(original.path, copy)
     for companion in checkpoints.shape.companions(original):
         shutil.copyfile(companion, copy.with_name(companion.name))
     for name in choice.seal.files:
         sync(member(copy, name))
     known = {**hf.recorded_terms(original.path), **choice.seal.contract}
     terms = {name: value for name, value in known.items() if name != SCIENCE}
-    checkpoints.seal_in_place(copy, replace(choice.seal, contract=terms, pinned=False))
+    checkpoints.seal_in_place(copy, replace(choice.seal, contract=terms, pinned=False, asked=asked))
     if problems := find_problems(copy, original.update):
         raise ContractError(
             f"{original.path} changed while it was being copied: {'; '.join(problems)}. "
@@ -63,14 +75,36 @@ def take_in(source: Path, checkpoints: Checkpoints, *, observed: bool) -> tuple[
         )
     for companion in checkpoints.shape.companions(original):
         checkpoints.install(copy.with_name(companion.name), place.path.with_name(companion.name))
-    for pointer in pointers_in(original.path.parent) if source != original.path and not place.kept else ():
+    for pointer in pointers_in(original.path.parent) if pointers and not place.kept else ():
         if pointer.is_file() and not pointer.is_symlink() and pointer.stat().st_size <= _SMALL:
             shutil.copyfile(pointer, draft := checkpoints.draft())
             checkpoints.install(draft, place.path.with_name(pointer.name))
     if copy.is_file():
         checkpoints.install(seal_path(copy), seal_path(place.path))
     checkpoints.install(copy, place.path)
-    return place, choice
+    return place
+
+
+def _link_if_large(source: str | Path, target: str | Path) -> None:
+    """Scripts and people edit small files in place, which must not reach the other arm."""
+    if os.path.getsize(source) >= _LARGE and os.path.basename(source) != SEAL_NAME:
+        with suppress(OSError):  # as between two file systems
+            os.link(source, target)
+            return
+    shutil.copyfile(source, target)
+
+
+def fingerprint(checkpoint: Path) -> str:
+    """Tells one run's checkpoint from another's by a few blocks of each file, so that `submit` need not read it all."""
+    digest = hashlib.sha256()
+    for name in contents(checkpoint):
+        with member(checkpoint, name).open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            digest.update(os.fsencode(f"{name} {size}"))
+            for start in range(0, size, max(_BLOCK, -(-size // _BLOCKS))):
+                digest.update(os.pread(file.fileno(), _BLOCK, start))
+            digest.update(os.pread(file.fileno(), _BLOCK, max(0, size - _BLOCK)))
+    return digest.hexdigest()
 
 
 def _keep(checkpoints: Checkpoints, original: Found, seal: Seal) -> Found:

@@ -11,13 +11,14 @@ from typing import Annotated
 import typer
 
 import trainonce
-from orchestrator.cli.commands import arms, campaigns, checkpoints, control, data, installation, moves
+from orchestrator.cli.commands import arms, campaigns, checkpoints, control, data, housekeeping, installation, moves
+from orchestrator.cli.options import rejoin_split_words
 from orchestrator.cli.output.text import printable
 from orchestrator.errors import BadInputError, ConflictError
 from trainonce.errors import TrainonceError
 from trainonce.storage import PASSING
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for verb in (
     installation.demo,
     campaigns.init,
@@ -29,14 +30,23 @@ for verb in (
     arms.events,
     arms.logs,
     arms.updates,
+    arms.results,
     arms.wait,
     control.cancel,
     control.resume,
     control.amend,
     control.restart,
+    control.rollback,
     checkpoints.verify,
     checkpoints.reseal,
     checkpoints.export,
+    housekeeping.tag,
+    housekeeping.note,
+    housekeeping.archive,
+    housekeeping.rename,
+    housekeeping.delete,
+    housekeeping.du,
+    housekeeping.clean,
     moves.join,
     moves.handoff,
     moves.adopt,
@@ -75,6 +85,7 @@ def main() -> None:
     logging.basicConfig(format="trainonce: %(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names and logs in a locale that cannot show them
+    rejoin_split_words()
     try:
         try:
             app(prog_name="trainonce")

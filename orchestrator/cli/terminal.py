@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TextIO
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.cli.connection import find_one
 from orchestrator.cli.output.text import log_text, printable
 from orchestrator.clock import Clock
 from orchestrator.model.records import Outcome
@@ -16,6 +15,7 @@ from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.schemas.backend import Backend
 from orchestrator.schemas.bodies import LogQuery
 from orchestrator.schemas.views import ArmSummary
+from orchestrator.sdk.connection import find_one
 from orchestrator.service import requests
 from orchestrator.service.moves import Join
 from orchestrator.service.reports.logs import read_logs

@@ -28,6 +28,7 @@ _REMARKS = {
     "setup": "The lines before the launch line. They run on every node, in every job.",
     "command": "{{output}} is the arm's own folder. Write {{params.NAME}} for what differs between arms.",
     "env": "Set after `setup`.",
+    "grid": "One arm for each combination. Add a value and submit again, and only the new arms are queued.",
     "arms": "Each arm is trained once, and may override any key: `high: {params: {lr: 3e-4}}`.",
 }
 
@@ -114,7 +115,7 @@ def _convert_body(
     # The container is started in the command's folder, as it was: it binds that, and may name its image from there.
     wrap = launch.wrap and route.cds + launch.wrap
     command = rewritten.command if wrap else flags.literally(route.cds) + rewritten.command
-    sweep_env, arms = sweep.keys(command, script)
+    sweep_env, arms = sweep.keys(command, script, "\n".join([wrap or "", *files.values()]))
     provided = {*passed, *stepped, *sweep_env, *sweep.variables, *([INDEX] if sweep.indices else []), "LAUNCH_FOLDER"}
     environment.report_unset(f"{wrap or ''} {command}", script, header, {*provided, "CODE_COPY"})
     environment.report_variables(command, script)
@@ -133,6 +134,11 @@ def _convert_body(
     slurm = _job_variables(header, shape, findings) | sweep.variables | {"SLURM_SUBMIT_DIR": route.submit_folder}
     readers = "\n".join([script.body, *files.values()])
     exports = {name: value for name, value in slurm.items() if re.search(rf"\b{name}\b", readers)}
+    if sweep.is_a_grid:  # the lines of `setup` that worked out the values still read it
+        exports[INDEX] = str(sweep.indices[0])
+        findings.changed(
+            sweep.line, f"The array is a grid, so its index became `{INDEX}={sweep.indices[0]}` in every arm."
+        )
     if not any(map(shows_a_hook, files.values())):
         findings.check(
             launch.line,

@@ -6,6 +6,7 @@ file is written.
 """
 
 import itertools
+import math
 import os
 import re
 import shlex
@@ -24,6 +25,7 @@ from orchestrator.model import placeholders
 
 INDEX = "SLURM_ARRAY_TASK_ID"
 _COMPUTING = {*DECLARING, "let", "for", "case", "read", "unset", "printf", "[", "[[", "test"}
+_EXPORTING = {"export", "declare", "typeset"}
 _IDLE = {"echo", "exit", "break", "continue", "true", ":"}
 _LOOKS_OUTSIDE = re.compile(r"(\[|test|!|&&|\|\|)\s+-[a-mp-y]\s|\s-(nt|ot|ef)\s|\$[0-9$@*#?!]|\$\{[0-9@*!]|~|%\(")
 _ACTIVATES = re.compile(r"activate|bashrc|profile|conda|mamba|modules?\b|lmod")
@@ -65,6 +67,24 @@ class Evaluator:
         names = set(names_in(text))
         opaque = substitutes(text) or _LOOKS_OUTSIDE.search(text)
         return bool(names & self._by_index) and names <= self._known and not opaque
+
+    def only_computes_from_the_index(self, script: Script, command: str) -> bool:
+        """Whether nothing is left for the index to decide, once the command has its values as params."""
+        others = (
+            each for each in script.earlier if each.name not in {*_COMPUTING, *_IDLE} - _EXPORTING or each.redirects
+        )
+        texts = [
+            command,
+            *(each.text for each in others),
+            *(each.text for each in script.earlier if substitutes(each.text)),
+        ]
+        derived = {INDEX}
+        for each in script.earlier:  # whatever is set from it, or under a test of it
+            if derived.intersection(names_in(script.body[each.statement.start : each.statement.end])):
+                derived.update(assignment.name for assignment in assignments_of(each))
+        exports_all = re.search(r"\bset +(-\w*a|-o +allexport)", script.body)
+        words = {word for text in texts for word in NAME.findall(text)}
+        return derived <= self._known and derived.isdisjoint(words) and not exports_all
 
     def values(self, texts: list[str], indices: list[int]) -> list[list[list[str]]] | None:
         """For each text and each index, the words that it makes. None if bash fails on some index."""
@@ -123,6 +143,8 @@ def _set_first(commands: list[Command]) -> set[str]:
 
 
 MAX_ARMS = 1000
+_LONGEST_IN_A_NAME = 40
+_PLAIN = re.compile(r"[\w.+-]+")
 _PATTERN = re.compile(r"[*?\[]")
 
 
@@ -130,6 +152,8 @@ _PATTERN = re.compile(r"[*?\[]")
 class Sweep:
     indices: list[int] = field(default_factory=list)  # none, for one arm
     at_once: int = 0
+    line: int = 0
+    is_a_grid: bool = False
     _values: dict[str, list[str]] = field(default_factory=dict)  # by placeholder, for each index
     _split: dict[str, str] = field(default_factory=dict)  # variables of `env`, with their placeholders
 
@@ -163,15 +187,20 @@ class Sweep:
                 findings.check(line, f"`{piece.text}` is empty for index {', '.join(empty[:8])}. Is that meant?")
             if edit := self._replace(text, piece, split, whole, script):
                 edits.append(edit)
-                findings.changed(line, f"`{piece.text}` became `{edit[2]}`. Edit the values under `arms`, not `setup`.")
+                findings.changed(
+                    line, f"`{piece.text}` became `{edit[2]}`. Edit the values at the end, not in `setup`."
+                )
         return spliced(text, edits)
 
-    def keys(self, command: str, script: Script) -> tuple[dict[str, str], dict[str, Any]]:
-        """What to add to `env`, and the campaign's last keys."""
+    def keys(self, command: str, script: Script, others: str) -> tuple[dict[str, str], dict[str, Any]]:
+        """What to add to `env`, and the campaign's last keys. `others` is the text of the program and the wrap."""
         if not self.indices:
             return {}, {"arms": {"main": {}}}
         env = {name: f"{{{{{placeholder}}}}}" for name, placeholder in self._split.items() if name in command}
         used = placeholders.names_in(" ".join([command, *env.values()]))
+        policy = {"policy": {"max_running": self.at_once}} if self.at_once else {}
+        if grid := self._as_a_grid(used, command, script, others):
+            return env, {**policy, **grid}
         arms, mark = {}, "ARRAY_INDEX" if script.variables.last(INDEX) else INDEX  # `env` would undo the script's own
         for place, index in enumerate(self.indices):
             own = {name: Number.or_text(values[place]) for name, values in self._values.items() if name in used}
@@ -179,7 +208,27 @@ class Sweep:
             params = {"params": {name.removeprefix("params."): value for name, value in own.items()}} if own else {}
             # `setup` sees only exports, and only env tells arms apart whose values could not be worked out.
             arms[f"task-{index}"] = {**seed, **params, "exports": {INDEX: str(index)}, "env": {mark: str(index)}}
-        return env, {**({"policy": {"max_running": self.at_once}} if self.at_once else {}), "arms": arms}
+        return env, {**policy, "arms": arms}
+
+    def _as_a_grid(self, used: list[str], command: str, script: Script, others: str) -> dict[str, Any] | None:
+        """If the indices stand for every combination of some values, and for nothing else."""
+        axes = {name: list(dict.fromkeys(values)) for name, values in self._values.items() if name in used}
+        combinations = set(zip(*(self._values[name] for name in axes), strict=True))
+        whole = len(combinations) == len(self.indices) == math.prod(map(len, axes.values())) > 1
+        plain = all(
+            len(value) <= _LONGEST_IN_A_NAME and _PLAIN.fullmatch(value) for each in axes.values() for value in each
+        )
+        lifted = placeholders.PLACEHOLDER.sub("", command)
+        if not (whole and plain and "params.index" not in axes and INDEX not in others):
+            return None
+        if not Evaluator(script, self.variables).only_computes_from_the_index(
+            script, " ".join(f"${name}" for name in names_in(lifted))
+        ):
+            return None
+        self.is_a_grid = True
+        values = {name.removeprefix("params."): [*map(Number.or_text, each)] for name, each in axes.items()}
+        seeds = {"seeds": values.pop("seed")} if "seed" in axes else {}
+        return {**seeds, **({"grid": values} if values else {"arms": {"main": {}}})}
 
     def _replace(
         self, text: str, piece: Expansion, split: list[list[str]], whole: list[list[str]], script: Script
@@ -253,4 +302,4 @@ def read_sweep(header: Header, readers: str, findings: ImportFindings) -> Sweep:
         if match is None or not 0 < len(indices) <= MAX_ARMS:
             raise findings.refusal(array.line, f"{array} must name 1 to {MAX_ARMS} indices, such as 0-7.")
     findings.check(array.line, f"{array} became an arm for each index. If it was a chain of one run, keep one arm.")
-    return Sweep(list(dict.fromkeys(indices)), int(at_once) if at_once.isdecimal() else 0)
+    return Sweep(list(dict.fromkeys(indices)), int(at_once) if at_once.isdecimal() else 0, array.line)

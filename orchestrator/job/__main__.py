@@ -1,4 +1,4 @@
-"""The command that every job runs: python -m orchestrator.job ARM_DIRECTORY ATTEMPT ALLOCATION [SPARE_RECORDS]"""
+"""The command that every job runs: python -m orchestrator.job ARM_DIRECTORY ATTEMPT [EVALUATION/]ALLOCATION [SPARES]"""
 
 import atexit
 import gc
@@ -25,9 +25,11 @@ def main() -> int:
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", stream=sys.stdout)
     logging.getLogger("orchestrator").setLevel(logging.INFO)
-    folder, attempt, number, *more = sys.argv[1:]
+    folder, attempt, which, *more = sys.argv[1:]
+    evaluation, _, number = which.rpartition("/")
+    spare = Path(more[0]) if more else None
     try:
-        return supervise(Path(folder), int(attempt), int(number), Path(more[0]) if more else None, BORN, TERMINATED)
+        return supervise(Path(folder), int(attempt), int(number), spare, BORN, TERMINATED, int(evaluation or 0))
     except TrainonceError as error:  # such as a damaged record, without which no job can be seen to
         logging.getLogger("orchestrator").error("%s", error)
         return 1

@@ -7,7 +7,7 @@ from dataclasses import replace
 from orchestrator.armdir.curve import read_curve
 from orchestrator.armdir.lease import Lease
 from orchestrator.armdir.workspace import restore_code
-from orchestrator.checkpoints.shape import shape_of
+from orchestrator.chain.pruning import checkpoints_of
 from orchestrator.job.ending import Blame, examine
 from orchestrator.job.lifecycle import Result
 from orchestrator.job.loop import Loop, ThisJob
@@ -27,7 +27,7 @@ from trainonce.chunk.watched import Manner
 from trainonce.contract import Contract
 from trainonce.entries import Remark
 from trainonce.errors import ContractError, DamagedRecordError, NewerFormatError, SupersededError
-from trainonce.saving.checkpoints import Checkpoints, Choice, Doubt
+from trainonce.saving.checkpoints import Choice, Doubt
 from trainonce.saving.kept import is_a_place, read_note
 from trainonce.saving.pattern import Found
 
@@ -39,10 +39,7 @@ class Chunk:
         self._job = job
         self._lease = lease
         self._history = history = job.directory.history()
-        attempt = job.directory.paths.attempt(history.attempt)
-        shape, storage = shape_of(history.spec), job.directory.storage
-        folders, work = (attempt.output, attempt.staging, attempt.quarantine), attempt.work(history.spec.code_digest)
-        self._checkpoints = Checkpoints(*folders, lease, shape, storage, work)
+        self._checkpoints = checkpoints_of(job.directory, history, lease)
         earlier = Timings(*(_measured(history, f"{what}_seconds") for what in ("update", "save", "stall")))
         self._pacer = Pacer(cadence_of(history), earlier)
         self._preflight = Preflight(job.directory, history, self._checkpoints, job.journal)
@@ -63,7 +60,10 @@ class Chunk:
             if restored := patiently(lambda: restore_code(history)):
                 job.journal.write(Remark(kind="warning", message=restored))
             hooked, address = job.directory.hooked(), job.placement.address
-            launch = patiently(lambda: plan_launch(history, job.number, choice.path, address, hooked=hooked))
+            turns = history.turns_at(choice.update)
+            launch = patiently(
+                lambda: plan_launch(history, job.number, choice.path, address, hooked=hooked, turns=turns)
+            )
             outset = patiently(lambda: self._outset(choice, contract))
         except DamagedRecordError:
             if hopeful:  # the hashing has not had its say
@@ -104,9 +104,12 @@ class Chunk:
         endings = (each.ending for each in history.allocations if each.ending)
         overruled = any(ending.concluded and ending.sealed == choice.update for ending in endings)
         lengthened = history.lengthened_at == choice.update
-        audit = Audit(choice.update, curve, lengthened=lengthened, slack=note.slack if note else 0)
+        turns = history.turns_at(choice.update)
+        audit = Audit(choice.update, curve, lengthened=lengthened, slack=note.slack if note else 0, turns=turns)
         output, staging = self._checkpoints.output, self._checkpoints.staging
-        return Outset(output, staging, choice, contract, self._pacer, audit, manner=manner, overruled=overruled)
+        return Outset(
+            output, staging, choice, contract, self._pacer, audit, manner=manner, overruled=overruled, turns=turns
+        )
 
     def _conclude(self, loop: Loop) -> Result:
         state, account = loop.state, loop.state.account
@@ -123,6 +126,7 @@ class Chunk:
             "between_saves": state.watched.rhythm.between_saves,
             "peak_memory": loop.nodes.peak_memory or None,
             "peak_gpu_memory": state.hooked.peak_gpu_memory or None,
+            "own_limit": account.own_limit,
             "concluded": end.clean and account.concluded,
             **self._pace(account),
         }

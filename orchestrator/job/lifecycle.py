@@ -1,23 +1,28 @@
 """An allocation's life, from its first act to its last. What it does under the lease is the `Work`."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.evaluations import EvaluationDirectory
 from orchestrator.armdir.lease import Lease
 from orchestrator.chain.advance import Chain
+from orchestrator.chain.dependents import Dependents
 from orchestrator.chain.takeover import Takeover, take_lease
 from orchestrator.clock import Clock
 from orchestrator.model.history import History
 from orchestrator.model.observation import Holder, Phase, jobs_of_interest
 from orchestrator.model.reasons import Reason
-from orchestrator.model.records import Ending, Outcome, Start
+from orchestrator.model.records import Ending, Evaluated, Outcome, Start
+from orchestrator.rules.evaluations import may_run, result_may_be_unseen
 from orchestrator.rules.slots import next_purpose
-from orchestrator.schedulers.base import Placement, Scheduler
+from orchestrator.schedulers.base import Placement, Scheduler, Schedulers
 from trainonce.entries import Entry, Remark
-from trainonce.errors import DamagedRecordError, SupersededError
+from trainonce.errors import DamagedRecordError, SupersededError, TrainonceError
+from trainonce.protocol import Metrics
 
 log = logging.getLogger(__name__)
 _VISIBLE_WITHIN = 120.0
@@ -54,7 +59,7 @@ def await_intent(directory: ArmDirectory, number: int, clock: Clock, restore: Ca
             whole = True
         except OSError:  # a purge need not leave a gap, so the spares are worth a wait
             whole = False
-        history = directory.history() if directory.arm() else None
+        history = directory.history() if directory.exists() else None
         mine = history.allocations[number - 1 : number] if history else ()
         gap = directory.gap() if history else directory.paths.record
         late = waited > (history.site.visible_within if history else _VISIBLE_WITHIN)
@@ -73,7 +78,9 @@ def await_intent(directory: ArmDirectory, number: int, clock: Clock, restore: Ca
 
 
 class Life:
-    def __init__(self, directory: ArmDirectory, scheduler: Scheduler, clock: Clock, number: int) -> None:
+    def __init__(
+        self, directory: ArmDirectory, scheduler: Scheduler, clock: Clock, number: int, schedulers: Schedulers
+    ) -> None:
         self._directory = directory
         self._scheduler = scheduler
         self._clock = clock
@@ -81,6 +88,7 @@ class Life:
         mine = directory.history().allocations[number - 1]
         self._token, self._job_id = mine.token, mine.job_id
         self.chain = Chain(directory, scheduler, clock, me=self._token)
+        self.dependents = Dependents(directory.whole, schedulers, clock, me=self._token)
 
     def begin(self, placement: Placement) -> bool:
         """False if this allocation was withdrawn, if another copy of the job has begun it, or if it is another job's.
@@ -124,7 +132,7 @@ class Life:
         return result.ending
 
     def run_errand(self, errand: Callable[[], Ending], work: Work) -> Ending:
-        """For a job that trains nothing, and so needs neither the lease nor a standby."""
+        """For a job that trains nothing, and so needs no lease."""
         try:
             ending = errand()
         except Exception as error:
@@ -134,6 +142,28 @@ class Life:
         log.info("%s: %s", ending.outcome, ending.reason)
         self._hand_over(work)
         return ending
+
+    def evaluate(self, directory: EvaluationDirectory, run: Callable[[], Ending | Metrics]) -> Ending:
+        """The errand of an evaluation's job. It runs only if every job before it is known to have ended in vain."""
+        ttl = directory.history().site.lease_ttl
+        patience = self._clock.monotonic() + _CATCH_UP_TTLS * ttl
+        while min(self.chain.advance(self.chain.observe()).open_numbers, default=math.inf) < self._number:
+            if self._clock.monotonic() > patience:
+                break
+            self._clock.sleep(min(ttl / 10, 2.0))
+        patience = self._clock.monotonic() + directory.history().site.visible_within
+        while result_may_be_unseen(evaluation := directory.history(), self._clock.now()):
+            if self._clock.monotonic() > patience:
+                break
+            self._clock.sleep(min(ttl / 10, 2.0))
+        if not (may_run(evaluation, self._number) and self._number in evaluation.open_numbers[:1]):
+            return self._ending(Outcome.UNUSED, "The evaluation did not need it.")
+        if isinstance(metrics := run(), Ending):
+            return metrics
+        now = self._clock.now()
+        used, job = directory.history().gpu_seconds(now), evaluation.allocations[self._number - 1].job_id
+        directory.conclude(Evaluated(metrics=metrics, time=now, job_id=job or "", gpu_seconds=used))
+        return self._ending(Outcome.FINISHED, f"Evaluated update {evaluation.update}.")
 
     def _catch_up(self, work: Work) -> History:
         """Close the last allocation and queue a standby. If the last job was cancelled, this is where it shows."""
@@ -170,7 +200,7 @@ class Life:
         return True
 
     def _wanted(self, work: Work) -> bool:
-        return work.interruption() is None and self._directory.history().goes_on
+        return work.interruption() is None and next_purpose(self._directory.history()) == "train"
 
     def _hand_over(self, work: Work) -> None:
         """Leave a live successor if the arm goes on, and no job if it does not."""
@@ -181,13 +211,21 @@ class Life:
             try:
                 self._directory.restore(self._directory.records)  # a purge may have taken some since the job began
                 work.interruption()  # a late scancel ends the arm too
+                self._see_to_dependents()  # first, while a standby would still do it if this job died
                 history = self.chain.advance(self.chain.observe())
-                known = self.chain.answered and not any(a.pending and a.job_id is None for a in history.allocations)
+                known = self.chain.answered and history.all_confirmed and (history.goes_on or self._see_to_dependents())
                 if known and (not next_purpose(history) or history.open_numbers or self._stand_in(history, work)):
                     return
             except OSError as error:
                 log.warning("The next job could not be seen to: %s", error)
             self._clock.sleep(ttl / 4)
+
+    def _see_to_dependents(self) -> bool:
+        try:
+            return self.dependents.see_to()
+        except TrainonceError as error:  # the arm's own chain does not depend on them
+            log.warning("The arm's evaluations and branches could not be seen to: %s", error)
+            return True
 
     def _stand_in(self, history: History, work: Work) -> bool:
         """False if it is worth another try. A job that the scheduler is ending has no say in what becomes of it."""

@@ -13,6 +13,7 @@ from orchestrator.armdir.logs import read_line
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.clock import awake
 from orchestrator.job.monitors.copies import Copier, LogPosition
+from orchestrator.job.monitors.dependents import DependentsMonitor
 from orchestrator.job.monitors.heartbeat import Heartbeat
 from orchestrator.job.monitors.nodes import AGENT, Nodes
 from orchestrator.job.monitors.requests import READ_EVERY, read_requests
@@ -31,7 +32,7 @@ from trainonce.chunk.driver import Driver, Workers
 from trainonce.chunk.inbox import Inbox
 from trainonce.chunk.pacing import Hang
 from trainonce.chunk.state import ChunkState, Outset
-from trainonce.entries import Remark
+from trainonce.entries import Remark, SavedEntry
 from trainonce.saving.checkpoints import Checkpoints
 
 _TICK = 0.1
@@ -47,6 +48,7 @@ class ThisJob:
     journal: Journal
     monitor: SchedulerMonitor
     heartbeat: Heartbeat
+    dependents: DependentsMonitor
 
 
 class Senses:
@@ -160,6 +162,7 @@ class Loop:
         workers.once("deadline", job.monitor.ask)
         workers.every("scheduler", PATROL_TTLS * self._history.site.lease_ttl, job.monitor.patrol)
         workers.every("requests", READ_EVERY, self._read_requests)
+        workers.every("dependents", READ_EVERY, job.dependents.look)
         workers.every("journal", _SYNC_EVERY, job.journal.sync)
         with suppress(OSError):
             self._read_requests()
@@ -229,6 +232,8 @@ class Loop:
         match instruction:
             case ev.WriteEntry():
                 job.journal.write(instruction.entry)
+                if isinstance(instruction.entry, SavedEntry):
+                    job.dependents.stir()
             case ev.NoteTraining():
                 if instruction.hooked:
                     self.saves.close()

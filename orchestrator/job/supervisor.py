@@ -11,14 +11,17 @@ from pathlib import Path
 
 from orchestrator.armdir import spare_records
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.evaluations import EvaluationDirectory
 from orchestrator.armdir.journal import Journal
 from orchestrator.armdir.lease import Lease
 from orchestrator.armdir.runtime import copy_of, installed_runtime, own_copy, store_runtime
+from orchestrator.chain.pruning import prune
 from orchestrator.clock import Clock, awake
 from orchestrator.job.chunk import Chunk
-from orchestrator.job.errands import run_after
+from orchestrator.job.errands import run_after, run_evaluation
 from orchestrator.job.lifecycle import Life, Result, await_intent
 from orchestrator.job.loop import ThisJob
+from orchestrator.job.monitors.dependents import DependentsMonitor
 from orchestrator.job.monitors.heartbeat import Heartbeat
 from orchestrator.job.monitors.scheduler import SchedulerMonitor
 from orchestrator.model.history import History
@@ -28,6 +31,7 @@ from orchestrator.rules.exits import Exit, judge
 from orchestrator.schedulers.base import Placement, Scheduler
 from orchestrator.schedulers.choose import scheduler_for
 from trainonce.entries import Entry, Remark
+from trainonce.errors import TrainonceError
 from trainonce.storage import FULL, PASSING, PATIENCE, Storage
 
 log = logging.getLogger(__name__)
@@ -35,13 +39,20 @@ _FAILURES = (Outcome.CRASHED, Outcome.REFUSED, Outcome.HANG, Outcome.OUT_OF_MEMO
 
 
 def supervise(
-    folder: Path, attempt: int, number: int, spare: Path | None, born: float, terminated: threading.Event
+    folder: Path,
+    attempt: int,
+    number: int,
+    spare: Path | None,
+    born: float,
+    terminated: threading.Event,
+    evaluation: int = 0,
 ) -> int:
     awake.watch()
     os.environ.pop("SLURM_JWT", None)  # Slurm would prefer it to the node's own means, also once it has expired
     storage = Storage(PATIENCE)
     storage.waits_for = PASSING | FULL  # until the chunk, which can say that the disk is full
     directory = ArmDirectory(folder, storage, attempt, in_a_job=True)
+    directory = EvaluationDirectory(directory, evaluation) if evaluation else directory
     restored: list[str] = []
     history = await_intent(
         directory, number, Clock(), lambda: restored.extend(spare_records.restore(directory, spare) if spare else ())
@@ -81,8 +92,8 @@ def _lead(
 ) -> int:
     storage = directory.storage
     storage.patiently(directory.tighten)
-    directory.passes_over_new_keys = True
-    life = Life(directory, scheduler, Clock(), number)
+    directory.passes_over_new_keys = directory.whole.passes_over_new_keys = True
+    life = Life(directory, scheduler, Clock(), number, scheduler_for)
     begun = life.begin(placement)
     if not begun and not ((start := history.allocations[number - 1].start) and start.job_id == placement.job_id):
         log.info("Allocation %d was withdrawn, or is another job's. Leaving.", number)
@@ -97,7 +108,8 @@ def _lead(
         _do_without(pinned, Path(history.spec.root), journal)
     monitor = SchedulerMonitor(directory, scheduler, life.chain, number, born, terminated, journal)
     heartbeat = Heartbeat(journal, Clock(), history.site.lease_ttl / 8)
-    job = ThisJob(directory, number, scheduler, placement, journal, monitor, heartbeat)
+    dependents = DependentsMonitor(directory, life.dependents, Clock(), number)
+    job = ThisJob(directory, number, scheduler, placement, journal, monitor, heartbeat, dependents)
     work = _Training(job)
     if not begun:
         log.info("The allocation has run before, and this job was requeued.")
@@ -105,11 +117,24 @@ def _lead(
         return 0
     if history.allocations[number - 1].trains:
         ending = life.live(placement, work)
+    elif isinstance(directory, EvaluationDirectory):
+        ending = life.run_errand(partial(life.evaluate, directory, partial(run_evaluation, job, directory)), work)
     else:
         ending = life.run_errand(lambda: run_after(job), work)
+    if history.spec.evaluate and ending.outcome is Outcome.FINISHED:
+        _free_what_was_evaluated(directory.whole, scheduler)
     if unknown := directory.history().not_understood:
         log.warning("The arm has a request of the kind %r, which only a later release knows.", unknown.kind)
     return 1 if ending.outcome in _FAILURES else 0
+
+
+def _free_what_was_evaluated(directory: ArmDirectory, scheduler: Scheduler) -> None:
+    """Once the arm has ended, no job is left that would."""
+    try:
+        if not directory.history().replaced_by:
+            prune(directory, scheduler, Clock(), "trainonce")
+    except (TrainonceError, OSError) as error:
+        log.warning("Checkpoints that were evaluated could not be deleted: %s", error)
 
 
 class _Training:

@@ -6,17 +6,22 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, field_validator, model_validator
 
 from orchestrator.model.fields import (
+    MAX_TAGS,
     Command,
     Count,
     Line,
     Listed,
     Name,
+    Note,
     Patience,
     Positive,
+    Real,
     Section,
+    Tag,
     Text,
     Variable,
     Word,
+    is_unset,
     word_for_none,
 )
 from orchestrator.model.paths import shared_folder
@@ -38,8 +43,10 @@ def _inside(name: str) -> str:
     return str(path)
 
 
-class After(Section):
-    command: Command = Field(description="The command. `{{checkpoint}}` is the final checkpoint.")
+class Errand(Section):
+    """A command that gets a checkpoint and a job of its own."""
+
+    command: Command
     resources: Resources = Field(
         default=Resources(),
         description="Those keys of `resources` in which this job differs from the arm's. It has one node.",
@@ -54,12 +61,27 @@ class After(Section):
     @classmethod
     def _one_node(cls, resources: Resources) -> Resources:
         if resources.nodes > 1:
-            raise ValueError("`after` runs on one node")
+            raise ValueError(f"`{cls.__name__.lower()}` runs on one node")
         return resources
 
     @field_serializer("resources")
     def _as_given(self, resources: Resources) -> dict[str, Any]:
         return resources.model_dump(mode="json", exclude_unset=True)
+
+
+class After(Errand):
+    command: Command = Field(description="The command. `{{checkpoint}}` is the final checkpoint.")
+
+
+class Evaluate(Errand):
+    command: Command = Field(
+        description="The command. `{{checkpoint}}` is the checkpoint and `{{update}}` its update. The numbers in the "
+        "JSON object that it writes to `{{result}}` become metrics of that update."
+    )
+    every: Positive | None = Field(
+        default=None,
+        description="Save and evaluate at each multiple of this many updates. The last update is always evaluated.",
+    )
 
 
 class Policy(Section):
@@ -72,6 +94,12 @@ class Policy(Section):
         default=None,
         description="How many of the campaign's arms under one root may have jobs at once. The job that ends an arm "
         "queues the next. By default there is no limit.",
+    )
+    max_gpu_hours: Annotated[Real, Field(gt=0)] | None = Field(
+        default=None,
+        exclude_if=is_unset,
+        description="The arm saves and is held once its jobs have used this many GPU-hours, in all its attempts and "
+        "with its evaluations. By default there is no limit.",
     )
     hang_after: Annotated[Patience | None, word_for_none("auto")] = Field(
         default=None,
@@ -169,6 +197,12 @@ class Settings(Section):
         description="A command that runs each time the arm completes, in a job of its own. Give it alone, or with its "
         "`resources`.",
     )
+    evaluate: Evaluate | None = Field(
+        default=None,
+        exclude_if=is_unset,
+        description="A command that evaluates checkpoints beside the training, each in a job of its own. Give it "
+        "alone, or with its settings.",
+    )
     hook: bool = Field(default=True, description="Whether the hooks and the observer may enter the script's processes.")
     inputs: dict[str, Annotated[Input, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]] = Field(
         default_factory=dict,
@@ -192,6 +226,10 @@ class Settings(Section):
     stop: Stop = Field(default=Stop(), description="How and when a script is stopped at the end of a job.")
     watch: Watch = Field(default=Watch(), description="What to look for in the script's output.")
     policy: Policy = Field(default=Policy(), description="When an arm fails, and how many run at once.")
+    tags: Annotated[list[Tag], Field(max_length=MAX_TAGS), Listed] = Field(
+        default_factory=list, exclude_if=is_unset, description="Labels, for `status --tag`. They are no science."
+    )
+    note: Note | None = Field(default=None, exclude_if=is_unset, description="A remark for `show`. It is no science.")
 
     @field_validator("until")
     @classmethod
@@ -229,9 +267,8 @@ class Settings(Section):
         """How many times an allocation starts the command. Each has a log of its own."""
         return self.resources.world_size if self.per_rank else self.resources.nodes
 
-    @property
-    def after_resources(self) -> Resources:
-        own = self.after.model_dump()["resources"] if self.after else {}
+    def resources_of(self, errand: Errand | None) -> Resources:
+        own = errand.model_dump()["resources"] if errand else {}
         return Resources.model_validate({**self.resources.model_dump(mode="json"), "nodes": 1, "time_min": None, **own})
 
     def all_inputs(self) -> dict[str, Input]:
@@ -264,8 +301,33 @@ class CampaignFile(Section):
     set_dir: str
 
 
+class Branch(Section):
+    """Where an arm begins: at an update of another. `submit` finds that parent, and fills in what follows `update`."""
+
+    named: str  # as `from` has it, less the update
+    update: int | None = None  # None: the parent's end
+    parent: str = ""  # CAMPAIGN/ARM
+    directory: str = ""
+    digest: str = ""
+    code_digest: str = ""
+    until: int | None = None  # the parent's, for a branch from its end
+
+    @property
+    def origin(self) -> str:
+        return f"{f'update {self.update}' if self.update else 'the end'} of {self.parent or self.named}"
+
+    def science(self) -> dict[str, Any]:
+        return {"science": self.digest, "code": self.code_digest, "update": self.update or self.until}
+
+
 class ArmSpec(Settings):
     name: Name
+    first_name: Name | None = Field(default=None, exclude_if=is_unset)  # which `{{arm}}` stays after a rename
+    family: str | None = Field(
+        default=None, exclude_if=lambda name: name is None
+    )  # of a grid's arm: its name in the file
+    grid: dict[str, str] = Field(default_factory=dict, exclude_if=is_unset)  # its values there, as they were typed
+    branch: Branch | None = Field(default=None, exclude_if=is_unset)
     edition: int = 1
     spellings: dict[str, str] = Field(default_factory=dict)  # of the params that are not text, by placeholder
     source: CampaignFile | None = None
@@ -275,6 +337,7 @@ class ArmSpec(Settings):
     science: dict[str, Any]
     accepted: list[str] = Field(default_factory=list)  # earlier digests of this attempt, whose checkpoints still count
     start_from: str | None = None  # a folder of checkpoints from elsewhere, which the attempt continues
+    start_digest: str | None = Field(default=None, exclude_if=is_unset)  # of the newest that was there at `submit`
     from_cluster: list[str] = Field(default_factory=list)  # the keys that its cluster gave, which a move leaves behind
     # A move changes neither the science nor its digest, though it may rewrite paths and withhold secrets.
     rewritten: dict[str, str] = Field(default_factory=dict)  # the digest that each such input has here

@@ -100,6 +100,7 @@ def format_count(number: int, thing: str) -> str:
 
 
 MAX_NAME_BYTES = 200
+MAX_TAG, MAX_TAGS, MAX_NOTE = 64, 100, 4000
 
 
 class Section(BaseModel):
@@ -119,6 +120,15 @@ def check_name(name: str) -> str:
     if name[0] in ".-" or name != name.strip():
         raise ValueError(f"the name {name!r} may not start with a dot or a dash, nor start or end with a space")
     return composed(name)
+
+
+def answers_to(typed: str, name: str, family: str | None) -> bool:
+    """A name without its seed means all its seeds, and without its grid's last values all of those."""
+    rest = name.removeprefix(typed)
+    if rest == name or not typed:
+        return False
+    in_the_grid = family is not None and len(typed) >= len(family) and re.match(r"-[^\d=][^=]*=", rest) is not None
+    return in_the_grid or re.fullmatch(r"(-s[0-9]+)?", rest) is not None
 
 
 def composed(name: str) -> str:
@@ -181,6 +191,23 @@ def word_for_none(word: str) -> BeforeValidator:
     return BeforeValidator(lambda value: None if as_word(value) == word else value)
 
 
+def _tag(text: str) -> str:
+    if not (0 < len(text) <= MAX_TAG and text.isprintable()) or re.search(r"[\s,]", text):
+        raise ValueError(f"a tag has 1 to {MAX_TAG} characters, with no space or comma, unlike {text[:70]!r}")
+    return composed(text)
+
+
+def _note(text: str) -> str:
+    if len(text) > MAX_NOTE or re.search("[\0\ud800-\udfff]", text):
+        raise ValueError(f"a note is text of at most {MAX_NOTE:,} characters")
+    return text.strip()
+
+
+def is_unset(value: Any) -> bool:
+    """Such a key is not stored, so that a job of an earlier release can read the rest."""
+    return not value
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -194,6 +221,8 @@ Fraction = Annotated[Real, Field(lt=1)]
 Text = Annotated[str, AfterValidator(_no_nul)]
 Line = Annotated[str, AfterValidator(_one_line)]
 Name = Annotated[str, AfterValidator(check_name)]
+Tag = Annotated[str, AfterValidator(_tag)]
+Note = Annotated[str, AfterValidator(_note)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Command = Annotated[str | list[str], BeforeValidator(_command)]
 Duration = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(format_duration)]

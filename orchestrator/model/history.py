@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import assert_never
+from typing import Self, assert_never
 
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.records import (
@@ -11,6 +11,7 @@ from orchestrator.model.records import (
     AdoptRequest,
     AmendRequest,
     ArmRecord,
+    BranchRequest,
     BundledRequest,
     CancelRequest,
     Ending,
@@ -19,12 +20,15 @@ from orchestrator.model.records import (
     HandoffRequest,
     Intent,
     MoveRequest,
+    OriginRequest,
     Outcome,
     ReclaimRequest,
+    RenameRequest,
     Request,
     ResealRequest,
     RestartRequest,
     ResumeRequest,
+    RollbackRequest,
     Runtime,
     Site,
     Start,
@@ -36,7 +40,9 @@ from orchestrator.model.records import (
 )
 
 Leaving = HandoffRequest | BundledRequest
-Standing = CancelRequest | FailRequest | ResumeRequest | RestartRequest | AdoptRequest | Leaving
+Carrying = ResumeRequest | RestartRequest | AdoptRequest | RollbackRequest
+Standing = CancelRequest | FailRequest | Carrying | Leaving
+Halting = CancelRequest | FailRequest | Leaving | RestartRequest | UnknownRequest
 
 
 def _level_of(runtime: Runtime | None) -> int:
@@ -81,6 +87,15 @@ class Allocation:
     @property
     def running(self) -> bool:
         return self.started and self.ending is None
+
+    def gpu_seconds(self, now: float, *, alive: bool = False) -> float:
+        """The end of a job that died without a word may be noticed days later, so it counts up to its time limit."""
+        if self.start is None or not self.started:
+            return 0.0
+        resources, ending = self.intent.resources, self.ending
+        known = alive or self.intent.joined or (ending and ending.limit)
+        seconds = max(0.0, (ending.time if ending else now) - self.start.time)
+        return resources.gpus * resources.nodes * (seconds if known else min(seconds, resources.time or seconds))
 
 
 @dataclass(frozen=True)
@@ -142,7 +157,9 @@ class History:
         before_leaving: Standing | None = None
         for request in self.own_requests:
             match request:
-                case CancelRequest() | FailRequest() | ResumeRequest() | RestartRequest() | AdoptRequest():
+                case CancelRequest() | FailRequest():
+                    standing = before_leaving = request
+                case ResumeRequest() | RestartRequest() | AdoptRequest() | RollbackRequest():
                     standing = before_leaving = request
                 case HandoffRequest() | BundledRequest():
                     standing = request
@@ -150,12 +167,14 @@ class History:
                     standing = before_leaving
                 case AmendRequest() | ResealRequest() | UnknownRequest():
                     pass
+                case BranchRequest() | OriginRequest() | RenameRequest():
+                    pass
                 case _:
                     assert_never(request)
         return standing
 
     @cached_property
-    def halt(self) -> CancelRequest | FailRequest | Leaving | RestartRequest | UnknownRequest | None:
+    def halt(self) -> Halting | None:
         """The request that has stopped this attempt, if one has."""
         if isinstance(self.standing, CancelRequest | FailRequest | Leaving):
             return self.standing
@@ -165,6 +184,10 @@ class History:
     def paused(self) -> bool:
         """Whether it was cancelled only to be moved to another release."""
         return isinstance(self.halt, CancelRequest) and self.halt.runtime is not None
+
+    @property
+    def out_of_budget(self) -> bool:
+        return isinstance(self.halt, CancelRequest) and self.halt.hold
 
     @property
     def stops_at_once(self) -> bool:
@@ -234,7 +257,7 @@ class History:
             if last is None or not (allocation.started and allocation.trains):
                 continue
             if last.outcome is Outcome.FINISHED:
-                if allocation.number <= self._reopened:
+                if allocation.number <= max([self._reopened, *(each.after for each in self.rollbacks)]):
                     return None
                 target, adoption = self.spec.target, self.adoption
                 brought = max((each.update for each in adoption.checkpoints), default=0) if adoption else 0
@@ -259,6 +282,61 @@ class History:
         ending = self.allocations[self._reopened - 1].ending if 0 < self._reopened <= len(self.allocations) else None
         return ending.sealed if ending and ending.at_its_own_end else None
 
+    @cached_property
+    def rollbacks(self) -> list[RollbackRequest]:
+        return [each for each in self.own_requests if isinstance(each, RollbackRequest)]
+
+    def kept_of(self, number: int) -> int | None:
+        """The update beyond which a rollback has set aside what that allocation trained."""
+        return min((each.to for each in self.rollbacks if number <= each.after), default=None)
+
+    def as_rolled_back(self) -> Self:
+        """No ending then tells of a checkpoint that has been set aside."""
+
+        def cut(allocation: Allocation) -> Allocation:
+            ending, kept = allocation.ending, self.kept_of(allocation.number)
+            if ending is None or kept is None or (ending.sealed or 0) <= kept:
+                return allocation
+            return replace(allocation, ending=ending.model_copy(update={"sealed": kept, "concluded": False}))
+
+        return replace(self, allocations=tuple(map(cut, self.allocations))) if self.rollbacks else self
+
+    def with_requests(self, *more: Request) -> Self:
+        return replace(self, requests=(*self.requests, *more))
+
+    def set_aside_since(self, requests: int, update: int) -> RollbackRequest | None:
+        """The rollback that has gone back behind an update, since there were so many requests."""
+        later = (each for each in self.requests[requests:] if isinstance(each, RollbackRequest))
+        return next((each for each in later if each.to < update and each in self.rollbacks), None)
+
+    @cached_property
+    def origin(self) -> OriginRequest | None:
+        return next((each for each in reversed(self.own_requests) if isinstance(each, OriginRequest)), None)
+
+    @property
+    def needs_its_parent(self) -> bool:
+        """Whether it is a branch that is not known to have taken its copy of the origin."""
+        return self.spec.branch is not None and self.sealed is None and self.adoption is None
+
+    @property
+    def awaits_origin(self) -> bool:
+        return self.needs_its_parent and not (self.origin and self.origin.checkpoint)
+
+    @property
+    def branched_at(self) -> int | None:
+        return self.origin.checkpoint.update if self.origin and self.origin.checkpoint else None
+
+    def turns_at(self, update: int) -> bool:
+        """Whether it is meant to go on from that update with another schedule or other data."""
+        since = itertools.takewhile(lambda each: each.to >= update, reversed(self.rollbacks))
+        return update == self.branched_at or any(each.turns for each in since)
+
+    @cached_property
+    def branches(self) -> list[BranchRequest]:
+        """Those that begin from this arm, in whichever attempt."""
+        newest = {each.id: each for each in self.requests if isinstance(each, BranchRequest)}
+        return [each for each in newest.values() if each.directory]
+
     @property
     def completion(self) -> Ending | None:
         return self.completed_by.ending if self.completed_by else None
@@ -276,7 +354,7 @@ class History:
         for request in reversed(self.own_requests):
             if isinstance(request, ResumeRequest):
                 return allocation.number <= request.after and allocation.number not in request.live
-            if isinstance(request, AdoptRequest):
+            if isinstance(request, AdoptRequest | RollbackRequest):
                 return allocation.number <= request.after
         return False
 
@@ -289,6 +367,11 @@ class History:
     @property
     def running(self) -> bool:
         return any(allocation.running for allocation in self.allocations)
+
+    @property
+    def all_confirmed(self) -> bool:
+        """Whether the scheduler has named the job of each allocation that waits."""
+        return not any(each.pending and each.job_id is None for each in self.allocations)
 
     @property
     def open_numbers(self) -> tuple[int, ...]:

@@ -56,12 +56,38 @@ class AllocationPaths:
         """Made by `join`, to ask its supervisor to save and stop."""
         return self.folder / "leave"
 
+    @cached_property
+    def metrics(self) -> Path:
+        """What an evaluation's command writes."""
+        return self.folder / "metrics.json"
+
+    @cached_property
+    def work(self) -> Path:
+        """An evaluation's own working folder."""
+        return self.folder / "work"
+
     def gate_report(self, node: int) -> Path:
         return self.folder / f"gate-{node}.log"
 
     def log(self, process: int) -> Path:
         """The output of one launched process: a node's, or with `launch: rank` a rank's."""
         return self.folder / f"output-{process}.log"
+
+
+@dataclass(frozen=True)
+class EvaluationPaths:
+    folder: Path
+
+    @cached_property
+    def due(self) -> Path:
+        return self.folder / "due.json"
+
+    @cached_property
+    def result(self) -> Path:
+        return self.folder / "result.json"
+
+    def allocation(self, number: int) -> AllocationPaths:
+        return AllocationPaths(self.folder / f"{number:04d}")
 
 
 @dataclass(frozen=True)
@@ -98,6 +124,9 @@ class AttemptPaths:
 
     def allocation(self, number: int) -> AllocationPaths:
         return AllocationPaths(self.allocations / f"{number:04d}")
+
+    def evaluation(self, number: int) -> EvaluationPaths:
+        return EvaluationPaths(self.folder / f"evaluations/{number:04d}")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ PLACEHOLDER = re.compile(r'\{\{\s*([A-Za-z_][\w.-]*|"\{\{")\s*\}\}')
 LITERAL_BRACES = '"{{"'
 # Known only once an allocation runs.
 PER_ALLOCATION = ("output", "checkpoint", "master_addr", "master_port", "node_rank")
+PER_EVALUATION = ("result", "update")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _LEADING_ZERO = re.compile(r"0[0-9]+")  # no format has such a number, and it is a name: 007, or a commit
 
@@ -58,7 +59,7 @@ def values_of(spec: ArmSpec) -> dict[str, Any]:
         **param_values(spec.params, spec.spellings),
         **{f"inputs.{name}": source.path for name, source in spec.inputs.items()},
         "seed": spec.seed,
-        "arm": spec.name,
+        "arm": spec.first_name or spec.name,
         "nodes": spec.resources.nodes,
         "world_size": spec.resources.world_size,
     }

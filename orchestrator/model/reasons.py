@@ -41,6 +41,8 @@ class Reason(StrEnum):
     REQUEUED = auto()
     NO_CHECKPOINT = auto()
     DIRECTORY_GONE = auto()
+    NO_ORIGIN = auto()
+    NOTHING_TO_EVALUATE = auto()
 
     def words(self, **facts: object) -> str:
         return _WORDS[self].format(**facts)
@@ -100,6 +102,8 @@ _WORDS = {
     Reason.JOB_PUT_OFF: "The scheduler would not take a job, and will be asked again: {said}.",
     Reason.JOB_UNCONFIRMED: "The scheduler has not confirmed the job yet{why}.",
     Reason.NO_CHECKPOINT: "{cause}, and the attempt will not start from zero. Restore one and resume, or restart.",
+    Reason.NO_ORIGIN: "It branches from {origin}, {why}",
+    Reason.NOTHING_TO_EVALUATE: "The checkpoint of update {update} was gone before it could be evaluated.",
     Reason.DIRECTORY_GONE: "Its directory is gone: {path} is missing.",
     Reason.ENVIRONMENT_GONE: (
         "The record of its environment is gone or damaged, at {paths}. Restore one, or record today's with "

@@ -7,13 +7,17 @@ from typing import Any, ClassVar, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from orchestrator.model.arm import ArmSpec
+from orchestrator.model.fields import is_unset
 from orchestrator.model.reasons import Reason, code_of
 from orchestrator.model.resources import Resources
+from trainonce.protocol import Metrics
 
-Purpose = Literal["train", "after"]
+Purpose = Literal["train", "after", "evaluate"]
 Activity = Literal["queued", "starting", "training", "saving", "redone", "other"]
+SpaceKind = Literal["checkpoints", "output", "set_aside", "earlier_attempts", "code", "logs"]
 VISIBLE_TTLS = 2
 FIRST_LEVEL = 1  # of the kinds of request that every release knows
+SECOND_LEVEL = 2
 
 
 class State(StrEnum):
@@ -130,6 +134,23 @@ class Brought(Stored):
     size: int
 
 
+class Saved(Stored):
+    """One sealed checkpoint of an arm."""
+
+    update: int
+    path: str  # below the arm's directory
+    seal: str  # the digest of its files
+
+
+class Labels(Stored):
+    """A change to them. What is None stays as it is."""
+
+    add: tuple[str, ...] = ()
+    remove: tuple[str, ...] = ()
+    note: str | None = None
+    archived: bool | None = None
+
+
 class BaseRequest(Stored):
     """One entry of `control/`. Entries are numbered and created once, so all readers see one order."""
 
@@ -142,6 +163,7 @@ class BaseRequest(Stored):
     reason: str
     through: int = 0  # the first of those that an arm came back with: it counts once all up to this number show
     runtime: Runtime | None = None  # of the jobs that are queued from now on
+    of_origin: bool = Field(default=False, exclude_if=is_unset)  # a branch stops, or goes on, because its parent has
 
 
 class CancelRequest(BaseRequest):
@@ -149,6 +171,7 @@ class CancelRequest(BaseRequest):
     now: bool = False  # do not wait for a save
     allocations: tuple[int, ...] = ()  # those whose scancel this request follows from
     who: str | None = None  # the other user, such as an administrator, who ran that scancel
+    hold: bool = Field(default=False, exclude_if=is_unset)  # its budget is spent
 
 
 class FailRequest(BaseRequest, Explained):
@@ -162,7 +185,7 @@ class ResumeRequest(BaseRequest):
 
 
 class AmendRequest(BaseRequest):
-    """New settings, another environment, or the deletion of a checkpoint that the settings called for."""
+    """New settings or labels, another environment, or the deletion of a checkpoint that the settings called for."""
 
     kind: Literal["amend"] = "amend"
     spec: ArmSpec | None = None
@@ -170,6 +193,7 @@ class AmendRequest(BaseRequest):
     reopens: int = 0  # the script's own end may have moved since this allocation reached it
     deleted: int | None = None  # the update whose checkpoint was deleted,
     after: int = 0  # after this allocation
+    labels: Labels | None = Field(default=None, exclude_if=is_unset)
 
 
 class RestartRequest(BaseRequest):
@@ -208,18 +232,67 @@ class ReclaimRequest(BaseRequest):
     handoff: Handoff
 
 
+class BranchRequest(BaseRequest):
+    """Of a parent: save and keep this update, and queue that arm when it is there."""
+
+    level: ClassVar[int] = SECOND_LEVEL
+    kind: Literal["branch"] = "branch"
+    id: str
+    directory: str | None  # None: it has been deleted
+    update: int | None  # None: the end
+
+
+class OriginRequest(BaseRequest):
+    """Of a branch: the checkpoint that it begins from is there, or is there no more."""
+
+    level: ClassVar[int] = SECOND_LEVEL
+    kind: Literal["origin"] = "origin"
+    checkpoint: Saved | None
+    parents_requests: int = 0  # how many had been seen
+    linked: bool = False  # the two arms may share its files
+
+
+class RollbackRequest(BaseRequest):
+    level: ClassVar[int] = SECOND_LEVEL
+    kind: Literal["rollback"] = "rollback"
+    to: int
+    after: int  # what the allocations up to this one trained beyond that is set aside, and their failures forgiven
+    spec: ArmSpec | None = None
+    turns: bool = False  # the science or the code changes there
+
+
+class RenameRequest(BaseRequest):
+    level: ClassVar[int] = SECOND_LEVEL
+    kind: Literal["rename"] = "rename"
+    was: str
+    spec: ArmSpec
+
+
 class UnknownRequest(BaseRequest):
     """Of a later release, as a job sees it. It may mean anything, so the job saves, stops and decides nothing more."""
 
 
 MoveRequest = HandoffRequest | BundledRequest | AdoptRequest | ReclaimRequest
-KnownRequest = CancelRequest | FailRequest | ResumeRequest | AmendRequest | RestartRequest | ResealRequest | MoveRequest
+KnownRequest = (
+    CancelRequest
+    | FailRequest
+    | ResumeRequest
+    | AmendRequest
+    | RestartRequest
+    | ResealRequest
+    | MoveRequest
+    | BranchRequest
+    | OriginRequest
+    | RollbackRequest
+    | RenameRequest
+)
+_WithASpec = AmendRequest | RestartRequest | AdoptRequest | RollbackRequest | RenameRequest
 Request = KnownRequest | UnknownRequest
 KINDS: dict[str, type[KnownRequest]] = {kind.model_fields["kind"].default: kind for kind in get_args(KnownRequest)}
 
 
 def spec_in(request: Request) -> ArmSpec | None:
-    return request.spec if isinstance(request, AmendRequest | RestartRequest | AdoptRequest) else None
+    return request.spec if isinstance(request, _WithASpec) else None
 
 
 def site_in(request: Request) -> Site | None:
@@ -292,6 +365,7 @@ class Ending(Explained):
     startup_seconds: float | None = None  # from the job's start to its training loop
     pace: float | None = None  # seconds for each update, with saves and evaluations
     total: int | None = None  # the script's own number of updates
+    own_limit: int | None = None  # how many of its own saves the script would keep
     peak_memory: int | None = None  # bytes, on the fullest node
     peak_gpu_memory: int | None = None  # bytes, on the fullest GPU
 
@@ -299,3 +373,20 @@ class Ending(Explained):
     def at_its_own_end(self) -> bool:
         """Of one that finished: whether the script would have ended there without `until`."""
         return self.until is None or (self.sealed or 0) < self.until or self.sealed == self.total
+
+
+class Due(Stored):
+    """That a checkpoint is to be evaluated. Evaluations are numbered and created once, so none is there twice."""
+
+    checkpoint: Saved
+    time: float
+    requests: int  # how many its maker had seen
+
+
+class Evaluated(Stored):
+    """Created once, by the job whose command succeeded."""
+
+    metrics: Metrics
+    time: float
+    job_id: str
+    gpu_seconds: float  # of all its jobs, whose records stay behind when the arm moves

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 
-from orchestrator.model.fields import Duration, Line, Listed, Positive, Section, as_word, word_for_none
+from orchestrator.model.fields import Duration, Line, Listed, Positive, Section, Word, as_word, is_unset, word_for_none
 from trainonce.saving.pattern import UPDATE
 
 OUTPUT_PREFIX = re.compile(r"^\{\{\s*output\s*\}\}/*")
@@ -79,6 +79,11 @@ def _any_of(value: Any) -> Any:
 Regex = Annotated[str, AfterValidator(_regex)]
 
 
+class Best(Section):
+    metric: Line = Field(description="A metric that `evaluate` gives, or that the script reports where it saves.")
+    mode: Annotated[Literal["min", "max"], Word] = Field(description="Whether `min` or `max` is best.")
+
+
 class CheckpointPolicy(Section):
     every: Positive | Literal["auto"] | None = Field(
         default=None,
@@ -95,6 +100,11 @@ class CheckpointPolicy(Section):
     )
     pin: Annotated[list[Positive], Listed] = Field(
         default_factory=list, description="Updates that are saved and never deleted."
+    )
+    best: Best | None = Field(
+        default=None,
+        exclude_if=is_unset,
+        description="Also keep the checkpoint with the best value of a metric. `export --best` takes it.",
     )
     path: Annotated[Line, AfterValidator(_pattern)] | None = Field(
         default=None,

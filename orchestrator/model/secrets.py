@@ -117,7 +117,11 @@ def shown_env(spec: ArmSpec) -> dict[str, str]:
 
 
 def shown_params(spec: ArmSpec) -> dict[str, Any]:
-    return {**Masker([spec]).within(spec.params), "seed": spec.seed}
+    """With the seed, and with any other key that its grid varies."""
+    others = [key for key in spec.grid if not key.startswith("params.")]
+    settings = dict(flatten("", spec.stored())) if others else {}
+    varied = {key: settings.get(f".{key}", spec.grid[key]) for key in others}
+    return {**Masker([spec]).within({**spec.params, **varied}), "seed": spec.seed}
 
 
 def shown_submit(spec: ArmSpec) -> str | None:
@@ -135,7 +139,8 @@ def _secrets_of(spec: ArmSpec) -> Iterable[str]:
         filled = fill(value, known) if known.keys() >= set(names_in(value)) else value
         yield from [filled] if is_secret(name) else (match[2] for match in IN_A_URL.finditer(filled))
     yield from (value for name, value in flatten("params", spec.params) if is_credential(name.split(".")[-1], value))
-    lines = (spec.command, spec.gate, spec.resume_args, spec.wrap, spec.after and spec.after.command)
+    errands = (each.command for each in (spec.after, spec.evaluate) if each)
+    lines = (spec.command, spec.gate, spec.resume_args, spec.wrap, *errands)
     for text in (*(" ".join(strings_in(line)) for line in lines), *strings_in([spec.params, spec.setup])):
         yield from (text[start:end] for start, end in _credentials_in(text))
     for match in ASSIGNMENT.finditer("\n".join(spec.setup)):

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from orchestrator.model.fields import Count, Fraction, Line, Listed, Positive, Real, Section, Word
+from orchestrator.model.fields import Count, Fraction, Line, Listed, Positive, Real, Section, Word, is_unset
 from trainonce.stages import is_records
 
 _STATEFUL = "it has state that a resume would lose"
@@ -153,6 +153,19 @@ class DataStage(Source):
         default=None, description="How often this stage may go through its data, by default `trainer.epochs`."
     )
     shuffle: bool = Field(default=True, description="With `false`, the samples keep the file's order.")
+    skip: list[tuple[Positive, Positive]] = Field(
+        default_factory=list,
+        max_length=1000,
+        exclude_if=is_unset,
+        description="Batches to leave out, as pairs of the first and the last update that would have had them. The "
+        "later batches move up. `rollback --skip` sets this.",
+    )
+
+    @model_validator(mode="after")
+    def _skips_its_own(self) -> Self:
+        if any(not self.start <= first <= last for first, last in self.skip):
+            raise ValueError(f"each pair under skip must be in order, and lie at or after update {self.start}")
+        return self
 
 
 class Validation(Source):

@@ -133,13 +133,22 @@ _QUIET_AT_FIRST = 5  # updates that a script may leave out of its log while it s
 
 class Audit:
     def __init__(
-        self, resumed_from: int, curve: Mapping[int, Reading], *, lengthened: bool = False, slack: int = 0
+        self,
+        resumed_from: int,
+        curve: Mapping[int, Reading],
+        *,
+        lengthened: bool = False,
+        slack: int = 0,
+        turns: bool = False,
     ) -> None:
         """`curve` is what earlier allocations reported, updates that are now being redone included.
 
         A run that was `lengthened` after its end has a new schedule, so its rate may jump. The checkpoint may be
-        up to `slack` updates further than its number says.
+        up to `slack` updates further than its number says. Where it `turns`, as a branch does, only the numbers of
+        the updates need follow from what came before.
         """
+        curve = {update: Reading() for update in curve if update <= resumed_from} if turns else curve
+        self._turns = turns
         self._slack = slack
         self._lengthened = lengthened
         self._earlier = sorted(curve)
@@ -174,7 +183,7 @@ class Audit:
             self._seen.append(update)
             findings.append(self._check_number(at_the_end=False))
         if self._resumed_from and row.lr is not None and not (self._rates and self._rates[-1].update >= update):
-            findings.append(None if row.planned else self._check_rate(Point(update, row.lr)))
+            findings.append(None if row.planned or self._turns else self._check_rate(Point(update, row.lr)))
             self._stepped_down = None if row.planned else self._stepped_down
             self._rates.append(Point(update, row.lr))
         if row.loss is not None:
@@ -193,6 +202,8 @@ class Audit:
         if not (self._seen and self._resumed_from) or self._mismatched:
             return None
         said = f"Boundary check passed: update {self._seen[0]} followed checkpoint {self._resumed_from}"
+        if self._turns:
+            return f"{said}. The schedule and the data may change here, so the rate and the loss were not checked."
         if self._known < 2 or len(self._rates) == self._known:
             return f"{said}. The learning rate was not checked, as too few were reported."
         before, after = self._rates[self._known - 1 : self._known + 1]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from orchestrator.model.arm import Policy
+from orchestrator.model.evaluation import Evaluation
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Observation, Phase
 from orchestrator.model.reasons import Reason
@@ -79,7 +80,7 @@ def cancelled_through_scheduler(allocation: Allocation, now: float, who: str | N
 def canceller_named(history: History, jobs: Observation, now: float) -> CancelRequest | None:
     """A job records its scancel at once, and the accounts say only later whose it was."""
     halt = history.halt
-    if not isinstance(halt, CancelRequest) or halt.by != "scheduler" or halt.who:
+    if not isinstance(halt, CancelRequest) or halt.by != "scheduler" or halt.who or isinstance(history, Evaluation):
         return None
     for allocation in history.allocations:
         if allocation.number in halt.allocations and (status := jobs.get(allocation.token)) and status.who:

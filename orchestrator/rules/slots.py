@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.model.arm import ArmSpec
+from orchestrator.model.evaluation import Evaluation
 from orchestrator.model.history import History
 from orchestrator.model.records import Ending, Outcome, Purpose, State
 from orchestrator.model.resources import Resources
+from orchestrator.rules.evaluations import wants_a_job
 from orchestrator.rules.state import after_status
 
 AVOID_FOR = 6 * 3600.0
@@ -38,15 +40,18 @@ def wanted_slots(history: History, now: float) -> list[Slot]:
 
 def next_purpose(history: History) -> Purpose | None:
     """What a job that waits in the queue would be wanted for."""
+    if isinstance(history, Evaluation):
+        return "evaluate" if wants_a_job(history) else None
     if history.goes_on:
-        return "train"
+        return None if history.awaits_origin else "train"
     status = after_status(history)
     return "after" if status and status.state is State.QUEUED else None
 
 
 def candidates_for(history: History, purpose: Purpose) -> tuple[Resources, ...]:
-    if purpose == "after":
-        return (history.spec.after_resources,)
+    spec = history.spec
+    if purpose != "train":
+        return (spec.resources_of(spec.after if purpose == "after" else spec.evaluate),)
     ran = (each for each in history.allocations_here if each.started and each.trains)
     # What was measured in the user's own job, or with other resources, says little about the next one.
     alike = [
@@ -55,9 +60,9 @@ def candidates_for(history: History, purpose: Purpose) -> tuple[Resources, ...]:
         if each.ending
         and each.ending.outcome is not Outcome.UNUSED
         and not each.intent.joined
-        and each.intent.resources.same_but_for_time(history.spec.resources)
+        and each.intent.resources.same_but_for_time(spec.resources)
     ]
-    return (shortened(history.spec, alike),)
+    return (shortened(spec, alike),)
 
 
 def shortened(spec: ArmSpec, endings: Sequence[Ending]) -> Resources:

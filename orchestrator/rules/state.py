@@ -1,11 +1,12 @@
 """The state of an arm and of its `after` command, with the reason in words, and what a person should do about it."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
 
 from orchestrator.model.history import History
 from orchestrator.model.observation import STUCK, Observation
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import CancelRequest, FailRequest, HandoffRequest, Outcome, State, spec_in
+from orchestrator.rules.evaluations import ErrandStatus
 
 _NOT_ITS_FAULT = (Outcome.PREEMPTED, Outcome.NODE_FAILURE)
 _IDLE_JOBS, _IDLE_SHARE = 3, 0.1
@@ -17,29 +18,23 @@ _BY_OUTCOME = {
 }
 
 
-@dataclass(frozen=True)
-class AfterStatus:
-    state: State
-    reason: str
-
-
-def after_status(history: History) -> AfterStatus | None:
+def after_status(history: History) -> ErrandStatus | None:
     """None if there is no such command, or the arm is not complete."""
     if history.spec.after is None or history.completed_by is None:
         return None
     runs = [each for each in history.allocations[history.completed_by.number :] if not each.trains]
     if running := next((each for each in runs if each.running), None):
-        return AfterStatus(State.RUNNING, f"In allocation {running.number}, job {running.job_id}.")
+        return ErrandStatus(State.RUNNING, f"In allocation {running.number}, job {running.job_id}.")
     ended = [(each, each.ending) for each in runs if each.ending and each.ending.outcome is not Outcome.UNUSED]
     if done := next((ending for _, ending in ended if ending.outcome is Outcome.FINISHED), None):
-        return AfterStatus(State.COMPLETED, done.reason)
+        return ErrandStatus(State.COMPLETED, done.reason)
     if history.halt:
-        return AfterStatus(State.CANCELLED, history.halt.reason)
+        return ErrandStatus(State.CANCELLED, history.halt.reason)
     failures = [ending for each, ending in ended if not history.forgiven(each)]
     if failures and (failures[-1].outcome not in _NOT_ITS_FAULT or len(failures) >= history.spec.policy.max_failures):
         last = failures[-1]
-        return AfterStatus(State.CANCELLED if last.outcome is Outcome.CANCELLED else State.FAILED, last.reason)
-    return AfterStatus(State.QUEUED, "Its job has not started yet.")
+        return ErrandStatus(State.CANCELLED if last.outcome is Outcome.CANCELLED else State.FAILED, last.reason)
+    return ErrandStatus(State.QUEUED, "Its job has not started yet.")
 
 
 def state_of(history: History, jobs: Observation) -> tuple[State, str]:
@@ -50,11 +45,13 @@ def state_of(history: History, jobs: Observation) -> tuple[State, str]:
         return State.COMPLETED, history.completion.reason
     if history.halt:
         stopped = State.CANCELLED if isinstance(history.halt, CancelRequest) else State.FAILED
-        return State.STOPPING if running else stopped, history.halt.reason
+        return State.STOPPING if running else State.HELD if history.out_of_budget else stopped, history.halt.reason
     if history.held:
         return State.HELD, "Adopted on hold." if history.adoption else "Submitted on hold."
     if running:
         return State.RUNNING, f"In allocation {running[0].number}, job {running[0].job_id}."
+    if history.spec.branch and history.awaits_origin:
+        return State.QUEUED, history.origin.reason if history.origin else f"Waiting for {history.spec.branch.origin}."
     newest = history.allocations_here[-1] if history.allocations_here else None
     if newest is None or newest.ending:
         refused = newest and newest.ending and newest.ending.back_off and newest.ending.reason
@@ -83,13 +80,17 @@ def code_of_state(history: History) -> Reason | None:
     return None if newest.job_id else Reason.JOB_UNCONFIRMED
 
 
-def next_step(history: History, state: State, reason: str, after: AfterStatus | None) -> str | None:
+def next_step(
+    history: History, state: State, reason: str, after: ErrandStatus | None, evaluations: Collection[State] = ()
+) -> str | None:
     """None if all is well, or as the user left it. Of `reason`, only what Slurm itself has said is read."""
     endings = [each.ending for each in history.allocations if each.ending and each.ending.outcome is not Outcome.UNUSED]
     code = code_of_state(history)
     if state is State.FAILED:
         if code is Reason.ENVIRONMENT_GONE:
             return "Amend it with --environment, from a shell like the one that it was submitted in. Then resume."
+        if code is Reason.NO_ORIGIN:
+            return "See to the arm that it branches from, or change `from` and submit the file again."
         if code is Reason.NO_CHECKPOINT:
             return "Restore a checkpoint from a backup and resume, or restart it from zero."
         if code and code.setting and code is not Reason.MISMATCH:  # that is for a change that was meant
@@ -98,6 +99,10 @@ def next_step(history: History, state: State, reason: str, after: AfterStatus | 
     if state is State.HANDED_OFF:
         unfinished = isinstance(history.halt, HandoffRequest)
         return "Its bundle is not finished. Unless `handoff` is still at work, run it again." if unfinished else None
+    if history.out_of_budget and (state is State.HELD or State.HELD in evaluations):
+        return "Its budget is spent. Amend policy.max_gpu_hours, then resume."
+    if State.FAILED in evaluations:
+        return "An evaluation failed. Read its log, mend the cause, and resume to run it again."
     if after and after.state is State.FAILED:
         return "Its `after` command failed. Read the log, and resume to run that again."
     if state is State.CANCELLED and history.halt and history.halt.by == "scheduler":

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -76,6 +76,9 @@ class Scheduler(Protocol):
 
     def on_every_node(self, resources: Resources, command: Sequence[str]) -> list[list[str]]:
         """From inside a job: the commands that together run `command` once on each node."""
+
+
+Schedulers = Callable[[str, Site], Scheduler]  # from a spec's kind of scheduler, and an arm's site
 
 
 def clean_environment(site: Site, recorded: Environment | None = None) -> dict[str, str]:

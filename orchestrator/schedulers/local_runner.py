@@ -2,21 +2,25 @@
 
 import math
 import os
+import select
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator import processes
 from orchestrator.schedulers.spool import COMPLETING, JOB_ID_VARIABLE, LocalJob, Spool
 
 KILL_WAIT = 30.0
+_LOOK_EVERY = 0.5
 
 
 def run(spool: Spool, token: str) -> None:
     wake_on = {signal.SIGTERM, signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_BLOCK, wake_on)
+    _start_what_gets_queued(spool)
     processes.adopt_orphans()
     with spool.locked():
         job = spool.find(token)
@@ -40,6 +44,28 @@ def run(spool: Spool, token: str) -> None:
                 killing, end = True, time.monotonic() + KILL_WAIT
     finally:
         _finish(spool, job, status)
+
+
+def _start_what_gets_queued(spool: Spool) -> None:
+    """For as long as this runner lives, in a process that is not below it: all that is, dies with the job."""
+    gone, alive = os.pipe()
+    if parent := os.fork():
+        os.close(gone)
+        os.waitpid(parent, 0)
+        return
+    try:
+        if not os.fork():
+            os.close(alive)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            known = 0
+            while not select.select([gone], [], [], _LOOK_EVERY)[0]:
+                with suppress(OSError):
+                    if (queued := spool.last_number()) != known:
+                        with spool.locked():
+                            spool.dispatch()
+                        known = queued
+    finally:
+        os._exit(0)
 
 
 def _start(job: LocalJob) -> subprocess.Popen[bytes]:

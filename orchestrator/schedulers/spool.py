@@ -76,8 +76,11 @@ class Spool:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
+    def last_number(self) -> int:
+        return int((self._storage.read(self.folder / "counter") or {"last": 0})["last"])
+
     def next_number(self) -> int:
-        number = int((self._storage.read(self.folder / "counter") or {"last": 0})["last"]) + 1
+        number = self.last_number() + 1
         self._storage.replace(self.folder / "counter", {"last": number})
         return number
 
@@ -97,7 +100,10 @@ class Spool:
         self._storage.move(self.folder / "live" / job.token, self.folder / "ended" / job.token)
 
     def dispatch(self) -> None:
-        """Start jobs in the order of their numbers, for as long as the next one that is free to start fits."""
+        """Start jobs in the order of their numbers, for as long as the next one that is free to start fits.
+
+        Evaluations come after all others, so that they take only what the training leaves.
+        """
         jobs = self._live_jobs()
         if not jobs or JOB_ID_VARIABLE in os.environ:  # what a job starts would be killed with it
             return
@@ -130,7 +136,7 @@ class Spool:
                 jobs.append(job)
             else:  # its runner was killed, or the machine restarted
                 self.end(job, job.fate or "NODE_FAIL")
-        return sorted(jobs, key=lambda job: job.number)
+        return sorted(jobs, key=lambda job: (Path(job.folder).match("evaluations/*/*"), job.number))
 
     def _keep_waiting(self, job: LocalJob, reason: str) -> None:
         if job.reason != reason:

@@ -7,28 +7,38 @@ from orchestrator.progress import Progress, unwatched
 from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
+    CleanBody,
     CurveQuery,
+    DeleteBody,
     EventQuery,
     ExportBody,
     HandoffBody,
+    LabelBody,
     LogQuery,
     ReclaimBody,
     RehearseBody,
+    RenameBody,
     ResealBody,
     RestartBody,
+    ResultQuery,
+    RollbackBody,
     Search,
+    Selection,
     SubmitBody,
     UpdateQuery,
 )
 from orchestrator.schemas.views import (
     Adopted,
     ArmDetail,
+    ArmResult,
     ArmSummary,
     CampaignDetail,
     Change,
     Curve,
+    Deleted,
     EventView,
     Exported,
+    Freed,
     HandedOff,
     InstallationView,
     ItemT,
@@ -38,8 +48,10 @@ from orchestrator.schemas.views import (
     Pass,
     Plan,
     Rehearsed,
+    ResultGroup,
     Timeline,
     UpdateView,
+    Usage,
     VerifiedCheckpoint,
 )
 
@@ -47,7 +59,15 @@ PAGE = 1000
 
 
 class Viewer(Protocol):
-    def arms(self, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE) -> Page[ArmSummary]: ...
+    def arms(
+        self, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE, which: Selection | None = None
+    ) -> Page[ArmSummary]: ...
+
+    def results(self, names: Sequence[str] = (), query: ResultQuery | None = None) -> list[ArmResult]: ...
+
+    def result_groups(self, names: Sequence[str] = (), query: ResultQuery | None = None) -> list[ResultGroup]: ...
+
+    def names(self, start: str = "") -> list[str]: ...
 
     def show(self, campaign: str, arm: str) -> ArmDetail: ...
 
@@ -90,6 +110,18 @@ class Backend(Viewer, Protocol):
     def amend(self, campaign: str, arm: str, body: AmendBody) -> Change: ...
 
     def restart(self, campaign: str, arm: str, body: RestartBody) -> Change: ...
+
+    def rollback(self, campaign: str, arm: str, body: RollbackBody) -> Change: ...
+
+    def label(self, campaign: str, arm: str, body: LabelBody) -> Change: ...
+
+    def rename(self, campaign: str, arm: str, body: RenameBody) -> Change: ...
+
+    def delete(self, body: DeleteBody) -> list[Deleted]: ...
+
+    def disk_usage(self, names: Sequence[str] = ()) -> list[Usage]: ...
+
+    def clean(self, body: CleanBody) -> list[Freed]: ...
 
     def verify(self, campaign: str, arm: str, quick: bool = False) -> list[VerifiedCheckpoint]: ...
 

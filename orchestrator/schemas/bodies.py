@@ -66,6 +66,7 @@ class AmendBody(_Strict):
 class ExportOptions(_Strict):
     out: str = Field(description="A new or empty folder: an absolute path on the service's host.")
     update: Number | None = Field(default=None, description="By default, the newest valid checkpoint.")
+    best: bool = Field(default=False, description="The checkpoint that is best by `checkpoints.best`.")
     item: str | None = Field(default=None, description="Which part of the checkpoint holds the weights.")
 
 
@@ -81,6 +82,44 @@ class RestartBody(_Strict):
     )
     duplicate: str | None = None
     dry_run: bool = Field(default=False, description="Only say what would change.")
+
+
+class RollbackBody(_Strict):
+    to: Number = Field(description="The update of the checkpoint to go on from.")
+    set: list[str] = Field(default_factory=list)
+    set_dir: str | None = Field(
+        default=None, description="Where relative paths in `set` start; by default, the code folder."
+    )
+    accept: str | None = Field(
+        default=None, description="Why today's code, and any change to the science in `set`, is wanted."
+    )
+    skip: str | None = Field(
+        default=None, max_length=40, description="For the built-in trainer: FIRST-LAST, the updates whose batches go."
+    )
+    duplicate: str | None = None
+    dry_run: bool = Field(default=False, description="Only say what would change.")
+
+
+class LabelBody(_Strict):
+    add: list[str] = Field(default_factory=list, description="Tags.")
+    remove: list[str] = Field(default_factory=list, description="Tags.")
+    note: str | None = Field(default=None, description="An empty one removes it.")
+    archived: bool | None = None
+
+
+class RenameBody(_Strict):
+    name: str
+
+
+class DeleteBody(_Strict):
+    names: list[str] = Field(min_length=1)
+    dry_run: bool = Field(default=False, description="Only check, and say what would go.")
+
+
+class CleanBody(_Strict):
+    names: list[str] = Field(default_factory=list, description="By default, all arms.")
+    only: list[str] | None = Field(default=None, description="The paths of a dry run, so that nothing else goes.")
+    dry_run: bool = Field(default=False, description="Only say what would go.")
 
 
 class ResealBody(_Strict):
@@ -130,6 +169,20 @@ class TickBody(_Strict):
     names: list[str] = Field(default_factory=list)
 
 
+class Selection(_Strict):
+    state: list[State] = Field(default_factory=list, max_length=100, description="Only arms in one of these states.")
+    tag: list[str] = Field(default_factory=list, max_length=100, description="Only arms with all of these tags.")
+    where: list[Annotated[str, Field(max_length=500)]] = Field(
+        default_factory=list, max_length=100, description="Only arms whose params meet all these, such as `lr=3e-4`."
+    )
+    archived: bool = Field(default=False, description="Also archived arms.")
+
+
+class ResultQuery(Selection):
+    sort: str | None = Field(default=None, max_length=500, description="A metric, whose best values come first.")
+    reverse: bool = Field(default=False, description="Take the other end of that metric for the best.")
+
+
 class Window(_Strict):
     attempt: Number | None = Field(default=None, description="By default, the newest.")
     first: Number = Field(default=1, description="The first update.")
@@ -165,6 +218,7 @@ class Search(_Strict):
     state: State | Literal["attention"] | None = None
     sort: Literal["activity", "name", "progress", "loss", "left", "gpu_hours"] = "activity"
     reverse: bool = False
+    archived: bool = Field(default=False, description="Also archived arms.")
     limit: int = Field(default=50, ge=1, le=1000, description="For each list.")
 
 
@@ -176,5 +230,6 @@ class LogQuery(_Strict):
     rank: int = Field(default=0, ge=0, le=10**6, description="The node, or with `launch: rank` the rank.")
     attempt: Number | None = Field(default=None, description="By default, the newest.")
     allocation: Number | None = None
+    evaluation: Number | None = Field(default=None, description="The update whose evaluation's log is wanted.")
     supervisor: bool = False
     gate: bool = Field(default=False, description="The gate's report, of the node `rank`.")

@@ -1,15 +1,13 @@
 """The objects that the API returns, and that `--json` prints."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
+from orchestrator.model.fields import is_unset
 from orchestrator.model.reasons import Reason
-from orchestrator.model.records import Activity, Outcome, Purpose, State
+from orchestrator.model.records import Activity, Outcome, Purpose, SpaceKind, State
 
 ItemT = TypeVar("ItemT")
 Metrics = dict[str, int | float | bool | Literal["NaN", "Infinity", "-Infinity"] | None]
@@ -40,6 +38,10 @@ class ArmSummary(BaseModel):
     updated_at: datetime | None = Field(description="When that update was trained.")
     changed_at: datetime
     active: bool = Field(description="Whether a job of it may still be queued, running or leaving.")
+    tags: list[str] = Field(default_factory=list)
+    note: str | None = None
+    archived: bool = False
+    evaluations: dict[State, int] = Field(default_factory=dict, description="How many are in each state.")
 
     @property
     def full_name(self) -> str:
@@ -47,7 +49,13 @@ class ArmSummary(BaseModel):
 
     @property
     def moving(self) -> bool:
-        return self.state.moving or (self.after is not None and self.after.state.moving)
+        states = (self.state, *self.evaluations, *([self.after.state] if self.after else []))
+        return any(state.moving for state in states)
+
+    @property
+    def has_ended(self) -> bool:
+        """One that was put on hold is waited for, and one that has spent its budget is not."""
+        return not (self.moving or (self.state is State.HELD and self.next_step is None))
 
 
 class AllocationView(BaseModel):
@@ -70,11 +78,26 @@ class AllocationView(BaseModel):
     ended_at: datetime | None
 
 
+class EvaluationView(BaseModel):
+    update: int
+    state: State
+    reason: str
+    job_id: str | None
+    metrics: Metrics
+    counts: bool = Field(description="False once its checkpoint has been set aside or replaced.")
+
+
+class OriginView(BaseModel):
+    arm: str
+    update: int | None = Field(description="Null for that arm's end.")
+
+
 class AttemptView(BaseModel):
     number: int
     contract: dict[str, Any]
     metric_names: list[str]
     allocations: list[AllocationView]
+    evaluations: list[EvaluationView] = Field(default_factory=list)
 
 
 class CheckpointView(BaseModel):
@@ -96,6 +119,8 @@ class ArmDetail(ArmSummary):
     submit: str | None = Field(default=None, description="The command that takes it from its campaign file again.")
     output: str
     cluster: str
+    origin: OriginView | None = Field(default=None, description="Of a branch.")
+    max_gpu_hours: float | None = None
     seed: int
     params: dict[str, Any]
     command: str | list[str] | None
@@ -113,6 +138,7 @@ class UpdateView(BaseModel):
     time: datetime
     metrics: Metrics
     counts: bool
+    arm: str | None = Field(default=None, exclude_if=is_unset, description="Only in a list of several arms' updates.")
 
 
 class EventView(BaseModel):
@@ -142,6 +168,67 @@ class Change(BaseModel):
     message: str
     arm: ArmSummary
     notes: list[str] = Field(default_factory=list, description="Such as that today's file differs from what it runs.")
+
+
+class ArmResult(BaseModel):
+    campaign: str
+    name: str
+    state: State
+    seed: int
+    params: dict[str, Any] = Field(description="With any other key that its grid varies.")
+    update: int
+    metrics: Metrics = Field(description="The last value of each, at whichever update.")
+
+
+class Spread(BaseModel):
+    """All but `count` are null if a value is not finite."""
+
+    count: int
+    mean: float | None
+    std: float | None = Field(description="Of the sample, so null for one seed.")
+    min: float | None
+    max: float | None
+
+
+class ResultGroup(BaseModel):
+    """The arms of a campaign that differ only in their seeds."""
+
+    campaign: str
+    name: str
+    params: dict[str, Any]
+    arms: list[str]
+    seeds: list[int]
+    completed: int
+    update: int = Field(description="Of the arm that is least far.")
+    metrics: dict[str, Spread]
+    wins_by: str | None = Field(default=None, description="Of the best group: the metric that they are ranked by.")
+    wins_as: Literal["min", "max"] | None = None
+
+
+class Usage(BaseModel):
+    campaign: str
+    name: str
+    total: int = Field(description="Bytes on disk. A file that arms share counts for the first.")
+    kinds: dict[SpaceKind, int]
+
+
+class Freed(BaseModel):
+    campaign: str
+    name: str
+    kind: SpaceKind
+    path: str
+    size: int
+    why: str
+
+
+class Deleted(BaseModel):
+    campaign: str
+    name: str
+    state: State
+    update: int
+    directory: str
+    size: int
+    notes: list[str]
 
 
 class Exported(BaseModel):
@@ -230,7 +317,11 @@ class PlannedArm(BaseModel):
     until: int | None
     notes: list[str]
     promises: list[Promise]
-    script: str | None = Field(description="In a dry run, the job script of a new arm.")
+    script: str | None = Field(description="In a dry run, the job script of a new arm; in a large plan, of the first.")
+    family: str = Field(default="", description="Its name in the file, without its grid's values and its seed.")
+
+
+LARGE_PLAN = 12  # arms; more are summed up
 
 
 class Plan(BaseModel):
@@ -240,6 +331,11 @@ class Plan(BaseModel):
     fingerprint: str = Field(description="Pass it as `confirm`, to submit just what was planned.")
     wants_a_tick: bool = Field(default=False, description="Jobs may not submit jobs there, and no tick is installed.")
     arms: list[PlannedArm]
+    varies: dict[str, list[str]] = Field(default_factory=dict, description="The values of the grids, and the seeds.")
+    gpu_hours: float | None = Field(default=None, description="That one job of each new arm asks for.")
+    max_gpu_hours: float | None = Field(default=None, description="The new arms' budgets, if all have one.")
+    space: int | None = Field(default=None, description="Bytes of checkpoints, once the campaign has saved one.")
+    notes: list[str] = Field(default_factory=list)
 
 
 class Pass(BaseModel):
@@ -346,29 +442,3 @@ class Timeline(BaseModel):
     seconds: dict[Activity, float] = Field(description="In each phase, over all attempts.")
     allocated: float = Field(description="Seconds in all phases but `queued`.")
     goodput: float | None = Field(description="The share of the allocated time that trained updates which count.")
-
-
-_FIXED = ("update", "allocation", "time", "counts")
-_PIECE = 1 << 16
-
-
-def updates_as_csv(metrics: Sequence[str], updates: Iterable[UpdateView]) -> Iterator[str]:
-    buffer = io.StringIO()
-    writer = csv.writer(buffer)
-    writer.writerow([*_FIXED, *map(_heading, metrics)])
-    for each in updates:
-        fixed = (each.update, each.allocation, each.time.isoformat(), str(each.counts).lower())
-        writer.writerow([*fixed, *map(each.metrics.get, metrics)])
-        if buffer.tell() > _PIECE:
-            yield buffer.getvalue()
-            buffer.seek(0)
-            buffer.truncate()
-    yield buffer.getvalue()
-
-
-def _heading(name: str) -> str:
-    """A spreadsheet would run a name that looks like a formula."""
-    name = "".join(character if character.isprintable() else " " for character in name)
-    return (
-        f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else f"metrics.{name}" if name in _FIXED else name
-    )

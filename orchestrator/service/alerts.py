@@ -23,6 +23,7 @@ TIMEOUT = 10.0
 _CLAIM = 6 * TIMEOUT
 _FIRST_RETRY, _LONGEST_RETRY = 2.0, 900.0
 _SKEW = 300.0  # between the clock of a job's node and ours
+_PARTS = {"after": ": its `after` command", "evaluation": ": an evaluation"}
 _TITLES = {
     "cancelled": "was cancelled by someone else",
     "completed": "has completed",
@@ -109,7 +110,8 @@ def _unsent(target: AlertTargetRow) -> tuple[ColumnElement[bool], ...]:
 
 
 def _describe(event: EventRow, arm: ArmRow) -> dict[str, Any]:
-    title = f"{arm.full_name}{': its `after` command' if event.kind == 'after' else ''} {_TITLES[event.alert or '']}"
+    what = "is held" if event.kind == "hold" else _TITLES[event.alert or ""]
+    title = f"{arm.full_name}{_PARTS.get(event.kind, '')} {what}"
     message = f"It is at update {arm.last_update}." if event.alert == "completed" else event.message
     return {
         "id": event.id,

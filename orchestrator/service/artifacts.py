@@ -1,8 +1,6 @@
 """The use cases for an arm's checkpoints: verify, export, reseal, and free the space of those that are not kept."""
 
-import math
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -11,9 +9,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.holds import CheckpointHolds, sealed_checkpoints
 from orchestrator.armdir.journal import read_journal
 from orchestrator.armdir.resuming import choose_checkpoint
-from orchestrator.chain.takeover import take_lease
+from orchestrator.chain.pruning import lease_for_a_command, prune
 from orchestrator.checkpoints.inspection import judge
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.checkpoints.weights import WeightsError, write_weights
@@ -21,8 +20,7 @@ from orchestrator.clock import Clock
 from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
-from orchestrator.model.observation import Holder
-from orchestrator.model.records import AmendRequest, FailRequest, Request, ResealRequest
+from orchestrator.model.records import Request, ResealRequest
 from orchestrator.model.secrets import Masker
 from orchestrator.schemas.bodies import ExportBody, ResealBody
 from orchestrator.schemas.views import Change, Exported, VerifiedCheckpoint
@@ -35,9 +33,8 @@ from trainonce.contract import WORLD_SIZE
 from trainonce.entries import FreshEntry, ResumedEntry, UpdateEntry
 from trainonce.errors import DamagedRecordError
 from trainonce.hashing import files_under, hash_files
-from trainonce.saving.checkpoints import Checkpoints, Choice, PlainMover, files_of
+from trainonce.saving.checkpoints import Checkpoints, Choice, files_of
 from trainonce.saving.pattern import Found
-from trainonce.saving.retention import Retention
 from trainonce.saving.seal import Files, Seal, measure, member, read_seal
 from trainonce.storage import Storage, sync
 
@@ -76,8 +73,11 @@ def _export(directories: Sequence[ArmDirectory], body: ExportBody, clock: Clock)
     """Everything is chosen and checked before anything is written."""
     if not os.path.isabs(body.out):
         raise BadInputError(f"out must be an absolute path, and {body.out!r} is not.")
-    sources = [_choose(directory.attempts()[-1], body.update) for directory in directories]
-    if len({source.found.update for source in sources}) > 1 and not body.mixed:
+    if body.best and body.update:
+        raise BadInputError("--best and --update each name a checkpoint. Choose one.")
+    newest = [directory.attempts()[-1] for directory in directories]
+    sources = [_choose(each, _best(each) if body.best else body.update) for each in newest]
+    if len({source.found.update for source in sources}) > 1 and not (body.mixed or body.best):
         lines = (
             f"  {each.history.spec.full_name}: {each.found.update}. {each.fell_back or ''}".rstrip() for each in sources
         )
@@ -94,6 +94,21 @@ def _export(directories: Sequence[ArmDirectory], body: ExportBody, clock: Clock)
         if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
             raise ConflictError(f"{target} exists and is not an empty folder. Name another. Nothing was written.")
     return [_write(source, target, body.item, clock) for source, target in zip(sources, targets, strict=True)]
+
+
+def _best(directory: ArmDirectory) -> int:
+    history = directory.history()
+    best, name = history.spec.checkpoints.best, history.spec.full_name
+    if best is None:
+        raise BadInputError(
+            f"{name} does not say what is best. Amend it, as in --set 'checkpoints.best={{metric: loss, mode: min}}'."
+        )
+    if update := CheckpointHolds(directory).best(history, best, sealed_checkpoints(directory, history)):
+        return update
+    raise ImpossibleError(
+        f"No checkpoint of {name} has a value of {best.metric}. `evaluate` must give it, or the script must report it "
+        "for an update that is saved. `trainonce results` shows the metrics."
+    )
 
 
 def _choose(directory: ArmDirectory, update: int | None) -> _Source:
@@ -218,8 +233,7 @@ def _seal_again(context: Context, directory: ArmDirectory, update: int | None, w
         )
     reason = f"{found.name} was sealed again by {by}: {_changes(found, seal.files, files)}. Accepted, because: {why}"
     request = ResealRequest(time=clock.now(), by=by, reason=reason)
-    me = Holder(history.attempt, 0, secrets.token_hex(8), "", history.site.lease_ttl)
-    takeover = take_lease(directory, context.scheduler_of(history), clock, me, lambda: False)
+    takeover = lease_for_a_command(directory, context.scheduler_of(history), clock)
     if takeover is None:
         raise ConflictError(
             f"{history.spec.full_name} has begun to train, or has been handed off. Nothing was sealed. "
@@ -272,48 +286,7 @@ def _changes(found: Found, old: Files, new: Files) -> str:
 def free_space(context: Context, campaign: str, arm: str) -> list[str]:
     """Apply `checkpoints.keep` to an arm that has no job to do so. Return a note for each deletion."""
     arm_id = context.arm_id(campaign, arm)
-    deleted = _prune(context, open_arm(context, arm_id).attempts()[-1])
+    directory = open_arm(context, arm_id).attempts()[-1]
+    deleted = prune(directory, context.scheduler_of(directory.history()), context.clock, context.actor)
     reconcile(context, [arm_id])
     return [request.reason for request in deleted]
-
-
-def _prune(context: Context, directory: ArmDirectory) -> list[AmendRequest]:
-    clock, by = context.clock, context.actor
-    history, deleted = directory.history(), []
-    if not _surplus(directory, history, verify=False):
-        return []
-    paths = directory.paths.attempt(history.attempt)
-    me = Holder(history.attempt, 0, secrets.token_hex(8), "", history.site.lease_ttl)
-    takeover = take_lease(directory, context.scheduler_of(history), clock, me, lambda: False)
-    if takeover is None:
-        return []
-    folders, work = (paths.output, paths.staging, paths.quarantine), paths.work(history.spec.code_digest)
-    checkpoints = Checkpoints(*folders, takeover.lease, shape_of(history.spec), work=work)
-
-    def delete() -> None:
-        for found, why in _surplus(directory, directory.history(), verify=True).items():
-            reason, after = f"Deleted {found.name}: {why}.", len(history.allocations)
-            request = AmendRequest(time=clock.now(), by=by, reason=reason, after=after, deleted=found.update)
-            while not directory.append(directory.history(), request):
-                pass
-            checkpoints.take_out_originals(found, Retention(history.spec.checkpoints.keep))
-            checkpoints.take_out(found)
-            deleted.append(request)
-        checkpoints.discard_staging()
-
-    takeover.wait_and_release(clock, delete)
-    return deleted
-
-
-def _surplus(directory: ArmDirectory, history: History, *, verify: bool) -> dict[Found, str]:
-    if history.goes_on or history.handed_off or any(each.running and each.trains for each in history.allocations):
-        return {}
-    shape, policy = shape_of(history.spec), history.spec.checkpoints
-    paths = directory.paths.attempt(history.attempt)
-    checkpoints = Checkpoints(paths.output, paths.staging, paths.quarantine, PlainMover(), shape)  # only to look
-    present, below = checkpoints.find(), math.inf
-    if verify:  # every byte of the one that the others go for
-        below = choose_checkpoint(directory, present, shape).update + 1
-    if isinstance(history.halt, FailRequest) and present:  # nothing has shown that its newest is any good
-        below = min(below - 1, present[0].update)
-    return checkpoints.surplus(Retention(policy.keep, policy.pin), below)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.clock import Clock
 from orchestrator.model.history import History
-from orchestrator.model.records import Site
-from orchestrator.schedulers.base import Scheduler
+from orchestrator.schedulers.base import Scheduler, Schedulers
 from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.schemas.views import ArmSummary
 from orchestrator.service.alerts import Alerts
@@ -15,7 +14,6 @@ from orchestrator.service.settings import InstallationSettings
 from orchestrator.store import queries
 from orchestrator.store.database import Database
 
-Schedulers = Callable[[str, Site], Scheduler]  # from a spec's kind of scheduler, and an arm's site
 _QUIET = 1.0  # seconds
 
 

@@ -6,11 +6,15 @@ from pathlib import Path
 
 from sqlalchemy.exc import IntegrityError
 
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.evaluations import evaluations_of
 from orchestrator.chain.pinning import pin_and_request
 from orchestrator.errors import ConflictError
 from orchestrator.model.arm import ArmSpec
+from orchestrator.model.evaluation import those_that_count
 from orchestrator.model.history import History
 from orchestrator.model.records import Request, State
+from orchestrator.rules.evaluations import status_of
 from orchestrator.schemas.bodies import AmendBody, RestartBody, SubmitBody
 from orchestrator.schemas.views import Change
 from orchestrator.service import requests
@@ -31,13 +35,17 @@ from orchestrator.store.queries import get_arm
 
 
 def cancel(context: Context, campaign: str, arm: str, now: bool = False) -> Change:
-    return add_request(
-        context, campaign, arm, lambda history, time: requests.cancel(history, context.actor, time, now=now)
-    )
+    def decide(history: History, time: float) -> Request | None:
+        return requests.cancel(history, context.actor, time, now=now, evaluations=_evaluation_states(history))
+
+    return add_request(context, campaign, arm, decide)
 
 
 def resume(context: Context, campaign: str, arm: str) -> Change:
-    change = add_request(context, campaign, arm, lambda history, time: requests.resume(history, context.actor, time))
+    def decide(history: History, time: float) -> Request | None:
+        return requests.resume(history, context.actor, time, _evaluation_states(history))
+
+    change = add_request(context, campaign, arm, decide)
     history = _history(context, campaign, arm)
     if not change.changed and change.arm.state is State.COMPLETED:
         change.message += f" {requests.how_to_go_further(history)}"
@@ -82,7 +90,7 @@ def _amend_settings(context: Context, campaign: str, arm: str, body: AmendBody) 
         differences = compare(old, new.spec, new.code)
         request = requests.amend(history, context.actor, time, new.spec, differences, known, body.accept)
         if request and body.accept is not None and not body.dry_run:
-            return _claim(context, old, new, request, body.duplicate)
+            return claim(context, old, new, request, body.duplicate)
         return request
 
     change = add_request(context, campaign, arm, decide, dry_run=body.dry_run)
@@ -102,7 +110,7 @@ def restart(context: Context, campaign: str, arm: str, body: RestartBody) -> Cha
         new = changes.respecify(old, body.set, Path(old.code or old.root, body.set_dir or ""), context.settings.home)
         taken.append(new.spec)
         request = requests.restart(history, context.actor, time, new.spec, compare(old, new.spec, new.code))
-        return request if body.dry_run else _claim(context, old, new, request, body.duplicate)
+        return request if body.dry_run else claim(context, old, new, request, body.duplicate)
 
     if not body.dry_run:
         make_again_if_gone(context, context.arm_id(campaign, arm))
@@ -127,7 +135,7 @@ def revise(context: Context, seen: ArmSpec, revision: Revision, body: SubmitBody
             request = requests.amend(history, context.actor, time, new.spec, revision.changes, known, body.accept)
             short = request and requests.stops_short(history, new.spec, revision.changes, known)
             notes[:] = [requests.SHORT_OF_UNTIL] if short else []
-        return _claim(context, seen, new, request, body.duplicate) if request and not body.dry_run else request
+        return claim(context, seen, new, request, body.duplicate) if request and not body.dry_run else request
 
     notes: list[str] = []
     # First, since a restart queues a job.
@@ -178,6 +186,15 @@ def add_request(
     return describe_change(context, arm_id, directory, request)
 
 
+def _evaluation_states(history: History) -> set[State]:
+    """Of those that could run."""
+    evaluations = evaluations_of(ArmDirectory(history.spec.directory, attempt=history.attempt), history)
+    possible = (
+        each for each in those_that_count(evaluations) if history.spec.evaluate and not each.lost_its_checkpoint
+    )
+    return {status_of(each).state for each in possible}
+
+
 def _history(context: Context, campaign: str, arm: str) -> History:
     return open_arm(context, context.arm_id(campaign, arm)).attempts()[-1].history()
 
@@ -187,10 +204,11 @@ def _reached(context: Context, campaign: str, arm: str) -> requests.Reached:
     with context.database.read() as session:
         attempt = get_arm(session, campaign, arm).attempts[-1]
         saved = (row.number for row in attempt.checkpoints if row.status == "valid")
-        return requests.Reached(max(saved, default=0), attempt.total)
+        failed = any(row.counts and row.state == State.FAILED for row in attempt.evaluations)
+        return requests.Reached(max(saved, default=0), attempt.total, failed)
 
 
-def _claim(context: Context, old: ArmSpec, new: ResolvedArm, request: Request, duplicate: str | None) -> Request:
+def claim(context: Context, old: ArmSpec, new: ResolvedArm, request: Request, duplicate: str | None) -> Request:
     """Store an arm's new code and make its new identity its own. Return the request, with any twin on record."""
     store_code(new, context.settings.make_home())
     try:

@@ -35,12 +35,13 @@ from orchestrator.model.secrets import Masker
 from orchestrator.progress import Progress, unwatched
 from orchestrator.rules.chain import eviction
 from orchestrator.schedulers import slurm_join
-from orchestrator.schedulers.base import clean_environment
+from orchestrator.schedulers.base import Schedulers, clean_environment
 from orchestrator.schedulers.slurm import SlurmScheduler
 from orchestrator.schemas.backend import every
 from orchestrator.schemas.bodies import AdoptBody, HandoffBody, ReclaimBody, UpdateQuery
-from orchestrator.schemas.views import Adopted, Change, HandedOff, InstallationView, updates_as_csv
-from orchestrator.service.context import Context, Schedulers
+from orchestrator.schemas.spreadsheets import updates_as_csv
+from orchestrator.schemas.views import Adopted, Change, HandedOff, InstallationView
+from orchestrator.service.context import Context
 from orchestrator.service.control import add_request
 from orchestrator.service.environment import recorded_site, recorded_variables
 from orchestrator.service.reconciler import open_arm, reconcile
@@ -130,6 +131,11 @@ def _plan_handoff(context: Context, history: History, out: Path, to: str | None)
         raise ConflictError(
             f"{history.spec.full_name} is handed off already, to {earlier.to or 'whoever adopts it first'}. "
             "Leave --to out, or reclaim it first."
+        )
+    if history.needs_its_parent and not history.running:
+        raise ConflictError(
+            f"{history.spec.full_name} has not taken its copy of its origin yet. Hand it off once it has trained, or "
+            "hand its parent off, and submit the branch there."
         )
     if not context.scheduler_of(history).within_reach():
         raise ConflictError(
@@ -410,6 +416,8 @@ class Join:
 
 def _require_free(history: History) -> None:
     name = history.spec.full_name
+    if history.spec.branch and history.awaits_origin:
+        raise ConflictError(f"{name} is waiting for {history.spec.branch.origin}. Join it once that is saved.")
     if history.completion:
         raise ConflictError(f"{name} is complete. To train it further, amend `until`.")
     for each in history.allocations:

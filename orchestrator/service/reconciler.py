@@ -12,25 +12,30 @@ from functools import partial
 from pathlib import Path
 
 from sqlalchemy import select
+from sqlalchemy.exc import IntegrityError
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.advance import Chain
+from orchestrator.chain.dependents import Dependents, evaluation_jobs, follow_parent
 from orchestrator.chain.takeover import evict_if_frozen
-from orchestrator.errors import NotInSightError, UnavailableError
+from orchestrator.errors import ConflictError, NotFoundError, NotInSightError, UnavailableError
 from orchestrator.model.history import History
 from orchestrator.model.observation import Observation, jobs_of_interest, queue_key
+from orchestrator.model.paths import ArmPaths
 from orchestrator.model.reasons import Reason, code_of
-from orchestrator.model.records import ArmRecord, State
+from orchestrator.model.records import ArmRecord, RenameRequest, State
 from orchestrator.rules.chain import next_actions
 from orchestrator.rules.state import code_of_state
 from orchestrator.schedulers.base import SchedulerError
+from orchestrator.schemas.bodies import Selection
 from orchestrator.schemas.views import Pass
 from orchestrator.service import requests
 from orchestrator.service.context import Context
+from orchestrator.service.relatives import id_at, tell_parent
 from orchestrator.service.roots import note_root
 from orchestrator.store import polls, records
-from orchestrator.store.index import index, lock_arm, set_state
-from orchestrator.store.queries import find_arms
+from orchestrator.store.index import index, lock_arm, set_state, wake
+from orchestrator.store.selection import named
 from orchestrator.store.tables import ArmRow, EventRow
 from orchestrator.store.unchanged import Rest, files_are_still, jobs_are_still, jobs_of
 from trainonce.errors import DamagedRecordError, NewerFormatError, TrainonceError
@@ -38,10 +43,11 @@ from trainonce.hashing import hash_json
 
 log = logging.getLogger(__name__)
 _FEW = 100
+_GENERATIONS = 20  # of branches from branches, that news reaches in one go
 _TROUBLE = (OSError, NotInSightError, DamagedRecordError, NewerFormatError)
 
 
-class _GoneError(DamagedRecordError):
+class GoneError(DamagedRecordError):
     def __init__(self, directory: ArmDirectory) -> None:
         super().__init__(Reason.DIRECTORY_GONE.words(path=directory.paths.record))
         self.directory = directory
@@ -51,9 +57,14 @@ class _NotBoundError(UnavailableError):
     pass
 
 
+class _DeletedError(NotFoundError):
+    pass
+
+
 _NEXT_STEPS = {
     NewerFormatError: "A later release has written to its directory. Upgrade trainonce.",
-    _GoneError: "Restore its directory from a backup, or restart it from zero.",
+    GoneError: "Restore its directory from a backup, restart it from zero, or delete it.",
+    ConflictError: "Do what the reason says.",
     DamagedRecordError: "Restore what the reason names from a backup.",
     Exception: "Its directory could not be read. Check that its file system is mounted, or use another host.",
 }
@@ -78,9 +89,18 @@ class _Queue:
 def reconcile(context: Context, arm_ids: Sequence[int], *, ask: bool = False) -> list[str]:
     """Return what went wrong. Without `ask`, Slurm is asked only once in a poll interval, by anyone."""
     problems: list[str] = []
+    for _ in range(_GENERATIONS):
+        if arm_ids:
+            arm_ids = _with_news(context, _pass(context, arm_ids, ask, problems))
+    return list(dict.fromkeys(problems))
+
+
+def _pass(context: Context, arm_ids: Sequence[int], ask: bool, problems: list[str]) -> set[str]:
+    """Return the directories of the arms' parents and branches, which it may have written to."""
+    relatives: set[str] = set()
     queues: dict[tuple[str, ...], _Queue] = defaultdict(_Queue)
     resting = _resting(context, arm_ids)
-    for arm_id in arm_ids:
+    for arm_id in arm_ids:  # so a parent knows of its branches before its first job is queued
         if rest := resting.get(arm_id):
             queues[tuple(rest["queue"])].resting[arm_id] = rest
         elif arm := _read(context, arm_id, problems):
@@ -94,7 +114,22 @@ def reconcile(context: Context, arm_ids: Sequence[int], *, ask: bool = False) ->
                 _mend_and_index(context, each, jobs)
             except _TROUBLE as error:
                 problems.append(_report(context, each.id, error))
-    return problems
+            relatives.update(branch.directory or "" for branch in each.history.branches)
+            relatives.update([each.history.spec.branch.directory] if each.history.spec.branch else [])
+    return relatives
+
+
+def _with_news(context: Context, directories: set[str]) -> list[int]:
+    """Of those arms, the ones with a request that the database has not seen."""
+    ids, wanted = [], sorted(directories)
+    for start in range(0, len(wanted), _FEW):
+        query = select(ArmRow.id, ArmRow.directory, ArmRow.requests_read)
+        with context.database.read() as session:
+            rows = session.execute(query.where(ArmRow.directory.in_(wanted[start : start + _FEW]))).all()
+        ids += [arm_id for arm_id, folder, read in rows if os.path.exists(ArmPaths(Path(folder)).request(read + 1))]
+    for arm_id in ids:
+        wake(context.database, arm_id)
+    return sorted(ids)
 
 
 def reconcile_active(context: Context, names: Sequence[str] = (), *, ask: bool) -> tuple[list[int], list[str]]:
@@ -114,13 +149,13 @@ def refresh(context: Context, campaign: str, arm: str) -> None:
     context.refreshes.unless_crowded(lambda: reconcile(context, [context.arm_id(campaign, arm)]))
 
 
-def find_ids(context: Context, names: Sequence[str]) -> dict[int, bool]:
+def find_ids(context: Context, names: Sequence[str], which: Selection | None = None) -> dict[int, bool]:
     """Whether each arm that the names mean is active, by id, in order. No names mean all that are active."""
     if any(name.removeprefix("local-").isdigit() for name in names):
         reconcile_active(context, ask=False)  # a job that a job has queued is not in the database until someone looks
     with context.database.read() as session:
         if names:
-            return dict(sorted({(arm.id, arm.active) for name in names for arm in find_arms(session, name)}))
+            return {arm.id: arm.active for arm in named(session, names, archived=bool(which and which.archived))}
         return dict.fromkeys(session.scalars(select(ArmRow.id).where(ArmRow.active).order_by(ArmRow.id)), True)
 
 
@@ -130,9 +165,12 @@ def open_arm(context: Context, arm_id: int, *, check_records: bool = True) -> Ar
     Checking its records reads them all. Only a caller that will not act on them may do without.
     """
     with context.database.read() as session:
-        folder, bound, record = session.execute(
-            select(ArmRow.directory, ArmRow.bound, ArmRow.record).where(ArmRow.id == arm_id)
-        ).one()
+        query = select(ArmRow.name, ArmRow.directory, ArmRow.bound, ArmRow.record).where(ArmRow.id == arm_id)
+        if (row := session.execute(query).one_or_none()) is None:
+            raise _DeletedError("The arm has just been deleted.")
+    name, folder, bound, record = row
+    if name != Path(folder).name:
+        folder = _move(context, arm_id, Path(folder), name)
     directory = ArmDirectory(Path(folder))
     if not bound and record["site"]["uid"] != os.getuid():  # its user could not read what we would write
         raise _NotBoundError(f"{folder} is yet to be made, by the next command of {record['by']}.")
@@ -149,14 +187,33 @@ def open_arm(context: Context, arm_id: int, *, check_records: bool = True) -> Ar
     if check_records:
         records.make_whole(context.database, arm_id, directory, context.clock.now(), ours=not found.spec.outline)
     directory.tighten()
+    renames = (
+        each for each in reversed(directory.history(allocations=False).requests) if isinstance(each, RenameRequest)
+    )
+    if (rename := next(renames, None) if check_records else None) and rename.spec.name != name:
+        with suppress(IntegrityError), context.database.write() as session:  # taken meanwhile: it keeps its old one
+            lock_arm(session, arm_id).name = rename.spec.name
+        return ArmDirectory(Path(_move(context, arm_id, Path(folder), rename.spec.name)))
     return directory
+
+
+def _move(context: Context, arm_id: int, folder: Path, name: str) -> str:
+    """The rest of a rename, whose command may have died: the name is the database's, and the directory follows."""
+    with context.database.write() as session:
+        arm = lock_arm(session, arm_id)
+        if arm.name != name:
+            raise ConflictError(f"{arm.full_name} was to be renamed, and {name} has been taken since. Rename that arm.")
+        if arm.directory == str(folder) and not folder.with_name(name).exists():
+            folder.rename(folder.with_name(name))
+        arm.directory, arm.rest, arm.active = str(folder.with_name(name)), None, True
+        return arm.directory
 
 
 def make_again_if_gone(context: Context, arm_id: int) -> None:
     """For a restart. The attempt that was deleted is cancelled, or the next pass would take it up again."""
     try:
         open_arm(context, arm_id)
-    except _GoneError as error:
+    except GoneError as error:
         error.directory.storage.make_folder(error.directory.paths.control)
         cancel = partial(requests.cancel, by=context.actor, time=context.clock.now(), now=True)
         open_arm(context, arm_id).request(cancel)
@@ -172,7 +229,7 @@ def _bring_back(context: Context, arm_id: int, directory: ArmDirectory, record: 
     names, at_home = directory.storage.names, record.site.host == socket.gethostname()
     mounted = (root / ".trainonce").is_dir() or (at_home and len(root.parts) > 2 and bool(names(root.parent)))
     if mounted and (at_home or context.clock.now() - record.time > record.site.visible_within):
-        raise _GoneError(directory)
+        raise GoneError(directory)
     raise NotInSightError(f"{folder} could not be seen from {socket.gethostname()}. Is its file system mounted there?")
 
 
@@ -194,12 +251,34 @@ def _resting(context: Context, arm_ids: Sequence[int]) -> dict[int, Rest]:
 
 def _read(context: Context, arm_id: int, problems: list[str]) -> _Opened | None:
     try:
-        return _Opened(arm_id, [(attempt, attempt.history()) for attempt in open_arm(context, arm_id).attempts()])
-    except _NotBoundError:
+        directory = open_arm(context, arm_id)
+        _follow_its_parent(context, directory.attempts()[-1])
+        return _Opened(arm_id, [(attempt, attempt.history()) for attempt in directory.attempts()])
+    except (_NotBoundError, _DeletedError):
         return None
-    except _TROUBLE as error:
+    except (*_TROUBLE, ConflictError) as error:
         problems.append(_report(context, arm_id, error))
         return None
+
+
+def _follow_its_parent(context: Context, directory: ArmDirectory) -> None:
+    """For a branch that has not begun: see that its parent knows of it, and that it knows what became of that."""
+    history = directory.history()
+    link = history.spec.branch
+    if link is None or not history.needs_its_parent or history.site.uid != os.getuid():
+        return
+    for folder in {spec.branch.directory for spec in history.specs if spec.branch} - {link.directory}:
+        if (former := ArmDirectory(Path(folder))).exists():
+            tell_parent(context, former, history, leaves=True)
+    parent: ArmDirectory | None = ArmDirectory(Path(link.directory))
+    if parent and not parent.exists():
+        try:
+            parent = open_arm(context, arm_id) if (arm_id := id_at(context, link.directory)) else None
+        except GoneError:
+            parent = None
+    if parent:
+        tell_parent(context, parent, history)
+    follow_parent(directory, parent, context.clock)
 
 
 def _mend_and_index(context: Context, arm: _Opened, jobs: Observation) -> None:
@@ -208,16 +287,22 @@ def _mend_and_index(context: Context, arm: _Opened, jobs: Observation) -> None:
     for directory, history in arm.attempts if scheduler.within_reach() else ():
         evict_if_frozen(directory, history, jobs, context.clock, partial(polls.sighting, context.database))
         settled = Chain(directory, scheduler, context.clock).advance(jobs)
+        Dependents(directory, context.schedulers, context.clock).see_to(jobs)
+    seen_to = settled
     # An answer that calls for an action, such as a kill, must be acted on until it changes.
     if settled and any(next_actions(each.history(), jobs, context.clock.now()) for each, _ in arm.attempts):
         settled = None
     index(context.database, arm.id, arm.attempts[-1][0], jobs, context.clock.now(), settled)
+    # Or it would look as if it had ended, with its last evaluation still to come.
+    if seen_to and seen_to.spec.evaluate and not seen_to.completion and arm.attempts[-1][0].history().completion:
+        _mend_and_index(context, arm, {})
 
 
 def _observe(
     context: Context, key: tuple[str, ...], queue: _Queue, covered: Sequence[int], ask: bool, problems: list[str]
 ) -> Observation:
     wanted = [job for arm in queue.opened for _, history in arm.attempts for job in jobs_of_interest(history)]
+    wanted += [job for arm in queue.opened for attempt in arm.attempts for job in evaluation_jobs(*attempt)]
     if not (wanted or queue.resting) or (
         queue.opened and not context.scheduler_of(queue.opened[0].history).within_reach()
     ):
@@ -248,6 +333,8 @@ def _observe(
 def _report(context: Context, arm_id: int, error: Exception) -> str:
     """Only the database hears of this, so the arm is itself again once its directory is."""
     with context.database.write() as session:
+        if session.get(ArmRow, arm_id) is None:
+            return "An arm was deleted while it was being read."
         arm = lock_arm(session, arm_id)
         gone = isinstance(error, DamagedRecordError) and (State(arm.state).moving or arm.state == State.HELD)
         if gone:

@@ -82,7 +82,7 @@ def restore(session: Session, history: History, message: str) -> int:
     arm = session.scalar(
         select(ArmRow)
         .join(CampaignRow)
-        .where(CampaignRow.name == record.spec.campaign, ArmRow.name == record.spec.name)
+        .where(CampaignRow.name == record.spec.campaign, ArmRow.name == history.spec.name)
     )
     if arm is None:
         arm = add_arm(session, _campaign(session, record), record, history.spec, message)

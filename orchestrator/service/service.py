@@ -9,28 +9,33 @@ from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
+    CleanBody,
     CurveQuery,
+    DeleteBody,
     EventQuery,
     ExportBody,
     HandoffBody,
+    LabelBody,
     LogQuery,
     ReclaimBody,
     RehearseBody,
+    RenameBody,
     ResealBody,
     RestartBody,
+    RollbackBody,
     Search,
     SubmitBody,
     UpdateQuery,
 )
 from orchestrator.schemas.views import (
     Adopted,
-    ArmDetail,
-    ArmSummary,
     CampaignDetail,
     Change,
     Curve,
+    Deleted,
     EventView,
     Exported,
+    Freed,
     HandedOff,
     InstallationView,
     LogPiece,
@@ -41,19 +46,21 @@ from orchestrator.schemas.views import (
     Rehearsed,
     Timeline,
     UpdateView,
+    Usage,
     VerifiedCheckpoint,
 )
-from orchestrator.service import artifacts, control, moves, reconciler, reindex
+from orchestrator.service import artifacts, control, housekeeping, moves, reconciler, reindex, rollback
 from orchestrator.service.context import Context
 from orchestrator.service.reports import arms, curves, logs, overview, timeline
 from orchestrator.service.reports.overview import Statistics
+from orchestrator.service.reports.viewer import LocalViewer
 from orchestrator.service.submit import rehearsal, submission
 from orchestrator.service.tokens import Tokens
 
 
-class Service:
+class Service(LocalViewer):
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         self.alerts = context.alerts
         self.tokens = Tokens(context.database, context.clock)
 
@@ -71,12 +78,6 @@ class Service:
 
     def rehearse(self, body: RehearseBody, progress: Progress = unwatched) -> list[Rehearsed]:
         return rehearsal.rehearse(self._context, body, progress)
-
-    def arms(self, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE) -> Page[ArmSummary]:
-        return arms.arms(self._context, names, cursor, limit)
-
-    def show(self, campaign: str, arm: str) -> ArmDetail:
-        return arms.show(self._context, campaign, arm)
 
     def events(
         self, campaign: str, arm: str, cursor: str | None = None, limit: int = PAGE, which: EventQuery | None = None
@@ -117,6 +118,24 @@ class Service:
 
     def restart(self, campaign: str, arm: str, body: RestartBody) -> Change:
         return control.restart(self._context, campaign, arm, body)
+
+    def rollback(self, campaign: str, arm: str, body: RollbackBody) -> Change:
+        return rollback.rollback(self._context, campaign, arm, body)
+
+    def label(self, campaign: str, arm: str, body: LabelBody) -> Change:
+        return housekeeping.label(self._context, campaign, arm, body)
+
+    def rename(self, campaign: str, arm: str, body: RenameBody) -> Change:
+        return housekeeping.rename(self._context, campaign, arm, body)
+
+    def delete(self, body: DeleteBody) -> list[Deleted]:
+        return housekeeping.delete(self._context, body)
+
+    def disk_usage(self, names: Sequence[str] = ()) -> list[Usage]:
+        return housekeeping.disk_usage(self._context, names)
+
+    def clean(self, body: CleanBody) -> list[Freed]:
+        return housekeeping.clean(self._context, body)
 
     def verify(self, campaign: str, arm: str, quick: bool = False) -> list[VerifiedCheckpoint]:
         return artifacts.verify(self._context, campaign, arm, quick)

@@ -1,14 +1,17 @@
 """Expands a campaign document into the validated settings of each arm at each seed."""
 
+import functools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestrator.errors import Problem, SpecError, suggest
-from orchestrator.model.arm import ArmSpec, Settings
-from orchestrator.model.fields import check_name, composed
+from orchestrator.model.arm import ArmSpec, Branch, Settings
+from orchestrator.model.fields import answers_to, check_name, composed
 from orchestrator.model.placeholders import PLACEHOLDER, Typed, fill, names_in, param_values
+from orchestrator.spec.branches import depths, read_from
+from orchestrator.spec.grid import Grid, GridPoint
 from orchestrator.spec.parsing.layers import Clusters, stack
 from orchestrator.spec.parsing.nodes import Node, Origin, merge
 from orchestrator.spec.parsing.validation import check_paths, check_placeholders, check_shell_lines, make_paths_absolute
@@ -27,58 +30,125 @@ class Draft:
     settings: Settings
     tree: Node
     trainer_as_written: dict[str, Any] | None
+    grid: dict[str, str] = field(default_factory=dict)
+    branch: Branch | None = None
+    branch_line: Origin | None = None
 
     def origin(self, *path: str | int) -> Origin:
         return self.tree.nearest(path).origin
 
+    @property
+    def family(self) -> str | None:
+        return self.base_name if self.grid else None
 
-def expand(document: Node, overrides: Node, clusters: Clusters) -> tuple[list[Draft], list[Problem]]:
-    """The arms that are valid, and what is wrong with the others."""
-    arms = document.get("arms")
-    if arms is None or not arms.mapping("arms"):
-        raise (arms or document).origin.error("arms is required, with at least one arm: `arms: {baseline: {}}`.")
+
+def expand(
+    document: Node, overrides: Node, clusters: Clusters, only: str | None = None
+) -> tuple[list[Draft], list[Problem]]:
+    """The arms that are valid, with parents before their branches, and what is wrong with the others."""
+    arms = _arms_of(document, overrides)
     arm_overrides = (overrides.get("arms") or Node({}, overrides.origin)).mapping("arms")
     for name, node in arm_overrides.items():
         if name not in arms.value:
             raise node.origin.error(f"There is no arm {name}. {suggest(name, arms.value, 'arms')}")
 
-    _check_count(document, arms, overrides)
-    drafts: dict[str, Draft] = {}
+    layers: dict[str, tuple[list[Node], Grid]] = {}
     problems: set[Problem] = set()
     for name, arm in arms.value.items():
-        tree = None
         try:
-            tree = stack(stack(document.without("arms"), _arm_layer(name, arm)), overrides.without("arms"))
-            if name in arm_overrides:
-                tree = stack(tree, _arm_layer(name, arm_overrides[name]))
-            tree = replace(
-                _with_defaults(_on_its_cluster(tree, clusters, problems), document.origin), origin=document.origin
-            )
-            problems.update(check_shell_lines(tree))
-            for seeded_name, seeded in _seeds(name, tree, problems):
-                full_name = _check_name(seeded_name, arm.origin)
-                if full_name in drafts:
-                    raise arm.origin.error(f"Two arms would be named {full_name}.")
-                drafts[full_name] = make_draft(full_name, composed(name), seeded)
+            own = _arm_layer(name, arm) if name or document.get("arms") else arm
+            above = [
+                overrides.without("arms"),
+                *([_arm_layer(name, arm_overrides[name])] if name in arm_overrides else []),
+            ]
+            grid = Grid().under(document).under(own)
+            for layer in above:
+                grid = grid.under(layer, narrow=True)
+            layers[name] = [document.without("arms"), own, *above], grid
         except SpecError as error:
-            problems.update(error.problems, *((check_placeholders(tree), check_paths(tree)) if tree else ()))
-    return list(drafts.values()), sorted(problems, key=str)
+            problems.update(error.problems)
+    _check_count(arms, layers.values())
+    drafts: dict[str, Draft] = {}
+    for name, (stacked, grid) in layers.items():
+        for point in grid.points():
+            label = "-".join(filter(None, (name, point.label)))
+            if only is None or only.startswith(composed(label)):
+                _expand_point(name, label, point, stacked, clusters, drafts, problems)
+    try:
+        depth = depths(_parents([*drafts.values()]))
+    except SpecError as error:
+        problems.update(error.problems)
+        depth = {}
+    return sorted(drafts.values(), key=lambda draft: depth.get(draft.base_name, 0)), sorted(problems, key=str)
 
 
-def _check_count(document: Node, arms: Node, overrides: Node) -> None:
-    def seeds(arm: Node) -> int:
-        given = overrides.get("seeds") or arm.get("seeds") or document.get("seeds")
-        return len(given.value) if given and isinstance(given.value, list) else 1
+def _arms_of(document: Node, overrides: Node) -> Node:
+    """A grid at the top of a file with no arms is that of one arm with no name."""
+    arms = document.get("arms")
+    if arms and arms.mapping("arms"):
+        return arms
+    axes = Grid().under(document).under(overrides, narrow=True).axes
+    if grid := axes and (document.get("grid") or overrides.get("grid")):
+        return Node({"": Node({}, grid.origin)}, grid.origin)
+    raise (arms or document).origin.error("arms is required, with at least one arm: `arms: {baseline: {}}`.")
 
-    if (count := sum(map(seeds, arms.value.values()))) > MAX_ARMS:
+
+def _expand_point(
+    name: str,
+    label: str,
+    point: GridPoint,
+    layers: list[Node],
+    clusters: Clusters,
+    drafts: dict[str, Draft],
+    problems: set[Problem],
+) -> None:
+    (document, arm, *_), tree = layers, None
+    try:
+        tree = functools.reduce(stack, [*layers, *filter(None, [point.layer])]).without("grid")
+        tree = replace(
+            _with_defaults(_on_its_cluster(tree, clusters, problems), document.origin), origin=document.origin
+        )
+        problems.update(check_shell_lines(tree))
+        line = tree.get("from")
+        branch, where = (read_from(line, tree.get("params")), line.origin) if line else (None, None)
+        tree = tree.without("from")
+        for seeded_name, seeded in _seeds(label, tree, problems):
+            full_name = _check_name(seeded_name, arm.origin)
+            if full_name in drafts:
+                raise arm.origin.error(f"Two arms would be named {full_name}.")
+            draft = make_draft(full_name, composed(name), seeded)
+            drafts[full_name] = replace(draft, grid=point.typed, branch=branch, branch_line=where)
+    except SpecError as error:
+        problems.update(error.problems, *((check_placeholders(tree), check_paths(tree)) if tree else ()))
+
+
+def _parents(drafts: list[Draft]) -> dict[str, tuple[str, Origin]]:
+    """By the arms' names in the file."""
+    parents: dict[str, tuple[str, Origin]] = {}
+    for draft in {(each.base_name, each.branch.named): each for each in drafts if each.branch}.values():
+        assert draft.branch is not None
+        assert draft.branch_line is not None
+        named = draft.branch.named.removeprefix(f"{draft.settings.campaign}/")
+        if parent := next((each for each in drafts if answers_to(named, each.name, each.family)), None):
+            parents[draft.base_name] = parent.base_name, draft.branch_line
+    return parents
+
+
+def _check_count(arms: Node, layered: Iterable[tuple[list[Node], Grid]]) -> None:
+    count = size = shared = 0
+    for (document, *others), grid in layered:
+        seeds = next(filter(None, (each.get("seeds") for each in (*reversed(others), document))), None)
+        made = len(grid) * (len(seeds.value) if seeds and isinstance(seeds.value, list) else 1)
+        shared = shared or _size(document)
+        count, size = count + made, size + (shared + _size(others[0])) * made
+    if count > MAX_ARMS:
         raise arms.origin.error(f"That makes {count:,} arms, and one file may make {MAX_ARMS:,}. Split it.")
-    shared = _size(document.without("arms"))
-    if sum((shared + _size(arm)) * seeds(arm) for arm in arms.value.values()) > MAX_VALUES:
+    if size > MAX_VALUES:
         raise arms.origin.error(f"Its arms come to over {MAX_VALUES:,} values. Move the large ones to an input file.")
 
 
 def _size(node: Node) -> int:
-    parts = node.without("seeds").value.values() if isinstance(node.value, dict) else node.value
+    parts = node.without("seeds", "grid").value.values() if isinstance(node.value, dict) else node.value
     return 1 + (sum(map(_size, parts)) if isinstance(node.value, dict | list) else len(str(node.value)) // 64)
 
 

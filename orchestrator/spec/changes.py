@@ -4,6 +4,7 @@ An amendment stays within the attempt: freely where the experiment stays the sam
 resolves the arm again with today's code, from its recorded settings or from its campaign file.
 """
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from orchestrator.model.arm import ArmSpec, CampaignFile, Input, Settings
 from orchestrator.model.fields import composed
 from orchestrator.model.trainer import FREE
 from orchestrator.spec.arms import Draft, as_tree, expand, make_draft, spellings_in
-from orchestrator.spec.identity.science import as_written_here, compare
+from orchestrator.spec.identity.science import as_written_here, beginning_at, compare
 from orchestrator.spec.parsing.documents import parse_overrides, read_document
 from orchestrator.spec.parsing.layers import Clusters, stack, with_includes
 from orchestrator.spec.parsing.nodes import Node, Origin, merge
@@ -21,17 +22,21 @@ from orchestrator.spec.parsing.validation import check_gpus, check_placeholders,
 from orchestrator.spec.resolve import ResolvedArm, Resolver, not_code
 from orchestrator.spec.trainer_section import check_supply, validate_with_epochs
 from trainonce.hashing import hash_json
+from trainonce.stages import batch_for
 
 AMENDABLE = (
     *("resources", "until", "checkpoints", "stop", "policy", "setup", "exports", "wrap", "gate"),
-    *("watch", "hook", "resume_args", "links", "after"),
+    *("watch", "hook", "resume_args", "links", "after", "evaluate", "tags", "note"),
 )
 ACCEPTABLE = ("code", "command", "env", "inputs", "params", "render")
+TURNED = "turned"
 _MAY_HOLD_SECRETS = ("command", "env", "params")  # a new secret is a setting, and any other change to them is science
 
 
-def amend(spec: ArmSpec, assignments: Sequence[str], folder: Path) -> ArmSpec:
+def amend(spec: ArmSpec, assignments: Sequence[str], folder: Path, *, turning: bool = False) -> ArmSpec:
     """Relative paths in `assignments` start from `folder`."""
+    if turning and any(each.startswith("trainer") and each.split("=")[0][8:] not in FREE for each in assignments):
+        raise ConflictError(f"trainer is part of what {spec.full_name} is. Say why it changes, with --accept REASON.")
     changes = _parse(spec, assignments, folder, (*AMENDABLE, *_MAY_HOLD_SECRETS))
     if not changes.value:
         raise BadInputError("Say what to change, such as --set resources.time=12h, or --accept REASON for new code.")
@@ -50,23 +55,61 @@ def amend(spec: ArmSpec, assignments: Sequence[str], folder: Path) -> ArmSpec:
     return amended
 
 
-def accept(spec: ArmSpec, assignments: Sequence[str], folder: Path, home: Path) -> ResolvedArm:
-    """With today's code and `render` files. Inputs are read again if they are named, or if nothing is."""
-    changes = _parse(spec, assignments, folder, (*AMENDABLE, *ACCEPTABLE))
+def accept(
+    spec: ArmSpec, assignments: Sequence[str], folder: Path, home: Path, *, turning: bool = False
+) -> ResolvedArm:
+    """With today's code and `render` files. Inputs are read again if they are named, or if nothing is.
+
+    At a rollback it is `turning`, and the built-in trainer may get another schedule or other data.
+    """
+    changes = _parse(
+        spec, assignments, folder, (*AMENDABLE, *ACCEPTABLE, *(["trainer"] * bool(turning and spec.trainer)))
+    )
     named = changes.value["inputs"].mapping("inputs") if changes.get("inputs") else {}
     again = {source for name, source in spec.all_inputs().items() if name in named or not changes.value}
     unread = {source: digest for source, digest in known_digests(spec).items() if source not in again}
     arm = resolve_again(spec, changes, home, unread)
     check_world_size(spec, arm.spec)
-    if spec.science.get("trainer") != arm.spec.science.get("trainer"):
+    if not turning and spec.science.get("trainer") != arm.spec.science.get("trainer"):
         raise ConflictError(f"That would change the trainer of {spec.full_name}. Restart it, or submit a new arm.")
     return ResolvedArm(in_place_of(spec, arm.spec), arm.code)
 
 
+def skipping(spec: ArmSpec, first: int, last: int) -> ArmSpec:
+    """Without the batches that those updates had, or would have. Nothing else changes, and nothing is read again."""
+    if spec.trainer is None or spec.trainer_as_written is None:
+        raise BadInputError(f"--skip is for the built-in trainer, and {spec.full_name} runs a script of its own.")
+    index = max(number for number, stage in enumerate(spec.trainer.data) if stage.start <= first)
+    stage, following = spec.trainer.data[index], spec.trainer.data[index + 1 :]
+    if following and last >= following[0].start:
+        raise BadInputError(f"--skip must lie within one stage of data, and another starts at {following[0].start}.")
+    skip = [[*pair] for pair in (*stage.skip, (batch_for(first, stage.skip), batch_for(last, stage.skip)))]
+    stored = copy.deepcopy(spec.stored())
+    for stages in (stored["trainer"]["data"], stored["trainer_as_written"].setdefault("data", [{}])):
+        stages[index] = {
+            **(stages[index] if isinstance(stages[index], dict) else {"path": stages[index]}),
+            "skip": skip,
+        }
+    tree = Node.wrap(stored, Origin("--skip", None, Path()))
+    new = ArmSpec.model_validate(stored)
+    check_supply(new, tree)
+    science = {**new.science, "trainer": new.trainer and new.trainer.science()}
+    return in_place_of(spec, new.model_copy(update={"science": science, "kept_digest": None}))
+
+
 def in_place_of(old: ArmSpec, new: ArmSpec) -> ArmSpec:
     """The new one, as it goes on from the old one's checkpoints."""
+    if TURNED in old.science and TURNED not in new.science:
+        new = new.model_copy(update={"science": {**new.science, TURNED: old.science[TURNED]}})
     accepted = [digest for digest in dict.fromkeys([*old.accepted, old.digest]) if digest != new.digest]
-    return new.model_copy(update={"accepted": accepted, "start_from": old.start_from})
+    return new.model_copy(update={"accepted": accepted, "start_from": old.start_from, "first_name": old.first_name})
+
+
+def turning_at(old: ArmSpec, new: ArmSpec, update: int) -> ArmSpec:
+    """An arm that changes course is no twin of one that had its new settings from the start."""
+    before = hash_json({key: value for key, value in old.science.items() if key != "seed"})
+    science = {**new.science, TURNED: {"update": update, "science": before, "code": old.code_digest}}
+    return in_place_of(old, new.model_copy(update={"science": science, "kept_digest": None}))
 
 
 def with_settings_of(old: ArmSpec, new: ArmSpec) -> ArmSpec:
@@ -78,6 +121,7 @@ def with_settings_of(old: ArmSpec, new: ArmSpec) -> ArmSpec:
 
 def _part_of_it(key: str, spec: ArmSpec) -> ConflictError:
     how = "only with --accept REASON, which goes on record" if key in ACCEPTABLE else "by no amend"
+    how += ", though `rollback --accept REASON` can change its schedule and data" * (key == "trainer")
     return ConflictError(
         f"{key} is part of what {spec.full_name} is, and can be changed {how}. "
         "To train something else, restart it, or submit it as a new arm."
@@ -87,6 +131,8 @@ def _part_of_it(key: str, spec: ArmSpec) -> ConflictError:
 def _parse(spec: ArmSpec, assignments: Sequence[str], folder: Path, allowed: Sequence[str]) -> Node:
     changes = parse_overrides(list(assignments), folder)
     for key, node in changes.value.items():
+        if key in ("from", "grid"):
+            raise _part_of_it(key, spec)
         if key not in Settings.model_fields:
             raise node.origin.error(
                 f"{key} is not a known key. {suggest(key, (*AMENDABLE, *ACCEPTABLE), 'keys to amend')}"
@@ -108,7 +154,7 @@ def check_world_size(spec: ArmSpec, amended: ArmSpec) -> None:
         )
 
 
-_FIXED = ("campaign", "root", "cluster", "scheduler", "seeds", "arms", "include")
+_FIXED = ("campaign", "root", "cluster", "scheduler", "seeds", "arms", "include", "grid", "from")
 
 
 def respecify(spec: ArmSpec, assignments: Sequence[str], folder: Path, home: Path) -> ResolvedArm:
@@ -117,7 +163,8 @@ def respecify(spec: ArmSpec, assignments: Sequence[str], folder: Path, home: Pat
     for key in _FIXED:
         if key in changes.value:
             raise ConflictError(f"{key} of {spec.full_name} cannot change at a restart. Submit a new arm instead.")
-    return resolve_again(spec, changes, home)
+    arm = resolve_again(spec, changes, home)
+    return replace(arm, spec=beginning_at(arm.spec, start_digest=None))
 
 
 def resolve_again(spec: ArmSpec, changes: Node, home: Path, digests: Mapping[Input, str] | None = None) -> ResolvedArm:
@@ -126,10 +173,10 @@ def resolve_again(spec: ArmSpec, changes: Node, home: Path, digests: Mapping[Inp
         recorded["trainer"] = spec.trainer_as_written
         del recorded["launch"]
     tree = stack(as_tree(spec, recorded, Origin(spec.full_name, None, changes.origin.folder, literal=True)), changes)
-    draft = make_draft(spec.name, spec.name, tree)
+    draft = replace(make_draft(spec.name, spec.name, tree), grid=spec.grid, branch=spec.branch)
     arm = _resolver(spec, [draft], not_code([], home), digests).resolve(draft)
-    unchanged = {"source": spec.source, "from_cluster": spec.from_cluster}
-    return ResolvedArm(carry_over(spec, arm.spec.model_copy(update=unchanged)), arm.code)
+    unchanged = {key: getattr(spec, key) for key in ("source", "from_cluster", "family", "first_name", "start_digest")}
+    return ResolvedArm(carry_over(spec, beginning_at(arm.spec, **unchanged)), arm.code)
 
 
 def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> ResolvedArm | None:
@@ -141,14 +188,19 @@ def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> Resol
         if arms := layer.get("arms"):
             others = (name for name in arms.mapping("arms") if not spec.name.startswith(composed(name)))
             layers[index] = replace(layer, value={**layer.value, "arms": arms.without(*others)})
-    if not layers[0].nearest(["arms"]).value:
+    if not (layers[0].nearest(["arms"]).value or (spec.family == "" and layers[0].get("grid"))):
         return None
-    drafts, problems = expand(layers[0], layers[1], clusters)
+    drafts, problems = expand(layers[0], layers[1], clusters, only=spec.name)
     if problems:
         raise SpecError(problems)
     resolver = _resolver(spec, drafts, not_code([*files, *clusters.files], home), known_digests(spec))
     mine = (each for each in drafts if (each.settings.campaign, each.name) == (spec.campaign, spec.name))
-    return next(map(resolver.resolve, mine), None)
+    if (arm := next(map(resolver.resolve, mine), None)) is None:
+        return None
+    old, new = spec.branch, arm.spec.branch
+    names = (old.named, old.parent, old.parent.partition("/")[2]) if old else ()  # the parent may have been renamed
+    branch = old if old and new and new.named in names and new.update == old.update else new
+    return replace(arm, spec=beginning_at(arm.spec, branch=branch, start_digest=spec.start_digest))
 
 
 def known_digests(spec: ArmSpec) -> dict[Input, str]:

@@ -19,7 +19,7 @@ _NAMES_PATHS = (
     *("command", "trainer", "trainer_as_written", "params", "spellings", "edition"),
     *("env", "inputs", "render", "templates"),
 )
-_NO_PATHS = ("campaign", "name", "science", "accepted", "rewritten")
+_NO_PATHS = ("campaign", "name", "science", "accepted", "rewritten", "grid", "family", "tags", "note")
 _WORLD = ("nodes", "gpus", "ranks")
 _SITE_WORDS = ("partition", "account", "qos")
 

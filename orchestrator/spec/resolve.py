@@ -11,7 +11,7 @@ from orchestrator.armdir.folders import nearest_existing
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.errors import BadInputError, SpecError, suggest
 from orchestrator.model.arm import EDITION, ArmSpec, Input
-from orchestrator.model.fields import composed
+from orchestrator.model.fields import answers_to, composed
 from orchestrator.model.placeholders import PER_ALLOCATION, values_of
 from orchestrator.model.rendering import render
 from orchestrator.model.script import OUTPUT_PREFIX
@@ -29,6 +29,7 @@ from orchestrator.spec.trainer_section import check_supply
 class ResolvedArm:
     spec: ArmSpec
     code: CodeTree | None
+    branch_line: Origin | None = None  # where its `from` stands
 
 
 def resolve(
@@ -62,15 +63,14 @@ def not_code(read: Collection[Path], home: Path) -> set[Path]:
 
 
 def _select(drafts: list[Draft], only: Sequence[str]) -> list[Draft]:
-    def names(draft: Draft) -> set[str]:
-        return {draft.name, draft.base_name, f"{draft.settings.campaign}/{draft.name}"}
+    def is_meant(draft: Draft, name: str) -> bool:
+        return answers_to(composed(name).removeprefix(f"{draft.settings.campaign}/"), draft.name, draft.family)
 
-    known = {name for draft in drafts for name in names(draft)}
     for name in only:
-        if composed(name) not in known:
+        if not any(is_meant(draft, name) for draft in drafts):
             hint = suggest(name, (draft.name for draft in drafts), "arms")
             raise BadInputError(f"The campaign file has no arm {name}. {hint}")
-    return [draft for draft in drafts if not only or names(draft).intersection(map(composed, only))]
+    return [draft for draft in drafts if not only or any(is_meant(draft, name) for name in only)]
 
 
 class Resolver:
@@ -94,6 +94,7 @@ class Resolver:
         }
         self._leave_out = leave_out | {Path(draft.settings.root) for draft in drafts}
         self._digests = dict(digests or {})
+        self._writable: set[tuple[str, bool]] = set()
         self._trees: dict[str, CodeTree] = {}
 
     def resolve(self, draft: Draft) -> ResolvedArm:
@@ -123,13 +124,18 @@ class Resolver:
             )
         if problems:
             raise SpecError(problems)
-        _check_root(draft)
+        if (settings.root, "\\" in draft.name) not in self._writable:
+            _check_root(draft)
+            self._writable.add((settings.root, False))
         check_supply(settings, draft.tree)
         code = self._code(draft)
         _check_working_folder(draft, code)
         spec = ArmSpec.model_construct(
             **dict(settings),
             name=draft.name,
+            family=draft.family,
+            grid=draft.grid,
+            branch=draft.branch,
             edition=EDITION,
             spellings=spellings_in(draft.tree),
             snapshot=code.snapshot if code else None,
@@ -144,7 +150,8 @@ class Resolver:
             if code
             else {}
         )
-        return ResolvedArm(spec.model_copy(update={"science": describe_science(spec, inputs, files)}), code)
+        science = describe_science(spec, inputs, files)
+        return ResolvedArm(spec.model_copy(update={"science": science}), code, draft.branch_line)
 
     def _code(self, draft: Draft) -> CodeTree | None:
         folder = draft.settings.code

@@ -6,26 +6,35 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from orchestrator.model.arm import After, Input, Settings
+from orchestrator.model.arm import Errand, Input, Settings
 from orchestrator.model.trainer import Source
 
 Schema = dict[str, Any]
 _SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
 _NUMBER: Schema = {"type": ["number", "string", "null"]}  # or such as 1_000, 2h or a placeholder
 _FLAG: Schema = {"type": ["boolean", "string", "null"]}
-_MAY_BE_TEXT = (After, Input, Source)  # a command or a path alone stands for these
+_MAY_BE_TEXT = (Errand, Input, Source)  # a command or a path alone stands for these
 _OTHER_FORMS: dict[str, Schema] = {"until": {"type": "object"}, "hf": {"type": "object"}, "deepspeed": _SCALAR}
 # These keys are used up in making the arms, so no model has them.
 _SEEDS = "One arm for each of these seeds, named `ARM-s1`, `ARM-s2` and so on. It takes the place of `seed`."
+_GRID = (
+    "Lists of values by key, for one arm with each combination, named as in `ARM-lr=1e-4`. A plain name is a param, "
+    "and a dotted one is any key. At the top of a file it needs no `arms`."
+)
+_FROM = (
+    "Begin at another arm's checkpoint: `ARM@UPDATE`, or `ARM` for its end. `CAMPAIGN/ARM` reaches another campaign. "
+    "It may hold `{{params.NAME}}`."
+)
 _INCLUDE = "Files to merge under this one, in order."
 _ARMS = (
-    "The experiments by name, which are required. Each has the keys in which it differs from the file: "
-    "any but `campaign`, `include` and `arms`."
+    "The experiments by name, which are required unless there is a `grid`. Each has the keys in which it "
+    "differs from the file: any but `campaign`, `include` and `arms`."
 )
 
 
 def campaign_schema() -> Schema:
     keys = {**_keys(Settings), "seeds": {**_of(list[int]), "description": _SEEDS}}
+    keys |= {"grid": {"type": ["object", "null"], "description": _GRID}, "from": {**_SCALAR, "description": _FROM}}
     del keys["scheduler"]
     shared = {name: {"$ref": f"#/$defs/{name}"} for name in keys}
     arm = _mapping({name: value for name, value in shared.items() if name != "campaign"})

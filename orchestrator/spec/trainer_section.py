@@ -168,6 +168,7 @@ def stages_of(settings: Settings, origin: Origin) -> list[Stage]:
         [stage.epochs or trainer.epochs for stage in trainer.data],
         trainer.batch.micro * trainer.batch.accumulation * settings.resources.world_size,
         trainer.schedule.updates,
+        [stage.skip for stage in trainer.data],
     )
 
 

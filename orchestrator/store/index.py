@@ -4,21 +4,37 @@ Files are read outside any transaction, and applied only if the arm's version is
 """
 
 import itertools
+from collections import Counter
 from dataclasses import dataclass, field
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.evaluations import evaluations_of
 from orchestrator.armdir.journal import read_journal
+from orchestrator.model.evaluation import Evaluation
 from orchestrator.model.history import Allocation, History
+from orchestrator.model.labels import labels_of
 from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_of_interest
-from orchestrator.model.records import AdoptRequest, AmendRequest, CancelRequest, FailRequest, Outcome, Request, State
+from orchestrator.model.records import (
+    AdoptRequest,
+    AmendRequest,
+    CancelRequest,
+    FailRequest,
+    Outcome,
+    RenameRequest,
+    Request,
+    State,
+)
 from orchestrator.model.secrets import Masker, shown_params
+from orchestrator.rules.evaluations import is_unsettled
 from orchestrator.rules.state import after_status, next_step, state_of
 from orchestrator.store import records
 from orchestrator.store.database import Database
+from orchestrator.store.evaluations import counting_row, index_evaluations
 from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
+from orchestrator.store.results import results_of
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, EventRow, UpdateRow
 from orchestrator.store.unchanged import describe_rest
 from trainonce.entries import Entry, FellBackEntry
@@ -33,6 +49,7 @@ class News:
 
     history: History
     entries: dict[int, list[tuple[Entry, int]]] = field(default_factory=dict)
+    evaluations: list[Evaluation] = field(default_factory=list)
     whole: bool = True  # no journal has more to read
     purged: set[int] = field(default_factory=set)  # the allocations whose journals were gone before they were read
 
@@ -48,22 +65,27 @@ def index(
     """`settled` is the history in which the chain rule has just found nothing to do."""
     while True:
         with database.read() as session:
-            version, rest = session.execute(select(ArmRow.version, ArmRow.rest).where(ArmRow.id == arm_id)).one()
+            if (
+                seen := session.execute(select(ArmRow.version, ArmRow.rest).where(ArmRow.id == arm_id)).first()
+            ) is None:
+                return  # it has been deleted
+            version, rest = seen
             columns = select(AllocationRow.token, AllocationRow.journal_offset, AllocationRow.outcome)
             known = {
                 row[0]: (row[1], row[2])
                 for row in session.execute(columns.join(AttemptRow).where(AttemptRow.arm_id == arm_id))
             }
         news = [_read(attempt, known, now) for attempt in directory.attempts()]
-        if news[-1].history == settled and all(each.whole for each in news):
+        evaluating = any(is_unsettled(evaluation) for each in news for evaluation in each.evaluations)
+        if news[-1].history == settled and all(each.whole for each in news) and not evaluating:
             offsets = {each.number: known.get(each.token, (0, None))[0] for each in settled.allocations}
             offsets |= {number: entries[-1][1] for number, entries in news[-1].entries.items() if entries}
             rest = describe_rest(directory, [each.history for each in news], offsets, jobs, rest)
         else:
             rest = None
         with database.write() as session:
-            arm = lock_arm(session, arm_id)
-            if arm.version != version or news[-1].history.replaced_by:
+            arm = lock_arm(session, arm_id) if session.get(ArmRow, arm_id) else None
+            if arm is None or arm.version != version or news[-1].history.replaced_by:
                 continue
             arm.rest = rest
             records.keep(session, arm, directory, news[-1].history)
@@ -94,6 +116,7 @@ def wake(database: Database, arm_id: int) -> None:
 
 def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]], now: float) -> News:
     news = News(directory.history())  # before the journals: an outcome is written after its entries
+    news.evaluations = evaluations_of(directory, news.history)
     recent = {job.token for job in jobs_of_interest(news.history)}
     for allocation in news.history.allocations:
         offset, outcome = known.get(allocation.token, (0, None))
@@ -117,7 +140,7 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
     events = [
         EventRow(
             time=each.time,
-            kind="pruned" if isinstance(each, AmendRequest) and each.deleted else each.kind,
+            kind=_kind_of(each),
             message=each.reason,
             by=each.by,
             alert=_alert_of(each),
@@ -125,9 +148,11 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
         for each in requests
     ]
     if requests:
-        arm.requests_read = len(history.requests)
+        arm.requests_read, labels = len(history.requests), labels_of(history)
+        arm.tags, arm.note = labels.tags, labels.note and mask(labels.note)
     if requests and not history.spec.outline:
         arm.spec, arm.digest, arm.params = history.spec.stored(), history.spec.digest, shown_params(history.spec)
+        arm.family = history.spec.family
     while len(arm.attempts) < len(news):
         arm.attempts[-1].live = False
         session.flush()  # only one may be live, at every moment
@@ -136,21 +161,39 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
     for attempt, each in zip(arm.attempts, news, strict=True):
         _drop_strays(session, attempt, each.history)
         events += AttemptIndexer(session, arm, attempt, each, jobs, mask).apply()
+        events += index_evaluations(session, attempt, each.evaluations, mask, now) if each.whole else []
+    if news[-1].evaluations:
+        _show_the_latest(session, arm)
     for event in sorted(events, key=lambda event: event.time):
         event.arm_id, event.message = arm.id, mask(event.message)
         session.add(event)
-    before = arm.state, arm.reason, arm.active
+    before = arm.state, arm.reason, arm.active, arm.evaluations
     if all(each.whole for each in news):
-        _apply_state(session, arm, [each.history for each in news], jobs, now, mask)
-    if events or any(any(each.entries.values()) for each in news) or before != (arm.state, arm.reason, arm.active):
+        _apply_state(session, arm, news, jobs, now, mask)
+    changed = before != (arm.state, arm.reason, arm.active, arm.evaluations)
+    if events or changed or any(any(each.entries.values()) for each in news):
         arm.version += 1
-        _note_change(arm, history, now)
+        _note_change(arm, news, now)
+        arm.results = None if arm.state in (State.RUNNING, State.STOPPING) else results_of(session, arm, history.spec)
+
+
+def _kind_of(request: Request) -> str:
+    if isinstance(request, AmendRequest) and (request.deleted or request.labels):
+        return "pruned" if request.deleted else "label"
+    return "hold" if isinstance(request, CancelRequest) and request.hold else request.kind
+
+
+def _show_the_latest(session: Session, arm: ArmRow) -> None:
+    """An evaluation may just have added to the newest update."""
+    row = counting_row(arm.attempts[-1], arm.last_update)
+    if latest := row and session.get(UpdateRow, (row.id, arm.last_update)):
+        arm.metrics = latest.metrics
 
 
 def _alert_of(request: Request) -> str | None:
-    if isinstance(request, CancelRequest) and request.who:
+    if isinstance(request, CancelRequest) and (request.who or request.hold):
         return "cancelled"
-    return "failed" if isinstance(request, FailRequest) else None
+    return "failed" if isinstance(request, FailRequest) and not request.of_origin else None
 
 
 def _drop_strays(session: Session, attempt: AttemptRow, history: History) -> None:
@@ -168,10 +211,8 @@ def _drop_strays(session: Session, attempt: AttemptRow, history: History) -> Non
         session.expire(attempt, ["allocations"])
 
 
-def _apply_state(
-    session: Session, arm: ArmRow, histories: list[History], jobs: Observation, now: float, mask: Masker
-) -> None:
-    history = histories[-1]
+def _apply_state(session: Session, arm: ArmRow, news: list[News], jobs: Observation, now: float, mask: Masker) -> None:
+    histories, history = [each.history for each in news], news[-1].history
     # The last reason that the scheduler gave, also when it was not asked this time.
     known = {row.token: JobStatus(Phase.PENDING, reason=row.scheduler_reason) for row in arm.attempts[-1].allocations}
     state, reason = state_of(history, known)
@@ -180,12 +221,15 @@ def _apply_state(
     if after and after.state is State.FAILED != arm.after_state:
         session.add(EventRow(arm_id=arm.id, time=now, kind="after", message=mask(after.reason), alert="failed"))
     arm.after_state, arm.after_reason = (after.state.value, mask(after.reason)) if after else (None, None)
-    arm.next_step = next_step(history, state, reason, after)
+    arm.evaluations = dict(Counter(row.state for row in arm.attempts[-1].evaluations if row.counts))
+    arm.archived = labels_of(history).archived or (arm.archived and state is State.HANDED_OFF)
+    arm.next_step = None if arm.archived else next_step(history, state, reason, after, [*map(State, arm.evaluations)])
     statuses = [jobs.get(job.token) for each in histories for job in jobs_of_interest(each)]
     # There is never any news of another user's jobs.
     unknown = arm.active and now - _last_moment(history) < _LINGERS_AT_MOST
     lingering = any(status.alive if status else unknown for status in statuses)
     moving = state.moving or (after is not None and after.state.moving)
+    moving |= any(is_unsettled(evaluation) for each in news for evaluation in each.evaluations)
     arm.active = moving or lingering or any(each.open_numbers for each in histories)
 
 
@@ -195,13 +239,18 @@ def _last_moment(history: History) -> float:
     return max(record.time for record in (history.arm, *history.requests, *records) if record)
 
 
-def _note_change(arm: ArmRow, history: History, now: float) -> None:
+def _note_change(arm: ArmRow, news: list[News], now: float) -> None:
+    history, evaluations = news[-1].history, [evaluation for each in news for evaluation in each.evaluations]
     rows = [row for attempt in arm.attempts for row in attempt.allocations]
-    arm.changed_at = then = min(now, max([_last_moment(history), *(row.last_update_at or 0.0 for row in rows)]))
+    arm.changed_at = then = min(
+        now, max([*map(_last_moment, (history, *evaluations)), *(row.last_update_at or 0.0 for row in rows)])
+    )
     arm.gpu_seconds = sum(
         row.gpus * max(0.0, (row.ended_at or then) - row.started_at) for row in rows if row.started_at
     )
+    arm.gpu_seconds += sum(each.gpu_seconds(then) for each in evaluations)
     arm.gpus = sum(row.gpus for row in rows if row.started_at and row.ended_at is None)
+    arm.gpus += sum(job.intent.resources.gpus for each in evaluations for job in each.allocations if job.running)
 
 
 class AttemptIndexer:
@@ -220,6 +269,7 @@ class AttemptIndexer:
         self._events: list[EventRow] = []
 
     def apply(self) -> list[EventRow]:
+        self._follow_renames()
         self._apply_adoptions(0)
         for allocation in self._history.allocations:
             self._apply_allocation(allocation)
@@ -242,6 +292,18 @@ class AttemptIndexer:
             later = (save[0] for row in self._attempt.allocations[request.after :] for save in row.saves)
             if request.deleted and request.deleted not in later:
                 forget_deleted(self._session, self._attempt, request.deleted)
+        for rollback in self._history.rollbacks:
+            again = {save[0] for row in self._attempt.allocations[rollback.after :] for save in row.saves}
+            for number in {each.number for each in self._attempt.checkpoints if each.number > rollback.to} - again:
+                forget_deleted(self._session, self._attempt, number)
+
+    def _follow_renames(self) -> None:
+        """The journals name the directory as it was."""
+        for request in (each for each in self._history.requests if isinstance(each, RenameRequest)):
+            before = f"{request.spec.directory.with_name(request.was)}/"
+            for row in self._attempt.checkpoints:
+                if row.path.startswith(before):
+                    row.path = f"{request.spec.directory}/{row.path.removeprefix(before)}"
 
     def _apply_allocation(self, allocation: Allocation) -> None:
         def note(time: float, kind: str, message: str, alert: str | None = None) -> None:
@@ -271,6 +333,7 @@ class AttemptIndexer:
             note(row.started_at, "started", f"Job {row.job_id} started on {row.nodes}.")
         if entries := self._news.entries.get(allocation.number):
             ingest(self._session, self._attempt, row, [entry for entry, _ in entries])
+            self._follow_renames()
             row.journal_offset = entries[-1][1]
             for entry, _ in entries:
                 if entry.message is not None:
@@ -309,7 +372,9 @@ class AttemptIndexer:
                 row.counts_until = (ending.sealed or 0) if ending and not open_ended else None
             else:
                 row.counts_until = redone_after
-            redone_after = row.resumed_from if redone_after is None else min(redone_after, row.resumed_from)
+            if (kept := self._history.kept_of(row.number)) is not None:
+                row.counts_until = kept if row.counts_until is None else min(kept, row.counts_until)
+            redone_after = min(n for n in (redone_after, row.resumed_from, kept) if n is not None)
             reached = min(n for n in (row.last_update or 0, row.counts_until) if n is not None)
             if newest is None and reached > row.resumed_from:
                 newest = row, reached

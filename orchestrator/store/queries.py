@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session
 
-from orchestrator.errors import BadInputError, NotFoundError, suggest
+from orchestrator.errors import BadInputError, NotFoundError, listed, suggest
 from orchestrator.model.arm import ArmSpec
-from orchestrator.model.fields import composed
+from orchestrator.model.fields import answers_to, composed
 from orchestrator.model.paths import ArmPaths
 from orchestrator.model.records import State
 from orchestrator.model.secrets import Masker, shown_env, shown_submit
@@ -26,16 +26,27 @@ from orchestrator.schemas.views import (
     ArmSummary,
     AttemptView,
     CheckpointView,
+    EvaluationView,
     EventView,
+    OriginView,
     Page,
 )
 from orchestrator.store.database import Database
-from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, CampaignRow, EventRow, InstallationRow
+from orchestrator.store.tables import (
+    AllocationRow,
+    ArmRow,
+    AttemptRow,
+    CampaignRow,
+    EvaluationRow,
+    EventRow,
+    InstallationRow,
+)
 
 _WARNINGS = 10
 _SUMMARY = (
     *("id", "name", "state", "reason", "last_update", "until", "metrics", "seconds_per_update", "after_state"),
     *("after_reason", "next_step", "gpu_seconds", "gpus", "updated_at", "changed_at", "active"),
+    *("tags", "note", "archived", "evaluations"),
 )
 _Summary = namedtuple("_Summary", _SUMMARY)  # type: ignore[misc]
 INSTALLATION_NAME = re.compile(r"[a-z0-9-]+-[0-9a-f]{10}")
@@ -49,7 +60,7 @@ def get_arm(session: Session, campaign: str, name: str) -> ArmRow:
 
 
 def find_arms(session: Session, word: str) -> Sequence[ArmRow]:
-    """By CAMPAIGN/ARM, campaign, short name or job id. A name without its seed means all its seeds."""
+    """By CAMPAIGN/ARM, campaign, short name or job id. A name may leave out its seed, and its grid's values."""
     campaign, _, name = composed(word).rpartition("/")
     within = [CampaignRow.name == campaign] if campaign else []
     if not campaign or not name:
@@ -58,18 +69,25 @@ def find_arms(session: Session, word: str) -> Sequence[ArmRow]:
             return whole
     arms = _where(session, word, *within, ArmRow.name == name)
     if not arms:
-        seeded = _where(session, word, *within, ArmRow.name.startswith(f"{name}-s", autoescape=True))
-        arms = [arm for arm in seeded if re.fullmatch(rf"{re.escape(name)}-s[0-9]+", arm.name)]
+        alike = _where(session, word, *within, may_answer_to(name))
+        arms = [arm for arm in alike if answers_to(name, arm.name, arm.family)]
     if len({arm.campaign_id for arm in arms}) > 1:
-        raise BadInputError(f"{word} could be {' or '.join(arm.full_name for arm in arms)}. Give the full name.")
+        raise BadInputError(
+            f"{word} could be {listed([arm.full_name for arm in arms], joint=' or ')}. Give the full name."
+        )
     if arms:
         return arms
     # Ids are reused, so the newest job with this one.
     owner = select(AttemptRow.arm_id).join(AllocationRow).where(AllocationRow.job_id == word)
     arms = _where(session, word, ArmRow.id == owner.order_by(AllocationRow.queued_at.desc()).limit(1).scalar_subquery())
-    if not arms:
+    evaluated = select(AttemptRow.arm_id).join(EvaluationRow).where(EvaluationRow.job_id == word)
+    if not (arms := arms or _where(session, word, ArmRow.id.in_(evaluated))[-1:]):
         raise _not_found(session, word)
     return arms
+
+
+def may_answer_to(name: str) -> ColumnElement[bool]:
+    return or_(ArmRow.name == name, ArmRow.name.startswith(f"{name}-", autoescape=True))
 
 
 def storable(text: str) -> bool:
@@ -119,6 +137,10 @@ def summary(arm: Any, now: float, campaign: str | None = None) -> ArmSummary:
         updated_at=datetime.fromtimestamp(arm.updated_at, UTC) if arm.updated_at else None,
         changed_at=datetime.fromtimestamp(arm.changed_at, UTC),
         active=arm.active,
+        tags=arm.tags,
+        note=arm.note,
+        archived=arm.archived,
+        evaluations=arm.evaluations,
     )
 
 
@@ -138,6 +160,8 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
         output=str(ArmPaths(spec.directory).attempt(attempt.number).output),
         submit=shown_submit(spec),
         cluster=spec.cluster,
+        origin=OriginView(arm=spec.branch.parent, update=spec.branch.update) if spec.branch else None,
+        max_gpu_hours=spec.policy.max_gpu_hours,
         seed=spec.seed,
         params=mask.within(spec.params),
         command=mask.within(spec.command),
@@ -150,6 +174,7 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
                 contract=mask.within(each.contract),
                 metric_names=each.metric_names,
                 allocations=[*map(_allocation, each.allocations)],
+                evaluations=[*map(_evaluation, sorted(each.evaluations, key=lambda row: row.of_update))],
             )
             for each in arm.attempts
         ],
@@ -201,6 +226,11 @@ def _allocation(row: AllocationRow) -> AllocationView:
         redone = max(0, row.last_update - max(row.counts_until, first - 1))
     names = (name for name in AllocationView.model_fields if name != "redone")
     return AllocationView.model_validate({**_columns(row, *names), "first_update": first, "redone": redone})
+
+
+def _evaluation(row: EvaluationRow) -> EvaluationView:
+    names = (name for name in EvaluationView.model_fields if name != "update")
+    return EvaluationView.model_validate({**_columns(row, *names), "update": row.of_update})
 
 
 def _columns(row: object, *names: str) -> dict[str, Any]:

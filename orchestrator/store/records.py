@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.armdir import spare_records
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.evaluations import evaluations_of
 from orchestrator.errors import NotInSightError
 from orchestrator.model.history import History
 from orchestrator.model.records import AdoptRequest
@@ -31,7 +32,7 @@ def make_whole(database: Database, arm_id: int, directory: ArmDirectory, now: fl
         requests = session.scalars(select(ArmRow.requests_read).where(ArmRow.id == arm_id)).one()
         counts = select(AttemptRow.number, func.count()).join(AllocationRow).where(AttemptRow.arm_id == arm_id)
         allocations = dict(session.execute(counts.group_by(AttemptRow.number)).all())
-    histories = [attempt.history() for attempt in directory.attempts()]
+    histories = _read_all(directory)
     if _has_come_back(histories[-1], requests):
         return
     restored = []
@@ -39,10 +40,10 @@ def make_whole(database: Database, arm_id: int, directory: ArmDirectory, now: fl
         with database.read() as session:
             rows = session.scalars(select(RecordRow).where(RecordRow.arm_id == arm_id))
             restored = directory.restore({row.name: row.content for row in rows if row.name in lacking})
-        histories = [attempt.history() for attempt in directory.attempts()]
+        histories = _read_all(directory)
     # Jobs may have written more since a command last looked.
     if (spare := spare_records.spare_of(histories[-1])) and (more := spare_records.restore(directory, spare)):
-        restored, histories = restored + more, [attempt.history() for attempt in directory.attempts()]
+        restored, histories = restored + more, _read_all(directory)
     if restored:
         note_restored(database, arm_id, restored, now)
     # A submission's lack of an answer is not read once the job is known.
@@ -66,6 +67,13 @@ def note_restored(database: Database, arm_id: int, names: list[str], now: float)
     message = spare_records.describe_restored(names)
     with database.write() as session:
         session.add(EventRow(arm_id=arm_id, time=now, kind="restored", message=message))
+
+
+def _read_all(directory: ArmDirectory) -> list[History]:
+    histories = [attempt.history() for attempt in directory.attempts()]
+    for history in histories:
+        evaluations_of(directory.of_attempt(history.attempt), history)
+    return histories
 
 
 def _names(session: Session, arm_id: int) -> set[str]:

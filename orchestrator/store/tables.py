@@ -13,6 +13,7 @@ from sqlalchemy import (
     MetaData,
     Text,
     UniqueConstraint,
+    false,
     text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -97,6 +98,14 @@ class ArmRow(Base):
     gpus: Mapped[int] = mapped_column(default=0)  # that it holds now
     gpu_seconds: Mapped[float] = mapped_column(default=0.0)  # up to changed_at
 
+    family: Mapped[str | None]  # of an arm of a grid: its name in the file
+    tags: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
+    note: Mapped[str | None]
+    archived: Mapped[bool] = mapped_column(default=False, server_default=false())
+    evaluations: Mapped[dict[str, Any]] = mapped_column(default=dict, server_default="{}")  # how many in each state
+    # What `results` needs. Null while it trains, and until someone has asked.
+    results: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+
     bound: Mapped[bool] = mapped_column(default=False)  # its directory has been made, and is never made again
     active: Mapped[bool] = mapped_column(default=True, index=True)  # the reconciler must look at it
     rest: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True), deferred=True)  # see unchanged.py
@@ -154,6 +163,7 @@ class AttemptRow(Base):
     checkpoints: Mapped[list["CheckpointRow"]] = relationship(
         order_by="[CheckpointRow.number, CheckpointRow.id]", cascade="all, delete-orphan"
     )
+    evaluations: Mapped[list["EvaluationRow"]] = relationship(order_by="EvaluationRow.number")
 
 
 class AllocationRow(Base):
@@ -210,6 +220,20 @@ class CheckpointRow(Base):
     problems: Mapped[list[str]] = mapped_column(default=list)
 
 
+class EvaluationRow(Base):
+    __tablename__ = "evaluations"
+
+    attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    of_update: Mapped[int]
+    state: Mapped[str]
+    reason: Mapped[str]
+    job_id: Mapped[str | None] = mapped_column(index=True)
+    metrics: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    counts: Mapped[bool] = mapped_column(default=True)  # its checkpoint has been neither set aside nor replaced
+    merged_into: Mapped[int | None]  # the allocation whose update has its metrics too
+
+
 class UpdateRow(Base):
     __tablename__ = "updates"
     __table_args__: ClassVar = {"sqlite_with_rowid": False}  # type: ignore[misc]
@@ -235,6 +259,7 @@ class EventRow(Base):
     """Writers take turns, so events are committed in the order of their ids, and a reader's cursor skips none."""
 
     __tablename__ = "events"
+    __table_args__: ClassVar = {"sqlite_autoincrement": True}  # type: ignore[misc]  # or a deleted arm's ids come again
 
     id: Mapped[int] = mapped_column(primary_key=True)
     arm_id: Mapped[int] = mapped_column(ForeignKey("arms.id"), index=True)

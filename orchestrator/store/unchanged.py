@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from orchestrator.armdir.directory import ArmDirectory
@@ -9,6 +10,7 @@ from orchestrator.armdir.lease import LeaseBook
 from orchestrator.clock import Clock
 from orchestrator.model.history import History
 from orchestrator.model.observation import JobRef, JobStatus, Observation, jobs_of_interest, queue_key
+from orchestrator.model.paths import ArmPaths
 
 Rest = dict[str, Any]
 
@@ -23,7 +25,8 @@ def describe_rest(
         each.job_id and not (each.intent.avoid or each.intent.joined) and (each.pending or each.started)
         for each in live
     )
-    if not (history.goes_on and settled and any(each.pending for each in live)) or any(
+    link = history.spec.branch if history.awaits_origin and not live else None
+    if not (history.goes_on and settled and (link or any(each.pending for each in live))) or any(
         each.open_numbers for each in earlier
     ):
         return None
@@ -42,6 +45,7 @@ def describe_rest(
     return {
         "queue": queue_key(history.spec.scheduler, history.site),
         "record": str(directory.paths.record),
+        "parent": link and str(ArmPaths(Path(link.directory)).record),
         "absent": [*map(str, absent)],
         "sizes": {str(directory.allocation(each.number).journal): offsets[each.number] for each in ran},
         "heartbeat": claim and [str(book.heartbeat(claim)), claim.holder.ttl],
@@ -56,6 +60,7 @@ def files_are_still(rest: Rest) -> bool:
         return (
             not appeared
             and os.access(rest["record"], os.R_OK)
+            and (not rest.get("parent") or os.access(rest["parent"], os.F_OK))
             and all(_size(path) == size for path, size in rest["sizes"].items())
         )
     except OSError:

@@ -125,7 +125,7 @@ def test_a_command_of_another_environment_moves_no_pin_and_refuses_what_would_ne
     before = history_of(lab)
     assert before.runtime == before.arm.runtime
 
-    monkeypatch.setattr(ResealRequest, "level", 2)
+    monkeypatch.setattr(ResealRequest, "level", 3)
     directory, request = ArmDirectory(before.spec.directory), ResealRequest(time=0, by="me", reason="")
     with pytest.raises(ConflictError, match=f"Upgrade trainonce for {before.site.python}"):
         pin_and_request(directory, LocalScheduler(before.site), Clock(), lambda _: request)
@@ -140,7 +140,7 @@ def test_a_move_that_was_cut_short_is_finished_by_the_same_command_and_never_und
 ):
     lab.tally()
     lab.submit("--hold")
-    monkeypatch.setattr(KINDS["reseal"], "level", 2)
+    monkeypatch.setattr(KINDS["reseal"], "level", 3)
     history = history_of(lab)
     directory = ArmDirectory(history.spec.directory)
     pin = runtime.store_runtime(Path(history.spec.root))
@@ -158,7 +158,7 @@ MADE_UP = """
 
 class MadeUpRequest(ResealRequest):
     kind: Literal["made_up"] = "made_up"
-    level = 2
+    level = 3
 
 
 KINDS["made_up"] = MadeUpRequest
@@ -175,8 +175,8 @@ add_request(context, "c", "a", lambda _, time: MadeUpRequest(time=time, by="me",
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("older", ["first_release", "working_tree"])
-def test_before_a_kind_that_its_jobs_do_not_know_an_arm_is_stopped_at_a_save_and_moved(lab, monkeypatch, older):
+@pytest.mark.parametrize(("older", "level"), [("first_release", 1), ("working_tree", 2)])
+def test_before_a_kind_that_its_jobs_do_not_know_an_arm_is_stopped_at_a_save_and_moved(lab, monkeypatch, older, level):
     installation = Installation(lab, monkeypatch)
     getattr(installation, f"install_{older}")()
     lab.tally(total=10**6, pace=0.05)
@@ -196,6 +196,11 @@ def test_before_a_kind_that_its_jobs_do_not_know_an_arm_is_stopped_at_a_save_and
     history = directory.history()
     assert [each.kind for each in history.requests] == ["cancel", "resume", "made_up", "cancel"]
     old, new = (each for each in history.allocations if each.started)
-    assert (old.level, old.ending.code, new.level, new.ending.code) == (1, "saved_and_stopped", 2, "saved_and_stopped")
+    assert (old.level, old.ending.code, new.level, new.ending.code) == (
+        level,
+        "saved_and_stopped",
+        3,
+        "saved_and_stopped",
+    )
     assert lab.trained() == list(range(1, new.ending.sealed + 1))
     assert "Traceback" not in directory.allocation(old.number).supervisor_log.read_text()

@@ -58,7 +58,7 @@ def fail_after_a_checkpoint_and_mend(lab):
     lab.write("tally.py", good)
 
 
-@situation(submit=("submit FILE a", GOES_ON), resume=("resume c/a", "failed"))
+@situation(submit=("submit FILE a", GOES_ON), resume=("resume c/a", "failed"), archive=("archive c/a", "archived"))
 def a_typo_in_the_command(lab, arranged):
     arranged(fail_at_a_typo)
     lab.tally(total=4, policy={"max_failures": 1})
@@ -69,6 +69,8 @@ def a_typo_in_the_command(lab, arranged):
     accept=("submit FILE a --accept REASON", GOES_ON),
     restart=("submit FILE a --restart", FROM_ZERO),
     resume=("resume c/a", "failed"),
+    rollback=("rollback c/a --to UPDATE", "rolled back"),
+    archive=("archive c/a", "archived"),
 )
 def a_mended_script_in_show(lab, arranged):
     arranged(fail_after_a_checkpoint_and_mend)
@@ -171,11 +173,16 @@ def test_a_step_ends_where_its_message_said(lab, arranged, name, step):
     words, end = steps[step]
 
     line = f"submit FILE {words}" if words.startswith("--") else words
-    said = lab.cli(*shlex.split(line.replace("FILE", str(lab.file))))
+    said = lab.cli(*shlex.split(line.replace("UPDATE", "2").replace("FILE", str(lab.file))))
 
     if end == "failed":  # it said that it would run what is on record
         assert "differs from that" in said.out
         lab.wait("failed")
+    elif end == "rolled back":  # it meets the bug again, as the code is that on record
+        lab.wait("failed")
+        assert (lab.outcomes()[2], lab.trained()) == ("crashed", [1, 2])
+    elif end == "archived":
+        assert (lab.json("status"), lab.show()["state"], lab.show()["next_step"]) == ([], "failed", None)
     else:
         lab.wait()
         assert lab.trained() == end

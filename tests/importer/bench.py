@@ -116,9 +116,16 @@ class Bench:
         Path("job.sh").write_text(text)
         findings = self.lab.json("init", "--from-sbatch", "job.sh")["findings"]
         document = YAML(typ="safe").load(Path("campaign.yaml"))
-        names = list(document["arms"])
-        names = names if len(names) <= most else [*names[: most - 1], names[-1]]
         root = self.lab.folder / "far" / "away"
+        names = (
+            [
+                each["name"]
+                for each in self.lab.json("submit", "campaign.yaml", "--dry-run", "--set", f"root={root}")["arms"]
+            ]
+            if document.keys() & {"grid", "seeds"}
+            else list(document["arms"])
+        )
+        names = names if len(names) <= most else [*names[: most - 1], names[-1]]
         (runtime := self.lab.folder.parent / "runtime").mkdir(exist_ok=True)  # one copy of our code for all trials
         (root / ".trainonce").mkdir(parents=True)
         (root / ".trainonce" / "runtime").symlink_to(runtime)
@@ -136,6 +143,15 @@ class Bench:
         jobs.append(self._job(history, 2))
 
         given = self._job_variables(1, spec.resources.nodes) | _header_variables(text, index)
+        if "SLURM_ARRAY_TASK_ID" in spec.exports and not index.isdecimal():  # of a grid: the index that has its values
+            values = {*spec.grid.values(), *([str(spec.seed)] if directory.name.endswith(f"-s{spec.seed}") else [])}
+            tries = (given | {"SLURM_ARRAY_TASK_ID": str(n)} for n in range(int(given["SLURM_ARRAY_TASK_MAX"]) + 1))
+            given = next(
+                each
+                for each in tries
+                if values
+                <= {part for call in self._original(text, each) for word in call.words for part in word.split("=")}
+            )
         unset = sorted(set(re.findall(r"\$\{?([A-Za-z]\w*)", text)) - {*given, "RANDOM", "PWD", "IFS", "HOSTNAME"})
         marks = {name: str(_FROM_OUTSIDE + n) for n, name in enumerate(unset) if not name.startswith(("SLURM", "BASH"))}
         original, marked = self._original(text, given), self._original(text, given | marks) if marks else []

@@ -156,7 +156,7 @@ def test_a_sweep_becomes_arms(imported, lab, slurm):
     imported("sweep.sh")
     lab.submit()
 
-    seen = [seen_by(lab, arm)[0]["arguments"] for arm in ("task-0", "task-2")]
+    seen = [seen_by(lab, arm)[0]["arguments"] for arm in ("lr=0.1", "lr=0.3")]
 
     assert seen == [["--lr", "0.1", "--tag", "plain"], ["--lr", "0.3", "--tag", "plain"]]
 

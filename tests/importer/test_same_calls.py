@@ -70,7 +70,27 @@ def test_each_index_of_an_array_gets_its_arguments(trial, prefix):
 
     assert tried.arguments() == [["--seed", "42"], ["--seed", "43"]]
     assert tried.document["command"] == "python train.py --seed {{seed}}"
-    assert [arm["seed"] for arm in tried.document["arms"].values()] == [42, 43]
+    assert tried.document["seeds"] == [42, 43]
+
+
+SWEEP = f"""#SBATCH --array=0-3
+RATES=(1e-4 3e-4); SEEDS=(7 8)
+LR=${{RATES[$(({INDEX} % 2))]}}; SEED=${{SEEDS[$(({INDEX} / 2))]}}
+"""
+
+
+def test_an_array_of_every_combination_becomes_a_grid(trial):
+    tried = trial(f"{SWEEP}echo $LR\npython train.py --lr $LR --seed $SEED")
+
+    assert [arm.name for arm in tried.arms] == ["lr=1e-4-s7", "lr=1e-4-s8", "lr=3e-4-s7", "lr=3e-4-s8"]
+    assert tried.arguments() == [["--lr", lr, "--seed", seed] for lr in ("1e-4", "3e-4") for seed in "78"]
+    assert {each.what for each in differences(tried)} == {"SLURM_ARRAY_TASK_ID"}
+
+
+@pytest.mark.parametrize("more", ["export LR", "mkdir -p out-$SEED", "export TAG=x$LR", "set -a; X=$LR"])
+def test_an_array_whose_index_decides_more_than_the_command_keeps_an_arm_for_each(trial, more):
+    tried = trial(f"{SWEEP}{more}\npython train.py --lr $LR --seed $SEED")
+    assert list(tried.document["arms"]) == [f"task-{index}" for index in range(4)]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +111,9 @@ def test_each_index_of_an_array_gets_its_arguments(trial, prefix):
         ("", f"c{INDEX}.yaml --of $SLURM_ARRAY_TASK_COUNT", [{"index": 0}, {"index": 1}]),
     ],
 )
-def test_what_the_index_decides_becomes_params(trial, lines, words, params):
+def test_what_the_index_decides_becomes_params(trial, lab, lines, words, params):
+    lab.write("train.py", 'os.environ["SLURM_ARRAY_TASK_ID"]\n')  # so each arm keeps its index
+
     tried = trial(f"{ARRAY}{lines}\n{CONTAINER}python train.py {words}")
 
     assert differences(tried) == []

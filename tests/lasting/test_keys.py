@@ -74,6 +74,24 @@ arms:
       schedule: {kind: linear, updates: 2}
   factory:
     trainer: {model: {factory: "train:build", options: {width: 8}}, schedule: {kind: constant, updates: 2}}
+  trunk:
+    command: python3 train.py {{params.lr}}
+    grid: {lr: [1e-4, 3e-4]}
+    until: 20
+    evaluate: {command: "python3 train.py {{checkpoint}} {{update}} {{result}}", every: 5, resources: {gpus: 1}}
+    checkpoints: {best: {metric: accuracy, mode: max}}
+    policy: {max_gpu_hours: 0.5}
+    tags: [paper, 2026]
+    note: The stable part.
+  cooldown:
+    command: python3 train.py {{params.lr}} --decay
+    grid: {params.lr: [3e-4]}
+    from: trunk@8
+    until: 10
+    evaluate: python3 train.py {{checkpoint}} {{result}}
+    checkpoints: {best: {metric: loss, mode: min}}
+  skipping:
+    trainer: {data: {path: text.txt, skip: [[2, 3]]}, model: {gpt: {context: 8}}, schedule: {updates: 4}}
 """
 CLUSTERS = """
 newton:
@@ -146,6 +164,10 @@ def test_every_key_is_taken(lab):
         ("gpt", 5),
         ("hf", 2),
         ("factory", 2),
+        ("trunk-lr=1e-4", 20),
+        ("trunk-lr=3e-4", 20),
+        ("skipping", 4),
+        ("cooldown-lr=3e-4", 10),
     ]
 
 

@@ -84,6 +84,27 @@ def test_a_database_says_what_it_said_knows_its_experiments_and_carries_on(lab, 
     assert lab.wait(arm="held")["update"] == 6
 
 
+def test_a_database_from_before_results_gives_them_and_takes_labels(lab, database_url, kept):
+    restore(database_url, kept)
+    expected = {
+        "finished": ("completed", 1, 8, {"loss": 1 / 8, "lr": 0.1}),
+        "held": ("held", 2, 0, {}),
+        "restarted": ("completed", 3, 4, {"loss": 1 / 4, "lr": 0.1}),
+        "moved": ("handed_off", 4, 6, {"loss": 1 / 6, "lr": 0.1}),
+    }
+
+    for _ in ("worked out", "as they were kept then"):
+        rows = lab.json("results", "kept")
+        assert {row["name"]: (row["state"], row["seed"], row["update"], row["metrics"]) for row in rows} == expected
+
+    (group,) = lab.json("results", "kept", "--group")
+    assert (sorted(group["seeds"]), group["metrics"]["loss"]["min"]) == ([1, 2, 3, 4], 1 / 8)
+    lab.cli("tag", "finished", "paper")
+    lab.cli("archive", "restarted")
+    assert [row["name"] for row in lab.json("results", "--tag", "paper")] == ["finished"]
+    assert {row["name"] for row in lab.json("results", "kept")} == {"finished", "held", "moved"}
+
+
 def test_arm_directories_open_with_no_database_and_carry_on(lab, kept):
     lab.cli("reindex", kept / "runs")
     states = {arm["name"]: (arm["state"], arm["update"]) for arm in lab.json("status", "kept")}

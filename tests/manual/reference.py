@@ -23,8 +23,8 @@ A command works straight on the database, and first brings the arms that it show
 [`TRAINONCE_URL`](settings.md) it talks to the service instead. Errors are plain text on standard error, even with
 `--json`. Every verb has `--help`, and `trainonce --version` prints the version.
 
-An arm's name without its `-sN` means all its seeds. `show --json` prints one object, or a list if the name means
-several arms.
+An arm's name without its `-sN` means all its seeds, and without its grid's values all of those. `show --json` prints
+one object, or a list if the name means several arms.
 """
 KEYS_OPENING = """\
 # Keys
@@ -47,6 +47,7 @@ SECTIONS = {
     "checkpoints": "[the cadence and retention](checkpoints.md#how-often-to-save)",
     "stop": "[when a job stops](jobs.md#when-a-job-stops)",
     "watch": "[scripts with no hook](scripts-with-no-hook.md#the-log)",
+    "evaluate": "[the rules for evaluations](campaigns.md#evaluations)",
     "policy": "[what happens at each fault](guarantees.md#what-happens-when)",
     "trainer": "[the built-in trainer](trainer.md)",
 }
@@ -71,7 +72,7 @@ def _keys(schema, path):
     for form in schema.get("anyOf", [schema]):
         for name, value in form.get("properties", {}).items():
             yield f"{path}{name}", value
-            if f"{path}{name}" not in ("arms", "after.resources"):
+            if f"{path}{name}" not in ("arms", "after.resources", "evaluate.resources"):
                 yield from _keys(value, f"{path}{name}.")
         if named := form.get("additionalProperties"):
             yield from _keys(named, f"{path}NAME.")

@@ -13,8 +13,8 @@ DISOWNED = "nothing that is saved after a failed check is sealed"
 class SimulatedCheckpoints(Checkpoints):
     """A checkpoint is a folder with a seal in it. `disk.flaws` knows which of them hold bad weights."""
 
-    def __init__(self, paths, lease, mount, disk):
-        super().__init__(paths.output, paths.staging, paths.quarantine, lease, storage=mount)
+    def __init__(self, paths, lease, mount, disk, holds=tuple):
+        super().__init__(paths.output, paths.staging, paths.quarantine, lease, storage=mount, holds=holds)
         self.disowned_from = None  # the first update that the script saved after its log said so
         self._disk = disk
 

@@ -146,6 +146,9 @@ class Client:
         self._process = process
         self._world = cluster.world
 
+    def within_reach(self):
+        return True
+
     def script(self, job):
         return ""
 

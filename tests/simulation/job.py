@@ -4,13 +4,16 @@ Only the threads, the sockets and the script are simulated.
 """
 
 from collections import deque
+from functools import partial
 from pathlib import Path
 
 from orchestrator.armdir import resuming, spare_records
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.evaluations import EvaluationDirectory
 from orchestrator.job.ending import Blame, exit_of
 from orchestrator.job.lifecycle import Life, Result, await_intent
 from orchestrator.job.loop import Senses, ThisJob
+from orchestrator.job.monitors.dependents import DependentsMonitor
 from orchestrator.job.monitors.heartbeat import Heartbeat
 from orchestrator.job.monitors.requests import cadence_of, read_requests
 from orchestrator.job.monitors.scheduler import SchedulerMonitor
@@ -34,21 +37,29 @@ SCRIPTS = ("one rank", "two ranks", "background", "no hook")
 PER_CHUNK = 2  # updates, about
 
 
-def run_job(story, job, process):
+def run_job(story, job, process, work=None):
     *_, folder, attempt, number, spare = job.request.command
+    evaluation, _, number = number.rpartition("/")
     directory, number = ArmDirectory(Path(folder), Mount(story.disk, process), int(attempt)), int(number)
+    directory = EvaluationDirectory(directory, int(evaluation)) if evaluation else directory
     scheduler = Client(story.cluster, process)
     placement = Placement(job.id, process.host, process.host, "", "", shield=True)
     process.mortal = story.daemon  # with nobody to mend the chain, a job may die only once it has a standby
     history = await_intent(directory, number, process, lambda: spare_records.restore(directory, Path(spare)))
     number = history.served_by_the_job_of(number).number
-    life = Life(directory, scheduler, process, number)
+    life = Life(directory, scheduler, process, number, lambda *_: scheduler)
     if life.begin(placement):
         journal = SpokenJournal(process)
         monitor = SchedulerMonitor(directory, scheduler, life.chain, number, 0.0, job.terminated, journal)
         monitor._lock = Turnstile(process)
-        this = ThisJob(directory, number, scheduler, placement, journal, monitor, Heartbeat(journal, process, TTL / 4))
-        life.live(placement, Work(story, job, process, this))
+        dependents = DependentsMonitor(directory, life.dependents, process, number)
+        heartbeat = Heartbeat(journal, process, TTL / 4)
+        this = ThisJob(directory, number, scheduler, placement, journal, monitor, heartbeat, dependents)
+        work = (work or Work)(story, job, process, this)
+        if evaluation:
+            life.run_errand(partial(life.evaluate, directory, work.evaluate), work)
+        else:
+            life.live(placement, work)
 
 
 class SpokenJournal:
@@ -78,6 +89,8 @@ class Turnstile:
 
 
 class Work(Workers):
+    holds = tuple
+
     def __init__(self, story, job, process, this):
         self.world, self.disk, self.process = story.world, story.disk, process
         self.write = this.journal.write
@@ -107,7 +120,7 @@ class Work(Workers):
         directory, kind = self._this.directory, self._story.script
         paths, hooked = directory.paths.attempt(directory.attempt), kind != "no hook"
         directory.storage.make_folder(paths.output)
-        self.checkpoints = checkpoints = SimulatedCheckpoints(paths, lease, directory.storage, self.disk)
+        self.checkpoints = checkpoints = SimulatedCheckpoints(paths, lease, directory.storage, self.disk, self.holds)
         choice = self._choose(hooked=hooked)
         manner = Manner(logs_updates=not hooked, attaches=hooked)
         pacer = Pacer(cadence_of(directory.history()))

@@ -1,19 +1,24 @@
 """Each safeguard, a way to switch it off, and the promise that must then break."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest import mock
 
 from orchestrator.armdir import spare_records
+from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.holds import CheckpointHolds
 from orchestrator.armdir.lease import Lease, LeaseBook
 from orchestrator.chain import takeover
 from orchestrator.chain.advance import Chain
 from orchestrator.handoff.receive import arrival
 from orchestrator.handoff.send import departure
+from orchestrator.job import lifecycle
 from orchestrator.job.lifecycle import Life
+from orchestrator.job.monitors import requests
 from orchestrator.model.history import History
 from orchestrator.model.observation import JobStatus, Phase, jobs_of_interest
 from orchestrator.rules import chain as rule
-from simulation import checkpoints, journey, story
+from simulation import checkpoints, family, job, journey, story
 from simulation.disk import Mount
 from trainonce.chunk.account import Account
 from trainonce.chunk.driver import Driver
@@ -45,6 +50,29 @@ def _deaf_to_a_hand_off():
     with (
         mock.patch.object(Life, "_wanted", lambda *_: True),
         mock.patch.object(takeover, "next_move", lambda *args, **facts: _next_move(*args, **{**facts, "lifted": True})),
+    ):
+        yield
+
+
+@contextmanager
+def _forgets_its_branches(held=CheckpointHolds.__call__):
+    with (
+        mock.patch.object(CheckpointHolds, "__call__", lambda holds: held(holds, branches=False)),
+        mock.patch.object(job, "cadence_of", _with_no_pins),
+        mock.patch.object(requests, "cadence_of", _with_no_pins),
+    ):
+        yield
+
+
+def _with_no_pins(history, cadence_of=requests.cadence_of):
+    return cadence_of(replace(history, requests=()))
+
+
+@contextmanager
+def _sets_nothing_aside():
+    with (
+        mock.patch.object(ArmDirectory, "note_doubt", lambda *_: None),
+        mock.patch.object(checkpoints.SimulatedCheckpoints, "set_aside", lambda *_: None),
     ):
         yield
 
@@ -98,18 +126,32 @@ SAFEGUARDS = {
         lambda: mock.patch.object(Life, "_hand_over", lambda *_: None),
         story.NO_JOB_LEFT,
     ),
+    "keeping a branch's origin": (_forgets_its_branches, family.ORIGIN_KEPT),
+    "keeping what is to be evaluated": (
+        lambda: mock.patch.object(CheckpointHolds, "__call__", lambda _: ()),
+        family.NOT_LOST,
+    ),
+    "an evaluation's standby looks before it runs": (
+        lambda: mock.patch.object(lifecycle, "may_run", lambda *_: True),
+        family.NOT_DOUBLED,
+    ),
+    "waiting to see an evaluation's result": (
+        lambda: mock.patch.object(lifecycle, "result_may_be_unseen", lambda *_: False),
+        family.NOT_DOUBLED,
+    ),
+    "a rollback sets later checkpoints aside": (_sets_nothing_aside, family.SET_ASIDE),
 }
 # Where the search begins. A change to the order of any step moves these, and `--safeguards` then prints the new ones.
 KNOWN_SEEDS = {
-    "pruning waits for a later loss": 244,
-    "a failed check disowns the save under way": 297,
-    "hearing the logs before a seal": 86,
-    "the wait after a takeover": 324,
-    "one claim for each generation": 2134,
-    "the gate": 456,
-    "waiting to see the last checkpoint": 159,
-    "reading the requests before training": 4018,
-    "a scancel ends the arm": 426,
-    "holding a job over": 218,
-    "a job heeds the hand-off": 491,
+    "one claim for each generation": 214,
+    "the gate": 1065,
+    "waiting to see the last checkpoint": 67,
+    "reading the requests before training": 1200,
+    "a scancel ends the arm": 138,
+    "holding a job over": 121,
+    "a job heeds the hand-off": 703,
+    "keeping a branch's origin": 53,
+    "an evaluation's standby looks before it runs": 605,
+    "waiting to see an evaluation's result": 9205,
+    "a rollback sets later checkpoints aside": 149,
 }

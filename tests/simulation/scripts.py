@@ -56,6 +56,9 @@ class Script:
         while self._unread:
             self._post(self._unread.pop())
 
+    def sweep(self):
+        self._post(ev.Swept())
+
     def _fail(self, why):
         self.failure = self.failure or why
         self._post(ev.CommandEnded())

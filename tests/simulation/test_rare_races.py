@@ -20,13 +20,16 @@ from orchestrator.model.records import (
     Ending,
     Handoff,
     HandoffRequest,
+    RollbackRequest,
     Start,
     Submission,
 )
 from orchestrator.schedulers.base import RefusedError
 from simulation.disk import Disk, Mount
+from simulation.family import RUNTIME
 from simulation.story import ARM, FOLDER, SITE, SPEC
 from simulation.world import TTL, Process, Weather, World
+from trainonce.saving.checkpoints import Doubt
 
 AWAY, BACK = (Handoff(id=digit * 16, source="here", out="/bundle") for digit in "ab")
 SAID = {"time": 0, "by": "user", "reason": ""}
@@ -144,3 +147,17 @@ def test_a_job_whose_requeue_was_put_off_is_not_cancelled_as_a_stray():
     chain.advance({held_over.token: JobStatus(Phase.RUNNING, job_id="1")})
 
     assert (held_over.intent.held_over, scheduler.cancel.call_count) == (True, 0)
+
+
+def test_the_first_job_after_a_rollback_waits_until_it_sees_the_doubt_that_it_must_end():
+    process = Process(World(0), "job", "n1")
+    directory = ArmDirectory(FOLDER, Mount(Disk(process.world, lambda *_: None), process))
+    directory.bind(ARM.model_copy(update={"runtime": RUNTIME}))
+    directory.storage.make_folder(directory.paths.attempt(1).folder)
+    take_lease(directory, None, process, Holder(1, 0, "rollback", "", TTL), lambda: False).lease.release({})
+    directory.append(directory.history(), RollbackRequest(to=2, after=0, **SAID))
+
+    with mock.patch.object(process, "sleep", side_effect=lambda _: directory.note_doubt(Doubt(2, "why"))) as waits:
+        taken = take_lease(directory, None, process, Holder(1, 1, "token", "1", TTL), lambda: False)
+
+    assert (waits.call_count, taken.lease.generation) == (1, 2)

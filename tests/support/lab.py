@@ -18,7 +18,7 @@ import psutil
 import typer.main
 
 from orchestrator.cli.main import main
-from orchestrator.cli.output import progress
+from orchestrator.sdk import connection
 from support.commands import Command
 from support.waiting import until
 
@@ -85,7 +85,7 @@ class Lab:
         with (
             mock.patch.object(sys, "argv", ["trainonce", *map(str, arguments)]),
             mock.patch.object(typer.main, "get_command", _command_of),
-            mock.patch.object(progress, "POLL_INTERVAL", 1.5),  # each look takes CPU time from the jobs
+            mock.patch.object(connection, "POLL_INTERVAL", 1.5),  # each look takes CPU time from the jobs
             redirect_stdout(out),
             redirect_stderr(err),
         ):

@@ -42,7 +42,11 @@ def launch(folder, body, *arguments, ranks=1):
 
 def test_the_package_needs_only_the_standard_library_of_python_3_10():
     for source in PACKAGE.rglob("*.py"):
-        for node in ast.walk(ast.parse(source.read_text(), feature_version=(3, 10))):
+        tree = ast.parse(source.read_text(), feature_version=(3, 10))
+        tree.body = [
+            each for each in tree.body if not (isinstance(each, ast.If) and ast.unparse(each.test) == "TYPE_CHECKING")
+        ]
+        for node in ast.walk(tree):
             modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             modules += [node.module] if isinstance(node, ast.ImportFrom) else []
             assert {name.split(".")[0] for name in modules} <= {"trainonce", *sys.stdlib_module_names}, source

@@ -26,6 +26,11 @@ class Cadence:
     until: int | None = None
     margin: float | None = None  # None: from measured times
     between_failures: float | None = None  # seconds, for `every: auto`
+    evaluate_every: int | None = None
+
+    def insists_on(self, update: int) -> bool:
+        """Whether this very update must be saved, even inside a block."""
+        return update in self.pins or (self.evaluate_every is not None and update % self.evaluate_every == 0)
 
 
 @dataclass
@@ -132,7 +137,7 @@ class Pacer:
         affordable = now - self._saved_at >= _RIVAL_EVERY * (self._stall or 0.0)
         due = self._save_owed or at_risk or self._due(update, now) or (self._rivalled and affordable)
         self._save_owed = due and self._inside_block
-        return Verdict(save=self.must_stop(now) or update in self.cadence.pins or (due and not self._inside_block))
+        return Verdict(save=self.must_stop(now) or self.cadence.insists_on(update) or (due and not self._inside_block))
 
     def before_save(self, now: float) -> None:
         self._saved_at, self._rivalled = now, False

@@ -57,7 +57,7 @@ class _Barrier:
 
 
 class HookedScript:
-    def __init__(self, account: Account, output: Path, staging: Path, *, overruled: bool) -> None:
+    def __init__(self, account: Account, output: Path, staging: Path, *, overruled: bool, turns: bool) -> None:
         self.size = 0  # of the world; 0 until a rank has attached
         self.first_gone: int | None = None
         self.later_updates = 0
@@ -69,6 +69,7 @@ class HookedScript:
         self._output = output
         self._staging = staging
         self._overruled = overruled
+        self._turns = turns
         self._ranks: dict[int, _Rank] = {}
         self._barriers: dict[tuple[type, int], _Barrier] = {}
         self._in_loop: set[int] = set()  # the ranks that have reached their training loop
@@ -160,7 +161,8 @@ class HookedScript:
             self._join(caller, call)
             account.note_versions(call.versions)
         found = account.newest if later else account.choice.found
-        return Attached(str(found.path) if found else None, found.update if found else 0, str(self._output), later)
+        path, update = (str(found.path), found.update) if found else (None, 0)
+        return Attached(path, update, str(self._output), later, self._turns and not later)
 
     def _join(self, caller: Asker, call: Attach) -> None:
         known = self._ranks.get(call.rank)

@@ -44,13 +44,16 @@ class Outset:
     audit: Auditor | None = None
     manner: Manner = field(default_factory=Manner)
     overruled: bool = False  # the script had concluded at this checkpoint, and someone who knew has resumed the arm
+    turns: bool = False  # the schedule or the data may be others from this checkpoint on
 
 
 class ChunkState:
     def __init__(self, outset: Outset, now: float) -> None:
         self._out: list[ev.Instruction] = []
         self.account = Account(outset.choice, outset.contract, outset.pacer, outset.audit, self._out.append)
-        self.hooked = HookedScript(self.account, outset.output, outset.staging, overruled=outset.overruled)
+        self.hooked = HookedScript(
+            self.account, outset.output, outset.staging, overruled=outset.overruled, turns=outset.turns
+        )
         self.watched = WatchedScript(self.account, outset.manner, now)
         self.observed = ObservedScript(self.account, self.watched, outset.manner, outset.staging)
         self.cause: str | None = None  # why a stop is wanted

@@ -23,10 +23,12 @@ from trainonce.hooks.observer.flags import FOLDER_VARIABLE
 from trainonce.hooks.observer.loop import Observer
 from trainonce.hooks.observer.resuming import data_of
 from trainonce.hooks.randomness import Randomness
+from trainonce.hooks.schedules import OwnSchedule, steps_of
 from trainonce.hooks.wrapping import wrap
 
 _NEEDS = (
     "accelerator.Accelerator.save_state",
+    "accelerator.Accelerator.load_state",
     "accelerator.Accelerator.prepare",
     "data_loader.DataLoaderShard.__iter__",
     "data_loader.DataLoaderDispatcher.__iter__",
@@ -56,6 +58,7 @@ def patch(module: Any) -> None:
     loop, loaders = AcceleratedLoop(), sys.modules["accelerate.data_loader"]
     wrap(module.Accelerator, "prepare", loop.prepare)
     wrap(module.Accelerator, "save_state", loop.save_state)
+    wrap(module.Accelerator, "load_state", _load_state)
     wrap(loaders.DataLoaderShard, "__iter__", loop.iterate)
     wrap(loaders.DataLoaderDispatcher, "__iter__", loop.iterate)
     module.skip_first_batches = wrap(loaders, "skip_first_batches", loop.skip)
@@ -65,6 +68,16 @@ def _step_back(missing: str, call: functools.partial[Any]) -> None:
     if observer():
         fallback.say_so("accelerate", missing)
     call()
+
+
+def _load_state(call: functools.partial[Any]) -> Any:
+    if not ((seer := observer()) and seer.brief.turns and not seer.resumption.over):
+        return call()
+    accelerator = call.args[0]
+    own = OwnSchedule(accelerator._optimizers, accelerator._schedulers)
+    result = call()
+    own.put_back([steps_of(each, 0) for each in accelerator._schedulers], tell)
+    return result
 
 
 class _Epoch:

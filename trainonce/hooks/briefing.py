@@ -28,6 +28,7 @@ class Briefing:
     names: str  # of its checkpoints
     only_those: bool
     hooked: bool  # the ranks attached the last time
+    turns: bool = False  # the script's schedule takes the place of the checkpoint's
 
     def as_text(self) -> str:
         return json.dumps(asdict(self))

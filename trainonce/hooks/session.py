@@ -45,6 +45,7 @@ class Session:
         self.rank, self.world_size = link.rank, link.world_size
         self.checkpoint = link.checkpoint  # verified; None at the start of an attempt
         self.resumed_from = link.resumed_from
+        self.turns = link.turns  # the script's schedule takes the place of the checkpoint's
         self.output = link.output
         self.later = link.begun  # the arm's one loop has been run, so this one is part of the script's ending
         self.background = BackgroundWriter(self.warn)

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
@@ -143,7 +143,10 @@ class Checkpoints:
         shape: Judge | None = None,
         storage: Storage | None = None,
         work: Path | None = None,
+        holds: Callable[[], Collection[int]] = tuple,
     ) -> None:
+        """`holds` gives the updates whose checkpoints something else still needs."""
+        self._holds = holds
         self.output = output
         self.places = kept.Places(output, work or output)
         self.shape = shape or SealsOnly()
@@ -235,7 +238,9 @@ class Checkpoints:
             return {}
         whole = [found for found in self.find() if self._is_whole(found)]
         seals = {found: self._read_seal(found.path) for found in whole if found.update < below}
-        return retention.surplus(seals, lambda: set(self._marked_best([*seals], {whole[0], next(iter(seals))})))
+        doomed = retention.surplus(seals, lambda: set(self._marked_best([*seals], {whole[0], next(iter(seals))})))
+        held = self._holds() if doomed else ()
+        return {found: why for found, why in doomed.items() if found.update not in held}
 
     def quarantine(self, path: Path) -> Path:
         target = self._quarantine / f"{path.name}-{secrets.token_hex(3)}"

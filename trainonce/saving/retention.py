@@ -17,17 +17,19 @@ class Retention:
     keep: int | Literal["auto", "all"] = "auto"
     pins: Collection[int] = ()
     own_limit: int | None = None  # the script's rule for its own saves, where a hook applies that in its place
+    newest: int = NEWEST_KEPT
 
     def surplus(self, seals: Mapping[Found, Seal], marked_best: Callable[[], Collection[Found]]) -> dict[Found, str]:
         """Those to delete, each with the reason. `seals` is newest first, and the newest never goes."""
         if self.keep == "all":
             return {}
-        count = NEWEST_KEPT if self.keep == "auto" else self.keep
+        count = self.newest if self.keep == "auto" else self.keep
         newest = sorted({found.update for found in seals})[-count:]
         if self.keep == "auto":
             ours = (found for found, seal in seals.items() if seal.asked and found.update not in newest)
             why = {False: "trainonce had asked for it", True: "it was trainonce's copy of a save"}
-            doomed = {found: f"{why[found.kept]}, and {count} newer ones are valid" for found in ours}
+            newer = f"{count} newer ones are" if count > 1 else "the last one is"
+            doomed = {found: f"{why[found.kept]}, and {newer} valid" for found in ours}
         else:
             doomed = {found: f"checkpoints.keep is {count}" for found in seals if found.update not in newest}
         own = [found for found, seal in seals.items() if not seal.asked]

@@ -4,36 +4,41 @@ import re
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import Query
 from fastapi.responses import StreamingResponse
 
-from orchestrator.api.routing import ARM, Paging, Using, in_query, new_routers
+from orchestrator.api.routing import ARM, Names, Paging, Using, in_query, new_routers
 from orchestrator.schemas.backend import every
 from orchestrator.schemas.bodies import (
     AmendBody,
     CancelBody,
     CurveQuery,
+    DeleteBody,
     ExportBody,
     ExportOptions,
     HandoffBody,
+    LabelBody,
     LogQuery,
     ReclaimBody,
+    RenameBody,
     ResealBody,
     RestartBody,
+    RollbackBody,
+    Selection,
     UpdateQuery,
 )
+from orchestrator.schemas.spreadsheets import updates_as_csv
 from orchestrator.schemas.views import (
     ArmDetail,
     ArmSummary,
     Change,
     Curve,
+    Deleted,
     Exported,
     HandedOff,
     LogPiece,
     Timeline,
     UpdateView,
     VerifiedCheckpoint,
-    updates_as_csv,
 )
 
 reads, writes = new_routers()
@@ -41,9 +46,11 @@ Updates = Annotated[UpdateQuery, in_query(UpdateQuery)]
 
 
 @reads.get("/arms")
-def arms(service: Using, paging: Paging, name: Annotated[list[str] | None, Query()] = None) -> list[ArmSummary]:
+def arms(
+    service: Using, paging: Paging, which: Annotated[Selection, in_query(Selection)], name: Names = None
+) -> list[ArmSummary]:
     """All arms, or those that each `name` means: CAMPAIGN/ARM, a campaign, a short name or a job id."""
-    return paging.items(service.arms(name or (), paging.cursor, paging.limit))
+    return paging.items(service.arms(name or (), paging.cursor, paging.limit, which))
 
 
 @reads.get(ARM)
@@ -110,6 +117,30 @@ def amend(campaign: str, arm: str, body: AmendBody, service: Using) -> Change:
 def restart(campaign: str, arm: str, service: Using, body: RestartBody | None = None) -> Change:
     """Begin a new attempt from zero, with today's code. The old one is stopped and kept."""
     return service.restart(campaign, arm, body or RestartBody())
+
+
+@writes.post(f"{ARM}/rollback")
+def rollback(campaign: str, arm: str, body: RollbackBody, service: Using) -> Change:
+    """Go on from an earlier checkpoint. Later ones are set aside."""
+    return service.rollback(campaign, arm, body)
+
+
+@writes.post(f"{ARM}/labels")
+def label(campaign: str, arm: str, body: LabelBody, service: Using) -> Change:
+    """Change an arm's tags or note, or archive it."""
+    return service.label(campaign, arm, body)
+
+
+@writes.post(f"{ARM}/rename")
+def rename(campaign: str, arm: str, body: RenameBody, service: Using) -> Change:
+    """Give an arm that has no job another name, and its directory with it."""
+    return service.rename(campaign, arm, body)
+
+
+@writes.delete(ARM)
+def delete(campaign: str, arm: str, service: Using) -> Deleted:
+    """Remove an arm that has no job, with its files and records."""
+    return service.delete(DeleteBody(names=[f"{campaign}/{service.show(campaign, arm).name}"]))[0]
 
 
 @writes.post(f"{ARM}/export")

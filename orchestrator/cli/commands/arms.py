@@ -3,26 +3,89 @@
 import sys
 import time
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.connection import connect, connect_to_look, find, find_one
-from orchestrator.cli.options import AnyArms, Arms, AsJson, OneArm, duration
+from orchestrator.cli.options import (
+    AnyArms,
+    Archived,
+    Arms,
+    AsCsv,
+    AsJson,
+    OneArm,
+    States,
+    Tags,
+    Where,
+    duration,
+    selection,
+)
 from orchestrator.cli.output.text import log_text, print_json
+from orchestrator.errors import BadInputError
+from orchestrator.sdk.connection import connect, connect_to_look, find, find_one, updates_of
 
 FOLLOW_INTERVAL = 0.5
 Attempt = Annotated[int | None, typer.Option(min=1, max=10**9, help="An earlier attempt. By default, the newest.")]
 
 
-def status(names: AnyArms = None, as_json: AsJson = False) -> None:
+def status(
+    names: AnyArms = None,
+    states: States = None,
+    tags: Tags = None,
+    where: Where = None,
+    archived: Archived = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the list up to date, until Ctrl-C.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """List arms with their state and progress.
 
-    Example: trainonce status ablation
+    Example: trainonce status wsd --state failed --where lr=3e-4
     """
-    from orchestrator.cli.output.arms import print_status
+    from orchestrator.cli.output.arms import print_status, watch_status
+    from orchestrator.schemas.bodies import Selection
 
-    (print_json if as_json else print_status)(find(connect_to_look(), names or []))
+    if watch and as_json:
+        raise BadInputError("--watch is for people, and --json for programs. Choose one.")
+    which = Selection(**selection(states, tags, where, archived))
+    look, filtered = partial(find, connect_to_look(), names or [], which), bool(states or tags or where)
+    if watch:
+        watch_status(look, filtered=filtered)
+    else:
+        print_json(look()) if as_json else print_status(look(), filtered=filtered)
+
+
+def results(
+    names: AnyArms = None,
+    group: Annotated[bool, typer.Option("--group", help="Mean and spread over seeds, and which setting wins.")] = False,
+    sort: Annotated[str | None, typer.Option(metavar="METRIC", help="The best values of this metric first.")] = None,
+    reverse: Annotated[bool, typer.Option("--reverse", help="Take that metric's other end for the best.")] = False,
+    metrics: Annotated[
+        list[str] | None, typer.Option("--metric", metavar="METRIC", help="A column of the table that is printed.")
+    ] = None,
+    states: States = None,
+    tags: Tags = None,
+    where: Where = None,
+    archived: Archived = False,
+    as_csv: AsCsv = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare arms: one row for each, with its params and each metric's last value.
+
+    Example: trainonce results wsd --group --sort accuracy
+    """
+    from orchestrator.cli.output.results import print_groups, print_results
+    from orchestrator.schemas.bodies import ResultQuery
+    from orchestrator.schemas.spreadsheets import groups_as_csv, results_as_csv
+
+    query = ResultQuery(**selection(states, tags, where, archived), sort=sort and sort[:500], reverse=reverse)
+    backend = connect_to_look()
+    rows: list[Any] = backend.result_groups(names or [], query) if group else backend.results(names or [], query)
+    if as_json:
+        print_json(rows)
+    elif as_csv:
+        sys.stdout.writelines((groups_as_csv if group else results_as_csv)(rows))
+    else:
+        (print_groups if group else print_results)(rows, metrics or [])
 
 
 def show(name: OneArm, as_json: AsJson = False) -> None:
@@ -56,29 +119,30 @@ def events(name: OneArm, as_json: AsJson = False) -> None:
 
 
 def updates(
-    name: OneArm,
+    names: Arms,
     redone: Annotated[bool, typer.Option("--redone", help="Also those that were lost or trained again.")] = False,
     attempt: Attempt = None,
     points: Annotated[
         int | None, typer.Option(min=2, max=10_000, help="Only about this many for each metric, spikes kept.")
     ] = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_csv: AsCsv = False,
     as_json: AsJson = False,
 ) -> None:
-    """List an arm's updates with their metrics, each update once.
+    """List arms' updates with their metrics, each update once. With several arms, each row names its own.
 
     Example: trainonce updates ablation/M1 --json
     """
     from orchestrator.cli.output.arms import print_updates
-    from orchestrator.schemas.backend import every
     from orchestrator.schemas.bodies import UpdateQuery
-    from orchestrator.schemas.views import updates_as_csv
+    from orchestrator.schemas.spreadsheets import updates_as_csv
 
     backend = connect()
-    arm, which = find_one(backend, name), UpdateQuery(redone=redone, attempt=attempt, points=points)
-    rows = list(every(partial(backend.updates, arm.campaign, arm.name, which)))
+    arms, which = find(backend, names), UpdateQuery(redone=redone, attempt=attempt, points=points)
+    several = len(names) > 1 or len(arms) > 1
+    rows = updates_of(backend, arms, which, with_arm=several)
     if as_csv:
-        sys.stdout.writelines(updates_as_csv(sorted({name for row in rows for name in row.metrics}), rows))
+        metrics = sorted({name for row in rows for name in row.metrics})
+        sys.stdout.writelines(updates_as_csv(metrics, rows, with_arm=several))
     else:
         (print_json if as_json else print_updates)(rows)
 
@@ -90,6 +154,9 @@ def logs(
     rank: Annotated[int, typer.Option(min=0, max=10**6, help="The node, or with `launch: rank` the rank.")] = 0,
     attempt: Attempt = None,
     allocation: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only this allocation.")] = None,
+    evaluation: Annotated[
+        int | None, typer.Option(metavar="UPDATE", min=1, max=10**15, help="That of this update's evaluation.")
+    ] = None,
     supervisor: Annotated[bool, typer.Option("--supervisor", help="The supervisor's and Slurm's own log.")] = False,
     gate: Annotated[bool, typer.Option("--gate", help="The gate's report. --rank is then a node.")] = False,
 ) -> None:
@@ -102,7 +169,7 @@ def logs(
     backend = connect()
     arm = find_one(backend, name)
     query = LogQuery(tail=tail, rank=rank, attempt=attempt, allocation=allocation, supervisor=supervisor, gate=gate)
-    shown = None
+    query.evaluation, shown = evaluation, None
     while True:
         piece = backend.logs(arm.campaign, arm.name, query)
         query.cursor = piece.cursor
@@ -123,7 +190,7 @@ def wait(
     timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Give up after this long.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Wait until arms have ended. Exit 0 if all are completed, and 1 otherwise.
+    """Wait until arms and their evaluations have ended. Exit 0 if all are completed, and 1 otherwise.
 
     Example: trainonce wait ablation --timeout 2h
     """

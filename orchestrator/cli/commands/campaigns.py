@@ -12,10 +12,10 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.commands import installation
-from orchestrator.cli.connection import connect
 from orchestrator.cli.options import AsJson, Duplicate, Yes, asks_first, duration
 from orchestrator.cli.output.text import print_json, printable
 from orchestrator.errors import BadInputError, ConflictError
+from orchestrator.sdk.connection import connect
 from trainonce.errors import TrainonceError
 
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect, find_one
 from orchestrator.cli.options import Arms, AsJson, OneArm
 from orchestrator.cli.output.text import print_json, printable
 from orchestrator.errors import BadInputError
+from orchestrator.sdk.connection import connect, find_one
 
 if TYPE_CHECKING:
     from orchestrator.checkpoints.inspection import Report
@@ -75,6 +75,7 @@ def export(
     update: Annotated[
         int | None, typer.Option(min=1, max=10**15, help="This checkpoint. By default, the newest valid one.")
     ] = None,
+    best: Annotated[bool, typer.Option("--best", help="The best checkpoint, by checkpoints.best.")] = False,
     item: Annotated[
         str | None, typer.Option(metavar="NAME", help="The part of the checkpoint that holds the weights.")
     ] = None,
@@ -89,7 +90,7 @@ def export(
     from orchestrator.cli.output.progress import working
     from orchestrator.schemas.bodies import ExportBody
 
-    body = ExportBody(names=names, out=os.path.abspath(out), update=update, item=item, mixed=mixed)
+    body = ExportBody(names=names, out=os.path.abspath(out), update=update, best=best, item=item, mixed=mixed)
     with working("Verifying and exporting"):
         exported = connect().export(body)
     (print_json if as_json else print_exports)(exported)

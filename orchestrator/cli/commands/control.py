@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect, find
-from orchestrator.cli.options import Arms, AsJson, Duplicate, Yes, asks_first
+from orchestrator.cli.options import Arms, AsJson, Duplicate, OneArm, Yes, asks_first
 from orchestrator.cli.output.text import print_json, printable
+from orchestrator.sdk.connection import connect, find, find_one
 
 if TYPE_CHECKING:
     from orchestrator.schemas.backend import Backend
@@ -25,15 +25,15 @@ def cancel(
 
     Example: trainonce cancel ablation/M1
     """
-    _change(names, as_json, lambda backend, arm: backend.cancel(arm.campaign, arm.name, now))
+    change_each(names, as_json, lambda backend, arm: backend.cancel(arm.campaign, arm.name, now))
 
 
 def resume(names: Arms, as_json: AsJson = False) -> None:
-    """Carry on a held, cancelled or failed arm from its newest valid checkpoint.
+    """Carry on a held, cancelled or failed arm from its newest valid checkpoint, and run failed evaluations again.
 
     Example: trainonce resume ablation/M1
     """
-    changes = _change(names, as_json, lambda backend, arm: backend.resume(arm.campaign, arm.name))
+    changes = change_each(names, as_json, lambda backend, arm: backend.resume(arm.campaign, arm.name))
     if any(change.arm.state == "failed" for change in changes):
         raise typer.Exit(1)
 
@@ -65,7 +65,7 @@ def amend(
         _confirm(
             names, "Go on with these changes in {}?", lambda backend, arm: backend.amend(arm.campaign, arm.name, dry)
         )
-    _change(names, as_json, lambda backend, arm: backend.amend(arm.campaign, arm.name, body))
+    change_each(names, as_json, lambda backend, arm: backend.amend(arm.campaign, arm.name, body))
 
 
 def restart(
@@ -85,7 +85,38 @@ def restart(
     if asks_first(yes):
         dry = body.model_copy(update={"dry_run": True})
         _confirm(names, "Train {} again from zero?", lambda backend, arm: backend.restart(arm.campaign, arm.name, dry))
-    _change(names, as_json, lambda backend, arm: backend.restart(arm.campaign, arm.name, body))
+    change_each(names, as_json, lambda backend, arm: backend.restart(arm.campaign, arm.name, body))
+
+
+def rollback(
+    name: OneArm,
+    to: Annotated[int, typer.Option(metavar="UPDATE", min=1, max=10**15, help="The checkpoint to go on from.")],
+    assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="What to change.")] = None,
+    accept: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Take today's code, and allow a change of science, on record.")
+    ] = None,
+    skip: Annotated[
+        str | None,
+        typer.Option(metavar="FIRST-LAST", help="With the built-in trainer, leave out those updates' batches."),
+    ] = None,
+    duplicate: Duplicate = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Stop an arm, and go on from an earlier checkpoint. Later checkpoints and updates are set aside, not deleted.
+
+    Example: trainonce rollback wsd/trunk-lr=3e-4-s1 --to 6000 --set params.lr=1e-4 --accept "loss spike"
+    """
+    from orchestrator.cli.output.arms import print_change
+    from orchestrator.schemas.bodies import RollbackBody
+
+    backend, changes = connect(), assignments or []
+    arm, span = find_one(backend, name), skip and skip[:40]
+    body = RollbackBody(to=to, set=changes, set_dir=str(Path.cwd()), accept=accept, skip=span, duplicate=duplicate)
+    if asks_first(yes):
+        dry = body.model_copy(update={"dry_run": True})
+        _confirm([arm.full_name], "Roll {} back?", lambda backend, arm: backend.rollback(arm.campaign, arm.name, dry))
+    (print_json if as_json else print_change)(backend.rollback(arm.campaign, arm.name, body))
 
 
 def _confirm(names: list[str], question: str, try_out: Callable[["Backend", "ArmSummary"], "Change"]) -> None:
@@ -99,15 +130,23 @@ def _confirm(names: list[str], question: str, try_out: Callable[["Backend", "Arm
         typer.confirm(printable(question.format(listed)), abort=True, err=True)
 
 
-def _change(names: list[str], as_json: bool, act: Callable[["Backend", "ArmSummary"], "Change"]) -> list["Change"]:
+def change_each(
+    names: list[str],
+    as_json: bool,
+    act: Callable[["Backend", "ArmSummary"], "Change"],
+    *,
+    archived: bool = False,
+    briefly: bool = False,
+) -> list["Change"]:
     from orchestrator.cli.output.arms import print_change
+    from orchestrator.schemas.bodies import Selection
 
     backend = connect()
     changes = []
-    for arm in find(backend, names):
+    for arm in find(backend, names, Selection(archived=archived)):
         changes.append(act(backend, arm))
         if not as_json:
-            print_change(changes[-1])
+            print_change(changes[-1], briefly=briefly)
     if as_json:
         print_json(changes)
     return changes

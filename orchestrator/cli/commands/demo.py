@@ -14,11 +14,11 @@ from pathlib import Path
 
 import typer
 
-from orchestrator.cli.connection import connect
 from orchestrator.errors import BadInputError
 from orchestrator.schemas.backend import every
 from orchestrator.schemas.bodies import UpdateQuery
 from orchestrator.schemas.views import AllocationView, ArmDetail, EventView, UpdateView
+from orchestrator.sdk.connection import connect
 from trainonce.errors import TrainonceError
 from trainonce.hashing import files_under, hash_file
 

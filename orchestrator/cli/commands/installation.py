@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect, user_name
 from orchestrator.cli.options import AsJson
 from orchestrator.cli.output.text import print_json, printable
 from orchestrator.errors import BadInputError
+from orchestrator.sdk.connection import connect, user_name
 
 if TYPE_CHECKING:
     from orchestrator.schemas.views import Pass

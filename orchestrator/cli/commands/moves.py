@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect, find_one, user_name
 from orchestrator.cli.options import AsJson, Duplicate, OneArm
 from orchestrator.cli.output.text import print_json, printable
+from orchestrator.sdk.connection import connect, find_one, user_name
 
 
 def join(

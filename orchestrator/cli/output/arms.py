@@ -2,9 +2,14 @@
 
 import itertools
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from orchestrator.cli.output.text import print_table, printable
+from orchestrator.cli.output.text import aligned, number, print_table, printable
 from orchestrator.model.fields import format_duration, format_size
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import State
@@ -13,11 +18,14 @@ from orchestrator.schemas.views import (
     ArmDetail,
     ArmSummary,
     Change,
+    EvaluationView,
     EventView,
     Exported,
     TokenView,
     UpdateView,
 )
+
+WATCH_INTERVAL = 2.0
 
 
 def progress_of(arm: ArmSummary) -> str:
@@ -25,7 +33,9 @@ def progress_of(arm: ArmSummary) -> str:
 
 
 def reason_of(arm: ArmSummary) -> str:
-    return f"{arm.reason} Its `after` is {arm.after.state}. {arm.after.reason}" if arm.after else arm.reason
+    after = f" Its `after` is {arm.after.state}. {arm.after.reason}" if arm.after else ""
+    counts = ", ".join(f"{count} {state}" for state, count in sorted(arm.evaluations.items()))
+    return f"{'Archived. ' * arm.archived}{arm.reason}{after}" + (f" Evaluations: {counts}." if counts else "")
 
 
 def advice_while_moving(arm: ArmSummary) -> str:
@@ -37,18 +47,46 @@ def time_left(arm: ArmSummary) -> str:
     return "" if arm.seconds_left is None else _roughly(arm.seconds_left)
 
 
-def print_status(arms: Sequence[ArmSummary]) -> None:
-    if not arms:
-        print("No arms yet. Start with `trainonce submit FILE`, or `trainonce demo`.")
-        return
+def print_status(arms: Sequence[ArmSummary], *, filtered: bool = False) -> None:
+    if arms:
+        print_table(*_status_table(arms))
+    else:
+        print(
+            "No arm matches." if filtered else "No arms yet. Start with `trainonce submit FILE`, or `trainonce demo`."
+        )
+
+
+def watch_status(look: Callable[[], Sequence[ArmSummary]], *, filtered: bool) -> None:
+    """A terminal is drawn anew, with as many arms as fit. Elsewhere the table is printed whenever it has changed."""
+    shown = None
+    with suppress(KeyboardInterrupt):
+        while True:
+            arms, (width, height) = look(), shutil.get_terminal_size()
+            lines = aligned(*_status_table(arms)) if arms else ["No arm matches." if filtered else "No arms yet."]
+            if sys.stdout.isatty():
+                states = ", ".join(f"{count} {state}" for state, count in Counter(arm.state for arm in arms).items())
+                if len(arms) > height - 3:
+                    lines = aligned(
+                        *_status_table(sorted(arms, key=lambda arm: (arm.state != "running", not arm.next_step)))
+                    )
+                lines = [line[:width] for line in (f"{time.strftime('%X')}  {states}", *lines[: height - 2])]
+                print("\x1b[H\x1b[J" + "\n".join(lines), flush=True)
+            elif lines != shown:
+                print("\n".join(shown := lines), end="\n\n", flush=True)
+            time.sleep(WATCH_INTERVAL)
+
+
+def _status_table(arms: Sequence[ArmSummary]) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
+    tagged = any(arm.tags for arm in arms)
     rows = (
         (
-            *(arm.full_name, arm.state, progress_of(arm), _number(arm.metrics.get("loss")), time_left(arm)),
+            *(arm.full_name, arm.state, progress_of(arm), number(arm.metrics.get("loss")), time_left(arm)),
+            *([",".join(arm.tags)] if tagged else []),
             reason_of(arm) + advice_while_moving(arm),
         )
         for arm in arms
     )
-    print_table(("ARM", "STATE", "UPDATE", "LOSS", "LEFT", "REASON"), rows)
+    return ("ARM", "STATE", "UPDATE", "LOSS", "LEFT", *(["TAGS"] * tagged), "REASON"), rows
 
 
 def print_detail(arm: ArmDetail) -> None:
@@ -56,12 +94,18 @@ def print_detail(arm: ArmDetail) -> None:
     facts = {
         "Arm": arm.full_name,
         "State": f"{arm.state}. {arm.reason}{advice_while_moving(arm)}",
+        "Archived": arm.archived and "Yes. `archive --undo` lists it again.",
+        "Tags": ", ".join(arm.tags),
+        "Note": arm.note and arm.note.replace("\n", "\n" + " " * 10),
+        "From": arm.origin and arm.origin.arm + (f"@{arm.origin.update}" if arm.origin.update else ""),
         "After": arm.after and f"{arm.after.state}. {arm.after.reason}",
         "Update": progress_of(arm) + (f", about {time_left(arm)} left" if time_left(arm) else ""),
-        "Metrics": ", ".join(f"{name} {_number(value)}" for name, value in arm.metrics.items()),
+        "Metrics": ", ".join(f"{name} {number(value)}" for name, value in arm.metrics.items()),
         "Params": ", ".join(f"{name}={value}" for name, value in {**arm.params, "seed": arm.seed}.items()),
         "Cluster": f"{arm.cluster}: {resources}",
-        "GPU hours": f"{arm.gpu_hours:.1f}" if arm.gpu_hours else None,
+        "GPU hours": f"{arm.gpu_hours:.1f} of {arm.max_gpu_hours:g}"
+        if arm.max_gpu_hours
+        else arm.gpu_hours and f"{arm.gpu_hours:.1f}",
         "Digest": arm.digest[:12] + (f", code {arm.code_digest[:12]}" if arm.code_digest else ""),
         "Duplicate": arm.duplicate_reason,
         "Output": arm.output,
@@ -74,6 +118,7 @@ def print_detail(arm: ArmDetail) -> None:
             print(f"\nAttempt {attempt.number}")
             headings = ("ALLOCATION", "JOB", "OUTCOME", "UPDATES", "WAITED", "RAN", "REASON")
             print_table(headings, map(_allocation_row, _worth_showing(attempt.allocations)))
+    _print_evaluations(arm)
     if arm.checkpoints:
         print()
         rows = (
@@ -94,12 +139,32 @@ def print_detail(arm: ArmDetail) -> None:
         print(printable("\n  trainonce ".join(["\nNext:", *_ways_on(arm)])))
 
 
+def _print_evaluations(arm: ArmDetail) -> None:
+    def said(each: EvaluationView) -> str:
+        figures = ", ".join(f"{name} {number(value)}" for name, value in itertools.islice(each.metrics.items(), 8))
+        return (figures or each.reason) + ("" if each.counts else " (does not count)")
+
+    if evaluations := arm.attempts[-1].evaluations:
+        print()
+        print_table(
+            ("EVALUATION", "JOB", "STATE", "RESULT"), ((e.update, e.job_id, e.state, said(e)) for e in evaluations)
+        )
+    if failed := next((each for each in evaluations if each.counts and each.state is State.FAILED), None):
+        name = shlex.quote(arm.full_name)
+        print(printable(f"See `trainonce logs {name} --evaluation {failed.update}`. `resume` runs it again."))
+
+
 def _ways_on(arm: ArmDetail) -> Iterator[str]:
     """For one that has failed."""
     name, saved = shlex.quote(arm.full_name), any(each.status == "valid" for each in arm.checkpoints)
+    if arm.code is Reason.NO_ORIGIN and arm.origin:
+        yield f"show {shlex.quote(arm.origin.arm)}  (the arm that it branches from)"
+        yield f"resume {name}  (once its origin can be had)"
+        return
     if arm.code in (Reason.DIRECTORY_GONE, Reason.NO_CHECKPOINT):
         yield f"resume {name}  (once you have restored what is gone)"
         yield f"restart {name}  (from zero, with today's code)"
+        yield f"delete {name}  (to be rid of it)"
         return
     if any(allocation.started_at for allocation in arm.attempts[-1].allocations):
         yield f"logs {name} --tail 50"
@@ -116,6 +181,9 @@ def _ways_on(arm: ArmDetail) -> Iterator[str]:
         yield f"{submit} --restart  (with the mended file or code, from zero)"
     else:
         yield f"{submit}  (with the mended file or code)"
+    if saved:
+        yield f"rollback {name} --to UPDATE  (from an earlier checkpoint, with any --set)"
+    yield f"archive {name}  (to leave it as it is)"
 
 
 def _worth_showing(allocations: Sequence[AllocationView]) -> list[AllocationView]:
@@ -151,20 +219,28 @@ def print_events(events: Sequence[EventView]) -> None:
 def print_updates(updates: Sequence[UpdateView]) -> None:
     """Written line by line, as there may be millions."""
     names = list(dict.fromkeys(name for update in updates for name in update.metrics))
-    widths = [10, 10, *(max(12, len(name)) for name in names)]
+    arms = [max(map(len, named))] if (named := {update.arm for update in updates if update.arm}) else []
+    widths = [*arms, 10, 10, *(max(12, len(name)) for name in names)]
 
     def line(cells: Iterable[object]) -> str:
         return printable("  ".join(f"{cell!s:<{width}}" for cell, width in zip(cells, widths, strict=True)))
 
-    print(line(("UPDATE", "ALLOCATION", *(name.upper() for name in names))).rstrip())
+    print(line((*(["ARM"] * len(arms)), "UPDATE", "ALLOCATION", *(name.upper() for name in names))).rstrip())
     for update in updates:
-        cells = (update.update, update.allocation, *(_number(update.metrics.get(name)) for name in names))
+        cells = (
+            *([update.arm] * len(arms)),
+            update.update,
+            update.allocation,
+            *(number(update.metrics.get(name)) for name in names),
+        )
         print(line(cells).rstrip() if update.counts else f"{line(cells)}  (does not count)")
 
 
-def print_change(change: Change) -> None:
+def print_change(change: Change, *, briefly: bool = False) -> None:
     arm = change.arm
-    print(printable(f"{arm.full_name}: {change.message}"))
+    print(printable(f"{arm.full_name}: {change.message if change.changed or not briefly else 'Nothing to change.'}"))
+    if briefly:
+        return
     if change.changed:
         print(printable(f"  It is {arm.state}. {'' if arm.reason == change.message else reason_of(arm)}".rstrip()))
     for note in change.notes:
@@ -213,7 +289,3 @@ def _allocation_row(row: AllocationView) -> tuple[object, ...]:
 
 def _roughly(seconds: float) -> str:
     return format_duration(round(max(0.0, seconds)) if seconds < 600 else round(seconds / 60) * 60)
-
-
-def _number(value: object) -> str:
-    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,13 +1,16 @@
 """The plan of a submit, or the report of its rehearsal, as text for people."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from orchestrator.cli.output.text import print_table, printable
+from orchestrator.errors import listed
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import State
-from orchestrator.schemas.views import Plan, PlannedArm, Rehearsed
+from orchestrator.schemas.views import LARGE_PLAN, Plan, PlannedArm, Rehearsed
 
+_REMARKS = 12
 _NOT_TAKEN = (Reason.JOB_REFUSED, Reason.JOB_PUT_OFF, Reason.JOB_UNCONFIRMED)
 
 
@@ -26,6 +29,25 @@ def print_plan(plan: Plan) -> None:
 
 
 def print_actions(plan: Plan) -> None:
+    large = len(plan.arms) > LARGE_PLAN
+    _print_families(plan) if large else _print_arms(plan)
+    remarks: dict[str, list[str]] = {}
+    for arm in plan.arms:
+        for remark in _remarks(arm):
+            remarks.setdefault(remark, []).append(arm.name)
+    everyone = (len(plan.arms), sum(arm.new for arm in plan.arms)) if large else (len(plan.arms),)
+    lines = [
+        remark
+        if len(names) in everyone and len(names) > large
+        else f"{listed(names, 3 if large else LARGE_PLAN)}: {remark}"
+        for remark, names in remarks.items()
+    ]
+    more = [f"... and {len(lines) - _REMARKS} more remarks, which --json has."] if large and lines[_REMARKS:] else []
+    if lines := [*_outlay(plan, large=large), *(lines[:_REMARKS] if large else lines), *more]:
+        print(printable("\n".join(["", *lines])))
+
+
+def _print_arms(plan: Plan) -> None:
     rows = (
         (
             f"{arm.campaign}/{arm.name}",
@@ -37,13 +59,30 @@ def print_actions(plan: Plan) -> None:
         for arm in plan.arms
     )
     print_table(("ARM", "ACTION", "DIGEST", "UNTIL", "RESOURCES"), rows)
-    remarks: dict[str, list[str]] = {}
+
+
+def _print_families(plan: Plan) -> None:
+    """Arms that have only a name of their own share a row too."""
+    names = defaultdict(list)
+    by_family = len({arm.family for arm in plan.arms}) <= LARGE_PLAN
     for arm in plan.arms:
-        for remark in _remarks(arm):
-            remarks.setdefault(remark, []).append(arm.name)
-    print(end="\n" if remarks else "")
-    for remark, names in remarks.items():
-        print(printable(remark if len(names) == len(plan.arms) else f"{', '.join(names)}: {remark}"))
+        names[arm.family * by_family, _action(arm, plan.dry_run), arm.until, f"{arm.cluster}: {arm.resources}"].append(
+            arm.name
+        )
+    rows = (
+        (f"{plan.campaign}/{each[0]}" + (" and others" if each[1:] else ""), len(each), *facts)
+        for (_, *facts), each in names.items()
+    )
+    print_table(("ARM", "COUNT", "ACTION", "UNTIL", "RESOURCES"), rows)
+
+
+def _outlay(plan: Plan, *, large: bool) -> Iterable[str]:
+    if large and plan.varies:
+        yield "Varies: " + "; ".join(f"{key} ({listed(values)})" for key, values in plan.varies.items()) + "."
+    if plan.gpu_hours:
+        budget = f" Their budgets come to {plan.max_gpu_hours:,g}." if plan.max_gpu_hours else ""
+        yield f"One job of each new arm asks for {plan.gpu_hours:,g} GPU-hours in all.{budget}"
+    yield from plan.notes
 
 
 def print_rehearsals(reports: Sequence[Rehearsed]) -> None:
@@ -67,17 +106,17 @@ def print_rehearsals(reports: Sequence[Rehearsed]) -> None:
 
 
 def _next_steps(plan: Plan, new: list[PlannedArm]) -> Iterable[str]:
-    def names(arms: list[PlannedArm]) -> str:
+    def names(arms: list[PlannedArm], *, harmless: bool = False) -> str:
         """The campaign's name only if it means just these: `resume` would wake the others too."""
-        words = [plan.campaign] if len(arms) == plan.campaign_size else [f"{plan.campaign}/{arm.name}" for arm in arms]
-        return shlex.join(words)
+        whole = len(arms) == plan.campaign_size or (len(arms) > LARGE_PLAN and harmless)
+        return shlex.join([plan.campaign] if whole else [f"{plan.campaign}/{arm.name}" for arm in arms])
 
     if failed := [arm for arm in new if arm.state is State.FAILED and arm.action != "amend"]:
         yield f"amend {names(failed)} --set KEY=VALUE"
     if stopped := [arm for arm in new if arm.state in (State.FAILED, State.HELD, State.CANCELLED)]:
         yield f"resume {names(stopped)}"
     if queued := [arm for arm in new if arm.state and arm.state.moving]:
-        yield f"wait {names(queued)}"
+        yield f"wait {names(queued, harmless=True)}"
         yield f"logs -f {names(queued[:1])}"
 
 

@@ -7,41 +7,24 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from orchestrator.cli.connection import find
 from orchestrator.cli.output.arms import progress_of, reason_of, time_left
 from orchestrator.cli.output.text import printable
 from orchestrator.model.fields import format_size
 from orchestrator.model.records import State
 from orchestrator.schemas.backend import Backend
 from orchestrator.schemas.views import ArmSummary
+from orchestrator.sdk.connection import await_the_end
 
-POLL_INTERVAL = 0.5
 LINE_INTERVAL = 30.0
-_LOOKS_AT_THE_QUEUE = (0.3, 1.5, 6.0)
 
 
 def wait_for(backend: Backend, names: Sequence[str], timeout: float) -> list[ArmSummary]:
-    deadline = time.monotonic() + timeout
     console = Console(stderr=True)
     display = _Bars(console) if console.is_terminal else _Lines(console)
     with display.progress if isinstance(display, _Bars) else nullcontext():
-        while True:
-            arms = find(backend, names)
-            for arm in arms:
-                display.show(arm)
-            if not any(arm.moving or arm.state is State.HELD for arm in arms):
-                break
-            if time.monotonic() >= deadline:
-                console.out("Time ran out. Nothing was cancelled.", highlight=False)
-                return arms
-            time.sleep(min(POLL_INTERVAL, max(0.0, deadline - time.monotonic())))
-    # An arm ends a moment before its last job leaves the queue, and scripts go on to use those GPUs.
-    for pause in _LOOKS_AT_THE_QUEUE:
-        if not any(arm.active for arm in arms) or time.monotonic() >= deadline:
-            break
-        time.sleep(pause)
-        backend.tick(names)
-        arms = find(backend, names)
+        arms = await_the_end(backend, names, timeout, display.show)
+    if not all(arm.has_ended for arm in arms):
+        console.out("Time ran out. Nothing was cancelled.", highlight=False)
     return arms
 
 

@@ -67,3 +67,7 @@ def print_json(value: "BaseModel | Sequence[BaseModel]") -> None:
     items = value if isinstance(value, Sequence) else [value]
     plain = [item.model_dump(mode="json") for item in items]
     print(json.dumps(plain if isinstance(value, Sequence) else plain[0], indent=2))
+
+
+def number(value: object) -> str:
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

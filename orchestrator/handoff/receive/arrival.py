@@ -8,6 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.evaluations import evaluation_directories
 from orchestrator.armdir.privacy import outline
 from orchestrator.errors import ConflictError, ImpossibleError
 from orchestrator.model.history import History
@@ -96,6 +97,12 @@ def come_back(staged: ArmDirectory, here: ArmDirectory, bring_files: Callable[[]
                 storage.make_folder(paths.quarantine)
                 storage.move(place, paths.quarantine / f"{place.name}-{tokens.get(allocation.number)}")
             storage.move(attempt.allocation(allocation.number).folder, place)
+        for evaluation in evaluation_directories(attempt, attempt.history()):
+            ours = paths.evaluation(evaluation.number)
+            storage.make_folder(ours.folder)
+            for source, target in ((evaluation.own.due, ours.due), (evaluation.own.result, ours.result)):
+                if record := storage.read(source):
+                    storage.replace(target, record)
     bring_files()
     # Readers count up until one is missing, so the lowest shows them all at once. A host that saw only some would
     # take the other side's adoption for ours, so the lowest also says how many there are.

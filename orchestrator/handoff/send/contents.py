@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.holds import CheckpointHolds
 from orchestrator.armdir.ignored import untouched_copies
 from orchestrator.armdir.pythonpath import SITE_VARIABLE
 from orchestrator.armdir.resuming import choose_checkpoint
@@ -116,7 +117,7 @@ def require_a_checkpoint(directory: ArmDirectory, history: History) -> None:
 
 
 def choose_checkpoints(directory: ArmDirectory, history: History) -> list[Choice]:
-    """The newest valid one and a fallback. Reads every byte."""
+    """The newest valid one, a fallback, and those that are best or have yet to be evaluated. Reads every byte."""
     found, shape = checkpoints_of(directory), shape_of(history.spec)
     newest = choose_checkpoint(directory, found, shape)
     if newest.found is None and history.last_sealed:
@@ -125,7 +126,9 @@ def choose_checkpoints(directory: ArmDirectory, history: History) -> list[Choice
             "Restore one and hand off again, or take the arm back with `trainonce reclaim`."
         )
     fallback = choose_checkpoint(directory, [each for each in found if each.update < newest.update], shape)
-    return [each for each in (newest, fallback) if each.found]
+    held = sorted((each for each in CheckpointHolds(directory)(branches=False) if each < fallback.update), reverse=True)
+    older = (choose_checkpoint(directory, [each for each in found if each.update == update], shape) for update in held)
+    return [each for each in (newest, fallback, *older) if each.found]
 
 
 def describe_ignored(spec: ArmSpec) -> list[str]:
@@ -142,7 +145,12 @@ def describe_choice(directory: ArmDirectory, choices: list[Choice]) -> list[str]
         if choices and choices[0].rejected
         else []
     )
-    older = [found.name for found in checkpoints_of(directory) if choices and found.update < choices[-1].update]
+    brought = {each.update for each in choices}
+    older = [
+        each.name
+        for each in checkpoints_of(directory)
+        if each.update < max(brought, default=0) and each.update not in brought
+    ]
     return [*notes, *([f"Older checkpoints stay behind: {', '.join(older)}."] if older else [])]
 
 

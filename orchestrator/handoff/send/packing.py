@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.evaluations import evaluation_directories
 from orchestrator.armdir.folders import nearest_existing, require_space
 from orchestrator.armdir.privacy import make_private
 from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
@@ -164,6 +165,8 @@ class Packer:
             paths.append(directory.paths.attempt(attempt.attempt).contract)
             for each in (attempt.allocation(each.number) for each in settled_allocations(attempt.history())):
                 paths += [each.intent, each.submitted, each.started, each.outcome]
+            for evaluation in evaluation_directories(attempt, attempt.history()):
+                paths += [evaluation.own.due, evaluation.own.result]
         for path in paths:
             if record := directory.storage.read(path):
                 self._write_record(name_in_bundle(directory, path), self._secrets.scrub(record))

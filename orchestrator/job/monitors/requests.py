@@ -25,4 +25,6 @@ def read_requests(directory: ArmDirectory, number: int) -> Iterator[Event]:
 def cadence_of(history: History) -> Cadence:
     spec, policy = history.spec, history.spec.checkpoints
     every, failures = (None, between_failures(history)) if policy.every == "auto" else (policy.every, None)
-    return Cadence(every, policy.first, policy.keep, tuple(policy.pin), spec.target, spec.stop.margin, failures)
+    pins = (*policy.pin, *(each.update for each in history.branches if each.update))
+    evaluated = spec.evaluate.every if spec.evaluate else None
+    return Cadence(every, policy.first, policy.keep, pins, spec.target, spec.stop.margin, failures, evaluated)

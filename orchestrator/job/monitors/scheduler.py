@@ -102,7 +102,7 @@ class SchedulerMonitor:
         if status is None:
             return None
         cause = status.cause or (Outcome.CANCELLED if status.phase is Phase.ENDING else None)
-        if cause is Outcome.CANCELLED:
+        if cause is Outcome.CANCELLED and self._allocation.trains:
             self._directory.request(self._cancel_the_arm)  # now, since SIGKILL may come before any outcome
         return cause
 

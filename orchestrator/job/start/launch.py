@@ -11,7 +11,7 @@ import re
 import shlex
 import socket
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ from orchestrator.armdir.runtime import ScriptRuntime, provide_script_runtime
 from orchestrator.armdir.workspace import provide_work_folder
 from orchestrator.checkpoints.originals import resume_path
 from orchestrator.checkpoints.shape import shape_of
-from orchestrator.model.arm import ArmSpec
+from orchestrator.model.arm import ArmSpec, Errand
+from orchestrator.model.evaluation import Evaluation
 from orchestrator.model.history import History
 from orchestrator.model.paths import AllocationPaths, ArmPaths
 from orchestrator.model.placeholders import fill, fill_command, is_told_to_resume, values_of, with_resume_args
@@ -46,10 +47,10 @@ class Ground:
 
 
 def prepare(
-    history: History, spec: ArmSpec, number: int, checkpoint: Path | None, master_address: str, *, hooked: bool = False
+    history: History, spec: ArmSpec, paths: AllocationPaths, checkpoint: Path | None, master_address: str
 ) -> Ground:
+    """An evaluation has a working folder of its own, as the links in the training's are in use."""
     attempt = ArmPaths(spec.directory).attempt(history.attempt)
-    paths = attempt.allocation(number)
     places = Places(attempt.output, attempt.work(spec.code_digest))
     values = {
         **values_of(spec),
@@ -60,7 +61,8 @@ def prepare(
     }
     runtime = provide_script_runtime(Path(spec.root))
     per_node = [_render(spec, paths, {**values, "node_rank": node}) for node in range(spec.resources.nodes)]
-    work = provide_work_folder(history, {name: fill(to, per_node[0]) for name, to in spec.links.items()})
+    links = {name: fill(to, per_node[0]) for name, to in spec.links.items()}
+    work = provide_work_folder(history, links, paths.work if isinstance(history, Evaluation) else None)
     run_id = f"{history.arm.id.replace('-', '')[:12]}-{history.attempt}"
     briefing = Briefing(
         output=str(attempt.output),
@@ -71,7 +73,7 @@ def prepare(
         told=is_told_to_resume(spec),
         names=shape_of(spec).pattern.text,
         only_those=spec.checkpoints.path is not None,
-        hooked=hooked,
+        hooked=False,
     )
     return Ground(spec, paths, runtime, work, run_id, per_node, briefing)
 
@@ -136,12 +138,19 @@ class Launch:
 
 
 def plan_launch(
-    history: History, number: int, checkpoint: Path | None, master_address: str, *, hooked: bool = False
+    history: History,
+    number: int,
+    checkpoint: Path | None,
+    master_address: str,
+    *,
+    hooked: bool = False,
+    turns: bool = False,
 ) -> Launch:
     """Also makes the working folder and the rendered files. `hooked` says that the ranks attached the last time."""
     # A job may have been queued with other resources than the arm has now.
     spec = history.spec.model_copy(update={"resources": history.allocations[number - 1].intent.resources})
-    ground = prepare(history, spec, number, checkpoint, master_address, hooked=hooked)
+    ground = prepare(history, spec, _paths(history, number), checkpoint, master_address)
+    ground = replace(ground, briefing=replace(ground.briefing, hooked=hooked, turns=turns))
     for mark in ground.paths.folder.glob(".once-*"):  # of a launch that was given up
         mark.unlink()
     if spec.trainer:
@@ -157,11 +166,25 @@ def trainer_settings(spec: ArmSpec) -> dict[str, Any]:
 
 def plan_after(history: History, number: int, checkpoint: Path | None, master_address: str) -> str:
     """Its placeholders describe the run that was trained, such as its world size."""
-    assert history.spec.after is not None
-    ground = prepare(history, history.spec, number, checkpoint and scripts_part(checkpoint), master_address)
-    command = fill_command(history.spec.after.command, ground.values[0])
-    alone = exports(dict.fromkeys(_COUNTS_OF_TASKS, 1)) if history.spec.scheduler == "slurm" else []
-    return "\n".join([*_prologue(ground, ground.values[0]), *alone, _subshell(_wrapped(history.spec, command)), ""])
+    paths, checkpoint = _paths(history, number), checkpoint and scripts_part(checkpoint)
+    return _errand(prepare(history, history.spec, paths, checkpoint, master_address), history.spec.after, {})
+
+
+def plan_evaluation(evaluation: Evaluation, paths: AllocationPaths, checkpoint: Path, master_address: str) -> str:
+    ground = prepare(evaluation, evaluation.spec, paths, scripts_part(checkpoint), master_address)
+    return _errand(ground, evaluation.spec.evaluate, {"result": str(paths.metrics), "update": evaluation.update})
+
+
+def _errand(ground: Ground, errand: Errand | None, more: dict[str, Any]) -> str:
+    assert errand is not None
+    spec, values = ground.spec, {**ground.values[0], **more}
+    alone = exports(dict.fromkeys(_COUNTS_OF_TASKS, 1)) if spec.scheduler == "slurm" else []
+    command = _subshell(_wrapped(spec, fill_command(errand.command, values)))
+    return "\n".join([*_prologue(ground, values), *alone, command, ""])
+
+
+def _paths(history: History, number: int) -> AllocationPaths:
+    return ArmPaths(history.spec.directory).attempt(history.attempt).allocation(number)
 
 
 def _prologue(ground: Ground, values: dict[str, Any]) -> list[str]:
@@ -226,7 +249,7 @@ def _plan_node(ground: Ground, values: dict[str, Any]) -> NodePlan:
         probe = _subshell(_wrapped(spec, "python3 -m trainonce.versions"))
         lines.append(f"{probe} >{shlex.quote(str(paths.versions))} 2>/dev/null & trainonce_probe=$!")
         linger = _AWAIT_PROBE
-    lines += ["echo ready >&8", "read -r -u 9 || exit", *exports({HOOK_VARIABLE: 1} if spec.hook else {})]
+    lines += ["echo ready >&8", "read -r -u 9 _ || exit", *exports({HOOK_VARIABLE: 1} if spec.hook else {})]
     if spec.is_briefed:
         lines += exports({BRIEFING_VARIABLE: ground.briefing.as_text()})
     command = _wrapped(spec, _command(spec, paths, runtime, values))

@@ -1,6 +1,7 @@
 """Where a chunk starts from: the checks before any command runs, and setting aside what failed them."""
 
 import os
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -16,13 +17,14 @@ from orchestrator.checkpoints.pointers import not_understood, point, promote_cop
 from orchestrator.checkpoints.shape import below_output
 from orchestrator.errors import listed
 from orchestrator.job.start.verification import Check
+from orchestrator.model.arm import Branch
 from orchestrator.model.history import History
 from orchestrator.model.reasons import Reason
 from trainonce import entries
-from trainonce.contract import LENGTH, SCIENCE, Contract
+from trainonce.contract import LENGTH, SCIENCE, WORLD_SIZE, Contract
 from trainonce.errors import ContractError
-from trainonce.hashing import Hasher
-from trainonce.saving.checkpoints import Checkpoints, Choice
+from trainonce.hashing import Hasher, hash_json
+from trainonce.saving.checkpoints import Checkpoints, Choice, choose
 from trainonce.saving.kept import read_note
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import find_problems, read_seal, seal_path
@@ -44,8 +46,8 @@ class Preflight:
         if not self._directory.hooked():
             promote_copies(self._checkpoints)
         choice = self._choose()
-        if choice.seal is None and spec.start_from and not choice.rejected and not self._ever_sealed():
-            self._take_in(Path(spec.start_from))
+        if choice.seal is None and (spec.start_from or spec.branch) and not choice.rejected and not self._ever_sealed():
+            self._branch_off(spec.branch) if spec.branch else self._take_in(Path(spec.start_from or ""))
             choice = self._choose()
         if choice.seal is None:
             self._refuse_to_start_over(choice)
@@ -66,7 +68,7 @@ class Preflight:
                 return None
             choice = Choice(newest, read_seal(newest.path))
             checks.append(lambda hasher: not find_problems(newest.path, newest.update, hasher=hasher))
-        elif spec.start_from or self._ever_sealed():
+        elif spec.start_from or spec.branch or self._ever_sealed():
             return None
         there = all(os.path.exists(source.path) for source in spec.all_inputs().values())
         return (choice, self._contract(choice, None), checks) if there else None
@@ -82,6 +84,8 @@ class Preflight:
             sealed = {**sealed, SCIENCE: spec.digest}
         if self._history.lengthened_at == choice.update:
             sealed = {name: value for name, value in sealed.items() if name not in LENGTH}
+        if self._history.turns_at(choice.update):
+            sealed = {name: value for name, value in sealed.items() if name in (WORLD_SIZE, SCIENCE)}
         contract = Contract(sealed, warn)
         contract.declare({SCIENCE: spec.digest})
         return contract
@@ -148,6 +152,23 @@ class Preflight:
             self._warn(f"Fell back to update {place.update} of {source}: {original.describe_rejected()}.")
         self._write(entries.TakenInEntry(message=f"Copied {original.path} to {place.name}.", update=place.update))
 
+    def _branch_off(self, link: Branch) -> None:
+        told, site = self._history.origin, self._history.site
+        assert told is not None
+        assert told.checkpoint is not None
+        saved, source = told.checkpoint, Path(link.directory, told.checkpoint.path)
+        while not seal_path(source).exists() and abs(time.time() - told.time) < site.visible_within:
+            time.sleep(0.5)
+        choice = choose([Found(saved.update, source, source.name)])
+        if choice.seal is None or hash_json(choice.seal.files) != saved.seal:
+            why = choice.describe_rejected() if source.exists() else "it is gone"
+            why = f"whose checkpoint cannot be used ({why or 'it has been changed'}). Restore it, and resume."
+            raise ContractError(Reason.NO_ORIGIN.words(origin=link.origin, why=why))
+        linked = (told.linked and self._history.spec.hook) or read_note(source) is not None
+        place = origin.copy_in(choice, self._checkpoints, linked=linked, pointers=True, asked=True)
+        message = f"Took update {saved.update} of {link.parent} as {place.name}."
+        self._write(entries.TakenInEntry(message=message, update=place.update))
+
     def _ever_sealed(self) -> int | None:
         # Journals too: a job on a lost node can save after its outcome was written for it.
         journals = (self._directory.sealed_by(a.number) for a in self._history.allocations if a.started)
@@ -157,7 +178,9 @@ class Preflight:
         sealed, doubt = self._ever_sealed(), choice.doubt
         suspects = [found for found in choice.rejected if not (doubt and found.update > doubt.after)]
         first_save_was_cut_off = len(suspects) == 1 and not seal_path(suspects[0].path).exists()
-        if not (sealed or self._history.spec.start_from) and (not suspects or first_save_was_cut_off):
+        if not (sealed or self._history.spec.start_from or self._history.spec.branch) and (
+            not suspects or first_save_was_cut_off
+        ):
             return
         for found, problems in choice.rejected.items():
             self._reject(found, problems, None)

@@ -11,42 +11,47 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.model.records import Request, State
 from orchestrator.model.secrets import Masker
 from orchestrator.schemas.backend import PAGE, every
-from orchestrator.schemas.bodies import EventQuery
+from orchestrator.schemas.bodies import EventQuery, Selection
 from orchestrator.schemas.views import ArmDetail, ArmSummary, Change, CheckpointView, EventView, Page
 from orchestrator.service.context import Context
-from orchestrator.service.reconciler import find_ids, read_code, reconcile_active, refresh
+from orchestrator.service.reconciler import read_code, reconcile_active, refresh
 from orchestrator.store import queries
 from orchestrator.store.queries import get_arm
-from orchestrator.store.tables import ArmRow
+from orchestrator.store.selection import select_ids
+from orchestrator.store.tables import ArmRow, CampaignRow
 from trainonce.errors import TrainonceError
 from trainonce.saving.seal import find_problems, seal_path
 
 FOLLOW_INTERVAL = 0.5
 
 
-class LocalViewer:
-    """The part of `Service` that `status` and `show` need, without the import of all that acts."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-
-    def arms(self, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE) -> Page[ArmSummary]:
-        return arms(self._context, names, cursor, limit)
-
-    def show(self, campaign: str, arm: str) -> ArmDetail:
-        return show(self._context, campaign, arm)
-
-
-def arms(context: Context, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE) -> Page[ArmSummary]:
+def arms(
+    context: Context,
+    names: Sequence[str] = (),
+    cursor: str | None = None,
+    limit: int = PAGE,
+    which: Selection | None = None,
+) -> Page[ArmSummary]:
     (after,) = queries.parse_cursor(cursor, 1)
-    if names:
-        ids = [arm_id for arm_id in find_ids(context, names) if arm_id > after]
-    else:
-        with context.database.read() as session:
-            ids = [*session.scalars(select(ArmRow.id).where(ArmRow.id > after).order_by(ArmRow.id).limit(limit + 1))]
-    if cursor is None:
-        context.refreshes.unless_crowded(lambda: reconcile_active(context, names, ask=False))
+    ids = [each for each in select_arms(context, names, which or Selection(), fresh=cursor is None) if each > after]
     return Page(items=[*context.summaries(ids[:limit]).values()], cursor=str(ids[limit - 1]) if ids[limit:] else None)
+
+
+def select_arms(context: Context, names: Sequence[str], which: Selection, *, fresh: bool = True) -> list[int]:
+    if fresh:
+        context.refreshes.unless_crowded(lambda: reconcile_active(context, names, ask=False))
+    with context.database.read() as session:
+        return select_ids(session, names, which)
+
+
+def names_starting(context: Context, start: str) -> list[str]:
+    """For a shell's completion: campaigns, full names, and once something is typed, short names."""
+    with context.database.read() as session:
+        rows = session.execute(select(CampaignRow.name, ArmRow.name, ArmRow.family).join(ArmRow)).all()
+    known = {campaign for campaign, *_ in rows}
+    for campaign, *names in rows if start else ():
+        known.update(each for name in names if name for each in (name, f"{campaign}/{name}"))
+    return sorted(name for name in known if name.startswith(start))[:PAGE]
 
 
 def show(context: Context, campaign: str, arm: str) -> ArmDetail:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.errors import NotFoundError
-from orchestrator.model.history import Allocation
+from orchestrator.armdir.evaluations import evaluation_directories
+from orchestrator.errors import NotFoundError, listed
+from orchestrator.model.history import Allocation, History
 from orchestrator.model.secrets import Masker
+from orchestrator.rules.slots import next_purpose
 from orchestrator.schemas.bodies import LogQuery
 from orchestrator.schemas.views import LogPiece
 from orchestrator.service.context import Context
@@ -33,7 +35,8 @@ def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
     directory = attempts[(query.attempt or 0) - 1]
     outset = directory.history(allocations=False)
     spec, mask = outset.spec, Masker(outset.specs)
-    processes = spec.processes
+    processes = 1 if query.evaluation else spec.processes
+    directory = _of_the_evaluation(directory, outset, query.evaluation) if query.evaluation else directory
     if query.rank >= processes:
         kind = "rank" if spec.per_rank else "node"
         raise NotFoundError(f"{spec.full_name} has one log for each {kind}, numbered from 0 to {processes - 1}.")
@@ -73,9 +76,19 @@ def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
             )
     history = directory.history()
     more = query.allocation is None and len(history.allocations) > number  # one has come since
-    ended = query.allocation is not None or not (more or history.goes_on)
+    ended = query.allocation is not None or not (
+        more or history.goes_on or (query.evaluation and next_purpose(history))
+    )
     cursor = f"{directory.attempt}:{number}:{offset}"
     return LogPiece(allocation=None, job_id=None, text="", cursor=cursor, more=more, ended=ended)
+
+
+def _of_the_evaluation(directory: ArmDirectory, history: History, update: int) -> ArmDirectory:
+    found = {due.checkpoint.update: each for each in evaluation_directories(directory, history) if (due := each.due())}
+    if update not in found:
+        known = listed([*map(str, sorted(found))], 50) or "none"
+        raise NotFoundError(f"{history.spec.full_name} has no evaluation of update {update}. It has: {known}.")
+    return found[update]
 
 
 def _read(path: Path, offset: int, mask: Masker, *, final: bool) -> tuple[str, int]:

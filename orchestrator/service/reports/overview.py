@@ -8,12 +8,12 @@ from sqlalchemy import ColumnElement, Double, Select, case, cast, false, func, o
 from sqlalchemy.orm import Session, contains_eager
 
 from orchestrator.errors import NotFoundError
-from orchestrator.model.placeholders import flatten
 from orchestrator.model.records import State
 from orchestrator.schemas.bodies import Search
 from orchestrator.schemas.views import ArmSummary, CampaignDetail, CampaignSummary, ComparedArm, Overview
 from orchestrator.service.context import Context
 from orchestrator.store.queries import storable, summary
+from orchestrator.store.selection import leaves
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, CampaignRow
 
 _MOVING = ArmRow.state.in_([state.value for state in State if state.moving])
@@ -66,11 +66,12 @@ def statistics(context: Context) -> Statistics:
 def _overview(session: Session, search: Search, now: float) -> Overview:
     wanted = _conditions(search)
     states = session.execute(
-        select(ArmRow.state, func.count(), func.count(ArmRow.next_step)).group_by(ArmRow.state)
+        select(ArmRow.state, func.count(), func.count(ArmRow.next_step)).where(~ArmRow.archived).group_by(ArmRow.state)
     ).all()
-    campaigns = _campaigns(
-        session, [ArmRow.campaign_id.in_(_arms(ArmRow.campaign_id).where(*wanted))] if wanted else [], now
+    searched = (
+        [ArmRow.campaign_id.in_(_arms(ArmRow.campaign_id).where(*wanted))] if search.search or search.state else []
     )
+    campaigns = _campaigns(session, [*searched, *([] if search.archived else [~ArmRow.archived])], now)
     newest = _rows().where(*wanted, _NEEDS_SOMEONE).order_by(ArmRow.changed_at.desc(), ArmRow.id).limit(search.limit)
     return Overview(
         states={State(state): count for state, count, _ in states},
@@ -92,7 +93,7 @@ def _campaign_detail(session: Session, name: str, search: Search, now: float) ->
     if not found:
         raise NotFoundError(f"There is no campaign {name!r}. The overview lists them.")
     every = select(ArmRow.id, ArmRow.params).join(CampaignRow).where(*own)
-    params = {arm_id: _leaves(each) for arm_id, each in session.execute(every)}
+    params = {arm_id: leaves(each) for arm_id, each in session.execute(every)}
     first = next(iter(params.values()))
     names = dict.fromkeys(key for each in params.values() for key in each)
     differing = [
@@ -133,7 +134,7 @@ def _count(session: Session, conditions: list[ColumnElement[bool]]) -> int:
 
 
 def _conditions(search: Search) -> list[ColumnElement[bool]]:
-    conditions: list[ColumnElement[bool]] = []
+    conditions: list[ColumnElement[bool]] = [] if search.archived else [~ArmRow.archived]
     for word in search.search.split()[:10]:
         texts = (CampaignRow.name + "/" + ArmRow.name, ArmRow.reason, ArmRow.after_reason)
         by_job = ArmRow.id.in_(select(AttemptRow.arm_id).join(AllocationRow).where(AllocationRow.job_id == word))
@@ -217,10 +218,6 @@ def _sorted(campaigns: list[CampaignSummary], search: Search) -> list[CampaignSu
     campaigns = sorted(campaigns, key=lambda each: each.name)
     known = sorted((each for each in campaigns if key(each) is not None), key=key, reverse=search.reverse)
     return known + [each for each in campaigns if key(each) is None]
-
-
-def _leaves(params: dict[str, Any]) -> dict[str, Any]:
-    return {name[1:]: value for name, value in flatten("", params) if not isinstance(value, dict)}
 
 
 def _statistics(session: Session, now: float) -> Statistics:

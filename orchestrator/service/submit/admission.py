@@ -16,6 +16,7 @@ from orchestrator.model.arm import ArmSpec
 from orchestrator.model.records import ArmRecord, Site, State
 from orchestrator.model.secrets import shown_params
 from orchestrator.schemas.bodies import SubmitBody
+from orchestrator.service.submit.origins import Origins
 from orchestrator.service.submit.revisions import Revision, review
 from orchestrator.spec.identity.science import as_written_here, by_value, describe_files, first_edition_digest
 from orchestrator.spec.resolve import ResolvedArm
@@ -100,14 +101,18 @@ def _admit(
             raise twin_conflict(arm.spec, twin)
         return twin
 
-    admissions, conflicts = [], []
-    for arm in arms:
-        name = arm.spec.name
+    admissions, conflicts, origins = [], [], Origins(session)
+    for unbound in arms:
+        name = unbound.spec.name
+        recorded = ArmSpec.model_validate(known[name].spec) if name in known and unbound.spec.branch else None
+        arm = origins.bind(unbound, recorded)
+        origins.settle(arm.spec)
         try:
             if name in known:
                 admissions.append(again := decided.get(name) or _admit_again(arm, known[name], body))
                 if again.revision and (again.revision.changes.science or again.revision.changes.code):
                     twin_of(again.revision.arm)
+                origins.settle(again.revision.arm.spec if again.revision else again.spec)
             else:
                 admissions.append(_admit_new(session, arm.spec, twin_of(arm)))
         except ConflictError as error:
@@ -176,6 +181,9 @@ def add_arm(session: Session, campaign: CampaignRow, record: ArmRecord, spec: Ar
         created_at=record.time,
         changed_at=record.time,
         params=shown_params(spec),
+        family=spec.family,
+        tags=sorted(set(spec.tags)),
+        note=spec.note,
         state=(State.HELD if record.held else State.QUEUED).value,
         reason=message,
         until=spec.target,

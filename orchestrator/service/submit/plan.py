@@ -15,17 +15,44 @@ from orchestrator.model.placeholders import is_a_guess
 from orchestrator.model.records import State
 from orchestrator.model.resources import Resources
 from orchestrator.model.secrets import mask_line
-from orchestrator.schemas.views import ArmSummary, PlannedArm
+from orchestrator.schedulers.base import Scheduler
+from orchestrator.schemas.views import LARGE_PLAN, ArmSummary, PlannedArm
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import read_code
 from orchestrator.service.submit.admission import Admission
 from orchestrator.service.submit.command import doubtful_factory, launch_pitfalls
-from orchestrator.service.submit.promises import Outlook
+from orchestrator.service.submit.outlay import arm_notes
+from orchestrator.service.submit.promises import Outlook, sources_of
 from orchestrator.spec.identity.science import named_paths
 from orchestrator.spec.identity.snapshot import CodeTree
 from orchestrator.spec.trainer_section import describe_supply
 
 _NAMED = 8
+
+
+class Alike:
+    """What the arms of one plan have in common, so that it is looked up once."""
+
+    def __init__(self, context: Context, count: int) -> None:
+        self.site = context.settings.site()
+        self._scripts = 1 if count > LARGE_PLAN else count
+        self._sources: dict[tuple[str, ...], str] = {}
+        self._warnings: dict[tuple[str, str], list[str]] = {}
+
+    def sources(self, spec: ArmSpec, code: CodeTree | None) -> str:
+        named = (spec.code or "", *spec.science.get("files", {}))
+        if code and named not in self._sources:
+            self._sources[named] = sources_of(code, named[1:])
+        return self._sources[named] if code else ""
+
+    def warnings(self, scheduler: Scheduler, spec: ArmSpec) -> list[str]:
+        if (key := (spec.scheduler, spec.resources.model_dump_json())) not in self._warnings:
+            self._warnings[key] = scheduler.warnings(spec.resources)
+        return self._warnings[key]
+
+    def wants_a_script(self) -> bool:
+        self._scripts -= 1
+        return self._scripts >= 0
 
 
 def plan_arm(
@@ -35,17 +62,19 @@ def plan_arm(
     now: ArmSummary | None,
     shared: tuple[str, str] | None,
     dry_run: bool,
+    alike: Alike,
 ) -> PlannedArm:
     """`shared` is a path that it writes to, and another arm that does too."""
     revision, notes, script = admission.revision, list(admission.notes), None
     spec = revision.arm.spec if revision else admission.spec
-    outlook = Outlook(spec, code)
+    outlook = Outlook(spec, alike.sources(spec, code))
     if admission.new or revision:
-        site = context.settings.site()
+        site = alike.site
         scheduler = context.schedulers(spec.scheduler, site)
         notes += [
             *outlook.notes(),
-            *scheduler.warnings(spec.resources),
+            *alike.warnings(scheduler, spec),
+            *arm_notes(spec, saves_on_request=outlook.saves_on_request),
             *launch_pitfalls(spec),
             *_shared(shared),
             *_linked(spec, code),
@@ -55,16 +84,16 @@ def plan_arm(
             *doubtful_factory(spec),
             *_without_deepspeed(spec),
         ]
-        if dry_run:
+        if dry_run and alike.wants_a_script():
             spare = spare_named("ARM", spec, site)
             script = scheduler.script(job_request(spec, site, installed_runtime(), 1, 1, "TOKEN", spare=spare))
-            notes += _on_each_node(spec)
+        notes += _on_each_node(spec) if dry_run else []
     stopped = now and now.state in (State.HELD, State.CANCELLED, State.FAILED)
     goes_on = dry_run and revision and (revision.resumes or revision.action == "restart")
     if not (admission.new or os.path.isdir(spec.directory)):
         notes.append(
             f"Its directory, {spec.directory}, is missing. "
-            "Restore it from a backup, or `trainonce restart` it from zero."
+            "Restore it from a backup, `trainonce restart` it from zero, or `trainonce delete` it."
         )
     elif now and stopped and not (admission.new or goes_on):
         resume = shlex.join(["trainonce", "resume", spec.full_name])
@@ -85,6 +114,7 @@ def plan_arm(
         notes=notes,
         promises=outlook.promises(shares_a_path=shared is not None),
         script=script,
+        family=re.sub(r"-s[0-9]+$", "", spec.name) if spec.family is None else spec.family,
     )
 
 

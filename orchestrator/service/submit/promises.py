@@ -1,6 +1,7 @@
 """What will follow an arm's script, as far as its source shows, and which promises hold under that."""
 
 import enum
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
@@ -40,6 +41,7 @@ _SHARED = "it shares an output path with another arm"
 _UNTIL_THEN = "so its first job runs to the limit"
 _NO_LOG = "set watch.update, with groups for the update, the loss and the rate"
 _EXACT = "needs a script that saves all its state, on deterministic kernels"
+_flag_in, _prefix_in = functools.lru_cache(16)(flag_in), functools.lru_cache(16)(prefix_in)
 
 
 class Follower(enum.Enum):
@@ -51,10 +53,15 @@ class Follower(enum.Enum):
 
 
 class Outlook:
-    def __init__(self, spec: ArmSpec, code: CodeTree | None) -> None:
+    def __init__(self, spec: ArmSpec, source: str) -> None:
         self._spec = spec
-        self._source = "\n".join(_sources(code, spec.science.get("files", {}))) if code else ""
+        self._source = source
         self._follower = self._find_the_follower()
+
+    @property
+    def saves_on_request(self) -> bool:
+        hooked = self._follower in (Follower.CALLS, Follower.TRAINER, Follower.LIGHTNING)
+        return hooked or (self._follower is Follower.ACCELERATE and self._saves_on_request())
 
     def notes(self) -> list[str]:
         if self._follower in (None, Follower.CALLS):
@@ -63,7 +70,7 @@ class Outlook:
         said = f"Its script will be followed by {self._follower.value}"
         if self._follower in (Follower.TRAINER, Follower.LIGHTNING) or is_told_to_resume(self._spec):
             return [f"{said}."]
-        if flag := flag_in(self._source):
+        if flag := _flag_in(self._source):
             return [f"{said}, and resumed with {flag}."]
         return [f"{said}. It must find its checkpoint by itself, {_UNTIL_THEN}. Or else set resume_args."]
 
@@ -72,7 +79,7 @@ class Outlook:
         if self._follower is None:
             stops, valid, checked = self._of_a_described_script(shares_a_path=shares_a_path)
         elif self._follower in (Follower.ACCELERATE, Follower.OBSERVER):
-            if shares_a_path or not _SAVES.search(self._source):
+            if shares_a_path or not _has(_SAVES, self._source):
                 stops = valid = checked = _SHARED if shares_a_path else _NEVER_SAVES
             elif self._spec.stop.by == "checkpoint" and not self._saves_on_request():
                 stops = _AT_ITS_SAVES
@@ -91,22 +98,22 @@ class Outlook:
         if spec.trainer is not None or "trainonce.attach" in str(spec.command):
             return Follower.CALLS
         may_attach = not spec.watch.update and spec.stop.by == "checkpoint"
-        if may_attach and _USES_US.search(source):
+        if may_attach and _has(_USES_US, source):
             return Follower.CALLS
-        if may_attach and spec.hook and _USES_HF.search(source):
+        if may_attach and spec.hook and _has(_USES_HF, source):
             return Follower.TRAINER
         if not spec.is_briefed or spec.is_described:
             return None
-        if _USES_LIGHTNING.search(source) and _FITS.search(source) and not _ON_FABRIC.search(source):
+        if _has(_USES_LIGHTNING, source) and _has(_FITS, source) and not _has(_ON_FABRIC, source):
             return Follower.LIGHTNING
-        if _STEPS.search(source):
-            return Follower.ACCELERATE if _USES_ACCELERATE.search(source) else Follower.OBSERVER
+        if _has(_STEPS, source):
+            return Follower.ACCELERATE if _has(_USES_ACCELERATE, source) else Follower.OBSERVER
         return None
 
     def _saves_on_request(self) -> bool:
         spec, source = self._spec, self._source
-        resumes = is_told_to_resume(spec) or flag_in(source)
-        return bool(prefix_in(source) and resumes and not spec.checkpoints.path)
+        resumes = is_told_to_resume(spec) or _flag_in(source)
+        return bool(_prefix_in(source) and resumes and not spec.checkpoints.path)
 
     def _of_a_described_script(self, *, shares_a_path: bool) -> tuple[str | None, str | None, str | None]:
         spec, source, saves = self._spec, self._source, self._spec.checkpoints
@@ -119,6 +126,16 @@ class Outlook:
         if shares_a_path:
             return (_SHARED,) * 3
         return _BY_CHECKPOINT if spec.stop.by == "checkpoint" else None, None, None if spec.watch.update else _NO_LOG
+
+
+def sources_of(code: CodeTree, named: Iterable[str]) -> str:
+    return "\n".join(_sources(code, named))
+
+
+@functools.lru_cache(256)
+def _has(pattern: re.Pattern[str], source: str) -> bool:
+    """A grid's arms share their source, which may be large."""
+    return pattern.search(source) is not None
 
 
 def _sources(code: CodeTree, named: Iterable[str]) -> Iterator[str]:

@@ -129,8 +129,14 @@ class _Rehearsal:
             "root": str(self._folder / role),
             "rehearse_until": until,
             "after": None,
-            "policy": spec.policy.model_copy(update={"max_failures": 1, "max_running": None, "on_mismatch": "warn"}),
-            "checkpoints": spec.checkpoints.model_copy(update={"every": None, "first": None, "pin": [], "keep": 1}),
+            "evaluate": None,
+            "branch": None,
+            "policy": spec.policy.model_copy(
+                update={"max_failures": 1, "max_running": None, "max_gpu_hours": None, "on_mismatch": "warn"}
+            ),
+            "checkpoints": spec.checkpoints.model_copy(
+                update={"every": None, "first": None, "pin": [], "keep": 1, "best": None}
+            ),
             "resources": spec.resources.model_copy(update={"time": self._time, "time_min": None, "shorten": False}),
         }
         return spec.model_copy(update=changes)

@@ -21,7 +21,7 @@ from orchestrator.spec.changes import (
     resolve_again,
     with_settings_of,
 )
-from orchestrator.spec.identity.science import Differences, by_value, compare, first_edition_digest
+from orchestrator.spec.identity.science import Differences, beginning_at, by_value, compare, first_edition_digest
 from orchestrator.spec.parsing.documents import parse_overrides
 from orchestrator.spec.resolve import ResolvedArm
 from trainonce.errors import TrainonceError
@@ -51,7 +51,9 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
     """Raises ConflictError if the file is another experiment, and no option says what to do about that."""
     if old.outline:
         return Review(notes=["It is another user's, so it was not compared with the file."])
-    new = today.spec.model_copy(update={"root": old.root})
+    anew = body.restart and today.spec.start_digest and old.start_from != today.spec.start_from
+    new = beginning_at(today.spec, root=old.root, start_digest=today.spec.start_digest if anew else old.start_digest)
+    today = replace(today, spec=beginning_at(today.spec, start_digest=new.start_digest))
     notes = [] if today.spec.root == old.root else [_stays("root", old.root)]
     if new.start_from and new.start_from != old.start_from:
         notes.append(_FROM_NOT_APPLIED)
@@ -161,8 +163,8 @@ def _revised(action: Action, old: ArmSpec, today: ResolvedArm, *, keep_origin: b
     new = carry_over(old, today.spec)
     if action == "accept":
         return ResolvedArm(in_place_of(old, new), today.code)
-    origin = new.start_from or (old.start_from if keep_origin else None)
-    return ResolvedArm(new.model_copy(update={"start_from": origin}), today.code)
+    origin = None if new.branch else new.start_from or (old.start_from if keep_origin else None)
+    return ResolvedArm(beginning_at(new, start_from=origin, start_digest=origin and new.start_digest), today.code)
 
 
 def _history(spec: ArmSpec) -> History | None:
@@ -193,6 +195,8 @@ def _obstacle(old: ArmSpec, new: ArmSpec, changes: Differences, history: History
         return f"they fit a world size of {before}, and it would be {after}"
     if "seed" in changes.science or of_the_trainer:
         return f"its {'trainer' if of_the_trainer else 'seed'} would change"
+    if any(key.startswith("from") for key in changes.science):
+        return "its origin would change"
     if "cluster" in changes.settings:
         return "it would be on another cluster"
     return "it is complete and has none" if done and not done.sealed and (changes.science or changes.code) else None

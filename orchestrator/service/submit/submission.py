@@ -2,13 +2,14 @@
 
 import itertools
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
 from orchestrator.checkpoints.discovery import find_checkpoints
-from orchestrator.checkpoints.origin import candidates
+from orchestrator.checkpoints.origin import candidates, fingerprint
 from orchestrator.checkpoints.shape import Shape, shape_of
 from orchestrator.errors import BadInputError, ConflictError, UnavailableError, suggest
 from orchestrator.model.arm import ArmSpec, CampaignFile
@@ -21,10 +22,11 @@ from orchestrator.service.cron import OFFER, wants_a_tick
 from orchestrator.service.environment import recorded_site
 from orchestrator.service.reconciler import reconcile
 from orchestrator.service.requests import check_reason
-from orchestrator.service.submit import admission
+from orchestrator.service.submit import admission, outlay
 from orchestrator.service.submit.admission import store_code
 from orchestrator.service.submit.command import require_programs, shared_outputs
-from orchestrator.service.submit.plan import plan_arm
+from orchestrator.service.submit.plan import Alike, plan_arm
+from orchestrator.spec.identity.science import beginning_at
 from orchestrator.spec.parsing.documents import parse_document
 from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.resolve import ResolvedArm, resolve
@@ -51,8 +53,8 @@ def submit(context: Context, body: SubmitBody) -> Plan:
     taken = [each.revision.arm if each.revision else arm for arm, each in zip(arms, admissions, strict=True)]
     to_run = [arm for arm, each in zip(taken, admissions, strict=True) if each.new or each.revision]
     require_programs(to_run)
-    fingerprint = hash_json([arm.spec.stored() for arm in to_run])
-    if body.confirm not in (None, fingerprint):
+    planned_as = hash_json([arm.spec.stored() for arm in to_run])
+    if body.confirm not in (None, planned_as):
         raise ConflictError(
             "The campaign, its code or its inputs have changed since the plan was made. Look at the plan again."
         )
@@ -72,8 +74,9 @@ def submit(context: Context, body: SubmitBody) -> Plan:
         reconcile(context, ids, ask=True)
     current = context.summaries(ids)
     shared = shared_outputs([*arms, *_siblings(context, arms)] if to_run else [])
+    alike = Alike(context, len(arms))
     planned = [
-        plan_arm(context, each, arm.code, current.get(each.arm_id or 0), shared.get(arm.spec.name), body.dry_run)
+        plan_arm(context, each, arm.code, current.get(each.arm_id or 0), shared.get(arm.spec.name), body.dry_run, alike)
         for each, arm in zip(admissions, arms, strict=True)
     ]
     campaign = arms[0].spec.campaign
@@ -81,13 +84,21 @@ def submit(context: Context, body: SubmitBody) -> Plan:
         size = session.scalars(
             select(func.count(ArmRow.id)).join(CampaignRow).where(CampaignRow.name == campaign)
         ).one()
+    specs = [each.revision.arm.spec if each.revision else each.spec for each in admissions]  # with their parents
+    new = [each.spec for each in admissions if each.new]
+    space, budgets = outlay.space_of(context, specs), [each.policy.max_gpu_hours or 0.0 for each in new]
     return Plan(
         campaign=campaign,
         campaign_size=size,
         dry_run=body.dry_run,
-        fingerprint=fingerprint,
+        fingerprint=planned_as,
         wants_a_tick=bool(unchained),
         arms=planned,
+        varies=outlay.what_varies(specs),
+        gpu_hours=outlay.gpu_hours_of_one_job_each(new),
+        max_gpu_hours=sum(budgets) if budgets and all(budgets) else None,
+        space=space,
+        notes=outlay.notes_on(specs, space),
     )
 
 
@@ -110,7 +121,7 @@ def resolve_campaign(context: Context, body: CampaignBody) -> list[ResolvedArm]:
         case _:
             path = folder / body.file
     source = CampaignFile(file=str(path), set=body.set, set_dir=str(set_dir)) if os.path.isfile(path) else None
-    return [ResolvedArm(arm.spec.model_copy(update={"source": source}), arm.code) for arm in arms]
+    return [replace(arm, spec=arm.spec.model_copy(update={"source": source})) for arm in arms]
 
 
 def _record(
@@ -161,12 +172,16 @@ def _siblings(context: Context, arms: list[ResolvedArm]) -> list[ResolvedArm]:
 def _starting_from(arm: ResolvedArm, source: str, folder: Path) -> ResolvedArm:
     if not source.strip():
         raise BadInputError("--from needs a folder. Is a variable not set?")
+    if arm.spec.branch:
+        return arm
     values = values_of(arm.spec)
     for name in names_in(source):
         if name not in values:
             raise BadInputError(f"--from: {{{{{name}}}}} has no value here. {suggest(name, values, 'placeholders')}")
     path = os.path.abspath(folder / os.path.expanduser(fill(source, values)))
-    return ResolvedArm(arm.spec.model_copy(update={"start_from": path}), arm.code)
+    shape = shape_of(arm.spec)
+    newest = next((each for each in candidates(Path(path), shape) if not _judge(each, shape)[0]), None)
+    return replace(arm, spec=beginning_at(arm.spec, start_from=path, start_digest=newest and fingerprint(newest.path)))
 
 
 def _preview_origin(spec: ArmSpec) -> list[str]:

@@ -99,8 +99,20 @@ def _science(
         "inputs": dict(inputs),
         "render": {name: hash_text(text) for name, text in templates.items()},
         "files": dict(files),
+        "from": _origin(spec),
     }
     return {"seed": spec.seed, **{key: value for key, value in science.items() if value}}
+
+
+def _origin(spec: ArmSpec) -> dict[str, Any] | None:
+    return spec.branch.science() if spec.branch else {"checkpoint": spec.start_digest} if spec.start_digest else None
+
+
+def beginning_at(spec: ArmSpec, **origin: Any) -> ArmSpec:
+    """With another `branch` or `start_digest`, and the science that follows."""
+    spec = spec.model_copy(update=origin)
+    science = {key: value for key, value in {**spec.science, "from": _origin(spec)}.items() if value is not None}
+    return spec.model_copy(update={"science": science})
 
 
 def _inputs(spec: ArmSpec) -> dict[str, str]:
@@ -118,7 +130,7 @@ def _with_names(value: Any, name: str, spellings: Mapping[str, str]) -> Any:
 _MISSING = object()
 _SETTINGS = {
     *("cluster", "root", "launch", "resume_args", "links", "setup", "exports", "wrap", "gate", "resources", "until"),
-    *("checkpoints", "stop", "watch", "hook", "after", "policy"),
+    *("checkpoints", "stop", "watch", "hook", "after", "evaluate", "policy", "tags", "note"),
 }
 _FILES = 20
 

@@ -25,7 +25,7 @@ MAX_BYTES = 10**9
 _IGNORED_ON_RECORD = 20
 _SCRIPTS, _SETTINGS = (".py", ".sh"), (".yaml", ".yml", ".toml", ".gin")
 _CAMPAIGN_KEY = re.compile(r'^(?:campaign|arms)\s*:|"arms"\s*:\s*\{', re.MULTILINE)
-_OUR_KEYS = {*Settings.model_fields, "include", "arms", "seeds"}
+_OUR_KEYS = {*Settings.model_fields, "include", "arms", "seeds", "grid", "from", "tags", "note"}
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ def is_campaign_file(path: Path) -> bool:
         keys = {key for layer in (document, *arms) for key in layer.mapping("An arm")}
     except SpecError:
         return False
-    whole = document.get("arms") and keys & {"campaign", "include"}
+    whole = (document.get("arms") or document.get("grid")) and keys & {"campaign", "include"}
     part = "campaign" in keys and keys & {"command", "trainer"}
     return path.parent.name == TEMPLATES or (keys <= _OUR_KEYS and bool(whole or part))
 

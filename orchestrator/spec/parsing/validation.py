@@ -16,7 +16,7 @@ from pydantic_core import ErrorDetails
 
 from orchestrator.errors import Problem, SpecError, suggest
 from orchestrator.model.arm import Settings
-from orchestrator.model.placeholders import PER_ALLOCATION, bare_characters, flatten, names_in
+from orchestrator.model.placeholders import PER_ALLOCATION, PER_EVALUATION, bare_characters, flatten, names_in
 from orchestrator.model.resources import Resources, contradictions
 from orchestrator.spec.parsing.nodes import Node, merge
 
@@ -24,13 +24,27 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 # Where a scalar means its spelling: `account: 007` is not 7, and `VERSION: 1.10` is not 1.1.
 _TEXT = (
-    *("campaign", "cluster", "env.*", "links.*"),
+    *("campaign", "cluster", "note", "checkpoints.best.metric", "env.*", "links.*"),
     *(
         f"{key}{items}"
-        for key in ("command", "resume_args", "gate", "setup", "after", "after.command")
+        for key in (
+            "command",
+            "resume_args",
+            "gate",
+            "setup",
+            "after",
+            "after.command",
+            "evaluate",
+            "evaluate.command",
+            "tags",
+        )
         for items in ("", ".*")
     ),
-    *(f"{top}resources.{key}" for top in ("", "after.") for key in ("partition", "account", "qos", "gpu_type")),
+    *(
+        f"{top}resources.{key}"
+        for top in ("", "after.", "evaluate.")
+        for key in ("partition", "account", "qos", "gpu_type")
+    ),
     *("exports.*", "checkpoints.require", "checkpoints.require.*", "watch.*", "watch.fail.*"),
 )
 _PATHS = (
@@ -47,7 +61,7 @@ _PATHS = (
     "trainer.deepspeed",
 )
 _NULL_IS_A_VALUE = ("params", "science", "trainer_as_written")
-_FILE_ONLY_KEYS = ("include", "arms", "seeds")
+_FILE_ONLY_KEYS = ("include", "arms", "seeds", "grid", "from")
 _MAPPING = "must be a mapping of `key: value` lines"
 _WORDING = {
     "model_type": _MAPPING,
@@ -164,7 +178,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _models_in(argument)
 
 
-_SHELL_LINES = ("command", "resume_args", "gate", "setup", "wrap", "after")
+_SHELL_LINES = ("command", "resume_args", "gate", "setup", "wrap", "after", "evaluate")
 # What a web page or a word processor makes of a space, of a flag's hyphens and of a quote.
 _LOOK_ALIKES = {
     re.compile(r"[\xa0\u2000-\u200b\u202f\u3000]"): "a non-breaking or other odd space",
@@ -192,6 +206,7 @@ def check_placeholders(tree: Node) -> Iterator[Problem]:
         yield node.origin.problem(f"resume_args: write {{{single[0]}}}, with two braces on each side.")
     for key in ("resume_args", "gate", "after", "env"):
         yield from unknown_in(tree.get(key), known)
+    yield from unknown_in(tree.get("evaluate"), {*known, *PER_EVALUATION})
     for key in ("links", "stop"):  # what all nodes share cannot depend on the node
         yield from unknown_in(tree.get(key), known - {"node_rank"})
     fixed = {name for name in known - set(PER_ALLOCATION) if not name.startswith("render.")}

@@ -6,7 +6,7 @@ import os
 import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
-from steering import DEVICE, loss_of, network, note_update, note_weights, rows
+from steering import DEVICE, loss_of, network, note_update, note_weights, rows, schedule_of
 
 parser = argparse.ArgumentParser()
 parser.add_argument("notes")
@@ -28,7 +28,7 @@ accelerator = Accelerator(cpu=DEVICE == "cpu", gradient_accumulation_steps=2)
 set_seed(0)
 model = network()
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
-schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
+schedule = schedule_of(optimizer)
 loader = torch.utils.data.DataLoader(rows(options.samples), batch_size=4, shuffle=True, collate_fn=augmented)
 held_out = torch.utils.data.DataLoader(rows(8), batch_size=4)
 model, optimizer, schedule, loader, held_out = accelerator.prepare(model, optimizer, schedule, loader, held_out)

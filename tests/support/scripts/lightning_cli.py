@@ -3,7 +3,7 @@
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.cli import LightningCLI
-from steering import DEVICE, loss_of, network, note_update, note_weights, rows
+from steering import DEVICE, loss_of, network, note_update, note_weights, rows, schedule_of
 
 
 class Model(LightningModule):
@@ -25,7 +25,7 @@ class Model(LightningModule):
 
     def configure_optimizers(self):
         optimizer = torch.optim.AdamW(self.parameters(), lr=0.01)
-        return [optimizer], [{"scheduler": torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99), "interval": "step"}]
+        return [optimizer], [{"scheduler": schedule_of(optimizer), "interval": "step"}]
 
     def train_dataloader(self):
         return torch.utils.data.DataLoader(rows(20 * self.trainer.world_size), batch_size=4, shuffle=True)

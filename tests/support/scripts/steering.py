@@ -45,6 +45,13 @@ def network():
     return torch.nn.Sequential(torch.nn.Linear(8, 160), torch.nn.Dropout(0.2), torch.nn.Linear(160, 160)).to(DEVICE)
 
 
+def schedule_of(optimizer):
+    """Where the rate drops is in the scheduler's state, and so in each checkpoint."""
+    if drop := os.environ.get("RATE_DROPS_AT"):
+        return torch.optim.lr_scheduler.MultiStepLR(optimizer, [int(drop)])
+    return torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
+
+
 def rows(count):
     return torch.randn(count, 8, generator=torch.Generator().manual_seed(count)).to(DEVICE)
 

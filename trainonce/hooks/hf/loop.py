@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from trainonce.hooks.hf import generation, readers, refusals, resuming, terms
+from trainonce.hooks.schedules import OwnSchedule, steps_of
 from trainonce.hooks.session import Session
 from trainonce.hooks.wrapping import Call, after, wrapped
 from trainonce.patches.cpu_adam import replay_cpu_adam
@@ -26,6 +27,7 @@ NEEDS = (
     "_maybe_log_save_evaluate",
     "_load_best_model",
     "_load_rng_state",
+    "_load_optimizer_and_scheduler",
     "_train_batch_size",
     "callback_handler.on_step_end",
     "state.stateful_callbacks",
@@ -43,6 +45,7 @@ class TrainerLoop:
         self._batch: int | None = None  # of the loop that has begun
         self._sealed = session.resumed_from
         self._asked: dict[str, bool] = {}  # of this job's checkpoints, by name: whether only we wanted it
+        self._schedule: OwnSchedule | None = None
         self._reset()
 
     def _reset(self) -> None:
@@ -77,8 +80,15 @@ class TrainerLoop:
                 stack.enter_context(wrapped(owner, name, wrapper))
             if hasattr(module := sys.modules["transformers.trainer"], "skip_first_batches"):
                 stack.enter_context(wrapped(module, "skip_first_batches", resuming.skip_within_the_epoch))
+            loaders = (module, "deepspeed_load_checkpoint"), (trainer, "_load_optimizer_and_scheduler")
+            for owner, name in loaders if self._session.turns else ():
+                stack.enter_context(wrapped(owner, name, self._note_the_schedule))
             yield
         self._session.background.wait()
+
+    def _note_the_schedule(self, load: Call) -> Any:
+        self._schedule = self._schedule or OwnSchedule([self._trainer.optimizer], [self._trainer.lr_scheduler])
+        return load()
 
     def _on_train_begin(self, call: Call) -> Any:
         trainer, session = self._trainer, self._session
@@ -96,7 +106,12 @@ class TrainerLoop:
         if session.checkpoint:
             resuming.restore_callbacks(trainer)  # again, for those that reset themselves when training begins
             generation.restore(trainer, session.checkpoint)
-            resuming.follow_new_total(trainer, session.checkpoint)
+            resuming.find_the_best(trainer, turns=session.turns)
+            if self._schedule:
+                self._schedule.put_back([steps_of(trainer.lr_scheduler, session.resumed_from)], session.warn)
+                resuming.follow_new_intervals(trainer)
+            else:
+                resuming.follow_new_total(trainer, session.checkpoint)
         if self._batch is None:
             replay_cpu_adam(trainer.optimizer)
         self._batch = trainer._train_batch_size

@@ -6,9 +6,12 @@ import copy
 import functools
 import inspect
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
+
+from trainonce.hooks.schedules import innermost
 
 
 def restore_callbacks(trainer: Any) -> None:
@@ -51,9 +54,7 @@ def follow_new_total(trainer: Any, checkpoint: Path) -> None:
     """The checkpoint holds the old schedule's next rate, often 0, and the first update would be trained with that."""
     if json.loads((checkpoint / "trainer_state.json").read_bytes())["max_steps"] == trainer.state.max_steps:
         return
-    scheduler = trainer.lr_scheduler
-    while hasattr(scheduler, "scheduler"):  # Accelerate's wrapper
-        scheduler = scheduler.scheduler
+    scheduler = innermost(trainer.lr_scheduler)
     if hasattr(scheduler, "last_batch_iteration"):  # DeepSpeed's
         scheduler.step(scheduler.last_batch_iteration)
     elif hasattr(scheduler, "lr_lambdas"):
@@ -64,6 +65,24 @@ def follow_new_total(trainer: Any, checkpoint: Path) -> None:
         for optimizer in (scheduler.optimizer, trainer.optimizer):
             for group, rate in zip(optimizer.param_groups, rates, strict=False):
                 group["lr"] = rate
+
+
+def follow_new_intervals(trainer: Any) -> None:
+    """For a branch. The Trainer would log, evaluate and save as its parent did."""
+    state = trainer.state
+    for name in ("logging_steps", "eval_steps", "save_steps"):
+        if steps := getattr(trainer.args, name):
+            setattr(state, name, math.ceil(steps * state.max_steps) if steps < 1 else steps)
+
+
+def find_the_best(trainer: Any, *, turns: bool) -> None:
+    """Its path is absolute, and the arm may have been renamed. A branch must not end with its parent's best."""
+    state, output = trainer.state, Path(trainer.args.output_dir)
+    if (best := state.best_model_checkpoint) and Path(best).parent.resolve() != output.resolve():
+        if (own := output / Path(best).name).is_dir():
+            state.best_model_checkpoint = str(own)
+        elif turns:
+            state.best_model_checkpoint = state.best_metric = state.best_global_step = None
 
 
 def skip_within_the_epoch(call: functools.partial[Any]) -> Any:

@@ -6,7 +6,9 @@ restarting are for checkpoints from other moments, so they are turned off.
 
 from __future__ import annotations
 
+import copy
 import functools
+import itertools
 import os
 import sys
 import time
@@ -22,6 +24,7 @@ from trainonce.hooks.lightning.memory import Memory
 from trainonce.hooks.lightning.own_saves import OwnSaves
 from trainonce.hooks.lightning.position import Position
 from trainonce.hooks.randomness import Randomness
+from trainonce.hooks.schedules import OwnSchedule, reacts_to_a_plateau
 from trainonce.hooks.session import LIGHTNING_NAME, Session
 from trainonce.hooks.wrapping import Call, wrapped
 from trainonce.patches.cpu_adam import replay_cpu_adam
@@ -103,7 +106,25 @@ class FitLoop:
         if self._saved and self._saved["inside_an_epoch"]:
             loaded = self._trainer._checkpoint_connector._loaded_checkpoint
             self._loaded = {name: part for name, part in loaded.items() if name != "optimizer_states"}
+        if not self._session.turns:
+            call()
+            return
+        trainer, configs = self._trainer, self._trainer.lr_scheduler_configs
+        own, saved = OwnSchedule(trainer.optimizers, (each.scheduler for each in configs)), self._loaded_schedules()
         call()
+        steps = {"step": trainer.global_step // len(trainer.optimizers), "epoch": trainer.current_epoch}
+        own.put_back((steps[each.interval] // each.frequency for each in configs), self._session.warn)
+        saved[:] = [copy.deepcopy(each.scheduler.state_dict()) for each in configs]
+
+    def _loaded_schedules(self) -> list[Any]:
+        """The checkpoint's may be of another kind. Only one that reacts to a plateau has anything to hand on."""
+        saved: list[Any] = self._trainer._checkpoint_connector._loaded_checkpoint.setdefault("lr_schedulers", [])
+        schedulers = [each.scheduler for each in self._trainer.lr_scheduler_configs]
+        saved[:] = [
+            old if "num_bad_epochs" in old and reacts_to_a_plateau(each) else each.state_dict()
+            for each, old in zip(schedulers, itertools.chain(saved, itertools.repeat("")), strict=False)
+        ]
+        return saved
 
     def _reset(self, call: Call) -> None:
         if self._saved:

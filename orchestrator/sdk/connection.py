@@ -1,0 +1,107 @@
+"""Reaching the backend, on the database or over HTTP, and finding and awaiting arms there."""
+
+import getpass
+import os
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from orchestrator.errors import BadInputError
+
+if TYPE_CHECKING:
+    from orchestrator.schemas.backend import Backend, Viewer
+    from orchestrator.schemas.bodies import Selection, UpdateQuery
+    from orchestrator.schemas.views import ArmSummary, UpdateView
+
+POLL_INTERVAL = 0.5
+_LOOKS_AT_THE_QUEUE = (0.3, 1.5, 6.0)
+
+
+def connect() -> "Backend":
+    from orchestrator.service.settings import InstallationSettings
+
+    settings = InstallationSettings.load()
+    if settings.url is None:
+        from orchestrator.service.context import open_context
+        from orchestrator.service.service import Service
+
+        return Service(open_context(settings, actor=user_name()))
+
+    from orchestrator.api.client import Client
+    from orchestrator.urls import is_loopback
+
+    if settings.token:
+        return Client(settings.url, settings.token.get_secret_value())
+    if is_loopback(settings.url) and settings.token_file.exists():
+        return Client(settings.url, settings.token_file.read_text().strip())
+    raise BadInputError(f"TRAINONCE_URL is set, so TRAINONCE_TOKEN must hold the token of {settings.url}.")
+
+
+def connect_to_look() -> "Viewer":
+    """Spares `status`, `show` and `results` the import of all that acts."""
+    from orchestrator.service.settings import InstallationSettings
+
+    if (settings := InstallationSettings.load()).url:
+        return connect()
+    from orchestrator.service.context import open_context
+    from orchestrator.service.reports.viewer import LocalViewer
+
+    return LocalViewer(open_context(settings, actor=user_name()))
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container whose user has no name
+        return f"user {os.getuid()}"
+
+
+def find(backend: "Viewer", names: Sequence[str], which: "Selection | None" = None) -> list["ArmSummary"]:
+    from orchestrator.schemas.backend import every
+
+    return list(every(lambda cursor: backend.arms(names, cursor, which=which)))
+
+
+def find_one(backend: "Backend", name: str) -> "ArmSummary":
+    arms = find(backend, [name])
+    if len(arms) > 1:
+        raise BadInputError(f"{name} means {len(arms)} arms. Name one, such as {arms[0].full_name}.")
+    return arms[0]
+
+
+def updates_of(
+    backend: "Backend", arms: Sequence["ArmSummary"], which: "UpdateQuery", *, with_arm: bool
+) -> list["UpdateView"]:
+    from orchestrator.schemas.backend import every
+
+    found = []
+    for arm in arms:
+        for update in every(partial(backend.updates, arm.campaign, arm.name, which)):
+            update.arm = arm.full_name if with_arm else None
+            found.append(update)
+    return found
+
+
+def await_the_end(
+    backend: "Backend", names: Sequence[str], timeout: float, show: Callable[["ArmSummary"], None] = lambda _: None
+) -> list["ArmSummary"]:
+    """Return the arms as they are then, or when the time has run out."""
+    deadline = time.monotonic() + timeout
+    while True:
+        arms = find(backend, names)
+        for arm in arms:
+            show(arm)
+        if all(arm.has_ended for arm in arms) or time.monotonic() >= deadline:
+            break
+        time.sleep(min(POLL_INTERVAL, max(0.0, deadline - time.monotonic())))
+    # An arm ends a moment before its last job leaves the queue, and scripts go on to use those GPUs.
+    for pause in _LOOKS_AT_THE_QUEUE:
+        if not any(arm.active for arm in arms) or time.monotonic() >= deadline:
+            break
+        time.sleep(pause)
+        backend.tick(names)
+        arms = find(backend, names)
+    # One arm's last job may have set another going meanwhile.
+    again = not all(arm.has_ended for arm in arms) and time.monotonic() < deadline
+    return await_the_end(backend, names, deadline - time.monotonic(), show) if again else arms

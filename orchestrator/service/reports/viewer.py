@@ -1,0 +1,31 @@
+"""The part of `Service` that only looks, without the import of all that acts."""
+
+from collections.abc import Sequence
+
+from orchestrator.schemas.backend import PAGE
+from orchestrator.schemas.bodies import ResultQuery, Selection
+from orchestrator.schemas.views import ArmDetail, ArmResult, ArmSummary, Page, ResultGroup
+from orchestrator.service.context import Context
+from orchestrator.service.reports import arms, results
+
+
+class LocalViewer:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def arms(
+        self, names: Sequence[str] = (), cursor: str | None = None, limit: int = PAGE, which: Selection | None = None
+    ) -> Page[ArmSummary]:
+        return arms.arms(self._context, names, cursor, limit, which)
+
+    def show(self, campaign: str, arm: str) -> ArmDetail:
+        return arms.show(self._context, campaign, arm)
+
+    def results(self, names: Sequence[str] = (), query: ResultQuery | None = None) -> list[ArmResult]:
+        return results.results(self._context, names, query or ResultQuery())
+
+    def result_groups(self, names: Sequence[str] = (), query: ResultQuery | None = None) -> list[ResultGroup]:
+        return results.groups(self._context, names, query or ResultQuery())
+
+    def names(self, start: str = "") -> list[str]:
+        return arms.names_starting(self._context, start)
