@@ -18,6 +18,7 @@ ALL = (
     "throughput",
     "hashing",
     "scale",
+    "grid",
     "journals",
     "readers",
     "memory",
