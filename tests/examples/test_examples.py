@@ -1,6 +1,7 @@
 """The examples, each through the troubles that it is there to show."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -171,3 +172,33 @@ def test_an_example_with_nothing_described_ends_as_it_does_by_itself(lab, exampl
     last = subprocess.run(alone, capture_output=True, text=True, check=True).stdout.splitlines()[-1]
     assert last.startswith("final loss")
     assert last in lab.cli("logs", "base", "--tail", "3").out
+
+
+def test_the_wsd_example_branches_and_evaluates_on_slurm_with_nobody_there(lab, examples, slurm, forked):
+    """A thousandth of its length, and one seed and rate. No command runs between the submit and the end."""
+    file = examples / "wsd/campaign.yaml"
+    text = file.read_text().replace("[1, 2, 3]", "[1]").replace("[1e-4, 3e-4]", "[3e-2]")
+    text = text.replace("torchrun train.py", "python3 train.py --steps 20").replace("every: 2000", "every: 10")
+    file.write_text(re.sub(r"000\b", "", text))
+    lab.cli("submit", file)
+    until(lambda: not slurm.queue(), "an empty queue", 300)
+
+    rows = lab.json("results", "wsd")
+    assert [(row["name"], row["state"], row["update"]) for row in rows] == [
+        ("trunk-lr=3e-2-s1", "completed", 20),
+        ("cooldown-lr=3e-2-s1", "completed", 10),
+    ]
+    assert all(0.5 < row["metrics"]["accuracy"] <= 1 for row in rows)
+    table = subprocess.run([sys.executable, file.with_name("table.py")], capture_output=True, text=True, check=True)
+    assert all(f"{row['metrics']['accuracy']:.4f}" in table.stdout for row in rows)
+
+
+def test_the_optuna_example_trains_each_trial_once_however_often_it_is_run(lab, examples):
+    search = [sys.executable, examples / "optuna-search/search.py", "cluster=local"]
+
+    first, again = (subprocess.run(search, stdout=subprocess.PIPE, text=True, check=True).stdout for _ in range(2))
+
+    rows = lab.json("results", "search", "--sort", "loss")
+    assert (first, len(rows)) == (again, 6)
+    assert f"The best is {rows[0]['name']}, with lr {rows[0]['params']['lr']:.3g}." in first
+    assert {len(lab.outcomes(row["name"])) for row in rows} == {1}

@@ -1,20 +1,24 @@
 """The commands of the how-to pages run as written. Only what stands for the reader's own things is replaced."""
 
+import io
 import os
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from manual.pages import CHECKOUT, PAGES, README, blocks
+from support import campaigns
+from support.lab import SCRIPTS
 
 # These need a terminal or never end. The tests of `join` and of the service run them.
 RUN_ELSEWHERE = ("trainonce serve", "trainonce join", "trainonce tick --install")
 TESTED = """
     change-an-arm check-before-a-long-run continue-a-run edit-a-checkpoint export-weights follow-an-arm
-    import-a-job-script manage-the-database move-to-another-cluster run-the-service train-in-an-interactive-job
-    upgrade use-the-built-in-trainer
+    import-a-job-script manage-the-database move-to-another-cluster roll-back-after-a-spike run-a-wsd-campaign
+    run-any-script run-the-service tidy-up train-in-an-interactive-job upgrade use-the-built-in-trainer
 """
 SCRIPT = """
 import json, struct, trainonce
@@ -25,6 +29,24 @@ for update in run.updates(10):
         with run.saving() as folder:
             header = json.dumps({"w": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}}).encode()
             (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + bytes(4))
+"""
+TORCH_LOOP = """
+import argparse, pathlib, torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--out_dir", type=pathlib.Path)
+parser.add_argument("--resume")
+options = parser.parse_args()
+weight = torch.nn.Parameter(torch.ones(1))
+optimizer, start = torch.optim.SGD([weight], lr=0.1), 0
+if options.resume:
+    saved = torch.load(options.resume)
+    weight.data, start = saved["weight"], saved["step"]
+for step in range(start + 1, 21):
+    optimizer.zero_grad()
+    weight.square().sum().backward()
+    optimizer.step()
+    if step % 2 == 0:
+        torch.save({"weight": weight.data, "step": step}, options.out_dir / f"step_{step}.pt")
 """
 
 
@@ -140,3 +162,83 @@ def test_preparing_data(lab, project):
         lab, commands_of("use-the-built-in-trainer"), {"openai-community/gpt2": "bytes", "/scratch/me/tokens": "tokens"}
     )
     assert sorted(os.listdir("tokens")) == ["manifest.json", "train.bin", "validation.bin"]
+
+
+@pytest.mark.slow
+def test_rehearsing_a_torch_loop(lab, project):
+    lab.write("train.py", TORCH_LOOP)
+    lab.campaign(command="python3 train.py --out_dir={{output}}")
+    assert "c/a: EXACT" in run(lab, commands_of("run-any-script"))
+
+
+@pytest.mark.slow
+def test_a_wsd_campaign(lab, project):
+    """At one rate and one seed, with an update for each 2000 and scripts that need no torch."""
+    shutil.copy(SCRIPTS / "scheduled.py", project)
+    lab.write("eval.py", "import sys; open(sys.argv[3], 'w').write('{\"accuracy\": 0.5}')")
+    (campaign,) = blocks("yaml", "how-to/run-a-wsd-campaign.md")
+    for theirs, ours in {
+        "torchrun train.py": f"python3 scheduled.py {lab.notes} {{{{arm}}}}",
+        " --output_dir {{output}}": "",
+        "decay: false": "decay: 100",
+        "decay: true": "decay: 5",
+        "gpus: 1, ": "",
+        "[1, 2, 3]": "[1]",
+        "1e-4, ": "",
+        "every: 2000": "every: 4",
+    }.items():
+        campaign = campaign.replace(theirs, ours)
+    campaign = re.sub(r"\d+000", lambda number: str(int(number[0]) // 2000), campaign)
+    lab.write("campaign.yaml", f"{campaign}cluster: {lab.cluster}\n")
+
+    assert "wrote update 5" in run(lab, commands_of("run-a-wsd-campaign"), {"2000": 4})
+    assert [(row["update"], row["metrics"]["accuracy"]) for row in lab.json("results")] == [(10, 0.5), (5, 0.5)]
+    assert campaigns.trained(lab, "cooldown-lr=3e-4-s1") == [5]
+
+
+@pytest.mark.slow
+def test_rolling_back(lab, project):
+    campaigns.write(lab, "--total 4", arms={"base": {}}, checkpoints={"every": 2})
+    lab.submit()
+    lab.wait(arm="base")
+    *lines, _ = commands_of("roll-back-after-a-spike")
+    run(lab, lines, {"6000": 2})
+    lab.wait(arm="base")
+    assert campaigns.weight(lab, "base") == pytest.approx(2.0002)
+
+
+@pytest.mark.slow
+def test_skipping_batches(lab, project):
+    lab.write("text.txt", "".join(map(str, range(500))))
+    trainer = {
+        "model": {"gpt": {"layers": 1, "heads": 1, "width": 8, "context": 8}},
+        "data": [{"path": "text.txt"}],
+        "optimizer": {"name": "adamw", "lr": 1e-3},
+        "schedule": {"kind": "constant", "updates": 4},
+        "batch": {"micro": 1},
+    }
+    lab.campaign(trainer=trainer, arms={"base": {}}, checkpoints={"every": 2})
+    lab.submit()
+    lab.wait(arm="base")
+    said = run(lab, commands_of("roll-back-after-a-spike")[-1:], {"6000": 2, "6380-6420": "3-4"})
+    assert "The batches of updates 3-4 are skipped" in said
+    assert lab.wait(arm="base")["update"] == 4
+
+
+def test_tidying_up(lab, project, monkeypatch):
+    rates = {"low": 1e-4, "high": 3e-4, "mistake": 1}
+    arms = {name: {"params": {"lr": lr}} for name, lr in rates.items()}
+    lab.campaign(campaign="ablation", command="python3 train.py", arms=arms)
+    lab.submit("--hold")
+    monkeypatch.setattr(sys, "stdin", io.StringIO("y\n"))
+    run(lab, commands_of("tidy-up"))
+    assert [(each["name"], each["tags"]) for each in lab.json("status")] == [("baseline", ["paper"])]
+
+
+@pytest.mark.slow
+def test_the_programs_that_connect(lab, project, capsys):
+    lab.campaign(campaign="ablation", command="python3 train.py", params={"lr": 1e-4})
+    programs = "".join(blocks("python", "how-to/use-it-from-python.md")).replace("range(20)", "range(1)")
+    exec(programs.replace("{**campaign,", f"{{**campaign, 'cluster': {lab.cluster!r},"), {})
+    said = capsys.readouterr().out.splitlines()
+    assert (said[0], said[-1][:6]) == ("a completed 0.1", "{'lr':")
