@@ -10,7 +10,6 @@ from orchestrator.model.arm import ArmSpec
 from orchestrator.model.fields import is_unset
 from orchestrator.model.reasons import Reason, code_of
 from orchestrator.model.resources import Resources
-from trainonce.protocol import Metrics
 
 Purpose = Literal["train", "after", "evaluate"]
 Activity = Literal["queued", "starting", "training", "saving", "redone", "other"]
@@ -386,7 +385,7 @@ class Due(Stored):
 class Evaluated(Stored):
     """Created once, by the job whose command succeeded."""
 
-    metrics: Metrics
+    metrics: dict[str, float | str | None]
     time: float
     job_id: str
     gpu_seconds: float  # of all its jobs, whose records stay behind when the arm moves

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from orchestrator.model.placeholders import flatten
-from orchestrator.schemas.views import ArmResult, ResultGroup, UpdateView
+from orchestrator.schemas.views import ArmResult, NamedUpdate, ResultGroup, UpdateView
 
 _PIECE = 1 << 16
 
@@ -16,7 +16,7 @@ def updates_as_csv(metrics: Sequence[str], updates: Iterable[UpdateView], *, wit
     fixed = ["arm"] * with_arm + ["update", "allocation", "time", "counts"]
     rows = (
         [
-            *([_text(each.arm or "")] if with_arm else []),
+            *([_text(each.arm)] if isinstance(each, NamedUpdate) else []),
             *(each.update, each.allocation, each.time.isoformat(), str(each.counts).lower()),
             *map(each.metrics.get, metrics),
         ]

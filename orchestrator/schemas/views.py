@@ -5,7 +5,6 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from orchestrator.model.fields import is_unset
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import Activity, Outcome, Purpose, SpaceKind, State
 
@@ -138,7 +137,12 @@ class UpdateView(BaseModel):
     time: datetime
     metrics: Metrics
     counts: bool
-    arm: str | None = Field(default=None, exclude_if=is_unset, description="Only in a list of several arms' updates.")
+
+
+class NamedUpdate(UpdateView):
+    """In a list of several arms' updates."""
+
+    arm: str
 
 
 class EventView(BaseModel):

@@ -74,12 +74,12 @@ def updates_of(
     backend: "Backend", arms: Sequence["ArmSummary"], which: "UpdateQuery", *, with_arm: bool
 ) -> list["UpdateView"]:
     from orchestrator.schemas.backend import every
+    from orchestrator.schemas.views import NamedUpdate
 
     found = []
     for arm in arms:
         for update in every(partial(backend.updates, arm.campaign, arm.name, which)):
-            update.arm = arm.full_name if with_arm else None
-            found.append(update)
+            found.append(NamedUpdate(**vars(update), arm=arm.full_name) if with_arm else update)
     return found
 
 

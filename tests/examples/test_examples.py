@@ -194,7 +194,7 @@ def test_the_wsd_example_branches_and_evaluates_on_slurm_with_nobody_there(lab, 
 
 
 def test_the_optuna_example_trains_each_trial_once_however_often_it_is_run(lab, examples):
-    search = [sys.executable, examples / "optuna-search/search.py", "cluster=local"]
+    search = [sys.executable, examples / "optuna-search/search.py", "cluster=local", f"root={lab.folder}/runs"]
 
     first, again = (subprocess.run(search, stdout=subprocess.PIPE, text=True, check=True).stdout for _ in range(2))
 

@@ -99,6 +99,24 @@ def use_the_other_routes(http, lab):
     assert (problem["status"], {"type", "title", "detail"} <= problem.keys()) == (404, True)
 
 
+def compare_and_tidy(http, lab):
+    def answer(method, path, **body):
+        return http.request(method, path if "/api" in path else f"/api/v1/{path}", json=body or None).raise_for_status()
+
+    assert answer("GET", "results").json()[0]["metrics"] == {"loss": 0.1}
+    assert answer("GET", "results/groups").json()[0]["arms"] == ["a"]
+    assert answer("GET", "results.csv").text.split()[1].endswith(",0.1")
+    assert (answer("GET", "usage").json()[0]["name"], answer("GET", "names").json()) == ("a", ["c"])
+    assert answer("POST", f"{ARM}/rollback", to=10, dry_run=True).json()["changed"]
+    assert answer("POST", f"{ARM}/labels", add=["kept"]).json()["changed"]
+    assert answer("POST", "cleanings", dry_run=True).json() == []
+    spare = lab.campaign(command="true", arms={"spare": {}}, campaign="d").read_text()
+    answer("POST", "campaigns", spec=spare, base_dir=str(lab.project), hold=True)
+    assert answer("POST", "campaigns/d/arms/spare/rename", name="gone").json()["arm"]["name"] == "gone"
+    assert answer("POST", "deletions", names=["d"], dry_run=True).json()[0]["name"] == "gone"
+    answer("DELETE", "campaigns/d/arms/gone")
+
+
 def meet_the_errors(client, lab):
     with pytest.raises(SpecError) as bad:
         client.submit(SubmitBody(spec="campaign: c\narms: {a: {}}\ncomand: x", base_dir=str(lab.project), file="f"))
@@ -145,6 +163,7 @@ def test_every_method_and_route_answers_as_it_did(lab, answers, monkeypatch):
         submit_and_read(client, lab)
         use_the_other_routes(http, lab)
         meet_the_errors(client, lab)
+        compare_and_tidy(http, lab)
         change_and_move(client, lab)
         today = routes_in(http.get("/api/v1/openapi.json").json())
     with pytest.raises(UnavailableError), Client(url=server.url, token="sesame") as client:

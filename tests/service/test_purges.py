@@ -126,7 +126,10 @@ def test_an_arm_with_no_checkpoint_left_is_not_handed_off_and_is_told_to_restart
 
     assert lab.wait("failed")["code"] == "no_checkpoint"
 
-    assert lab.cli("show", "a").out.rstrip().endswith("trainonce restart c/a  (from zero, with today's code)")
+    assert lab.cli("show", "a").out.splitlines()[-2:] == [
+        "  trainonce restart c/a  (from zero, with today's code)",
+        "  trainonce delete c/a  (to be rid of it)",
+    ]
     lab.cli("restart", "a")
     lab.wait()
     lab.assert_weights(6)

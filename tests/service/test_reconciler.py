@@ -81,7 +81,9 @@ def test_an_arm_at_rest_is_not_opened_until_a_record_or_slurm_has_news(lab, slur
     lab.submit()
     arms = {name: lab.show(name) for name in "abd"}
     opened, history = set(), ArmDirectory.history
-    monkeypatch.setattr(ArmDirectory, "history", lambda self: opened.add(history(self).spec.name) or history(self))
+    monkeypatch.setattr(
+        ArmDirectory, "history", lambda self, **how: opened.add(history(self).spec.name) or history(self, **how)
+    )
 
     def opened_by_a_pass():
         opened.clear()

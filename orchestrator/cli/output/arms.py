@@ -21,6 +21,7 @@ from orchestrator.schemas.views import (
     EvaluationView,
     EventView,
     Exported,
+    NamedUpdate,
     TokenView,
     UpdateView,
 )
@@ -219,7 +220,8 @@ def print_events(events: Sequence[EventView]) -> None:
 def print_updates(updates: Sequence[UpdateView]) -> None:
     """Written line by line, as there may be millions."""
     names = list(dict.fromkeys(name for update in updates for name in update.metrics))
-    arms = [max(map(len, named))] if (named := {update.arm for update in updates if update.arm}) else []
+    named = {update.arm for update in updates if isinstance(update, NamedUpdate)}
+    arms = [max(map(len, named))] if named else []
     widths = [*arms, 10, 10, *(max(12, len(name)) for name in names)]
 
     def line(cells: Iterable[object]) -> str:
@@ -228,7 +230,7 @@ def print_updates(updates: Sequence[UpdateView]) -> None:
     print(line((*(["ARM"] * len(arms)), "UPDATE", "ALLOCATION", *(name.upper() for name in names))).rstrip())
     for update in updates:
         cells = (
-            *([update.arm] * len(arms)),
+            *([update.arm] if isinstance(update, NamedUpdate) else []),
             update.update,
             update.allocation,
             *(number(update.metrics.get(name)) for name in names),

@@ -247,7 +247,9 @@ def _plan_node(ground: Ground, values: dict[str, Any]) -> NodePlan:
     linger = ""
     if node == 0 and spec.command:  # a script with no hook does not tell
         probe = _subshell(_wrapped(spec, "python3 -m trainonce.versions"))
-        lines.append(f"{probe} >{shlex.quote(str(paths.versions))} 2>/dev/null & trainonce_probe=$!")
+        lines.append(
+            f"{probe} >{shlex.quote(str(paths.versions))} 2>/dev/null & trainonce_probe=$!; export -n trainonce_probe"
+        )
         linger = _AWAIT_PROBE
     lines += ["echo ready >&8", "read -r -u 9 _ || exit", *exports({HOOK_VARIABLE: 1} if spec.hook else {})]
     if spec.is_briefed:
