@@ -120,6 +120,8 @@ def fate(job: JobRef, queued: JobStatus | None, accounts: Mapping[str, Accounted
     Slurm also cancels by itself: as root, a job that it cannot launch; and with no name, those that it has lost.
     """
     accounted, uid = (accounts or {}).get(job.name, (None, None))
+    if accounted and accounted.state == "REQUEUED":  # they never hear of a cancel while a requeue is cleaned up
+        return JobStatus(Phase.ENDED, job.job_id, job.cluster, "CANCELLED", cause=Outcome.CANCELLED)
     if queued and accounts is not None and not (accounted and accounted.over):
         return replace(queued, phase=Phase.ENDING)  # sacct lags by some seconds
     status = queued or accounted

@@ -189,6 +189,8 @@ def test_of_the_limits_that_share_one_message_only_those_on_the_number_of_jobs_p
         (False, "n1", "CANCELLED by 0|n1", ("ENDED", "node_failure", None)),
         (False, None, "CANCELLED by 0|n1", ("ENDED", "node_failure", None)),
         (False, "n1", "RUNNING|n1", ("ENDING", "cancelled", None)),  # the accounts lag
+        (False, "n1", "REQUEUED|n1", ("ENDED", "cancelled", None)),  # during the epilog of a requeue
+        (False, None, "REQUEUED|n1", ("ENDED", "cancelled", None)),
         (False, "", "", ("ENDING", "cancelled", None)),
         (False, "n1", None, ("ENDED", "node_failure", None)),  # there are no accounts
         (False, "", None, ("ENDED", "cancelled", None)),
