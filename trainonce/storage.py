@@ -110,7 +110,7 @@ class Appender:
         self._patience = patience
         self._lock = threading.Lock()
         self._descriptor = patiently(self._open, patience)
-        self._synced = patiently(lambda: path.stat().st_size, patience)
+        self.synced = patiently(lambda: path.stat().st_size, patience)
         self._unsynced = bytearray()
         self._void = False
 
@@ -133,12 +133,12 @@ class Appender:
         return os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
 
     def _write(self, data: bytes) -> None:
-        offset = self._synced + len(self._unsynced)
+        offset = self.synced + len(self._unsynced)
         if self._void:
             fresh = self._open()
             os.dup2(fresh, self._descriptor, inheritable=False)
             os.close(fresh)
-            data, offset = bytes(self._unsynced) + data, self._synced
+            data, offset = bytes(self._unsynced) + data, self.synced
         self._void = True
         while data:
             done = os.pwrite(self._descriptor, data, offset)
@@ -148,7 +148,7 @@ class Appender:
     def _sync(self) -> None:
         with self._lock:
             self._write(b"")
-            end = self._synced + len(self._unsynced)
+            end = self.synced + len(self._unsynced)
         try:
             os.fsync(self._descriptor)
         except OSError:
@@ -156,9 +156,9 @@ class Appender:
                 self._void = True
             raise
         with self._lock:
-            if not self._void and end > self._synced:
-                del self._unsynced[: end - self._synced]
-                self._synced = end
+            if not self._void and end > self.synced:
+                del self._unsynced[: end - self.synced]
+                self.synced = end
 
 
 class Storage:

@@ -40,6 +40,11 @@ class Journal:
         self._file = Appender(path, patience)
         self._reserve, self._probe = path.with_name(".reserve"), path.with_name(".probe")
 
+    @property
+    def size(self) -> int:
+        """Of what other hosts will come to see."""
+        return self._file.synced
+
     def write(self, entry: Entry) -> None:
         """An entry with a message goes to the supervisor's log as well, and is durable at once."""
         line = _line_of(entry)

@@ -168,6 +168,7 @@ class Chunk:
             save_seconds=self._pacer.timings.save,
             stall_seconds=self._pacer.timings.stall,
             saved_at_stop=end.stopped,
+            journal_size=self._job.journal.size,
             limit=limit if math.isfinite(limit := self._job.monitor.limit) else None,
             failed_rank=blame.rank if went_wrong else None,
             failed_node=blame.node if went_wrong and not judgement.fatal else None,

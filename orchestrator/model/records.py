@@ -367,6 +367,7 @@ class Ending(Explained):
     own_limit: int | None = None  # how many of its own saves the script would keep
     peak_memory: int | None = None  # bytes, on the fullest node
     peak_gpu_memory: int | None = None  # bytes, on the fullest GPU
+    journal_size: int | None = None  # another host can see this record before it sees that much
 
     @property
     def at_its_own_end(self) -> bool:

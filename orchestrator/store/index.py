@@ -51,6 +51,7 @@ class News:
     entries: dict[int, list[tuple[Entry, int]]] = field(default_factory=dict)
     evaluations: list[Evaluation] = field(default_factory=list)
     whole: bool = True  # no journal has more to read
+    lags: bool = False  # but this host cannot see it yet
     purged: set[int] = field(default_factory=set)  # the allocations whose journals were gone before they were read
 
 
@@ -90,7 +91,7 @@ def index(
             arm.rest = rest
             records.keep(session, arm, directory, news[-1].history)
             _apply(session, arm, news, jobs, now)
-        if all(each.whole for each in news):
+        if all(each.whole or each.lags for each in news):
             return
 
 
@@ -126,8 +127,12 @@ def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]], now
             if len(news.entries[allocation.number]) == BATCH:
                 news.whole = False
                 break
-            ending = allocation.ending
-            must_show = ending and ending.startup_seconds and now - ending.time > news.history.site.visible_within
+            ending, read = allocation.ending, max((end for _, end in news.entries[allocation.number]), default=offset)
+            fresh = ending and now - ending.time <= news.history.site.visible_within
+            if ending and fresh and read < (ending.journal_size or 0) and allocation in news.history.allocations_here:
+                news.whole, news.lags = False, True
+                break
+            must_show = ending and ending.startup_seconds and not fresh
             if must_show and not directory.storage.exists(directory.allocation(allocation.number).journal):
                 news.purged.add(allocation.number)
     return news

@@ -163,6 +163,22 @@ def test_a_journal_that_was_purged_before_it_was_read_is_named(lab, folder):
     assert "The journal of allocation 1 is gone" in lab.show()["warnings"][0]
 
 
+@pytest.mark.parametrize("seen", [None, 0.5])
+def test_an_arm_has_not_ended_until_this_host_sees_its_whole_journal(lab, seen):
+    lab.tally(total=4)
+    lab.submit()
+    journal = Path(lab.wait()["directory"], "attempt-1/allocations/0001/journal.jsonl")
+    whole = journal.read_bytes()
+    journal.write_bytes(whole[: int(len(whole) * seen)]) if seen else journal.unlink()
+    (lab.home / "trainonce.db").unlink()
+    lab.cli("reindex")
+    assert lab.json("status")[0]["state"] != "completed"
+
+    journal.write_bytes(whole)
+
+    assert [(arm["state"], arm["update"]) for arm in lab.json("status")] == [("completed", 4)]
+
+
 def test_a_job_puts_back_the_records_that_were_purged_while_it_ran(lab):
     lab.tally(total=2, resources={"time": "1m"}, stop={"margin": "1m"})
     lab.plant("pause-1")
