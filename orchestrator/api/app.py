@@ -20,7 +20,7 @@ import trainonce
 from orchestrator.api import authentication
 from orchestrator.api.authentication import SIGN_IN, Doorkeeper, Guard
 from orchestrator.api.problems import ProblemDetails
-from orchestrator.api.routes import arms, campaigns, events, installation
+from orchestrator.api.routes import arms, campaigns, events, installation, logs
 from orchestrator.api.routing import handle
 from orchestrator.dashboard import pages
 from orchestrator.errors import BadInputError, UnavailableError
@@ -32,7 +32,7 @@ from trainonce.errors import TrainonceError
 
 log = logging.getLogger(__name__)
 PASS_INTERVAL = 2.0  # between looks at the arm directories; Slurm is asked far less often
-_RESOURCES = (campaigns, arms, events, installation)
+_RESOURCES = (campaigns, arms, logs, events, installation)
 ROUTERS = (
     *(resource.reads for resource in _RESOURCES),
     *(resource.writes for resource in _RESOURCES),

@@ -1,6 +1,7 @@
 """What the routes share: their service, paging, queries, and the response to an error."""
 
 import json
+import re
 from inspect import Parameter, Signature
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -86,6 +87,11 @@ def in_query(model: type[ModelT]) -> Any:
 Using = Annotated[Service, Depends(_service)]
 Names = Annotated[list[str] | None, Query(description="CAMPAIGN/ARM, a campaign, a short name or a job id.")]
 Paging = Annotated[_Paging, Depends()]
+
+
+def as_attachment(file: str) -> dict[str, str]:
+    plain = re.sub(r"[^A-Za-z0-9._-]", "_", file)
+    return {"Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(file)}"}
 
 
 def problem(status: int, detail: str) -> Response:

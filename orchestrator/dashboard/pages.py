@@ -16,6 +16,7 @@ _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 @router.get("/")
 @router.get("/campaigns/{campaign}")
 @router.get("/campaigns/{campaign}/arms/{arm}")
+@router.get("/differences")
 @router.get("/submit")
 @router.get("/docs")
 async def page() -> Response:

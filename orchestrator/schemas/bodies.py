@@ -100,6 +100,16 @@ class RollbackBody(_Strict):
     dry_run: bool = Field(default=False, description="Only say what would change.")
 
 
+class BranchBody(_Strict):
+    name: str = Field(description="Of the new arm, in the same campaign.")
+    update: Number = Field(description="Of the checkpoint that it begins at.")
+    set: list[str] = Field(default_factory=list, description="KEY=VALUE: how it differs from its parent.")
+    hold: bool = False
+    duplicate: str | None = None
+    dry_run: bool = False
+    confirm: str | None = Field(default=None, description="The fingerprint of a dry run's plan.")
+
+
 class LabelBody(_Strict):
     add: list[str] = Field(default_factory=list, description="Tags.")
     remove: list[str] = Field(default_factory=list, description="Tags.")
@@ -227,6 +237,12 @@ class LogQuery(_Strict):
     tail: int | None = Field(
         default=None, ge=0, le=10**9, description="Without a cursor: start this many lines from the end."
     )
+    before: str | None = Field(
+        default=None,
+        pattern=r"^([0-9]{1,9}:){2}[0-9]{1,15}$",
+        description="A piece's `start`: the `tail` lines before it.",
+    )
+    search: str = Field(default="", max_length=500, description="Only the lines that hold this, in any case.")
     rank: int = Field(default=0, ge=0, le=10**6, description="The node, or with `launch: rank` the rank.")
     attempt: Number | None = Field(default=None, description="By default, the newest.")
     allocation: Number | None = None

@@ -161,6 +161,7 @@ class LogPiece(BaseModel):
     job_id: str | None
     text: str
     cursor: str = Field(description="Pass it back to get what follows, in this allocation or the next.")
+    start: str | None = Field(default=None, description="Where its text begins, unless nothing comes before that.")
     more: bool = Field(description="Whether there may be more to read right now.")
     ended: bool = Field(description="Whether nothing more will come unless the arm is resumed or amended.")
 

@@ -9,6 +9,7 @@ from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
+    BranchBody,
     CleanBody,
     CurveQuery,
     DeleteBody,
@@ -27,6 +28,7 @@ from orchestrator.schemas.bodies import (
     SubmitBody,
     UpdateQuery,
 )
+from orchestrator.schemas.differences import ArmDifferences
 from orchestrator.schemas.views import (
     Adopted,
     CampaignDetail,
@@ -51,10 +53,10 @@ from orchestrator.schemas.views import (
 )
 from orchestrator.service import artifacts, control, housekeeping, moves, reconciler, reindex, rollback
 from orchestrator.service.context import Context
-from orchestrator.service.reports import arms, curves, logs, overview, timeline
+from orchestrator.service.reports import arms, curves, differences, logs, overview, timeline
 from orchestrator.service.reports.overview import Statistics
 from orchestrator.service.reports.viewer import LocalViewer
-from orchestrator.service.submit import rehearsal, submission
+from orchestrator.service.submit import branching, rehearsal, submission
 from orchestrator.service.tokens import Tokens
 
 
@@ -122,6 +124,9 @@ class Service(LocalViewer):
     def rollback(self, campaign: str, arm: str, body: RollbackBody) -> Change:
         return rollback.rollback(self._context, campaign, arm, body)
 
+    def branch(self, campaign: str, arm: str, body: BranchBody) -> Plan:
+        return branching.branch(self._context, campaign, arm, body)
+
     def label(self, campaign: str, arm: str, body: LabelBody) -> Change:
         return housekeeping.label(self._context, campaign, arm, body)
 
@@ -183,6 +188,9 @@ class Service(LocalViewer):
 
     def metric_names(self, campaign: str, arm: str, which: UpdateQuery) -> list[str]:
         return curves.metric_names(self._context, campaign, arm, which)
+
+    def differences(self, left: str, right: str, *, with_code: bool) -> ArmDifferences:
+        return differences.differences(self._context, left, right, with_code=with_code)
 
     def statistics(self) -> Statistics:
         return overview.statistics(self._context)

@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import contextmanager
+from urllib.parse import parse_qs, urlsplit
 
 from playwright.sync_api import sync_playwright
 
@@ -26,3 +27,21 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+def visit(page, url):
+    page.goto(url)
+    page.wait_for_selector("main[data-drawn]")
+
+
+def settings(page):
+    return {name: values[0] for name, values in parse_qs(urlsplit(page.url).query).items()}
+
+
+def lines(page, panel=1):
+    return page.evaluate("(panel) => document.querySelector('.plot').figure.panels[panel].lines", panel)
+
+
+def confirm(page, verb):
+    page.get_by_role("button", name=f"{verb} a", exact=True).click()
+    page.get_by_role("dialog").get_by_role("button", name=f"{verb} the arm").click()

@@ -1,15 +1,14 @@
 """The routes of one arm, and the list of all."""
 
-import re
 from typing import Annotated
-from urllib.parse import quote
 
 from fastapi.responses import StreamingResponse
 
-from orchestrator.api.routing import ARM, Names, Paging, Using, in_query, new_routers
+from orchestrator.api.routing import ARM, Names, Paging, Using, as_attachment, in_query, new_routers
 from orchestrator.schemas.backend import every
 from orchestrator.schemas.bodies import (
     AmendBody,
+    BranchBody,
     CancelBody,
     CurveQuery,
     DeleteBody,
@@ -17,7 +16,6 @@ from orchestrator.schemas.bodies import (
     ExportOptions,
     HandoffBody,
     LabelBody,
-    LogQuery,
     ReclaimBody,
     RenameBody,
     ResealBody,
@@ -35,7 +33,7 @@ from orchestrator.schemas.views import (
     Deleted,
     Exported,
     HandedOff,
-    LogPiece,
+    Plan,
     Timeline,
     UpdateView,
     VerifiedCheckpoint,
@@ -70,10 +68,8 @@ def updates_csv(campaign: str, arm: str, service: Using, which: Updates) -> Stre
     """The same as a file, with a column for each metric."""
     names = service.metric_names(campaign, arm, which)
     rows = every(lambda cursor: service.updates(campaign, arm, which, cursor, 10_000))
-    file = f"{campaign}-{arm}.csv"
-    disposition = f"attachment; filename=\"{re.sub(r'[^A-Za-z0-9._-]', '_', file)}\"; filename*=UTF-8''{quote(file)}"
     return StreamingResponse(
-        updates_as_csv(names, rows), headers={"Content-Disposition": disposition}, media_type="text/csv"
+        updates_as_csv(names, rows), headers=as_attachment(f"{campaign}-{arm}.csv"), media_type="text/csv"
     )
 
 
@@ -87,12 +83,6 @@ def curves(campaign: str, arm: str, service: Using, query: Annotated[CurveQuery,
 def timeline(campaign: str, arm: str, service: Using) -> Timeline:
     """What each allocation was doing when, and the goodput."""
     return service.timeline(campaign, arm)
-
-
-@reads.get(f"{ARM}/logs")
-def logs(campaign: str, arm: str, service: Using, query: Annotated[LogQuery, in_query(LogQuery)]) -> LogPiece:
-    """The next piece of the arm's output, across allocations."""
-    return service.logs(campaign, arm, query)
 
 
 @writes.post(f"{ARM}/cancel")
@@ -123,6 +113,12 @@ def restart(campaign: str, arm: str, service: Using, body: RestartBody | None = 
 def rollback(campaign: str, arm: str, body: RollbackBody, service: Using) -> Change:
     """Go on from an earlier checkpoint. Later ones are set aside."""
     return service.rollback(campaign, arm, body)
+
+
+@writes.post(f"{ARM}/branches")
+def branch(campaign: str, arm: str, body: BranchBody, service: Using) -> Plan:
+    """Begin a new arm at one of this arm's checkpoints, with its settings and today's code."""
+    return service.branch(campaign, arm, body)
 
 
 @writes.post(f"{ARM}/labels")

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import Response
+from fastapi import Request, Response
 
 from orchestrator.api.routing import Names, Using, in_query, new_routers
 from orchestrator.schemas.bodies import CleanBody, DeleteBody, RehearseBody, ResultQuery, Search, SubmitBody
+from orchestrator.schemas.differences import ArmDifferences
 from orchestrator.schemas.spreadsheets import results_as_csv
 from orchestrator.schemas.views import (
     ArmResult,
@@ -34,6 +35,12 @@ def overview(service: Using, search: Searching) -> Overview:
 def campaign(campaign: str, service: Using, search: Searching) -> CampaignDetail:
     """A campaign's arms, with the params that differ between them."""
     return service.campaign(campaign, search)
+
+
+@reads.get("/differences")
+def differences(left: str, right: str, service: Using, request: Request) -> ArmDifferences:
+    """What differs between two arms, each as CAMPAIGN/ARM. Only a write token is shown the text of the code."""
+    return service.differences(left, right, with_code=request.state.caller.may_write)
 
 
 @reads.get("/results")

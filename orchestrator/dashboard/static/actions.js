@@ -27,6 +27,8 @@ export function actionButtons(arm) {
   );
 }
 
+export const checkpointButtons = (arm, checkpoint) => null;
+
 function cancel(arm) {
   const now = h("input", { type: "checkbox" });
   const content = [

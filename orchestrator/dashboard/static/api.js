@@ -21,11 +21,17 @@ export function post(path, body = {}) {
   return send(address(path), { method: "POST", headers, body: JSON.stringify(body) });
 }
 
+/** A whole number that a double would round keeps its digits, as raw JSON. */
+function parse(text) {
+  const exact = (_, value, { source }) => (/^-?\d{16,}$/.test(source) ? JSON.rawJSON(source) : value);
+  return JSON.parse(text, /[:,[]-?\d{16,}[,\]}]/.test(text) ? exact : undefined);
+}
+
 async function send(url, options) {
   let response, body;
   try {
     response = await fetch(url, options);
-    body = await response.json();
+    body = parse(await response.text());
   } catch {
     throw new ApiError(0, "The service cannot be reached.");
   }

@@ -5,7 +5,7 @@ import { Chart } from "./chart.js";
 import { chosenMetric, controls, linesOf, updateWindow } from "./curves.js";
 import { h, patch } from "./dom.js";
 import { duration, whole } from "./format.js";
-import { change, setting } from "./live.js";
+import { change, setting } from "./view.js";
 import { extent } from "./scales.js";
 import { card, choice, empty } from "./widgets.js";
 

@@ -2,8 +2,9 @@
 
 import { h } from "./dom.js";
 import { duration, moment, size, text, whole } from "./format.js";
-import { change, setting } from "./live.js";
-import { badge, card, empty, facts, prose, table } from "./widgets.js";
+import { change, setting } from "./view.js";
+import { prose } from "./messages.js";
+import { badge, card, empty, facts, table } from "./widgets.js";
 
 const code = (value) => text(value) && h("code", {}, text(value));
 const pairs = (mapping) => Object.entries(mapping).map(([name, value]) => [name, code(value)]);

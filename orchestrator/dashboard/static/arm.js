@@ -5,9 +5,11 @@ import { allocations, checkpoints, contract, events, settings } from "./arm-reco
 import { h, patch } from "./dom.js";
 import { duration, endsAt, hours, number, percent, whole } from "./format.js";
 import { silence } from "./listing.js";
-import { keepDrawing, setting } from "./live.js";
+import { keepDrawing } from "./live.js";
+import { setting } from "./view.js";
 import { Logs } from "./logs.js";
-import { badge, card, meter, prose, swatch, tile, tone } from "./widgets.js";
+import { prose } from "./messages.js";
+import { badge, card, meter, swatch, tile, tone } from "./widgets.js";
 
 export default function armPage(main, campaign, name) {
   document.title = `${name} · ${campaign} · trainonce`;

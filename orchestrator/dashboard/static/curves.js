@@ -1,7 +1,7 @@
 // What the two charts share: the choice of metric, smoothing, and the window of updates.
 
 import { h } from "./dom.js";
-import { change, setting } from "./live.js";
+import { change, setting } from "./view.js";
 import { choice, toggle } from "./widgets.js";
 
 export const chosenMetric = (names) =>

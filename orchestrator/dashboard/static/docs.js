@@ -2,7 +2,8 @@
 
 import { address, get } from "./api.js";
 import { h } from "./dom.js";
-import { card, prose, table } from "./widgets.js";
+import { prose } from "./messages.js";
+import { card, table } from "./widgets.js";
 
 export default async function docs(main) {
   document.title = "API · trainonce";

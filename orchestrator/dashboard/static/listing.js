@@ -3,7 +3,7 @@
 import { armPath } from "./api.js";
 import { h } from "./dom.js";
 import { duration, endsAt, hours, number, whole } from "./format.js";
-import { change, setting } from "./live.js";
+import { change, setting } from "./view.js";
 import { badge, choice, empty, meter } from "./widgets.js";
 
 const PAGE = 25;

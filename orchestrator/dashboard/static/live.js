@@ -1,24 +1,14 @@
-// Keeps a page up to date, and its settings in the URL.
+// Keeps a page up to date.
 // It polls. An event stream in each tab would use up the six connections that a browser allows for one host.
 
 import { ApiError } from "./api.js";
 import { h, patch } from "./dom.js";
+import { restoreScroll } from "./view.js";
 import { empty } from "./widgets.js";
 
 const INTERVAL = 2000;
 const banner = document.getElementById("connection");
 let again = () => {};
-
-export const setting = (name, otherwise = "") => new URLSearchParams(location.search).get(name) ?? otherwise;
-
-/** Settings that are empty are left out of the URL. */
-export function change(settings) {
-  const url = new URL(location);
-  for (const [name, value] of Object.entries(settings))
-    value ? url.searchParams.set(name, value) : url.searchParams.delete(name);
-  history.replaceState(null, "", url);
-  refresh();
-}
 
 export const refresh = () => again();
 
@@ -36,6 +26,7 @@ export function keepDrawing(main, draw) {
         await draw();
         drawnAt = new Date();
         patch(banner);
+        if (!due) restoreScroll();
         main.dataset.drawn = "";
       } catch (error) {
         if (!(error instanceof ApiError)) console.error(error);
@@ -47,6 +38,7 @@ export function keepDrawing(main, draw) {
     busy = false;
     timer = setTimeout(() => document.hidden || again(), INTERVAL);
   };
+  addEventListener("viewchange", again);
   document.addEventListener("visibilitychange", () => document.hidden || again());
   again();
 }

@@ -1,6 +1,6 @@
 import { get } from "./api.js";
 import { h, patch } from "./dom.js";
-import { change, setting } from "./live.js";
+import { change, setting } from "./view.js";
 import { card, choice } from "./widgets.js";
 
 const FIRST_LINES = 300;

@@ -1,6 +1,7 @@
 import { get } from "./api.js";
 import armPage from "./arm.js";
 import campaign from "./campaign.js";
+import differences from "./differences.js";
 import docs from "./docs.js";
 import { patch } from "./dom.js";
 import { showFailure } from "./live.js";
@@ -41,7 +42,7 @@ get("/me").then(
 
 try {
   const [section, first, , second] = location.pathname.split("/").slice(1).map(decodeURIComponent);
-  const page = { "": overview, submit, docs, campaigns: second ? armPage : campaign }[section];
+  const page = { "": overview, submit, docs, differences, campaigns: second ? armPage : campaign }[section];
   await page(byId("main"), first, second);
 } catch (error) {
   showFailure(byId("main"), error);

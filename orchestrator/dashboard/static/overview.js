@@ -13,8 +13,10 @@ import {
   sorts,
   toolbar,
 } from "./listing.js";
-import { change, keepDrawing, setting } from "./live.js";
-import { badge, card, empty, meter, prose, table } from "./widgets.js";
+import { keepDrawing } from "./live.js";
+import { change, setting } from "./view.js";
+import { prose } from "./messages.js";
+import { badge, card, empty, meter, table } from "./widgets.js";
 
 const FIRST_FEW = 4;
 const ORDER = ["failed", "running", "stopping", "queued", "held", "cancelled", "completed", "handed_off"];

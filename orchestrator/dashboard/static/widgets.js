@@ -31,9 +31,6 @@ export function meter(share, state = "running") {
   );
 }
 
-/** Our messages put commands between backticks. */
-export const prose = (text) =>
-  (text ?? "").split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
 export const swatch = (colour) => h("span.swatch", { style: `background: ${colour}` });
 export const tile = (label, value, ...more) => h("div.tile", {}, label, h("b", {}, value || "–"), more);
 export const empty = (title, ...detail) => h("div.empty", {}, h("strong", {}, title), detail);
