@@ -2,12 +2,12 @@
 
 import hmac
 import ipaddress
-import re
 import socket
 from collections.abc import Iterable
+from typing import Annotated
 from urllib.parse import parse_qs, urlsplit
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -15,8 +15,8 @@ from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from orchestrator.api.routing import problem
-from orchestrator.dashboard.pages import sign_in_page
+from orchestrator.api.routing import address_of, by_a_browser, problem
+from orchestrator.dashboard.pages import nearest_page, sign_in_page
 from orchestrator.errors import UnavailableError
 from orchestrator.service.tokens import LIFETIME, OWNER, Caller, Tokens, digest
 
@@ -35,6 +35,7 @@ _HEADERS = {
 }
 router = APIRouter(include_in_schema=False)
 _LONGEST_FORM = 4096
+Then = Annotated[str, Query(alias="next")]
 
 
 class Doorkeeper:
@@ -58,6 +59,11 @@ class Doorkeeper:
             return self.tokens.identify(secret.strip(), self.owner) if scheme.lower() == "bearer" else None
         cookie = request.cookies.get(cookie_name(request))
         return self.tokens.redeem("cookie", cookie, self.owner) if cookie else None
+
+    def revocation(self, secret: str) -> str:
+        """Empty, unless this token or cookie has been revoked."""
+        token = self.tokens.revoked(secret) if secret else None
+        return f"The token {token.name} was revoked by {token.revoked_by}. Ask for a new one." if token else ""
 
 
 def cookie_name(request: HTTPConnection) -> str:
@@ -112,62 +118,71 @@ class Guard:
     def _check(self, request: HTTPConnection) -> Response | None:
         path, reads = request.scope["path"], request.scope["method"] in ("GET", "HEAD")
         if not self._doorkeeper.knows(request.headers.get("host", "")):
-            return problem(400, "The service is not known by that host name. Add it to TRAINONCE_ALLOWED_HOSTS.")
+            return problem(
+                request, 400, "The service is not known by that host name. Add it to TRAINONCE_ALLOWED_HOSTS."
+            )
         if not reads and is_cross_site(request):
-            return problem(403, "A page of another site may not change anything here. Use the dashboard's own.")
+            return problem(
+                request, 403, "A page of another site may not change anything here. Use the dashboard's own."
+            )
         if path in OPEN:
             return None
         try:
             request.state.caller = caller = self._doorkeeper.identify(request)
+            if caller is None:
+                return self._ask_for_a_token(request)
         except UnavailableError:
-            return problem(503, "The database cannot be used, so the token cannot be checked. See the service's log.")
-        if caller is None:
-            by_a_browser = reads and "text/html" in request.headers.get("accept", "")
-            refusal = (
-                sign_in_page(401)
-                if by_a_browser
-                else problem(
-                    401, "The token is missing, wrong or revoked. Set TRAINONCE_TOKEN to one of the service's."
-                )
+            return problem(
+                request, 503, "The database cannot be used, so the token cannot be checked. See the service's log."
             )
-            refusal.headers["WWW-Authenticate"] = "Bearer"
-            return refusal
         if reads or path == "/sign-out":
             return None
         if not caller.may_write:
             return problem(
-                403, f"The token {caller.name} may only read. Make one with `trainonce token create NAME --write`."
+                request,
+                403,
+                f"The token {caller.name} may only read. Make one with `trainonce token create NAME --write`.",
             )
         if "authorization" not in request.headers:
             expected = write_key(caller, request.cookies[cookie_name(request)])
             if not hmac.compare_digest(request.headers.get(KEY_HEADER, "").encode(), expected.encode()):
-                return problem(403, "This browser has lost its key to make changes. Sign out, and in again.")
+                return problem(request, 403, "This browser has lost its key to make changes. Sign out, and in again.")
         return None
+
+    def _ask_for_a_token(self, request: HTTPConnection) -> Response:
+        if by_a_browser(request):
+            why = self._doorkeeper.revocation(request.cookies.get(cookie_name(request), ""))
+            refusal = sign_in_page(401, why, address_of(request))
+        else:
+            refusal = problem(
+                request, 401, "The token is missing, wrong or revoked. Set TRAINONCE_TOKEN to one of the service's."
+            )
+        refusal.headers["WWW-Authenticate"] = "Bearer"
+        return refusal
 
 
 @router.get(SIGN_IN)
-def follow_link(request: Request, code: str | None = None) -> Response:
+def follow_link(request: Request, code: str | None = None, then: Then = "/") -> Response:
     if code is None:
-        return sign_in_page(200)
+        return sign_in_page(200, "", then)
     door: Doorkeeper = request.app.state.doorkeeper
-    caller = door.tokens.redeem("link", code, door.owner)
-    return _let_in(request, caller) if caller else sign_in_page(401, "That link has expired.")
+    if caller := door.tokens.redeem("link", code, door.owner):
+        return _let_in(request, caller, then)
+    return sign_in_page(401, "That link has expired. It lasts for an hour, or until you sign out.", then)
 
 
 @router.post(SIGN_IN)
-async def paste_token(request: Request) -> Response:
+async def paste_token(request: Request, then: Then = "/") -> Response:
     form = b""
     async for piece in request.stream():
         if len(form := form + piece) > _LONGEST_FORM:
-            return sign_in_page(413, "That is too long for a token.")
+            return sign_in_page(413, "That is too long for a token.", then)
     door: Doorkeeper = request.app.state.doorkeeper
     token = parse_qs(form.decode(errors="replace")).get("token", [""])[0].strip()
-    caller = await run_in_threadpool(door.tokens.identify, token, door.owner)
-    return (
-        await run_in_threadpool(_let_in, request, caller)
-        if caller
-        else sign_in_page(401, "That token is wrong or revoked.")
-    )
+    if caller := await run_in_threadpool(door.tokens.identify, token, door.owner):
+        return await run_in_threadpool(_let_in, request, caller, then)
+    why = await run_in_threadpool(door.revocation, token)
+    return sign_in_page(401, why or "That token is wrong. Check that all of it was copied.", then)
 
 
 @router.post("/sign-out")
@@ -178,15 +193,9 @@ def sign_out(request: Request) -> Response:
     return response
 
 
-def _let_in(request: Request, caller: Caller) -> Response:
+def _let_in(request: Request, caller: Caller, then: str) -> Response:
     cookie = request.app.state.doorkeeper.tokens.issue("cookie", caller)
-    response = RedirectResponse(f"{_page_asked_for(request)}#key={write_key(caller, cookie)}", 303)
+    response = RedirectResponse(f"{nearest_page(then) or '/'}#key={write_key(caller, cookie)}", 303)
     secure = request.url.scheme == "https"
     response.set_cookie(cookie_name(request), cookie, LIFETIME["cookie"], httponly=True, samesite="lax", secure=secure)
     return response
-
-
-def _page_asked_for(request: Request) -> str:
-    """The form is shown in place of that page. Only its path is taken, so this never leads to another site."""
-    page = re.fullmatch(r"https?://[^/]+(/(?:campaigns/|submit|docs|\?)[^#]*)", request.headers.get("referer", ""))
-    return page[1] if page and request.method == "POST" else "/"

@@ -31,6 +31,7 @@ class ProblemDetails(BaseModel):
     status: int
     detail: str
     problems: list[Problem] = Field(default_factory=list, description="For a bad spec: file, line and cause.")
+    rejected: dict[str, str] = Field(default_factory=dict, description="For a bad query: the values, by parameter.")
 
     @classmethod
     def of(cls, status: int, detail: str) -> "ProblemDetails":

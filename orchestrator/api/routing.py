@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from inspect import Parameter, Signature
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -9,10 +10,14 @@ from urllib.parse import quote, urlencode
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.responses import RedirectResponse
 
 from orchestrator.api.problems import MEDIA_TYPE, ProblemDetails
+from orchestrator.api.validation import explain
+from orchestrator.dashboard.pages import nearest_page, problem_page
 from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.views import ItemT, Page
 from orchestrator.service.service import Service
@@ -65,11 +70,16 @@ class _Paging:
         return page.items
 
 
-def in_query(model: type[ModelT]) -> Any:
+def in_query(model: type[ModelT], without: Collection[str] = ()) -> Any:
     """A dependency with the model's fields as query parameters. FastAPI's own way allows no others beside them."""
 
     async def read(**values: Any) -> ModelT:
-        return model.model_validate(values)
+        try:
+            return model.model_validate(values)
+        except ValidationError as error:
+            raise RequestValidationError(
+                [{**each, "loc": ("query", *each["loc"])} for each in error.errors()]
+            ) from None
 
     parameters = [
         Parameter(
@@ -79,6 +89,7 @@ def in_query(model: type[ModelT]) -> Any:
             annotation=Annotated[field.annotation, *field.metadata, Query(description=field.description)],
         )
         for name, field in model.model_fields.items()
+        if name not in without
     ]
     vars(read)["__signature__"] = Signature(parameters)
     return Depends(read)
@@ -94,22 +105,35 @@ def as_attachment(file: str) -> dict[str, str]:
     return {"Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(file)}"}
 
 
-def problem(status: int, detail: str) -> Response:
-    return _respond(ProblemDetails.of(status, detail))
+def by_a_browser(request: HTTPConnection) -> bool:
+    """Whether the answer is to be shown as a page. The dashboard's own requests accept anything."""
+    return "text/html" in request.headers.get("accept", "")
 
 
-def handle(_request: Request, error: Exception) -> Response:
+def address_of(request: HTTPConnection) -> str:
+    query = request.scope["query_string"].decode("latin-1")
+    return quote(request.scope["path"], errors="replace") + (query and f"?{query}")
+
+
+def problem(request: HTTPConnection, status: int, detail: str) -> Response:
+    return _respond(request, ProblemDetails.of(status, detail))
+
+
+def handle(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        response = problem(error.status_code, error.detail)
+        if error.status_code == 404 and by_a_browser(request):
+            page = nearest_page(address_of(request))
+            return RedirectResponse(page) if page else problem(request, 404, "There is no page at this address.")
+        response = problem(request, error.status_code, error.detail)
         response.headers.update(error.headers or {})
         return response
     if isinstance(error, RequestValidationError):
-        if any(detail["type"] == "json_invalid" or tuple(detail["loc"]) == ("body",) for detail in error.errors()):
-            return problem(422, "The body must be a JSON object, sent as application/json.")
-        return problem(422, "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()))
-    return _respond(ProblemDetails.from_error(error))
+        return _respond(request, explain(error.errors()))
+    return _respond(request, ProblemDetails.from_error(error))
 
 
-def _respond(details: ProblemDetails) -> Response:
+def _respond(request: HTTPConnection, details: ProblemDetails) -> Response:
+    if by_a_browser(request):
+        return problem_page(details.status, details.detail)
     # A message may quote input that is not valid Unicode.
     return Response(json.dumps(details.model_dump()), details.status, media_type=MEDIA_TYPE)

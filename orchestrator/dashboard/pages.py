@@ -2,8 +2,10 @@
 
 import hashlib
 import html
+import re
 from functools import cache
 from pathlib import Path
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import HTMLResponse
@@ -11,6 +13,9 @@ from fastapi.responses import HTMLResponse
 router = APIRouter(include_in_schema=False)
 _HERE = Path(__file__).parent
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_PAGE = re.compile(r"/(campaigns/[^/]+(/arms/[^/]+)?|differences|submit|docs)?")
+_PLAIN_ADDRESS = re.compile(r'/[!"$-~]{0,8000}')
+_TITLES = {404: "Not found", 422: "This address cannot be used", 503: "The service cannot answer just now"}
 
 
 @router.get("/")
@@ -31,9 +36,33 @@ async def static(version: str, name: str) -> Response:
     return Response(_files()[name], headers=keep, media_type=_TYPES[Path(name).suffix])
 
 
-def sign_in_page(status: int, complaint: str = "") -> Response:
+def nearest_page(address: str) -> str | None:
+    """The address of the page that is meant, with its query. It is always one of ours, so it is safe to lead there."""
+    path, mark, query = address.partition("?")
+    path = path.rstrip("/") or "/"
+    path = "/" if path == "/campaigns" else re.sub(r"^(/campaigns/[^/]+)/arms$", r"\1", path)
+    return path + mark + query if _PLAIN_ADDRESS.fullmatch(address) and _PAGE.fullmatch(path) else None
+
+
+def sign_in_page(status: int, complaint: str = "", then: str = "/") -> Response:
+    """`then` is the address to go on to."""
+    action = f"/sign-in?{urlencode({'next': nearest_page(then) or '/'})}"
+    return _alone(status, "Sign in to trainonce", _filled("sign-in.html", complaint=complaint, action=action))
+
+
+def problem_page(status: int, detail: str) -> Response:
+    content = re.sub(r"`([^`]+)`", r"<code>\1</code>", _filled("problem.html", detail=detail))
+    return _alone(status, _TITLES.get(status, "That cannot be done"), content)
+
+
+def _alone(status: int, title: str, content: str) -> Response:
     """Complete in itself, since every other file needs a token."""
-    return HTMLResponse(_text("sign-in.html").replace("<!--complaint-->", html.escape(complaint)), status)
+    text = _filled("alone.html", title=title).replace("<!--content-->", content)
+    return HTMLResponse(text.encode(errors="replace"), status)
+
+
+def _filled(name: str, **values: str) -> str:
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: html.escape(values[match[1]]), _text(name))
 
 
 @cache

@@ -99,9 +99,20 @@ class Tokens:
                 return None
             return owner if row.token_digest == owner.token_digest else _named(session, row.token_digest)
 
-    def withdraw(self, secret: str) -> None:
+    def withdraw(self, cookie: str) -> None:
+        """Its token's links go too: the browser's history has them, and they would sign the next person in."""
         with self._database.write() as session:
-            session.execute(delete(SignInRow).where(SignInRow.digest == digest(secret)))
+            if row := session.get(SignInRow, digest(cookie)):
+                links = (SignInRow.kind == "link") & (SignInRow.token_digest == row.token_digest)
+                session.execute(delete(SignInRow).where((SignInRow.digest == row.digest) | links))
+
+    def revoked(self, secret: str) -> TokenView | None:
+        """The token that this is, or that this cookie came from, if it has been revoked."""
+        with self._database.read() as session:
+            cookie = session.get(SignInRow, digest(secret))
+            wanted = cookie.token_digest if cookie else digest(secret)
+            row = session.scalar(select(TokenRow).where(TokenRow.digest == wanted, TokenRow.revoked_at.is_not(None)))
+            return _view(row) if row else None
 
 
 def _named(session: Session, token_digest: str) -> Caller | None:

@@ -1,15 +1,19 @@
 """Tokens, signing in, and what keeps other sites out."""
 
+import html
 import re
+from unittest import mock
 
 import pytest
 from starlette.testclient import TestClient
 from support import showcase
 
 from orchestrator.api.app import ROUTERS
+from orchestrator.errors import UnavailableError
 from orchestrator.service import tokens
 
 ARM = "/api/v1/campaigns/c/arms/a"
+BROWSER = {"Accept": "text/html"}
 
 
 @pytest.fixture
@@ -104,16 +108,46 @@ def test_a_link_signs_in_until_it_expires_and_is_itself_no_token(stranger, app, 
     assert "expired" in stranger.get(f"/sign-in?code={door.tokens.issue('link', door.owner)}").text
 
 
+def test_signing_out_ends_the_printed_link_unless_another_token_signs_out(stranger, app, lab):
+    door = app.state.doorkeeper
+    link = f"/sign-in?code={door.tokens.issue('link', door.owner)}"
+    sign_in(stranger, lab.cli("token", "create", "guest").out)
+    stranger.post("/sign-out")
+    assert stranger.get(link).status_code == 303
+    stranger.post("/sign-out")
+    assert stranger.get(link).status_code == 401
+
+
+def test_the_sign_in_page_says_who_revoked_the_token(stranger, lab):
+    token = lab.cli("token", "create", "guest").out
+    sign_in(stranger, token)
+    lab.cli("token", "revoke", "guest")
+    for answer in (stranger.get("/", headers=BROWSER), stranger.post("/sign-in", data={"token": token})):
+        assert "The token guest was revoked by " in answer.text
+
+
 @pytest.mark.parametrize(
-    ("referer", "page"),
-    [("http://localhost/campaigns/c?log=1", "/campaigns/c?log=1"), ("http://localhost//other.example", "/")],
+    "address", ["/?state=failed", "/campaigns/a%20%3F%23/arms/%C3%A9?find=a%26b+c", "/differences?left=c%2Fa", "/docs"]
 )
-def test_signing_in_leads_back_to_the_page_that_was_asked_for(stranger, referer, page):
-    assert (
-        stranger.post("/sign-in", data={"token": "sesame"}, headers={"Referer": referer})
-        .headers["location"]
-        .startswith(f"{page}#")
-    )
+def test_signing_in_leads_to_the_page_that_was_asked_for_even_after_a_wrong_token(stranger, address):
+    answer = stranger.get(address, headers=BROWSER)
+    for token in ("mistyped", "x" * 5000, "sesame"):
+        answer = stranger.post(html.unescape(re.search(r'action="(.*?)"', answer.text)[1]), data={"token": token})
+    assert answer.headers["location"].startswith(f"{address}#key=")
+
+
+def test_signing_in_leads_nowhere_but_to_a_page_of_ours(stranger):
+    others = ("//other.example", "/\\other.example", "https://other.example/", "/\t/other.example", "/metrics", "/?#")
+    answers = (stranger.post("/sign-in", params={"next": each}, data={"token": "sesame"}) for each in others)
+    assert {answer.headers["location"].partition("#key=")[0] for answer in answers} == {"/"}
+
+
+def test_a_browser_is_refused_with_a_page(stranger, app):
+    unknown = stranger.get("/", headers={**BROWSER, "Host": "other.example"})
+    with mock.patch.object(app.state.doorkeeper.tokens, "identify", side_effect=UnavailableError):
+        away = stranger.get("/", headers={**BROWSER, **bearer("any")})
+    assert (unknown.status_code, "<p>The service is not known by that host name" in unknown.text) == (400, True)
+    assert (away.status_code, "<p>The database cannot be used" in away.text) == (503, True)
 
 
 def test_a_cookie_changes_things_only_with_its_key_and_from_our_own_page(stranger):
@@ -158,6 +192,8 @@ def test_no_file_outside_an_arms_directory_is_served(api, lab):
     paths = (
         f"{ARM}/logs",
         f"{ARM}/logs?tail=1",
+        f"{ARM}/logs?before=1:1:9",
+        f"{ARM}/logs.txt",
         "/static/..%2F/pages.py",
         "/static/%2E%2E/pages.py",
         "/static/1/page.html",

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -56,6 +57,41 @@ def test_what_does_not_exist_is_404_and_a_bad_query_is_422(api, post):
     missing = ("/api/v1/campaigns/c/arms/b", "/api/v1/arms?name=%00", f"{ARM}/logs?rank=1", "/api/v1/nothing")
     bad = (f"{ARM}/updates?cursor=x", f"{ARM}/events?limit=0", f"{ARM}/logs?cursor=../x")
     assert [api.get(path).json()["status"] for path in (*missing, *bad)] == [404] * 4 + [422] * 3
+
+
+def test_a_bad_parameter_is_named_with_its_value_and_what_is_allowed(api, post):
+    sentences = {
+        "/api/v1/arms?limit=x": "`limit` must be a whole number, not 'x'.",
+        "/api/v1/arms?limit=20000": "`limit` must be at most 10,000, not '20000'.",
+        "/api/v1/arms?archived=perhaps": "`archived` must be true or false, not 'perhaps'.",
+        "/api/v1/differences?left=a": "`right` is needed.",
+        f"{ARM}/logs?rank=-3&before=x": (
+            "`before` must be as an earlier answer gave it, not 'x'. `rank` must be at least 0, not '-3'."
+        ),
+    }
+    assert {path: api.get(path).json()["detail"] for path in sentences} == sentences
+    state = api.get("/api/v1/overview?state=bogus").json()
+    assert re.fullmatch(r"`state` must be ('\w+', )+'\w+' or '\w+', not 'bogus'\.", state["detail"])
+    assert state["rejected"] == {"state": "bogus"}
+    assert post(3, held=True).json()["detail"] == (
+        "`spec` must be an object or text, not 3. `held` is not known here. The API page lists what is."
+    )
+
+
+def test_a_browser_is_led_to_the_page_that_it_means_or_told_that_there_is_none(api):
+    def visit(address):
+        return api.get(address, headers={"Accept": "text/html"}, follow_redirects=False)
+
+    meant = {
+        "/campaigns": "/",
+        "/campaigns/?state=failed": "/?state=failed",
+        "/submit/": "/submit",
+        "/campaigns/c/arms/": "/campaigns/c",
+        "/campaigns/c/arms/a%20%3F/?log=1": "/campaigns/c/arms/a%20%3F?log=1",
+    }
+    assert {address: visit(address).headers["location"] for address in meant} == meant
+    assert (visit("/nothing/").status_code, "<h1>Not found</h1>" in visit("/nothing/").text) == (404, True)
+    assert "not &#x27;&lt;b&gt;&#x27;" in visit("/api/v1/arms?limit=<b>").text
 
 
 def test_lists_are_paged_by_link(api, post):
