@@ -59,6 +59,8 @@ class Family:
     def parent_of(self, branch: ArmSpec, origin: Origin) -> ArmSpec:
         """A value of the parents' grid that the branch has too must be the same. So must the seed, if they differ."""
         assert branch.branch is not None
+        if (first := self._members[0][0]).name == branch.branch.named.rpartition("/")[2]:
+            return first  # its whole name leaves nothing to pair
         by_seed = self._by_seed(tuple(self._values_of(branch).items()))
         fitting = by_seed.get(branch.seed, []) if self._seeds_differ else next(iter(by_seed.values()), [])
         if len(fitting) == 1:

@@ -1,7 +1,8 @@
 """New specs for a recorded arm.
 
 An amendment stays within the attempt: freely where the experiment stays the same, and else on record. A restart
-resolves the arm again with today's code, from its recorded settings or from its campaign file.
+resolves the arm again with today's code, from its recorded settings or from its campaign file. So does a branch
+that no file names.
 """
 
 import copy
@@ -10,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import BadInputError, ConflictError, SpecError, suggest
-from orchestrator.model.arm import ArmSpec, CampaignFile, Input, Settings
+from orchestrator.model.arm import ArmSpec, Branch, CampaignFile, Input, Settings
 from orchestrator.model.fields import composed
 from orchestrator.model.trainer import FREE
 from orchestrator.spec.arms import Draft, as_tree, expand, make_draft, spellings_in
@@ -165,6 +166,19 @@ def respecify(spec: ArmSpec, assignments: Sequence[str], folder: Path, home: Pat
             raise ConflictError(f"{key} of {spec.full_name} cannot change at a restart. Submit a new arm instead.")
     arm = resolve_again(spec, changes, home)
     return replace(arm, spec=beginning_at(arm.spec, start_digest=None))
+
+
+def branch_off(parent: ArmSpec, name: str, update: int, assignments: Sequence[str], home: Path) -> ResolvedArm:
+    """A new arm with the parent's settings, and without its labels or its place in a file, a grid or a history."""
+    folder = Path(parent.code or parent.root)
+    changes = parse_overrides(list(assignments), folder)
+    for key in _FIXED:
+        if node := changes.value.get(key):
+            raise node.origin.error(f"{key} cannot be set for this branch. Write it in a campaign file, with `from`.")
+    own = {"name": name, "branch": Branch(named=parent.name, update=update), "tags": (), "note": None, "grid": {}}
+    unset = dict.fromkeys(("first_name", "family", "source", "start_digest", "kept_digest"))
+    arm = resolve_again(parent.model_copy(update={**own, **unset}), changes, home)
+    return replace(arm, branch_line=Origin(arm.spec.full_name, None, folder))
 
 
 def resolve_again(spec: ArmSpec, changes: Node, home: Path, digests: Mapping[Input, str] | None = None) -> ResolvedArm:

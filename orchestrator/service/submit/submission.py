@@ -48,6 +48,11 @@ def submit(context: Context, body: SubmitBody) -> Plan:
     arms = resolve_campaign(context, body)
     if body.start_from is not None:
         arms = [_starting_from(arm, body.start_from, Path(body.base_dir, body.set_dir or "")) for arm in arms]
+    return submit_resolved(context, arms, body)
+
+
+def submit_resolved(context: Context, arms: list[ResolvedArm], body: SubmitBody) -> Plan:
+    """Of `body`, only the options count."""
     with context.database.read() as session:
         admissions = admission.admit(session, arms, body)
     taken = [each.revision.arm if each.revision else arm for arm, each in zip(arms, admissions, strict=True)]
