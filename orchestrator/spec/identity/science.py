@@ -133,6 +133,8 @@ _SETTINGS = {
     *("checkpoints", "stop", "watch", "hook", "after", "evaluate", "policy", "tags", "note"),
 }
 _FILES = 20
+NOT_SET = "(not set)"
+Pairs = dict[str, tuple[str, str]]  # two values as text, by their key
 
 
 @dataclass(frozen=True)
@@ -155,13 +157,23 @@ class Differences:
 
 def compare(old: ArmSpec, new: ArmSpec, code: CodeTree | None = None) -> Differences:
     """`code` is that of the new one, where it has been read again."""
-    mask = Masker([old, new])
-    science = {key: mask(line) for key, line in _leaves(as_written_here(old), as_written_here(new)).items()}
-    settings = {key: mask(line) for key, line in _leaves(_settings(old), _settings(new)).items() if key not in science}
+    science, settings = (
+        {key: f"{key}: {before} -> {after}" for key, (before, after) in each.items()} for each in side_by_side(old, new)
+    )
     files = []
     if old.code_digest != new.code_digest:
         files = (code.changes_since(old.code_folder) if code else []) or ["its list of files"]
     return Differences(science, settings, files)
+
+
+def side_by_side(old: ArmSpec, new: ArmSpec) -> tuple[Pairs, Pairs]:
+    """What differs in the science, and what in the other settings. No value shows a secret."""
+    mask = Masker([old, new])
+    science, settings = (
+        {key: (mask(before), mask(after)) for key, (before, after) in _leaves(of(old), of(new)).items()}
+        for of in (as_written_here, _settings)
+    )
+    return science, {key: pair for key, pair in settings.items() if key not in science}
 
 
 def describe_files(files: list[str]) -> str:
@@ -182,7 +194,7 @@ def _settings(spec: ArmSpec) -> dict[str, Any]:
     }
 
 
-def _leaves(old: Any, new: Any, key: str = "") -> dict[str, str]:
+def _leaves(old: Any, new: Any, key: str = "") -> Pairs:
     left = {} if old is _MISSING else old
     right = {} if new is _MISSING else new
     if isinstance(left, dict) and isinstance(right, dict) and (left or right):
@@ -190,7 +202,7 @@ def _leaves(old: Any, new: Any, key: str = "") -> dict[str, str]:
             _leaves(left.get(name, _MISSING), right.get(name, _MISSING), f"{key}.{name}".lstrip("."))
             for name in {**left, **right}
         )
-        return {leaf: line for each in below for leaf, line in each.items()}
+        return {leaf: pair for each in below for leaf, pair in each.items()}
     if _show(old) == _show(new):
         return {}
     name = key.rpartition(".")[2]
@@ -199,13 +211,13 @@ def _leaves(old: Any, new: Any, key: str = "") -> dict[str, str]:
         MASK if (secret or is_credential(name, each)) and isinstance(each, str) else _shorten(_show(each))
         for each in (change_strings(old, mask_line), change_strings(new, mask_line))
     )
-    return {key: f"{key}: {before} -> {after}"}
+    return {key: (before, after)}
 
 
 def _show(value: Any) -> str:
     if isinstance(value, Typed):
         return value.text
-    return "(not set)" if value is _MISSING or value is None else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    return NOT_SET if value is _MISSING or value is None else json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 def _shorten(shown: str) -> str:
