@@ -1,7 +1,13 @@
+import { announce, asOf } from "./banner.js";
+
+const SLOW = 3000;
+const GIVE_UP = 60_000;
+
 export class ApiError extends Error {
-  constructor(status, detail) {
+  /** A status of 0 means that no answer came. */
+  constructor(status, detail, { problems = [], rejected = {} } = {}) {
     super(detail);
-    this.status = status;
+    Object.assign(this, { status, problems, rejected });
   }
 }
 
@@ -14,7 +20,21 @@ export function address(path, query = {}) {
   return `/api/v1${path}${text && "?"}${text}`;
 }
 
-export const get = (path, query) => send(address(path, query), { signal: AbortSignal.timeout(30_000) });
+const overdue = new Set();
+
+/** A slow answer is announced, and still waited for. */
+export async function get(path, query) {
+  const timer = setTimeout(() => {
+    overdue.add(timer);
+    announce("slow", `The service is not answering. ${asOf()} Still waiting; jobs carry on meanwhile.`);
+  }, SLOW);
+  try {
+    return await send(address(path, query), { signal: AbortSignal.timeout(GIVE_UP) });
+  } finally {
+    clearTimeout(timer);
+    if (overdue.delete(timer) && !overdue.size) announce("slow");
+  }
+}
 
 export function post(path, body = {}) {
   const headers = { "Content-Type": "application/json", "X-Trainonce-Key": localStorage.getItem("key") ?? "" };
@@ -33,9 +53,10 @@ async function send(url, options) {
     response = await fetch(url, options);
     body = parse(await response.text());
   } catch {
+    if (response?.status >= 500) throw new ApiError(response.status, "The service has failed. Its log says why.");
     throw new ApiError(0, "The service cannot be reached.");
   }
   if (response.status === 401) location.reload(); // which shows the sign-in form
-  if (!response.ok) throw new ApiError(response.status, body.detail);
+  if (!response.ok) throw new ApiError(response.status, body.detail, body);
   return body;
 }

@@ -2,6 +2,7 @@
 
 import { address, get } from "./api.js";
 import { h } from "./dom.js";
+import { examples } from "./examples.js";
 import { prose } from "./messages.js";
 import { card, table } from "./widgets.js";
 
@@ -31,6 +32,7 @@ export default async function docs(main) {
       "div.stack",
       {},
       h("div", {}, h("h1", {}, `The API of trainonce ${api.info.version}`), h("p.muted", {}, about)),
+      examples(),
       groups,
       card("Objects", null, schemas),
     ),

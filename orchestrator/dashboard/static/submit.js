@@ -1,169 +1,150 @@
-import { lines } from "./actions.js";
-import { campaignPath, post } from "./api.js";
-import { h, patch } from "./dom.js";
-import { plural, whole } from "./format.js";
-import { badge, card, empty, field, table } from "./widgets.js";
+// The steps of the Submit page: plan, confirm, and learn what came of it.
 
-const SHOWN = 200;
-const IF_CHANGED = {
-  list: "List what differs",
-  amend: "Apply the settings (--amend)",
-  accept: "Take all of it, and go on from the checkpoint (--accept)",
-  restart: "Take all of it, and begin from zero (--restart)",
-};
+import { post } from "./api.js";
+import { h } from "./dom.js";
+import { prose } from "./messages.js";
+import { me } from "./session.js";
+import { PASTED, SubmitForm } from "./submit-form.js";
+import { doneCard, planCard, toDo } from "./submit-plan.js";
+import { card, empty } from "./widgets.js";
 
-export default function submit(main) {
+const SLOW = 4000;
+const RETRY = 2000;
+const PROBLEMS_SHOWN = 50;
+
+export default async function submit(main) {
   document.title = "Submit · trainonce";
-  const path = h("input.mono", {
-    required: true,
-    pattern: "\\s*\\/.*",
-    title: "An absolute path, which starts with /",
-    placeholder: "/home/me/project/campaign.yaml",
-    value: localStorage.getItem("campaign"),
-    spellcheck: "false",
-  });
-  const text = h("textarea", { rows: 8, spellcheck: "false" });
-  const changes = h("textarea", { rows: 2, placeholder: "resources.time=12h", spellcheck: "false" });
-  const [only, duplicate, hold] = [
-    h("textarea", { rows: 1, spellcheck: "false" }),
-    h("input"),
-    h("input", { type: "checkbox" }),
-  ];
-  const ifChanged = h(
-    "select",
-    {},
-    Object.entries(IF_CHANGED).map(([value, label]) => h("option", { value }, label)),
-  );
-  const why = h("input");
-  const result = h("div", { "aria-live": "polite", tabindex: -1 });
-  const idle = () => (
-    (asked = null),
-    patch(
-      result,
-      card(
-        "The plan",
-        null,
-        empty("Nothing is planned yet", "Nothing is recorded or queued until you have seen the plan and confirmed it."),
-      ),
-    )
-  );
-  let asked = null;
-
-  const request = () => {
-    const place = path.value.trim();
-    const source = text.value.trim()
-      ? { spec: text.value, base_dir: place, file: "the text" }
-      : { spec: { include: [place] }, base_dir: place.replace(/\/?[^/]*$/, "") || "/", file: "The file" };
-    return {
-      ...source,
-      set: lines(changes.value),
-      arms: lines(only.value),
-      hold: hold.checked,
-      duplicate: duplicate.value.trim() || null,
-      amend: ifChanged.value === "amend",
-      accept: ifChanged.value === "accept" ? why.value.trim() : null,
-      restart: ifChanged.value === "restart",
-    };
-  };
-  const send = async (body, then) => {
-    patch(result, card("The plan", null, empty("Reading the code and the inputs…")));
-    asked = body;
-    try {
-      const plan = await post("/campaigns", body);
-      if (asked === body || !body.dry_run) then(plan);
-    } catch (error) {
-      patch(result, card("That was refused", null, h("pre.error", { role: "alert" }, error.message)));
-    }
-    result.focus();
-  };
-  const onsubmit = (event) => {
-    event.preventDefault();
-    localStorage.setItem("campaign", path.value);
-    const body = request();
-    const confirm = (planned) =>
-      send({ ...body, confirm: planned.fingerprint }, (plan) => location.assign(campaignPath(plan.campaign)));
-    send({ ...body, dry_run: true }, (plan) =>
-      patch(
-        result,
-        planCard(plan, body.hold, () => confirm(plan)),
-      ),
-    );
-  };
-
-  const form = h(
-    "form",
-    { onsubmit, oninput: idle },
-    field(
-      "Campaign file",
-      path,
-      "An absolute path on the service's host. If you paste the text below, give the folder that its paths start from.",
-    ),
-    field("Or its text", text),
-    field("Overrides", changes, "One KEY=VALUE on each line."),
-    field("Only these arms", only, "One on each line. By default, all."),
-    field("If a recorded arm differs", ifChanged),
-    field("Reason to accept", why, "Only to go on from a checkpoint with other code or science. It goes on record."),
-    field("Reason for a duplicate", duplicate, "Only if a twin of an existing arm is wanted. It goes on record."),
-    h("label.check", {}, hold, "Hold: record the arms, and queue them at resume"),
-    h("div.row.end", {}, h("button", {}, "Show the plan")),
-  );
-  main.append(
-    h("div.stack", {}, h("h1", {}, "Submit a campaign"), h("div.halves", {}, h("div.card", {}, form), result)),
-  );
-  idle();
+  const caller = await me;
+  const content = caller?.may_write === false ? readOnly(caller) : new Submission().node;
+  main.append(h("div.stack", {}, h("h1", {}, "Submit a campaign"), content));
   main.dataset.drawn = "";
 }
 
-function planCard(plan, hold, confirm) {
-  const fresh = plan.arms.filter((arm) => arm.new || arm.action);
-  const columns = [
-    { title: "Arm", class: "wraps", bare: true, cell: (arm) => h("span.name", {}, arm.name) },
-    {
-      title: "Action",
-      bare: true,
-      cell: (arm) => (arm.new ? (hold ? "hold" : "queue") : (arm.action ?? badge(arm.state, `already ${arm.state}`))),
-    },
-    { title: "Until", class: "number", cell: (arm) => whole(arm.until) },
-    { title: "Resources", class: "wraps", bare: true, cell: (arm) => `${arm.cluster}: ${arm.resources}` },
-  ];
-  const remarks = new Map();
-  for (const arm of plan.arms) {
-    const lacking = Map.groupBy(arm.new ? arm.promises.filter((each) => !each.holds) : [], (each) => each.note);
-    const promised =
-      arm.new &&
-      `Promised: ${arm.promises
-        .filter((each) => each.holds)
-        .map((each) => each.name)
-        .join("; ")}.`;
-    const all = [
-      promised,
-      ...[...lacking].map(
-        ([note, promises]) => `Not promised: ${promises.map((each) => each.name).join("; ")} (${note}).`,
-      ),
-      ...arm.notes,
-    ];
-    for (const remark of all.filter(Boolean))
-      (remarks.get(remark) ?? remarks.set(remark, []).get(remark)).push(arm.name);
-  }
-  const whose = (names) =>
-    names.length < plan.arms.length &&
-    h("strong", {}, `${names.length > 3 ? plural(names.length, "arm") : names.join(", ")}: `);
-  const go = h(
-    "button.primary",
-    { type: "button", onclick: confirm },
-    `${fresh.some((arm) => arm.action) ? "Apply to" : hold ? "Record" : "Queue"} ${plural(fresh.length, "arm")}`,
-  );
-  return card(
-    "The plan",
-    h(
-      "span.muted",
-      {},
-      `${plan.campaign}: ${plural(plan.arms.length, "arm")}${plan.arms.length > SHOWN ? `, the first ${SHOWN} shown` : ""}`,
-    ),
-    table("The plan", columns, plan.arms.slice(0, SHOWN), (arm) => arm.name, "tall"),
-    [...remarks].slice(0, SHOWN).map(([remark, names]) => h("p", {}, whose(names), remark)),
-    fresh.length > 0 &&
-      h("details", {}, h("summary", {}, `The job script of ${fresh[0].name}`), h("pre", {}, fresh[0].script)),
-    h("div.row.end", {}, fresh.length ? go : "Nothing is new, so nothing would be queued."),
-  );
+function readOnly({ name }) {
+  const how = prose("To submit, sign out, and in again with a token from `trainonce token create NAME --write`.");
+  return h("div.card", {}, empty(`The token ${name} may only read`, how));
 }
+
+/** After a server's error, some of the work may have been done. */
+const isAnAnswer = (error) => error.status >= 400 && error.status < 500;
+
+class Submission {
+  constructor() {
+    this.form = new SubmitForm(
+      () => this.unsettled || this.idle(),
+      (body) => this.plan(body),
+    );
+    this.result = h("div.outcome", { "aria-live": "polite", tabindex: -1 });
+    this.node = h("div.halves", {}, h("div.card", {}, this.form.node), this.result);
+    const sent = JSON.parse(sessionStorage.getItem("sent"));
+    if (sent) this.findOut(sent);
+    else this.idle();
+  }
+
+  /** Returns a test of whether this is still what is shown, so that a late answer replaces nothing newer. */
+  show(content, focus = true) {
+    this.result.replaceChildren(content);
+    if (focus) this.result.focus();
+    return () => this.result.firstChild === content;
+  }
+
+  idle() {
+    const promise = "Nothing is recorded or queued until you have seen the plan and confirmed it.";
+    this.show(card("The plan", null, empty("Nothing is planned yet", promise)), false);
+  }
+
+  wait(title, doing) {
+    const note = h("span");
+    setTimeout(() => note.append("There is no answer yet: the work is large, or the service is stuck."), SLOW);
+    return this.show(card(title, null, empty(doing, note)));
+  }
+
+  /** Kept until its outcome is known, so that a reload in between still finds out. */
+  remember(sent) {
+    this.unsettled = Boolean(sent);
+    sessionStorage.removeItem("sent");
+    try {
+      if (sent) sessionStorage.setItem("sent", JSON.stringify(sent));
+    } catch {
+      // It is too large to keep, and only a reload would miss it.
+    }
+  }
+
+  async plan(body) {
+    this.remember(null);
+    const current = this.wait("The plan", "Reading the code and the inputs…");
+    try {
+      const plan = await post("/campaigns", { ...body, dry_run: true });
+      const sent = { body, confirm: plan.fingerprint, names: toDo(plan).map((arm) => arm.name) };
+      if (current()) this.show(planCard(plan, body.hold, () => this.send(sent)));
+    } catch (error) {
+      if (!current()) return;
+      if (isAnAnswer(error)) this.refuse(error);
+      else this.show(trouble("No plan was made", prose(error.message), " Nothing was recorded or queued."));
+    }
+  }
+
+  async send(sent, again = false) {
+    this.remember(sent);
+    const current = this.wait("Submitting", "Recording the arms…");
+    try {
+      const plan = await post("/campaigns", { ...sent.body, confirm: sent.confirm });
+      if (current()) this.done(plan, sent);
+    } catch (error) {
+      if (!current()) return;
+      // If the first try has got through meanwhile, the plan is no longer the confirmed one.
+      if (!isAnAnswer(error) || (again && error.status === 409)) this.findOut(sent, error.message);
+      else this.refuse(error);
+    }
+  }
+
+  /** A dry run says what is still to do, and does nothing that the user may have given up on. */
+  async findOut(sent, why = "The page was left before the answer came.") {
+    this.remember(sent);
+    const title = "It is not known whether that was submitted";
+    const current = this.show(trouble(title, prose(why), " Finding out… Submitting again never queues an arm twice."));
+    while (current()) {
+      try {
+        const plan = await post("/campaigns", { ...sent.body, dry_run: true });
+        if (current()) this.settle(plan, sent);
+      } catch (error) {
+        if (!isAnAnswer(error)) await new Promise((resolve) => setTimeout(resolve, RETRY));
+        else if (current()) {
+          this.remember(null);
+          const overview = h("a", { href: "/" }, "Look for the arms on the overview.");
+          this.show(trouble(title, "Asking again was refused: ", prose(error.message), " ", overview));
+        }
+      }
+    }
+  }
+
+  settle(plan, sent) {
+    if (!toDo(plan).length) return this.done(plan, sent, "The answer was lost, but the service has them on record.");
+    this.remember(null);
+    const rest = planCard(plan, sent.body.hold, () => this.send({ ...sent, confirm: plan.fingerprint }, true));
+    const detail = "This is still to do. Confirming it again never queues an arm twice.";
+    this.show(h("div.stack", {}, trouble("That has not been submitted so far", detail), rest));
+  }
+
+  done(plan, { names }, preface) {
+    this.remember(null);
+    this.show(doneCard(plan, names, preface));
+  }
+
+  refuse({ message, problems }) {
+    const { editor } = this.form;
+    const inTheText = ({ file, line }) => file === PASTED && line;
+    const place = ({ file, line }) =>
+      inTheText({ file, line })
+        ? h("button.link", { type: "button", onclick: () => editor.select(line) }, `Line ${line}`)
+        : h("strong", {}, file.replace(/^--set /, "Overrides, "), line && `, line ${line}`);
+    const items = problems.slice(0, PROBLEMS_SHOWN).map((each) => h("li", {}, place(each), ": ", prose(each.message)));
+    const more = problems.length > items.length && h("li", {}, `And ${problems.length - items.length} more.`);
+    const why = items.length ? h("ul", {}, items, more) : prose(message.replace(" (base_dir)", ""));
+    this.remember(null);
+    editor.mark(problems.filter(inTheText).map((each) => each.line));
+    this.show(card("That was refused", null, h("div.error", { role: "alert" }, why)));
+  }
+}
+
+const trouble = (title, ...detail) => card(title, null, h("p", { role: "alert" }, detail));
