@@ -1,117 +1,89 @@
-// Cancel, resume and amend, each after a confirmation.
+// Which verbs fit an arm, and their buttons. The few that it most likely needs are up front, and the rest behind More.
 
-import { armPath, post } from "./api.js";
-import { h, patch } from "./dom.js";
-import { refresh } from "./live.js";
-import { field } from "./widgets.js";
+import { branch, isUsable, rollBack, verify } from "./checkpoint-verbs.js";
+import { named, openDialog } from "./dialog.js";
+import { h } from "./dom.js";
+import { whole } from "./format.js";
+import { amend, cancel, restart, resume } from "./run-verbs.js";
+import { archive, note, remove, rename, tag, unarchive } from "./tidy-verbs.js";
 
-const MOVING = ["queued", "running", "stopping"];
-export const lines = (text) =>
-  text
-    .split("\n")
-    .map((line) => line.trim())
-    .filter(Boolean);
+const errands = (arm) => [arm.after?.state, ...Object.keys(arm.evaluations ?? {})];
+const isMoving = (arm) =>
+  [arm.state, ...errands(arm)].some((state) => ["queued", "running", "stopping"].includes(state));
+const isHere = (arm) => arm.state !== "handed_off";
+const isStopped = (arm) =>
+  [arm.state, ...errands(arm)].some((state) => ["held", "cancelled", "failed"].includes(state));
+const hasTrained = (arm) => isHere(arm) && (arm.checkpoints ? arm.checkpoints.length > 0 : arm.update > 0);
+const always = () => true;
 
-export function actionButtons(arm) {
-  const button = (label, act) =>
-    h("button", { type: "button", "aria-label": `${label} ${arm.name}`, onclick: () => act(arm) }, label);
-  const stopped =
-    ["held", "cancelled", "failed"].includes(arm.state) || ["failed", "cancelled"].includes(arm.after?.state);
-  const moving = MOVING.includes(arm.state) || MOVING.includes(arm.after?.state);
+// `front` says when it is a button for one arm, and `inBar` whether it is one for a selection.
+const VERBS = [
+  { label: "Amend", open: amend, fits: isHere, front: always, does: "Change its settings, and keep its checkpoints" },
+  { label: "Resume", open: resume, fits: (arm) => isHere(arm) && isStopped(arm), front: always, inBar: true },
+  { label: "Cancel", open: cancel, fits: (arm) => isMoving(arm) || arm.state === "held", front: always, inBar: true },
+  { label: "Branch", open: branch, fits: hasTrained, does: "Begin a new arm at a checkpoint" },
+  { label: "Roll back", open: rollBack, fits: hasTrained, does: "Go on from an earlier checkpoint" },
+  { label: "Restart", open: restart, fits: isHere, does: "Begin again from zero" },
+  { label: "Verify", open: verify, fits: hasTrained, does: "Check that its checkpoints are whole" },
+  { label: "Tag", open: tag, fits: always, inBar: true, does: "Add or remove tags" },
+  { label: "Annotate", open: note, fits: always, does: "Write its note" },
+  {
+    label: "Rename",
+    open: rename,
+    fits: (arm) => isHere(arm) && !isMoving(arm),
+    alone: true,
+    does: "Give it another name",
+  },
+  {
+    label: "Archive",
+    open: archive,
+    fits: (arm) => !arm.archived && !isMoving(arm),
+    front: (arm) => Boolean(arm.next_step),
+    inBar: true,
+    does: "Hide it, and keep its files",
+  },
+  { label: "Unarchive", open: unarchive, fits: (arm) => arm.archived, front: always, inBar: true },
+  { label: "Delete", open: remove, fits: (arm) => !isMoving(arm), does: "Remove it and its files for good" },
+];
+
+export const actionButtons = (arm) => buttons([arm], arm.name, (verb) => verb.front?.(arm));
+export const selectionButtons = (arms) => buttons(arms, "the selection", (verb) => verb.inBar);
+
+function buttons(arms, whose, isUpFront) {
+  const fitting = VERBS.filter((verb) => arms.some(verb.fits) && !(verb.alone && arms.length > 1));
+  const rest = fitting.filter((verb) => !isUpFront(verb));
+  const more = { type: "button", "aria-label": `More for ${whose}`, "aria-haspopup": "dialog" };
   return h(
     "div.row.close.writes",
     {},
-    button("Amend", amend),
-    stopped && button("Resume", resume),
-    (moving || arm.state === "held") && button("Cancel", cancel),
+    fitting.filter(isUpFront).map((verb) => button(verb.label, whose, () => verb.open(arms))),
+    h("button", { ...more, onclick: () => openMenu(arms, whose, rest) }, "More…"),
   );
 }
 
-export const checkpointButtons = (arm, checkpoint) => null;
+const button = (label, whose, onclick) =>
+  h("button", { type: "button", "aria-label": `${label} ${whose}`, onclick }, label);
 
-function cancel(arm) {
-  const now = h("input", { type: "checkbox" });
-  const content = [
-    h("p", {}, "A running job saves and stops, and the standby is removed. You can resume it later."),
-    h("label.check", {}, now, "Do not wait for a save, and lose the updates since the last one"),
-  ];
-  confirm(`Cancel ${arm.campaign}/${arm.name}?`, content, "Cancel the arm", () =>
-    post(`${armPath(arm)}/cancel`, { now: now.checked }),
-  );
+function openMenu(arms, whose, verbs) {
+  const item = (verb) =>
+    h(
+      "li",
+      {},
+      button(verb.label, whose, () => (menu.close(), verb.open(arms))),
+      h("span.muted", {}, verb.does),
+    );
+  const back = h("button", { type: "button", onclick: () => menu.close() }, "Go back");
+  const menu = openDialog(`More for ${named(arms)}`, h("ul.menu", {}, verbs.map(item)), h("div.row.end", {}, back));
+  menu.setAttribute("closedby", "any");
 }
 
-function resume(arm) {
-  const what =
-    arm.state === "completed"
-      ? "Its `after` command runs again."
-      : "A job is queued, and carries on from the newest valid checkpoint.";
-  confirm(`Resume ${arm.campaign}/${arm.name}?`, h("p", {}, what), "Resume the arm", () =>
-    post(`${armPath(arm)}/resume`),
-  );
-}
-
-function amend(arm) {
-  const advised = /`amend --set ([\w.]+=)/.exec(arm.reason)?.[1];
-  const changes = h("textarea", {
-    rows: 4,
-    value: advised,
-    placeholder: "resources.time=12h\nuntil=20000",
-    spellcheck: "false",
-    autofocus: true,
-  });
-  const reason = h("input", { type: "text" });
-  const content = [
-    field("Changes", changes, "One KEY=VALUE on each line. The arm keeps its checkpoints."),
-    field(
-      "Reason, to accept a change of code or science",
-      reason,
-      "With one, the arm also takes today's code. It goes on record.",
-    ),
-  ];
-  changes.oninput = reason.oninput = () => (changes.required = !reason.value.trim());
-  changes.required = true;
-  const send = () => post(`${armPath(arm)}/amend`, { set: lines(changes.value), accept: reason.value.trim() || null });
-  confirm(`Amend ${arm.campaign}/${arm.name}`, content, "Amend the arm", send);
-}
-
-/** If the service says no, the dialog stays open with its words, and with what was typed. */
-function confirm(title, content, label, act) {
-  const complaint = h("p.error", { role: "alert" });
-  const go = h("button.primary", {}, label);
-  const onsubmit = async (event) => {
-    event.preventDefault();
-    go.disabled = true;
-    try {
-      const change = await act();
-      say([change.message, ...change.notes].join(" "), change.notes.length ? 60000 : 8000);
-      dialog.close();
-      refresh();
-    } catch (error) {
-      patch(complaint, error.message);
-      go.disabled = false;
-      (dialog.querySelector("textarea") ?? go).focus();
-    }
-  };
-  const buttons = h(
-    "div.row.close.end",
+export function checkpointButtons(arm, checkpoint) {
+  if (!isHere(arm) || !isUsable(checkpoint)) return null;
+  const update = `update ${whole(checkpoint.update)}`;
+  return h(
+    "div.row.close.writes.small-buttons",
     {},
-    h("button", { type: "button", onclick: () => dialog.close() }, "Go back"),
-    go,
+    button("Roll back", `to ${update}`, () => rollBack([arm], checkpoint.update)),
+    button("Branch", `from ${update}`, () => branch([arm], checkpoint.update)),
   );
-  const dialog = h(
-    "dialog",
-    { "aria-label": title, onclose: () => dialog.remove() },
-    h("form", { onsubmit }, h("h2", {}, title), content, complaint, buttons),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
-}
-
-let fading = 0;
-
-function say(message, milliseconds) {
-  const said = document.getElementById("said");
-  patch(said, message);
-  clearTimeout(fading);
-  fading = setTimeout(() => patch(said), milliseconds);
 }

@@ -90,7 +90,8 @@ def _beside_its_parent(history: History, new: ResolvedArm, update: int) -> list[
     differences = compare(
         parent, beginning_at(new.spec, branch=parent.branch, start_digest=parent.start_digest), new.code
     )
-    notes = [f"Differs from {parent.full_name}: {line}" for line in differences.lines()]
+    lines = (line for line in differences.lines() if not line.startswith("files."))  # the code's line names those
+    notes = [f"Differs from {parent.full_name}: {line}" for line in lines]
     if differences.code:
         notes.append("It takes today's code, which is not what its parent ran.")
     if differences.science or differences.code:

@@ -53,7 +53,7 @@ def test_the_plan_says_how_it_differs_and_what_was_planned_is_recorded_once(lab,
     assert "changed since the plan" in branch(409, confirm=stale, **changes)
 
     plan = branch(dry_run=True, **changes)
-    assert [note for note in plan["arms"][0]["notes"][:5] if "files.train.py" not in note] == [
+    assert plan["arms"][0]["notes"][:4] == [
         "Differs from c/a-lr=0.5: params.lr: 0.5 -> 0.0003",
         "Differs from c/a-lr=0.5: until: 8 -> 12",
         "Differs from c/a-lr=0.5: code: train.py (changed)",
