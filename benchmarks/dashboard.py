@@ -2,8 +2,8 @@
 
     make benchmark-dashboard
 
-It writes one arm of a million updates in 40 allocations, and 10,000 small arms in 100 campaigns. The first load of
-each page has an empty browser cache; the others follow it in the same browser.
+It writes one arm of a million updates in 40 allocations, a grid of 1,000 arms of 2,000 updates, and small arms
+up to 10,000 in all. The first load of each page has an empty browser cache; the others follow it.
 """
 
 import os
@@ -19,11 +19,18 @@ from support.lab import TRAINONCE
 from support.showcase import Job
 
 UPDATES, CHUNKS, ARMS, RUNS = 1_000_000, 40, 10_000, 5
+GRID, SEEDS, GRID_UPDATES = 1000, 10, 2000
 PAGES = {
     f"Overview of {ARMS:,} arms": "/",
     "The same, searched and sorted": "/?search=arm-1&sort=loss",
+    f"Campaign of {GRID:,} arms": "/campaigns/grid",
+    "The same, grouped by a param": "/campaigns/grid?group=lr&metric=eval_loss&metric=loss",
+    "The same, grouped by setting": "/campaigns/grid?group=-seed&metric=loss",
     f"Arm of {UPDATES:,} updates": "/campaigns/long/arms/a",
     "The same, zoomed to a tenth": "/campaigns/long/arms/a?from=450000&to=550000",
+    "Differences of two arms": "/differences?left=long/a&right=sweep-0/arm-2",
+    "Submit": "/submit",
+    "API": "/docs",
 }
 DRAWN = """() => new Promise((done) => {
     const painted = () => setTimeout(() => done(performance.now()));
@@ -36,7 +43,13 @@ def fill(root: Path) -> None:
     ends = range(UPDATES // CHUNKS, UPDATES, UPDATES // CHUNKS)
     jobs = [Job(end, "node_failure", end - 1000) if n % 8 == 7 else Job(end) for n, end in enumerate(ends)]
     showcase.write_arm(root, "long", "a", [*jobs, Job(UPDATES, "finished")], UPDATES, pace=3.0, every=1000)
-    for n in range(ARMS - 1):
+    for n in range(GRID):
+        (setting, seed), end = divmod(n, SEEDS), GRID_UPDATES
+        params = {"lr": (1 + setting % 10) * 1e-4, "warmup": setting // 10 * 100}
+        name, curve = f"{setting}-s{seed}", showcase.falling(f"{n}", end, 2 + setting % 7 / 10, 2.2 + setting % 9 / 10)
+        jobs = [Job(end, "finished") if n % 20 else Job(end // 2, None)]  # one in twenty still trains
+        showcase.write_arm(root, "grid", name, jobs, end, metrics=curve, params=params, seed=seed)
+    for n in range(ARMS - GRID - 1):
         failed = Job(3, "crashed", reason="The command exited with status 1.", fatal=True)
         job = failed if n % 100 == 0 else Job(3, None) if n % 100 == 1 else Job(5, "finished")
         showcase.write_arm(

@@ -212,6 +212,7 @@ class UpdateQuery(Window):
 
 class CurveQuery(Window):
     points: int = Field(default=1000, ge=2, le=10_000)
+    margins: bool = Field(default=False, description="Also the nearest point on each side, so that a line crosses it.")
 
 
 class EventQuery(_Strict):
@@ -223,7 +224,9 @@ class EventQuery(_Strict):
 
 class Search(_Strict):
     search: str = Field(
-        default="", max_length=500, description="Words that the name, the reason or a job id must hold."
+        default="",
+        max_length=500,
+        description="Words of a name, tag, note, param, state or reason, a job id, or such as `lr=3e-4`.",
     )
     state: State | Literal["attention"] | None = None
     sort: Literal["activity", "name", "progress", "loss", "left", "gpu_hours"] = "activity"

@@ -13,14 +13,24 @@ _PIECE = 1 << 16
 
 
 def updates_as_csv(metrics: Sequence[str], updates: Iterable[UpdateView], *, with_arm: bool = False) -> Iterator[str]:
-    fixed = ["arm"] * with_arm + ["update", "allocation", "time", "counts"]
+    rows = (([_text(each.arm)] if isinstance(each, NamedUpdate) else [], each) for each in updates)
+    return _updates(["arm"] * with_arm, metrics, rows)
+
+
+def attempts_as_csv(metrics: Sequence[str], attempts: Iterable[Iterable[UpdateView]]) -> Iterator[str]:
+    return _updates(["attempt"], metrics, (([n], each) for n, updates in enumerate(attempts, 1) for each in updates))
+
+
+def _updates(
+    leading: list[str], metrics: Sequence[str], updates: Iterable[tuple[Sequence[object], UpdateView]]
+) -> Iterator[str]:
+    fixed = [*leading, "update", "allocation", "time", "counts"]
     rows = (
         [
-            *([_text(each.arm)] if isinstance(each, NamedUpdate) else []),
-            *(each.update, each.allocation, each.time.isoformat(), str(each.counts).lower()),
+            *(*first, each.update, each.allocation, each.time.isoformat(), str(each.counts).lower()),
             *map(each.metrics.get, metrics),
         ]
-        for each in updates
+        for first, each in updates
     )
     return _table([*fixed, *_headings("metrics", metrics, fixed)], rows)
 

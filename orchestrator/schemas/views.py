@@ -33,6 +33,8 @@ class ArmSummary(BaseModel):
     seconds_left: float | None = Field(description="Of training, at the recent pace. Time in the queue comes on top.")
     after: AfterView | None = Field(description="Of its `after` command, if it has one and is complete.")
     next_step: str | None = Field(description="What a person should do, if it needs one.")
+    setback: str | None = Field(default=None, description="A failure that it is recovering from by itself.")
+    silent_for: float | None = Field(default=None, description="Seconds, if its running job's news is overdue.")
     gpu_hours: float
     updated_at: datetime | None = Field(description="When that update was trained.")
     changed_at: datetime
@@ -72,6 +74,8 @@ class AllocationView(BaseModel):
     first_update: int | None
     last_update: int | None
     redone: int = Field(description="How many of its updates do not count.")
+    waited: float | None = Field(default=None, description="Seconds in the queue, once the job before it had ended.")
+    ran: float | None = Field(default=None, description="Seconds, so far.")
     queued_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
@@ -120,6 +124,7 @@ class ArmDetail(ArmSummary):
     cluster: str
     origin: OriginView | None = Field(default=None, description="Of a branch.")
     max_gpu_hours: float | None = None
+    queued_seconds: float = Field(default=0.0, description="What all its jobs have `waited`.")
     seed: int
     params: dict[str, Any]
     command: str | list[str] | None
@@ -390,6 +395,7 @@ class Overview(BaseModel):
 
     states: dict[State, int]
     needing_attention: int
+    archived: int = 0
     attention: list[ArmSummary]
     campaigns: list[CampaignSummary]
     arms: list[ArmSummary]
@@ -422,6 +428,8 @@ class Curve(BaseModel):
     metric: str
     counted: Series
     redone: list[Series]
+    inherited: Series = Field(default_factory=Series, description="Of a branch: its parent's, up to its origin.")
+    evaluated: list[int] = Field(default_factory=list, description="The updates whose evaluations have completed.")
     stride: int = Field(description="How many updates share one lowest and one highest point; 1 if all are there.")
 
 

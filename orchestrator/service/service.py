@@ -28,6 +28,7 @@ from orchestrator.schemas.bodies import (
     SubmitBody,
     UpdateQuery,
 )
+from orchestrator.schemas.comparison import CampaignComparison, ComparisonQuery
 from orchestrator.schemas.differences import ArmDifferences
 from orchestrator.schemas.views import (
     Adopted,
@@ -53,7 +54,7 @@ from orchestrator.schemas.views import (
 )
 from orchestrator.service import artifacts, control, housekeeping, moves, reconciler, reindex, rollback
 from orchestrator.service.context import Context
-from orchestrator.service.reports import arms, curves, differences, logs, overview, timeline
+from orchestrator.service.reports import arms, comparison, curves, differences, logs, overview, timeline
 from orchestrator.service.reports.overview import Statistics
 from orchestrator.service.reports.viewer import LocalViewer
 from orchestrator.service.submit import branching, rehearsal, submission
@@ -188,6 +189,9 @@ class Service(LocalViewer):
 
     def metric_names(self, campaign: str, arm: str, which: UpdateQuery) -> list[str]:
         return curves.metric_names(self._context, campaign, arm, which)
+
+    def compare(self, campaign: str, query: ComparisonQuery) -> CampaignComparison:
+        return comparison.compare(self._context, campaign, query)
 
     def differences(self, left: str, right: str, *, with_code: bool) -> ArmDifferences:
         return differences.differences(self._context, left, right, with_code=with_code)

@@ -45,13 +45,17 @@ def counting_row(attempt: AttemptRow, update: int) -> AllocationRow | None:
 
 
 def _merge(session: Session, attempt: AttemptRow, evaluation: EvaluationRow) -> None:
-    row = counting_row(attempt, evaluation.of_update)
+    attempt.metric_names = sorted({*attempt.metric_names, *evaluation.metrics})
+    row, update = counting_row(attempt, evaluation.of_update), evaluation.of_update
     if row is None or row.id == evaluation.merged_into:
         return
-    if stored := session.get(UpdateRow, (row.id, evaluation.of_update)):
+    if stored := session.get(UpdateRow, (row.id, update)):
         stored.metrics = {**stored.metrics, **evaluation.metrics}
-        names = add_to_buckets(session, row.id, [(evaluation.of_update, evaluation.metrics)])
-        attempt.metric_names, evaluation.merged_into = sorted({*attempt.metric_names, *names}), row.id
+    else:  # the script's log has left that update out
+        time = next((ended for saved, ended, _ in row.saves if saved == update), row.last_update_at)
+        session.add(UpdateRow(allocation_id=row.id, number=update, time=time, metrics=evaluation.metrics))
+    add_to_buckets(session, row.id, [(update, evaluation.metrics)])
+    evaluation.merged_into = row.id
 
 
 def _event(evaluation: Evaluation, state: State, reason: str, now: float) -> EventRow:

@@ -35,7 +35,9 @@ from orchestrator.store.database import Database
 from orchestrator.store.evaluations import counting_row, index_evaluations
 from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
 from orchestrator.store.results import results_of
+from orchestrator.store.sketches import store_sketches
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, EventRow, UpdateRow
+from orchestrator.store.trouble import note_trouble
 from orchestrator.store.unchanged import describe_rest
 from trainonce.entries import Entry, FellBackEntry
 
@@ -180,6 +182,7 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
         arm.version += 1
         _note_change(arm, news, now)
         arm.results = None if arm.state in (State.RUNNING, State.STOPPING) else results_of(session, arm, history.spec)
+        store_sketches(session, arm, moving=State(arm.state).moving)
 
 
 def _kind_of(request: Request) -> str:
@@ -229,6 +232,7 @@ def _apply_state(session: Session, arm: ArmRow, news: list[News], jobs: Observat
     arm.evaluations = dict(Counter(row.state for row in arm.attempts[-1].evaluations if row.counts))
     arm.archived = labels_of(history).archived or (arm.archived and state is State.HANDED_OFF)
     arm.next_step = None if arm.archived else next_step(history, state, reason, after, [*map(State, arm.evaluations)])
+    note_trouble(arm, history)
     statuses = [jobs.get(job.token) for each in histories for job in jobs_of_interest(each)]
     # There is never any news of another user's jobs.
     unknown = arm.active and now - _last_moment(history) < _LINGERS_AT_MOST

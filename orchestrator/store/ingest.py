@@ -1,6 +1,7 @@
 """Folds journal entries into the rows of one allocation."""
 
 from collections.abc import Sequence
+from operator import sub
 from typing import Any
 
 from pydantic_core import SchemaSerializer, core_schema
@@ -64,6 +65,8 @@ def ingest(session: Session, attempt: AttemptRow, allocation: AllocationRow, ent
         first, last = new[min(new)], new[max(new)]
         if allocation.first_update is None:
             allocation.first_update, allocation.first_update_at = first.update, first.time
+        times = [allocation.last_update_at or first.time, *(row.time for row in new.values())]
+        allocation.longest_pause = max(allocation.longest_pause, *map(sub, times[1:], times))
         allocation.last_update, allocation.last_update_at = last.update, last.time
 
 

@@ -4,11 +4,11 @@ import re
 import secrets
 import socket
 from collections import namedtuple
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy import ColumnElement, bindparam, func, or_, select
 from sqlalchemy.orm import Session
 
 from orchestrator.errors import BadInputError, NotFoundError, listed, suggest
@@ -43,10 +43,11 @@ from orchestrator.store.tables import (
 )
 
 _WARNINGS = 10
+_WHEN_SILENT = "It reports no updates. Read its log. If it hangs, cancel it without waiting for a save, and resume."
 _SUMMARY = (
     *("id", "name", "state", "reason", "last_update", "until", "metrics", "seconds_per_update", "after_state"),
     *("after_reason", "next_step", "gpu_seconds", "gpus", "updated_at", "changed_at", "active"),
-    *("tags", "note", "archived", "evaluations"),
+    *("tags", "note", "archived", "evaluations", "setback", "heard_at", "silent_at"),
 )
 _Summary = namedtuple("_Summary", _SUMMARY)  # type: ignore[misc]
 INSTALLATION_NAME = re.compile(r"[a-z0-9-]+-[0-9a-f]{10}")
@@ -90,6 +91,12 @@ def may_answer_to(name: str) -> ColumnElement[bool]:
     return or_(ArmRow.name == name, ArmRow.name.startswith(f"{name}-", autoescape=True))
 
 
+def among(column: Any, ids: Sequence[int]) -> ColumnElement[bool]:
+    """There may be more than a statement can have parameters."""
+    condition: ColumnElement[bool] = column.in_(bindparam(None, list(ids), expanding=True, literal_execute=True))
+    return condition
+
+
 def storable(text: str) -> bool:
     """No name has these characters, and the drivers raise on them."""
     return re.search("[\0\ud800-\udfff]", text) is None
@@ -119,8 +126,8 @@ def summaries(session: Session, arm_ids: Sequence[int], now: float) -> dict[int,
 
 
 def summary(arm: Any, now: float, campaign: str | None = None) -> ArmSummary:
-    left = None
-    if State(arm.state).moving and arm.until and arm.seconds_per_update:
+    left, silent = None, round(now - arm.heard_at, 1) if arm.silent_at and now > arm.silent_at else None
+    if State(arm.state).moving and arm.until and arm.seconds_per_update and not silent:
         left = round(max(0, arm.until - arm.last_update) * arm.seconds_per_update, 1)
     return ArmSummary(
         campaign=campaign or arm.campaign.name,
@@ -132,7 +139,9 @@ def summary(arm: Any, now: float, campaign: str | None = None) -> ArmSummary:
         metrics=arm.metrics,
         seconds_left=left,
         after=AfterView(state=State(arm.after_state), reason=arm.after_reason or "") if arm.after_state else None,
-        next_step=arm.next_step,
+        next_step=arm.next_step or (_WHEN_SILENT if silent else None),
+        setback=arm.setback,
+        silent_for=silent,
         gpu_hours=round((arm.gpu_seconds + arm.gpus * (now - arm.changed_at)) / 3600, 3),
         updated_at=datetime.fromtimestamp(arm.updated_at, UTC) if arm.updated_at else None,
         changed_at=datetime.fromtimestamp(arm.changed_at, UTC),
@@ -149,6 +158,7 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
     attempt, mask = arm.attempts[-1], Masker([spec])
     warned = (EventRow.arm_id == arm.id, EventRow.attempt == attempt.number, EventRow.kind == "warning")
     newest = select(EventRow.message).where(*warned).group_by(EventRow.message).order_by(func.max(EventRow.id).desc())
+    waits = {row.id: max(0.0, (row.started_at or now) - since) for _, row, since in turns_in_the_queue(arm, now)}
     return ArmDetail(
         **dict(summary(arm, now)),
         id=arm.record["id"],
@@ -162,6 +172,7 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
         cluster=spec.cluster,
         origin=OriginView(arm=spec.branch.parent, update=spec.branch.update) if spec.branch else None,
         max_gpu_hours=spec.policy.max_gpu_hours,
+        queued_seconds=round(sum(waits.values()), 3),
         seed=spec.seed,
         params=mask.within(spec.params),
         command=mask.within(spec.command),
@@ -173,7 +184,7 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
                 number=each.number,
                 contract=mask.within(each.contract),
                 metric_names=each.metric_names,
-                allocations=[*map(_allocation, each.allocations)],
+                allocations=[_allocation(row, waits.get(row.id), now) for row in each.allocations],
                 evaluations=[*map(_evaluation, sorted(each.evaluations, key=lambda row: row.of_update))],
             )
             for each in arm.attempts
@@ -184,6 +195,16 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
         ],
         warnings=session.scalars(newest.limit(_WARNINGS)).all()[::-1],
     )
+
+
+def turns_in_the_queue(arm: ArmRow, now: float) -> Iterator[tuple[AttemptRow, AllocationRow, float]]:
+    """The jobs that ran or still wait, each with when its wait began: a standby's, as the job before it ended."""
+    free_at = 0.0
+    for attempt in arm.attempts:
+        for row in attempt.allocations:
+            if row.started_at or row.outcome is None:
+                yield attempt, row, max(row.queued_at, free_at)
+                free_at = max(free_at, row.ended_at or now)
 
 
 def attempt_of(arm: ArmRow, number: int | None) -> AttemptRow:
@@ -218,14 +239,16 @@ def parse_cursor(cursor: str | None, size: int) -> Sequence[Any]:
     return [int(part) for part in parts]
 
 
-def _allocation(row: AllocationRow) -> AllocationView:
+def _allocation(row: AllocationRow, waited: float | None, now: float) -> AllocationView:
     # A script with no hook may log only some of its updates.
     first = (row.resumed_from or 0) + 1 if row.first_update else None
     redone = 0
     if first and row.last_update and row.counts_until is not None:
         redone = max(0, row.last_update - max(row.counts_until, first - 1))
-    names = (name for name in AllocationView.model_fields if name != "redone")
-    return AllocationView.model_validate({**_columns(row, *names), "first_update": first, "redone": redone})
+    ran = row.started_at and max(0.0, (row.ended_at or now) - row.started_at)
+    derived = {"first_update": first, "redone": redone, "waited": waited, "ran": ran}
+    names = (name for name in AllocationView.model_fields if name not in derived)
+    return AllocationView.model_validate({**_columns(row, *names), **derived})
 
 
 def _evaluation(row: EvaluationRow) -> EvaluationView:

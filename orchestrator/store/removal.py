@@ -18,7 +18,7 @@ def remove_arm(session: Session, arm_id: int) -> None:
         ),
         *(
             delete(each).where(each.arm_id == arm_id)
-            for each in (tables.AttemptRow, tables.EventRow, tables.RecordRow, tables.IdentityRow)
+            for each in (tables.AttemptRow, tables.EventRow, tables.RecordRow, tables.IdentityRow, tables.SketchRow)
         ),
         delete(tables.ArmRow).where(tables.ArmRow.id == arm_id),
         delete(tables.CampaignRow).where(~has_an_arm),

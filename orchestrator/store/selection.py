@@ -47,7 +47,7 @@ def select_ids(session: Session, names: Sequence[str], which: Selection) -> list
     rows = session.execute((query if names or which.archived else query.where(~ArmRow.archived)).order_by(ArmRow.id))
     arms = [row for row in rows if not names or row[0] in ids]
     params = {row[0]: leaves(row[2] or {}) for row in arms} if which.where else {}
-    conditions = [_Condition(text, {key for each in params.values() for key in each}) for text in which.where]
+    conditions = [Condition(text, {key for each in params.values() for key in each}) for text in which.where]
     return [
         arm_id
         for arm_id, tags, _, state in arms
@@ -61,7 +61,7 @@ def leaves(params: Mapping[str, Any]) -> dict[str, Any]:
     return {name[1:]: value for name, value in flatten("", params) if not isinstance(value, dict)}
 
 
-class _Condition:
+class Condition:
     """Its key may leave out what comes before a dot, as an arm's name does."""
 
     def __init__(self, text: str, known: Collection[str]) -> None:
@@ -72,6 +72,9 @@ class _Condition:
         self._keys = [key] if key in known else [each for each in known if each.endswith(f".{key}")]
         if known and not self._keys:
             raise BadInputError(f"--where {text}: no arm has the param {key}. {suggest(key, known, 'params')}")
+
+    def concerns(self, params: Mapping[str, Any]) -> bool:
+        return any(key in params for key in self._keys)
 
     def holds(self, params: Mapping[str, Any]) -> bool:
         return any(self._holds_for(params[key]) for key in self._keys if key in params)

@@ -93,6 +93,9 @@ class ArmRow(Base):
     params: Mapped[dict[str, Any]] = mapped_column(deferred=True, default=dict)  # with the seed; secrets masked
     loss: Mapped[float | None]  # null unless it is finite
     next_step: Mapped[str | None]  # for one that needs a person
+    setback: Mapped[str | None]  # a failure that it is recovering from
+    heard_at: Mapped[float | None]  # when its running job last gave news
+    silent_at: Mapped[float | None]  # when more is overdue
     updated_at: Mapped[float | None]  # when its newest update was trained
     changed_at: Mapped[float] = mapped_column(default=0.0)
     gpus: Mapped[int] = mapped_column(default=0)  # that it holds now
@@ -198,6 +201,7 @@ class AllocationRow(Base):
     last_update: Mapped[int | None]
     first_update_at: Mapped[float | None]
     last_update_at: Mapped[float | None]
+    longest_pause: Mapped[float] = mapped_column(default=0.0, server_default="0")  # between two updates
     counts_until: Mapped[int | None]  # its updates beyond this were not saved, or were trained again
     saves: Mapped[list[list[float]]] = mapped_column(JSON, deferred=True, default=list)  # update, end, seconds
     journal_offset: Mapped[int] = mapped_column(default=0)
@@ -253,6 +257,18 @@ class BucketRow(Base):
     width: Mapped[int] = mapped_column(primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)  # it starts at update number * width
     stats: Mapped[dict[str, Any]]
+
+
+class SketchRow(Base):
+    """One metric of an arm that has stopped. See sketches.py."""
+
+    __tablename__ = "sketches"
+
+    id: Mapped[int] = mapped_column(primary_key=True)  # a metric's name may be too long for an index
+    arm_id: Mapped[int] = mapped_column(ForeignKey("arms.id"), index=True)
+    metric: Mapped[str]
+    figures: Mapped[list[Any]] = mapped_column(JSON)
+    outline: Mapped[list[Any]] = mapped_column(JSON)
 
 
 class EventRow(Base):

@@ -38,6 +38,10 @@ def settings(page):
     return {name: values[0] for name, values in parse_qs(urlsplit(page.url).query).items()}
 
 
+def figure(page, chart=0):
+    return page.evaluate("(chart) => document.querySelectorAll('.plot')[chart].figure", chart)
+
+
 def lines(page, panel=1):
     return page.evaluate("(panel) => document.querySelector('.plot').figure.panels[panel].lines", panel)
 

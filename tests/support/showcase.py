@@ -6,13 +6,26 @@ The records are the real formats, and the real indexer reads them. They belong t
 import json
 import math
 import random
+import re
 import time
 import uuid
 from dataclasses import dataclass
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.armdir.evaluations import EvaluationDirectory
 from orchestrator.model.arm import ArmSpec
-from orchestrator.model.records import ArmRecord, Ending, FailRequest, Intent, Site, Start, Submission
+from orchestrator.model.records import (
+    ArmRecord,
+    Due,
+    Ending,
+    Evaluated,
+    FailRequest,
+    Intent,
+    Saved,
+    Site,
+    Start,
+    Submission,
+)
 from trainonce.storage import Storage
 
 SITE = Site(python="python3", lease_ttl=10**6, host="elsewhere", uid=4242, spool="/nowhere")
@@ -42,9 +55,10 @@ def write_arm(root, campaign, name, jobs=(), until=10_000, pace=20.0, every=500,
         "command": "torchrun train.py --output_dir {{output}}",
         **keys,
     }
-    identity = {"campaign": campaign, "name": name, "science": {"name": f"{campaign}/{name}"}}
+    science = {"name": [campaign, re.sub("-s[0-9]+$", "", name)], "seed": keys.get("seed", 0)}
+    identity = {"campaign": campaign, "name": name, "science": science}
     spec = ArmSpec.model_validate({**identity, "cluster": "slurm", "root": str(root), "until": until, **keys})
-    starts = [0, *(job.last if job.saved is None else job.saved for job in jobs)]
+    starts = [spec.branch.update if spec.branch else 0, *(job.last if job.saved is None else job.saved for job in jobs)]
     lengths = [job.waited + _START + (job.last - start) * pace + _END for job, start in zip(jobs, starts, strict=False)]
     clock = time.time() - ended - sum(lengths) + (_END if jobs and jobs[-1].outcome is None else 0)
     directory = ArmDirectory(spec.directory, _Unsynced())
@@ -174,6 +188,54 @@ def write_lab(root):
             params=params,
             seed=n // 6,
         )
+
+
+def write_sweep(root, campaign="sweep", until=2000, pace=6.0):
+    """Three rates, three seeds, and a cooldown. 3e-4 is best by `eval_loss`, and 1e-3 by `loss`."""
+    for place, (rate, floor, held_out) in enumerate([("1e-4", 2.3, 2.42), ("3e-4", 2.0, 2.1), ("1e-3", 1.8, 2.3)]):
+        for seed in (1, 2, 3):
+            name, params = f"lr={rate}-s{seed}", {"lr": float(rate), "optimizer": "lion" if place else "adamw"}
+            curve = falling(name, until, floor + seed / 30, held_out + seed / 50)
+            keys = {"params": params, "seed": seed, "policy": {"max_gpu_hours": 40}, "evaluate": "python eval.py"}
+            jobs = [Job(until // 2), Job(until, "finished")]
+            directory = write_arm(root, campaign, name, jobs, until, pace, until // 4, 20_000, curve, **keys)
+            write_evaluations(directory, {n: {"accuracy": 1 / curve(n)["eval_loss"]} for n in (until // 2, until)})
+    parent = {"named": "lr=3e-4-s1", "parent": f"{campaign}/lr=3e-4-s1", "directory": f"{root}/{campaign}/lr=3e-4-s1"}
+    keys = {"params": {"lr": 3e-4, "optimizer": "lion"}, "seed": 1, "branch": {**parent, "update": until // 2}}
+    end, trunk = until * 3 // 4, falling("cooldown", until, 2.03, 2.32)
+
+    def cooling(n):
+        return {**trunk(n), "loss": round(trunk(n)["loss"] - 1.6 * (n / until - 0.5), 4)}
+
+    write_arm(root, campaign, "cooldown", [Job(end, "finished")], end, pace, until // 4, 100, cooling, **keys)
+
+
+def falling(name, until, floor, held_out):
+    def metrics(update):
+        above = 5 * (1 + 150 * update / until) ** -0.6 - 5 * 151**-0.6
+        loss = round(floor + above + random.Random(f"{name}{update}").gauss(0, 0.03), 4)
+        return {"loss": loss, **({} if update % (until // 8) else {"eval_loss": round(held_out + above, 4)})}
+
+    return metrics
+
+
+def write_evaluations(directory, results):
+    for number, (update, metrics) in enumerate(results.items(), 1):
+        evaluation, now = EvaluationDirectory(directory, number), directory.history().arm.time
+        evaluation.begin(Due(checkpoint=Saved(update=update, path="", seal=str(update)), time=now, requests=0))
+        evaluation.conclude(Evaluated(metrics=metrics, time=now, job_id=str(5_000_000 + number), gpu_seconds=60.0))
+
+
+def write_trouble(root, campaign="trouble"):
+    """Arms that are amiss, though none of them has failed."""
+    write_arm(root, campaign, "silent", [Job(299, None)], 300, pace=0.9, every=100, ended=780)
+    crash = Job(136, "crashed", 100, reason="The command exited with status 1.", log=("RuntimeError: boom",))
+    write_arm(root, campaign, "retrying", [crash, Job(110, None)], 300, every=100)
+    directory = write_arm(root, campaign, "exported", [Job(300, "finished")], 300, every=100, after="python export.py")
+    now, resources = time.time(), directory.history().spec.resources
+    directory.intend(2, Intent(token=uuid.uuid4().hex, name="after", time=now, resources=resources, purpose="after"))
+    directory.start(2, Start(time=now, job_id="77", nodes="cpu1"))
+    directory.end(2, Ending(outcome="crashed", reason="Its `after` command exited with status 3.", time=now))
 
 
 def load(lab):

@@ -1,5 +1,6 @@
 """The routes of one arm, and the list of all."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi.responses import StreamingResponse
@@ -24,7 +25,7 @@ from orchestrator.schemas.bodies import (
     Selection,
     UpdateQuery,
 )
-from orchestrator.schemas.spreadsheets import updates_as_csv
+from orchestrator.schemas.spreadsheets import attempts_as_csv, updates_as_csv
 from orchestrator.schemas.views import (
     ArmDetail,
     ArmSummary,
@@ -64,13 +65,17 @@ def updates(campaign: str, arm: str, service: Using, paging: Paging, which: Upda
 
 
 @reads.get(f"{ARM}/updates.csv", response_class=StreamingResponse, responses={200: {"content": {"text/csv": {}}}})
-def updates_csv(campaign: str, arm: str, service: Using, which: Updates) -> StreamingResponse:
-    """The same as a file, with a column for each metric."""
-    names = service.metric_names(campaign, arm, which)
-    rows = every(lambda cursor: service.updates(campaign, arm, which, cursor, 10_000))
-    return StreamingResponse(
-        updates_as_csv(names, rows), headers=as_attachment(f"{campaign}-{arm}.csv"), media_type="text/csv"
-    )
+def updates_csv(
+    campaign: str, arm: str, service: Using, which: Updates, all_attempts: bool = False
+) -> StreamingResponse:
+    """The same as a file, with a column for each metric. With `all_attempts`, the first column is the attempt."""
+    numbers = [each.number for each in service.show(campaign, arm).attempts] if all_attempts else [which.attempt]
+    queries = [which.model_copy(update={"attempt": number}) for number in numbers]
+    names = [*dict.fromkeys(name for query in queries for name in service.metric_names(campaign, arm, query))]
+    pages = (partial(service.updates, campaign, arm, query, limit=10_000) for query in queries)
+    rows = map(every, pages)
+    table = attempts_as_csv(names, rows) if all_attempts else updates_as_csv(names, next(rows))
+    return StreamingResponse(table, headers=as_attachment(f"{campaign}-{arm}.csv"), media_type="text/csv")
 
 
 @reads.get(f"{ARM}/curves")

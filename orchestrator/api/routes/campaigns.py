@@ -6,6 +6,7 @@ from fastapi import Request, Response
 
 from orchestrator.api.routing import Names, Using, in_query, new_routers
 from orchestrator.schemas.bodies import CleanBody, DeleteBody, RehearseBody, ResultQuery, Search, SubmitBody
+from orchestrator.schemas.comparison import CampaignComparison, ComparisonQuery
 from orchestrator.schemas.differences import ArmDifferences
 from orchestrator.schemas.spreadsheets import results_as_csv
 from orchestrator.schemas.views import (
@@ -35,6 +36,14 @@ def overview(service: Using, search: Searching) -> Overview:
 def campaign(campaign: str, service: Using, search: Searching) -> CampaignDetail:
     """A campaign's arms, with the params that differ between them."""
     return service.campaign(campaign, search)
+
+
+@reads.get("/campaigns/{campaign}/comparison")
+def comparison(
+    campaign: str, service: Using, query: Annotated[ComparisonQuery, in_query(ComparisonQuery)]
+) -> CampaignComparison:
+    """A campaign's arms and groups, ranked by a metric, with the groups' curves."""
+    return service.compare(campaign, query)
 
 
 @reads.get("/differences")

@@ -36,12 +36,19 @@ def progress_of(arm: ArmSummary) -> str:
 def reason_of(arm: ArmSummary) -> str:
     after = f" Its `after` is {arm.after.state}. {arm.after.reason}" if arm.after else ""
     counts = ", ".join(f"{count} {state}" for state, count in sorted(arm.evaluations.items()))
-    return f"{'Archived. ' * arm.archived}{arm.reason}{after}" + (f" Evaluations: {counts}." if counts else "")
+    return f"{'Archived. ' * arm.archived}{arm.reason}{setback_of(arm)}{after}" + (
+        f" Evaluations: {counts}." if counts else ""
+    )
+
+
+def setback_of(arm: ArmSummary) -> str:
+    return f" {arm.setback}" if arm.setback else ""
 
 
 def advice_while_moving(arm: ArmSummary) -> str:
     """Its reason tells nothing of that."""
-    return f" NEEDS ATTENTION: {arm.next_step}" if arm.next_step and arm.state.moving else ""
+    silence = f"Silent for {_roughly(arm.silent_for)}. " if arm.silent_for else ""
+    return f" NEEDS ATTENTION: {silence}{arm.next_step}" if arm.next_step and arm.state.moving else ""
 
 
 def time_left(arm: ArmSummary) -> str:
@@ -94,7 +101,7 @@ def print_detail(arm: ArmDetail) -> None:
     resources = ", ".join(f"{key} {value}" for key, value in arm.resources.items() if value and value is not True)
     facts = {
         "Arm": arm.full_name,
-        "State": f"{arm.state}. {arm.reason}{advice_while_moving(arm)}",
+        "State": f"{arm.state}. {arm.reason}{setback_of(arm)}{advice_while_moving(arm)}",
         "Archived": arm.archived and "Yes. `archive --undo` lists it again.",
         "Tags": ", ".join(arm.tags),
         "Note": arm.note and arm.note.replace("\n", "\n" + " " * 10),
@@ -104,6 +111,7 @@ def print_detail(arm: ArmDetail) -> None:
         "Metrics": ", ".join(f"{name} {number(value)}" for name, value in arm.metrics.items()),
         "Params": ", ".join(f"{name}={value}" for name, value in {**arm.params, "seed": arm.seed}.items()),
         "Cluster": f"{arm.cluster}: {resources}",
+        "Queued": arm.queued_seconds and _roughly(arm.queued_seconds),
         "GPU hours": f"{arm.gpu_hours:.1f} of {arm.max_gpu_hours:g}"
         if arm.max_gpu_hours
         else arm.gpu_hours and f"{arm.gpu_hours:.1f}",
@@ -276,15 +284,13 @@ def print_exports(exports: Sequence[Exported]) -> None:
 
 def _allocation_row(row: AllocationView) -> tuple[object, ...]:
     span = f"{row.first_update}-{row.last_update}" if row.first_update else "(after)" if row.purpose == "after" else ""
-    waited = (row.started_at - row.queued_at).total_seconds() if row.started_at else None
-    ran = (row.ended_at - row.started_at).total_seconds() if row.started_at and row.ended_at else None
     return (
         row.number,
         row.job_id,
         row.outcome or ("running" if row.started_at else "queued"),
         span + (f" ({row.redone} not kept)" if row.redone else ""),
-        None if waited is None else _roughly(waited),
-        None if ran is None else _roughly(ran),
+        None if row.waited is None else _roughly(row.waited),
+        None if row.ran is None else _roughly(row.ran),
         row.reason or row.scheduler_reason,
     )
 

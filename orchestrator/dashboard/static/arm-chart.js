@@ -1,12 +1,21 @@
-// An arm's timeline, one metric and the learning rate, above one another on one axis.
+// An arm's timeline, its metrics and the learning rate, above one another on one axis.
 
 import { address, get } from "./api.js";
 import { Chart } from "./chart.js";
-import { chosenMetric, controls, linesOf, updateWindow } from "./curves.js";
+import {
+  controls,
+  evaluationMarks,
+  fromItsOrigin,
+  heightAt,
+  linesOf,
+  lookOf,
+  originMark,
+  updateWindow,
+} from "./curves.js";
 import { h, patch } from "./dom.js";
-import { duration, whole } from "./format.js";
-import { change, setting } from "./view.js";
+import { duration, number, whole } from "./format.js";
 import { extent } from "./scales.js";
+import { change, setting, settingList } from "./view.js";
 import { card, choice, empty } from "./widgets.js";
 
 export const PHASES = {
@@ -18,107 +27,177 @@ export const PHASES = {
   other: { colour: "var(--violet)", meaning: "Other: stopping or stalled" },
 };
 
-const byTime = () => setting("x") !== "update";
-const xOf = (series) => (byTime() ? series.times : series.updates);
+const RATE = "lr";
 const allOf = (curves) => curves.flatMap((curve) => [curve.counted, ...curve.redone]);
+const ofAll = () => setting("attempt") === "all";
 
 export class ArmChart {
   constructor(path) {
     this.path = path;
-    this.range = null; // that the user dragged out
     this.chart = new Chart("The timeline and the curves", (range) => this.zoom(range));
     [this.options, this.note, this.csv] = [h("div"), h("div"), h("a.button", { download: true }, "Download CSV")];
-    this.card = card("Timeline and curves", this.csv, this.options, this.chart.node, this.note);
+    this.card = card("Timeline and curves", this.csv, this.options, this.chart.node, this.chart.legend, this.note);
   }
 
   /** Asks only if something has changed. */
   async fetch(arm, attempt) {
-    const query = {
-      attempt: attempt.number,
-      metric: [chosenMetric(attempt.metric_names), "lr"],
-      points: 1200,
-      ...updateWindow(),
-    };
-    const mark = JSON.stringify([query, arm.changed_at, arm.update]);
-    if (mark !== this.mark) [this.curves, this.mark] = [await get(`${this.path}/curves`, query), mark];
+    const attempts = ofAll() ? arm.attempts : [attempt];
+    this.names = [...new Set(attempts.flatMap((each) => each.metric_names))].sort();
+    const known = (names) => [...new Set(names)].filter((name) => this.names.includes(name));
+    const asked = known(settingList("metric"));
+    this.metrics = asked.length ? asked : known(["loss", ...this.names]).slice(0, 1);
+    const query = { metric: [...this.metrics, RATE], points: 1200, margins: true, ...updateWindow() };
+    const mark = JSON.stringify([query, attempts.map((each) => each.number), arm.changed_at, arm.update]);
+    if (mark === this.mark) return;
+    const curvesOf = async ({ number }) =>
+      (await get(`${this.path}/curves`, { ...query, attempt: number })).map((curve) => ({ ...curve, attempt: number }));
+    [this.curves, this.mark] = [(await Promise.all(attempts.map(curvesOf))).flat(), mark];
   }
 
   draw(arm, attempt, timeline) {
-    const reset = (settings) => {
-      this.range = null;
-      change(settings);
-    };
-    const metric = chosenMetric(attempt.metric_names);
-    const axes = choice(
-      "Axis",
-      [
-        ["", "Time"],
-        ["update", "Update"],
-      ],
-      setting("x"),
-      (x) => reset({ x }),
-    );
-    const numbers = arm.attempts.map((each) => String(each.number));
-    const attempts =
-      numbers.length > 1 &&
-      choice(
-        "Attempt",
-        [...numbers, ["all", "All"]],
-        setting("attempt") === "all" ? "all" : String(attempt.number),
-        (number) => reset({ attempt: number, from: "", to: "", allocation: "" }),
-      );
-    const [main, rate] = [metric, "lr"].map((name) => this.curves.find((curve) => curve.metric === name));
+    // A branch's curve has its parent's before it, which trained at another time.
+    const byTime = (this.byTime = setting("x", arm.origin ? "update" : "time") !== "update");
     const nothing = !timeline.spans.length;
-    this.csv.href = address(`${this.path}/updates.csv`, { attempt: attempt.number });
-    this.csv.hidden = !metric;
+    const which = ofAll() ? { all_attempts: true } : { attempt: attempt.number };
+    this.csv.href = address(`${this.path}/updates.csv`, { ...which, redone: true, ...updateWindow() });
+    this.csv.hidden = !this.metrics.length;
     this.chart.node.hidden = this.options.hidden = nothing;
-    this.chart.node.classList.toggle("lanes-only", !main);
-    patch(this.options, controls(attempt.metric_names, reset, axes, attempts));
-    patch(this.note, nothing ? empty("Nothing has run yet", "The timeline begins when a job is queued.") : key(main));
-    const checkpoints = attempt === arm.attempts.at(-1) ? arm.checkpoints : [];
+    patch(this.options, this.controls(arm, attempt));
+    patch(
+      this.note,
+      nothing ? empty("Nothing has run yet", "The timeline begins when a job is queued.") : key(this.curves),
+    );
+    const panel = (metric, index) => {
+      const curves = this.curves.filter((curve) => curve.metric === metric);
+      const isRate = index === this.metrics.length;
+      const drawn = curves.map((curve) => this.linesOf(curve, arm, isRate));
+      const marks = curves.flatMap((curve, at) => [
+        ...notFinite(curve, byTime),
+        ...(index ? [] : this.marksOn(drawn[at], curve, arm, timeline)),
+      ]);
+      const look = isRate ? { share: 6, title: "learning rate" } : { share: index ? 11 : 16, title: metric };
+      return { ...look, log: !isRate && Boolean(setting("log")), lines: drawn.flat(), marks };
+    };
     const panels = [
-      { share: byTime() ? 2.6 : 1.4, lanes: byTime() ? lanesInTime(timeline) : lanesInUpdates(attempt, timeline) },
-      main && {
-        share: 6,
-        title: metric,
-        log: Boolean(setting("log")),
-        lines: lines(main, "accent"),
-        marks: marks(main, checkpoints),
-      },
-      rate && rate !== main && { share: 2.2, title: "learning rate", lines: lines(rate, "violet", 0) },
+      byTime ? { share: 8, lanes: lanesInTime(timeline) } : { share: 4, lanes: lanesInUpdates(attempt, timeline) },
+      ...[...new Set([...this.metrics, ...this.names.filter((name) => name === RATE)])].map(panel),
     ];
-    const windowed = (setting("from") || setting("to")) && extent(allOf(this.curves).flatMap(xOf));
     this.chart.draw({
-      time: byTime(),
-      range: this.range ?? (windowed || fitted(attempt, timeline)),
-      rules: boundaries(arm, attempt),
-      panels: panels.filter(Boolean),
+      height: 3 + panels.reduce((sum, each) => sum + each.share, 0),
+      time: byTime,
+      range: this.range() ?? (byTime ? fitted(attempt, timeline) : null),
+      rules: boundaries(arm, attempt, byTime),
+      panels,
+      legend: ofAll() && arm.attempts.map((each) => lookOfAttempt(each.number)),
     });
   }
 
-  /** The points on either side of the range say which updates to fetch finer points for. */
-  zoom(range) {
-    this.range = range;
-    const near = allOf(range ? this.curves : []).flatMap((series) => {
-      const xs = xOf(series);
-      return series.updates.filter(
-        (_, index) => (xs[index + 1] ?? xs[index]) >= range[0] && (xs[index - 1] ?? xs[index]) <= range[1],
-      );
-    });
-    const [from, to] = extent(near) ?? [];
-    change({ from, to });
+  controls(arm, attempt) {
+    const reset = (settings) => change({ ...settings, time: "" });
+    const axes = [
+      ["time", "Time"],
+      ["update", "Update"],
+    ];
+    const numbers = arm.attempts.map((each) => String(each.number));
+    const choose = (number) => reset({ attempt: number, from: "", to: "", allocation: "" });
+    return controls(
+      this.names,
+      this.metrics,
+      reset,
+      choice("Axis", axes, this.byTime ? "time" : "update", (x) => reset({ x })),
+      numbers.length > 1 &&
+        choice("Attempt", [...numbers, ["all", "All"]], ofAll() ? "all" : String(attempt.number), choose),
+    );
   }
+
+  xOf(series) {
+    return this.byTime ? series.times : series.updates;
+  }
+
+  linesOf(curve, arm, isRate) {
+    const plain = (series, look) => linesOf(series, this.xOf(series), { dots: false, width: 1, ...look }, 0);
+    const grey = curve.redone.flatMap((series) =>
+      plain(series, { name: "redone", colour: PHASES.redone.colour, dots: series.updates.length < 2 }),
+    );
+    const inherits = !this.byTime && curve.inherited.updates.length > 0;
+    const own = inherits ? fromItsOrigin(curve) : curve.counted;
+    const look = ofAll() ? lookOfAttempt(curve.attempt) : { colour: `var(--${isRate ? "violet" : "accent"})` };
+    return [
+      ...(inherits ? plain(curve.inherited, { name: arm.origin?.arm, colour: "var(--muted)" }) : []),
+      ...grey,
+      ...linesOf(own, this.xOf(own), look, isRate ? 0 : undefined),
+    ];
+  }
+
+  /** Each at its own update or moment, which need not be one of the metric's. */
+  marksOn(lines, curve, arm, timeline) {
+    const saves = timeline.saves.filter((save) => save.attempt === curve.attempt);
+    const placeOf = (update) => (this.byTime ? saves.findLast((save) => save.update === update)?.time : update);
+    const checkpoints = (curve.attempt === arm.attempts.length ? arm.checkpoints : []).map(({ update, status }) => {
+      const [x, valid] = [placeOf(update), status === "valid"];
+      // The updates that led to an invalid checkpoint are among the redone ones, once it has been passed over.
+      const carriers = [...lines.filter((line) => !valid && line.name === "redone"), lines.at(-1)];
+      const look = valid ? { shape: "diamond", colour: "var(--good)" } : { shape: "cross", colour: "var(--bad)" };
+      const y = carriers.map((line) => heightAt(line, x)).find((height) => height !== undefined);
+      return { x, y, said: [`${status} checkpoint ${whole(update)}`, ...scores(arm, curve, update)], ...look };
+    });
+    const evaluated = curve.evaluated.flatMap((update) =>
+      evaluationMarks([update], lines.at(-1), placeOf).map((mark) => ({
+        ...mark,
+        said: [mark.said, ...scores(arm, curve, update)],
+      })),
+    );
+    const { updates, values } = curve.inherited;
+    const origin = this.byTime ? [] : originMark(updates.at(-1), values.at(-1), { colour: "var(--accent)" });
+    return [...checkpoints, ...evaluated, ...origin];
+  }
+
+  /** What the user has dragged out or typed, if anything. */
+  range() {
+    const times = settingList("time").map(Number);
+    if (this.byTime && times[0] < times[1]) return times;
+    if (!setting("from") && !setting("to")) return null;
+    const series = [...allOf(this.curves), ...(this.byTime ? [] : this.curves.map((curve) => curve.inherited))];
+    const ends = extent(series.flatMap((each) => each.updates));
+    if (!ends) return null;
+    const [first, last] = [Number(setting("from", ends[0])), Number(setting("to", ends[1]))];
+    if (!this.byTime) return [first, last];
+    const within = series.flatMap((each) =>
+      each.times.filter((_, at) => each.updates[at] >= first && each.updates[at] <= last),
+    );
+    return extent(within.length > 1 ? within : series.flatMap((each) => each.times));
+  }
+
+  /** On the clock, the points on either side of the range say which updates to fetch finer points for. */
+  zoom(range) {
+    if (!range) return change({ from: "", to: "", time: "" });
+    if (!this.byTime) return change({ from: Math.max(1, Math.floor(range[0])), to: Math.max(1, Math.ceil(range[1])) });
+    const near = allOf(this.curves).flatMap(({ times, updates }) =>
+      updates.filter((_, at) => (times[at + 1] ?? times[at]) >= range[0] && (times[at - 1] ?? times[at]) <= range[1]),
+    );
+    const [from, to] = extent(near) ?? [];
+    change({ from, to, time: [range[0], Math.max(range[1], range[0] + 0.01)].map((time) => time.toFixed(3)) });
+  }
+}
+
+const lookOfAttempt = (number) => lookOf({ name: `attempt ${number}`, colour: number - 1 });
+
+function scores(arm, curve, update) {
+  const evaluation = arm.attempts[curve.attempt - 1].evaluations.find((each) => each.counts && each.update === update);
+  return Object.entries(evaluation?.metrics ?? {})
+    .slice(0, 6)
+    .map(([name, value]) => `${name}: ${number(value)}`);
 }
 
 /** One attempt's time, with only the end of a long wait for its first job. */
 function fitted(attempt, timeline) {
   const own = timeline.spans.filter((span) => span.attempt === attempt.number);
   const [began, end] = [own.find((span) => span.phase !== "queued")?.start, own.at(-1)?.end];
-  const fits = byTime() && setting("attempt") !== "all" && began !== undefined;
+  const fits = !ofAll() && began !== undefined;
   return fits ? [Math.max(own[0].start, began - (end - began) / 5), end] : null;
 }
 
-function key(curve) {
+function key([curve]) {
   if (!curve) return h("p.muted", {}, "No metric has been reported yet.");
   const sampled =
     curve.stride > 1 &&
@@ -126,7 +205,8 @@ function key(curve) {
   return h(
     "p.muted",
     {},
-    "Dotted lines mark where a chunk begins, ◆ a checkpoint that is kept, ✕ one that is invalid, and ▲ a value that is not finite. Grey updates were redone or lost.",
+    "Dotted lines mark where a chunk begins, ◆ a checkpoint that is kept, ✕ one that is invalid, ● an evaluation, and ▲ a value that is not finite. Grey updates were redone or lost.",
+    curve.inherited.updates.length > 0 && " The curve before ■ is its parent's.",
     sampled,
   );
 }
@@ -166,52 +246,24 @@ function lanesInUpdates(attempt, timeline) {
   ];
 }
 
-function lines({ counted, redone }, tone, smoothing) {
-  const grey = redone.flatMap((series) =>
-    linesOf(series, xOf(series), { name: "redone", colour: PHASES.redone.colour, width: 1 }, 0),
-  );
-  return [...grey, ...linesOf(counted, xOf(counted), { colour: `var(--${tone})` }, smoothing)];
-}
-
-function marks(curve, checkpoints) {
-  const saved = checkpoints.flatMap(({ update, status }) => {
-    const valid = status === "valid";
-    // The updates that led to an invalid checkpoint are among the redone ones, once it has been passed over.
-    const holds = (series) => update >= series.updates[0] && update <= series.updates.at(-1);
-    const series = [...(valid ? [] : curve.redone), curve.counted].find(holds);
-    if (!series) return [];
-    const index = series.updates.findIndex((each) => each >= update);
-    const look = valid ? { shape: "diamond", colour: "var(--good)" } : { shape: "cross", colour: "var(--bad)" };
-    return {
-      x: byTime() ? series.times[index] : update,
-      y: series.means[index],
-      said: `${status} checkpoint ${whole(update)}`,
-      ...look,
-    };
+function notFinite(curve, byTime) {
+  const mark = (series, index) => ({
+    x: (byTime ? series.times : series.updates)[index],
+    y: null,
+    shape: "triangle",
+    colour: "var(--bad)",
+    said: `update ${whole(series.updates[index])}: not finite`,
   });
-  const notFinite = allOf([curve]).flatMap((series) =>
-    series.values.flatMap((value, index) =>
-      value === null
-        ? [
-            {
-              x: xOf(series)[index],
-              y: null,
-              shape: "triangle",
-              colour: "var(--bad)",
-              said: `update ${whole(series.updates[index])}: not finite`,
-            },
-          ]
-        : [],
-    ),
+  return allOf([curve]).flatMap((series) =>
+    series.values.flatMap((value, at) => (value === null ? [mark(series, at)] : [])),
   );
-  return [...saved, ...notFinite];
 }
 
-function boundaries(arm, attempt) {
+function boundaries(arm, attempt, byTime) {
   const began = (each) => Date.parse(each.started_at) / 1000;
   const later = attempt.allocations.filter((each) => each.first_update).slice(1);
-  const chunks = later.map((each) => ({ x: byTime() ? began(each) : each.first_update - 1 }));
-  const attempts = byTime() && arm.attempts.length > 1 ? arm.attempts : [];
+  const chunks = later.map((each) => ({ x: byTime ? began(each) : each.first_update - 1 }));
+  const attempts = byTime && arm.attempts.length > 1 ? arm.attempts : [];
   const firsts = attempts
     .map((each) => [each.number, each.allocations.find((one) => one.started_at)])
     .filter(([, first]) => first);

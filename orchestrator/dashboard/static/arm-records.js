@@ -1,7 +1,8 @@
 // The tables of the arm page.
 
+import { checkpointButtons } from "./actions.js";
 import { h } from "./dom.js";
-import { duration, moment, size, text, whole } from "./format.js";
+import { duration, moment, number, size, text, whole } from "./format.js";
 import { change, setting } from "./view.js";
 import { prose } from "./messages.js";
 import { badge, card, empty, facts, table } from "./widgets.js";
@@ -19,8 +20,6 @@ export function allocations(arm, attempt) {
           `${whole(each.first_update)}–${whole(each.last_update)}`,
           each.redone > 0 && h("span.muted", {}, ` (${whole(each.redone)} redone)`),
         ];
-  const ran = (each) =>
-    each.started_at && duration(((Date.parse(each.ended_at) || Date.now()) - Date.parse(each.started_at)) / 1000);
   const reason = (each) =>
     each.reason ?? (!each.started_at && each.scheduler_reason && `The scheduler says: ${each.scheduler_reason}`);
   const columns = [
@@ -35,7 +34,8 @@ export function allocations(arm, attempt) {
     },
     { title: "Updates", cell: updates },
     { title: "Started", cell: (each) => moment(each.started_at) },
-    { title: "Ran", class: "number", cell: ran },
+    { title: "Waited", class: "number", cell: (each) => duration(each.waited) },
+    { title: "Ran", class: "number", cell: (each) => duration(each.ran) },
     { title: "Reason", class: "wraps", bare: true, cell: (each) => prose(reason(each) || "") },
   ];
   const rows = attempt.allocations.toReversed();
@@ -43,6 +43,43 @@ export function allocations(arm, attempt) {
     ? table("Allocations", columns, rows, (each) => each.number, "tall")
     : empty("No job has been queued");
   return card("Allocations", arm.attempts.length > 1 && h("span.muted", {}, `Of attempt ${attempt.number}`), content);
+}
+
+export function evaluations(attempt) {
+  if (!attempt.evaluations.length) return h("div");
+  const figures = (each) => Object.entries(each.metrics).map(([name, value]) => `${name} ${number(value)}`);
+  const showLog = ({ update }) => {
+    change({ evaluation: update });
+    document.querySelector("section[aria-label=Logs]").scrollIntoView();
+  };
+  const columns = [
+    { title: "Update", cell: (each) => whole(each.update) },
+    { title: "Job", cell: (each) => each.job_id },
+    { title: "State", bare: true, cell: (each) => badge(each.state) },
+    {
+      title: "Result",
+      class: "wraps",
+      bare: true,
+      cell: (each) => [figures(each).join(", ") || prose(each.reason), !each.counts && " (does not count)"],
+    },
+    {
+      title: "",
+      bare: true,
+      cell: (each) =>
+        each.job_id &&
+        h(
+          "button.link",
+          { type: "button", "aria-label": `Log of evaluation ${each.update}`, onclick: () => showLog(each) },
+          "Log",
+        ),
+    },
+  ];
+  const rows = attempt.evaluations.toReversed();
+  return card(
+    "Evaluations",
+    null,
+    table("Evaluations", columns, rows, (each) => `${each.update} ${each.job_id}`, "tall"),
+  );
 }
 
 export function checkpoints(arm) {
@@ -55,6 +92,7 @@ export function checkpoints(arm) {
     { title: "Verdict", bare: true, cell: (each) => badge(each.status) },
     { title: "Size", class: "number", cell: (each) => size(each.size) },
     { title: "Where", class: "wraps", bare: true, cell: where },
+    { title: "", bare: true, cell: (each) => checkpointButtons(arm, each) },
   ];
   const rows = arm.checkpoints.toReversed();
   const content = rows.length

@@ -1,10 +1,10 @@
 import { actionButtons } from "./actions.js";
 import { armPath, campaignPath, get } from "./api.js";
 import { ArmChart, PHASES } from "./arm-chart.js";
-import { allocations, checkpoints, contract, events, settings } from "./arm-records.js";
+import { allocations, checkpoints, contract, evaluations, events, settings } from "./arm-records.js";
 import { h, patch } from "./dom.js";
 import { duration, endsAt, hours, number, percent, whole } from "./format.js";
-import { silence } from "./listing.js";
+import { labels, reasonOf, stateOf } from "./listing.js";
 import { keepDrawing } from "./live.js";
 import { setting } from "./view.js";
 import { Logs } from "./logs.js";
@@ -48,6 +48,7 @@ export default function armPage(main, campaign, name) {
       records,
       usage(timeline),
       allocations(arm, attempt),
+      evaluations(attempt),
       h("div.halves", {}, checkpoints(arm), contract(attempt, ownChecks)),
     );
     patch(rest, h("div.halves", {}, events(told), settings(arm)));
@@ -67,8 +68,8 @@ function heading(arm) {
     "div.row",
     {},
     h("h1", {}, arm.name),
-    h("span", { id: "state", "aria-live": "polite" }, badge(arm.state)),
-    silence(arm),
+    h("span", { id: "state", "aria-live": "polite" }, stateOf(arm)),
+    labels(arm),
   );
   const after =
     arm.after &&
@@ -78,13 +79,28 @@ function heading(arm) {
     {},
     trail,
     h("div.row.apart", {}, title, actionButtons(arm)),
-    !arm.next_step && h("p.muted", {}, arm.reason),
+    !arm.next_step && !arm.setback && h("p.muted", {}, prose(arm.reason)),
+    arm.origin &&
+      h(
+        "p.muted",
+        {},
+        `A branch from ${arm.origin.update ? `update ${whole(arm.origin.update)}` : "the end"} of `,
+        parent(arm.origin),
+      ),
+    arm.note && h("p.note", {}, arm.note),
     after,
   );
 }
 
+function parent(origin) {
+  const [campaign, name] = origin.arm.split("/");
+  return h("a", { href: armPath({ campaign, name }) }, origin.arm);
+}
+
 function trouble(arm) {
-  const last = arm.attempts.at(-1).allocations.findLast((each) => each.log.length || each.first_update);
+  const last = arm.attempts
+    .at(-1)
+    .allocations.findLast((each) => each.log.length || (each.first_update && !arm.setback));
   const where =
     last &&
     [`allocation ${last.number}`, last.failed_rank != null && `rank ${last.failed_rank}`, last.failed_node]
@@ -98,12 +114,12 @@ function trouble(arm) {
   return h(
     "div.stack",
     {},
-    arm.next_step &&
+    (arm.next_step || arm.setback) &&
       h(
         "div.card.callout",
         { class: arm.state === "failed" ? tone("failed") : "warn" },
-        h("p", {}, prose(arm.reason)),
-        h("p", {}, h("strong", {}, "Next: "), prose(arm.next_step)),
+        h("p", {}, prose(reasonOf(arm))),
+        arm.next_step && h("p", {}, h("strong", {}, "Next: "), prose(arm.next_step)),
         lines,
       ),
     warnings.length > 0 && h("div.card.callout.warn", {}, warnings),
@@ -126,8 +142,8 @@ function tiles(arm, timeline) {
       percent(timeline.goodput),
       timeline.allocated > 0 && `of ${duration(timeline.allocated)} allocated`,
     ),
-    tile("In the queue", timeline.seconds.queued && duration(timeline.seconds.queued)),
-    tile("GPU hours", hours(arm.gpu_hours)),
+    tile("In the queue", arm.queued_seconds && duration(arm.queued_seconds)),
+    tile("GPU hours", hours(arm.gpu_hours), arm.max_gpu_hours && `of a budget of ${number(arm.max_gpu_hours)}`),
   );
 }
 
@@ -145,7 +161,7 @@ function usage({ seconds, allocated }) {
       `${PHASES[phase].meaning} `,
       h("span.muted", {}, `${duration(seconds[phase])}, ${percent(seconds[phase] / allocated)}`),
     );
-  const aside = h("span.muted", {}, `Apart from ${duration(seconds.queued)} in the queue`);
+  const aside = h("span.muted", {}, "Time in the queue is not allocated");
   return card(
     "Where the allocated time went",
     aside,

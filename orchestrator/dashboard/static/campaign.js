@@ -1,84 +1,76 @@
-import { armPath, campaignPath, get } from "./api.js";
+import { address, campaignPath, get } from "./api.js";
+import { CampaignCharts } from "./campaign-charts.js";
+import { armsTable, groupsTable, sortChoices } from "./campaign-tables.js";
+import { updateWindow } from "./curves.js";
 import { h, patch } from "./dom.js";
-import { duration, endsAt, hours, percent, plural, text } from "./format.js";
-import { armColumns, armLink, nothingMatches, searchQuery, showMore, sorts, toolbar } from "./listing.js";
-import { keepDrawing } from "./live.js";
-import { change, setting } from "./view.js";
-import { stateCounts } from "./overview.js";
-import { Chart } from "./chart.js";
-import { chosenMetric, controls, linesOf, updateWindow } from "./curves.js";
-import { card, empty, facts, meter, swatch, table, tile } from "./widgets.js";
+import { duration, endsAt, hours, number, percent, plural, size, spread, whole } from "./format.js";
+import { searchQuery, stateCounts, stateTile, toolbar } from "./listing.js";
+import { keepDrawing, refresh } from "./live.js";
+import { change, setting, settingList } from "./view.js";
+import { card, choice, facts, meter, tile } from "./widgets.js";
 
-const COLOURS = ["#3b7ddd", "#e0731f", "#1f9e6e", "#d1477a", "#9467d6", "#b09412", "#17a5b8", "#8f6b52"];
-const DASHES = ["none", "7 4", "1 4"];
-const MOST_CURVES = COLOURS.length * DASHES.length;
+const MEASURED_UNASKED = 100; // arms; a shared file system takes long over more
 
 export default function campaign(main, name) {
   document.title = `${name} · trainonce`;
-  const [head, options, note, arms] = [h("div.stack"), h("div"), h("div"), h("div.stack")];
-  const zoom = (range) =>
-    change({ from: range && Math.max(1, Math.floor(range[0])), to: range && Math.max(1, Math.ceil(range[1])) });
-  const chart = new Chart("The curves of the arms that are ticked in the table", zoom);
-  chart.node.classList.add("short");
-  main.append(h("div.stack", {}, head, card("Curves", null, options, note, chart.node), arms));
-  const [cache, firstSeen] = [new Map(), []];
+  const [head, tables, rest] = [h("div.stack"), h("div.stack"), h("div.stack")];
+  const [charts, disk] = [new CampaignCharts(name), new DiskUse(name)];
+  main.append(h("div.stack", {}, head, charts.curves, tables, charts.finals, rest));
 
   keepDrawing(main, async () => {
-    const found = await get(campaignPath(name), searchQuery());
-    const [drawn, metric] = [
-      drawnArms(found.arms, firstSeen),
-      chosenMetric(found.metric_names.length ? found.metric_names : ["loss"]),
-    ];
-    patch(head, heading(found));
-    patch(options, controls(found.metric_names, change));
-    patch(arms, toolbar(), comparison(found, drawn), Object.keys(found.shared).length > 0 && shared(found));
-    // A ticked arm stays in the chart while a search hides its row.
-    const armOf = (each) =>
-      found.arms.find((arm) => arm.name === each) ?? { ...found.summary, campaign: name, name: each };
-    const curves = await Promise.all(drawn.map((each) => each && curveOf(armOf(each), metric, cache)));
-    const lines = curves.flatMap((curve, index) => {
-      const look = {
-        name: drawn[index],
-        colour: COLOURS[index % COLOURS.length],
-        dash: DASHES[Math.floor(index / COLOURS.length)],
-      };
-      return curve ? linesOf(curve.counted, curve.counted.updates, look) : [];
+    const lists = ["metric", "group", "filter", "draw"].map((key) => [key, settingList(key)]);
+    const found = await get(`${campaignPath(name)}/comparison`, {
+      ...searchQuery(),
+      ...updateWindow(),
+      ...Object.fromEntries(lists),
+      wins: setting("wins"),
+      against: setting("against"),
     });
-    chart.node.hidden = !lines.length;
-    patch(
-      note,
-      !lines.length && empty("No curves to show", "They appear once an arm that is ticked below reports this metric."),
-    );
-    chart.draw({ panels: [{ share: 1, title: metric, log: Boolean(setting("log")), lines }] });
+    const results = h("a.button", { href: address("/results.csv", { name }), download: true }, "Download results");
+    patch(head, heading(found, disk), verdict(found), toolbar(sortChoices(found), "last"));
+    patch(tables, groupsTable(found), armsTable(found, results));
+    patch(rest, Object.keys(found.shared).length > 0 && shared(found));
+    await charts.draw(found);
+    if (found.summary.arms <= MEASURED_UNASKED && !disk.asked) disk.measure();
   });
 }
 
-/** Names, each in the place that gives it its colour. Until the user ticks some, the first that were seen to train. */
-function drawnArms(arms, firstSeen) {
-  const fresh = arms.filter((arm) => arm.update && !firstSeen.includes(arm.name)).map((arm) => arm.name);
-  firstSeen.push(...fresh.slice(0, COLOURS.length - firstSeen.length));
-  return setting("arms") ? setting("arms").split("/").slice(0, MOST_CURVES) : firstSeen;
-}
-
-async function curveOf(arm, metric, cache) {
-  const query = { metric, points: 600, ...updateWindow() };
-  const mark = JSON.stringify([query, arm.changed_at, arm.update]);
-  if (cache.get(arm.name)?.mark !== mark) {
-    const unknown = (error) => (error.status === 404 ? [] : Promise.reject(error));
-    cache.set(arm.name, { mark, curve: (await get(`${armPath(arm)}/curves`, query).catch(unknown))[0] });
+/** Measuring reads every folder, so it is done once and on request, never at each update of the page. */
+class DiskUse {
+  constructor(name) {
+    this.name = name;
   }
-  return cache.get(arm.name).curve;
+
+  async measure() {
+    [this.asked, this.busy] = [true, true];
+    try {
+      this.total = (await get("/usage", { name: this.name })).reduce((sum, arm) => sum + arm.total, 0);
+      this.problem = null;
+    } catch (error) {
+      this.problem = error.message;
+    }
+    this.busy = false;
+    refresh();
+  }
+
+  tile(checkpoints) {
+    const label = this.busy ? "Measuring…" : this.total === undefined ? "Measure all" : "Measure again";
+    const button = h("button.link", { type: "button", onclick: () => this.busy || (this.measure(), refresh()) }, label);
+    const what = this.problem ?? (this.total === undefined && "in checkpoints.");
+    return tile("Disk use", size(this.total ?? checkpoints), what, " ", button);
+  }
 }
 
-function heading({ summary }) {
+function heading({ summary, outlay }, disk) {
   const left = summary.seconds_left;
+  const whose = outlay.budgeted < summary.arms && `, for ${plural(outlay.budgeted, "arm")}`;
+  const budget = outlay.budgeted > 0 && [
+    `${hours(outlay.budget_used) || 0} of a budget of ${number(outlay.max_gpu_hours)}`,
+    whose,
+    meter(outlay.budget_used / outlay.max_gpu_hours),
+  ];
   return [
-    h(
-      "div",
-      {},
-      h("a", { href: "/" }, "Overview"),
-      h("div.row", {}, h("h1", {}, summary.name), stateCounts(summary.states)),
-    ),
+    h("div", {}, h("a", { href: "/" }, "Overview"), h("div.row", {}, h("h1", {}, summary.name), stateCounts(summary))),
     h(
       "div.tiles",
       {},
@@ -86,65 +78,46 @@ function heading({ summary }) {
       tile(
         "Time left",
         duration(left),
-        left != null && (summary.left_is_a_minimum ? "at least: arms are waiting" : `about ${endsAt(left)}`),
+        left != null &&
+          (summary.left_is_a_minimum ? "at least: some arms wait or are silent" : `about ${endsAt(left)}`),
       ),
-      tile("Need attention", String(summary.attention)),
-      tile("GPU hours", hours(summary.gpu_hours)),
+      stateTile("attention", "Need attention", summary.attention),
+      tile("GPU hours", hours(summary.gpu_hours), budget),
+      disk.tile(outlay.checkpoints),
     ),
   ];
 }
 
-function comparison(found, drawn) {
-  if (!found.arms.length) return h("div.card", {}, nothingMatches());
-  const pick = (arm) => {
-    const index = drawn.indexOf(arm.name);
-    const onchange = (event) => {
-      const places = [...drawn, ""];
-      places[index < 0 ? places.indexOf("") : index] = event.target.checked ? arm.name : "";
-      // No name holds a slash, so one alone means that none is ticked.
-      change({ arms: places.join("/").replace(/\/+$/, "") || "/" });
-    };
-    const box = h("input", {
-      type: "checkbox",
-      checked: index >= 0,
-      disabled: index < 0 && drawn.filter(Boolean).length >= MOST_CURVES,
-      "aria-label": `Draw ${arm.name}`,
-      onchange,
-    });
-    return h(
-      "span.pick",
-      {},
-      box,
-      swatch(index < 0 ? "transparent" : COLOURS[index % COLOURS.length]),
-      armLink(arm, arm.name),
-    );
-  };
-  const [state, ...figures] = armColumns();
-  const param = (name) => ({
-    title: name,
-    cell: (arm) => name in arm.params && h("code", { title: text(arm.params[name]) }, shorten(text(arm.params[name]))),
-  });
-  const columns = [
-    sorts("name", { title: "Arm", class: "wraps wide", bare: true, cell: pick }),
-    state,
-    ...found.params.map(param),
-    ...figures,
+function verdict({ leaders: [best, next], metrics, wins }) {
+  if (!next) return h("div");
+  const figure = ({ last }) => `${spread(last)}${last.count > 1 ? ` over ${whole(last.count)} arms` : ""}`;
+  const gap = Math.abs(best.last.mean - next.last.mean);
+  const unfinished = [best, next].some((each) => each.completed < each.arms);
+  const doubts = [
+    gap === 0 ? "They are tied." : gap < Math.max(best.last.std, next.last.std) && "The gap is within the spread.",
+    best.update !== next.update && `They are at updates ${whole(best.update)} and ${whole(next.update)}.`,
   ];
-  const aside = h("span.muted", {}, `${plural(found.matching, "arm")}, with the params that differ`);
-  return card(
-    "Arms",
-    aside,
-    table("Arms", columns, found.arms, (arm) => arm.name),
-    showMore(found.arms.length, found.matching),
+  const directions = [
+    ["min", "lower"],
+    ["max", "higher"],
+  ];
+  return h(
+    "section.card.callout.good.row.apart",
+    { "aria-label": "The best" },
+    h(
+      "div",
+      {},
+      h("p", {}, `Best by ${metrics[0]}${unfinished ? " so far" : ""}: `, h("b", {}, best.name), `, ${figure(best)}.`),
+      h("p.muted", {}, [`Next is ${next.name}, ${figure(next)}.`, ...doubts].filter(Boolean).join(" ")),
+    ),
+    choice("Better is", directions, wins, (value) => change({ wins: value })),
   );
 }
-
-const shorten = (value) => (value.length > 28 ? `${value.slice(0, 12)}…${value.slice(-14)}` : value);
 
 function shared(found) {
   return card(
     "The same in every arm",
     null,
-    facts(Object.entries(found.shared).map(([name, value]) => [name, h("code", {}, text(value))])),
+    facts(Object.entries(found.shared).map(([name, value]) => [name, h("code", {}, value)])),
   );
 }

@@ -4,29 +4,32 @@
 import { h, patch } from "./dom.js";
 import { arrange, drawFigure, heightOf } from "./figure.js";
 import { number, whole } from "./format.js";
+import { sample } from "./widgets.js";
 
 const LEAST_DRAG = 6;
 const KEYS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -50, PageDown: 50, Home: -Infinity, End: Infinity };
+const TURNS = { ArrowUp: -1, ArrowDown: 1 };
 
 export class Chart {
-  /** `onZoom` gets the x range that the user dragged out, or nothing after a double click. */
+  /** `onZoom` gets the x range that the user dragged out, or nothing after a double click. Without it there is no zoom. */
   constructor(label, onZoom) {
     [this.canvas, this.band, this.dot] = [h("div"), h("div.band", { hidden: true }), h("div.dot", { hidden: true })];
     this.tip = h("div.tip", { hidden: true, role: "status" });
+    this.legend = h("ul.legend", { "aria-label": "Legend" });
     this.node = h(
       "div.plot",
       {
         tabindex: 0,
         role: "group",
-        "aria-label": `${label}. The arrow keys read it point by point.`,
-        onpointerdown: (event) => event.button || this.press(event),
+        "aria-label": `${label}. Left and Right read it point by point, and Up and Down go from curve to curve.`,
+        onpointerdown: (event) => event.button || this.press(event, onZoom),
         onpointermove: (event) => this.move(event),
         onpointerup: (event) => this.release(event, onZoom),
         onpointercancel: () => this.forget(),
         onpointerleave: (event) => event.pointerType === "touch" || this.forget(),
         onblur: () => this.forget(),
-        ondblclick: () => onZoom(),
-        onkeydown: (event) => event.key in KEYS && this.step(event),
+        ondblclick: () => onZoom?.(),
+        onkeydown: (event) => (event.key in KEYS || event.key in TURNS) && this.step(event),
       },
       this.canvas,
       this.band,
@@ -40,9 +43,26 @@ export class Chart {
 
   draw(figure) {
     this.node.figure = figure;
-    if (!figure || !this.node.clientWidth) return;
+    if (!figure) return;
+    this.node.style.height = `${figure.height}rem`;
+    patch(
+      this.legend,
+      (figure.legend || []).map((each) => this.entry(each)),
+    );
+    if (!this.node.clientWidth) return;
     this.places = arrange(figure, this.node.clientWidth, this.node.clientHeight);
-    patch(this.canvas, drawFigure(figure, this.places));
+    patch(this.canvas, drawFigure(figure, this.places, this.stressed));
+  }
+
+  /** Pointing at it fades the other curves. */
+  entry(look) {
+    const stress = (name) => () => {
+      this.stressed = name;
+      this.draw(this.node.figure);
+    };
+    const [on, off] = [stress(look.name), stress(null)];
+    const name = look.href ? h("a", { href: look.href, onfocus: on, onblur: off }, look.name) : look.name;
+    return h("li", { onpointerenter: on, onpointerleave: off }, sample(look), name);
   }
 
   at(event) {
@@ -50,8 +70,9 @@ export class Chart {
     return [Math.max(this.places.left, Math.min(this.places.right, event.clientX - box.left)), event.clientY - box.top];
   }
 
-  press(event) {
+  press(event, onZoom) {
     this.move(event);
+    if (!onZoom) return;
     [this.anchor] = this.at(event);
     this.node.setPointerCapture(event.pointerId);
   }
@@ -80,10 +101,12 @@ export class Chart {
 
   step(event) {
     event.preventDefault();
-    const panel = this.places.panels.find((each) => each.lines);
-    const line = panel?.lines.findLast((each) => each.x.length);
-    if (!line) return;
-    this.index = Math.max(0, Math.min(line.x.length - 1, (this.index ?? line.x.length) + KEYS[event.key]));
+    const readable = (panel) => (panel.lines ?? []).filter((line) => line.x.length && !line.faint).reverse();
+    const all = this.places.panels.flatMap((panel) => readable(panel).map((line) => [panel, line]));
+    if (!all.length) return;
+    this.turn = ((this.turn ?? 0) + (TURNS[event.key] ?? 0) + all.length) % all.length;
+    const [panel, line] = all[this.turn];
+    this.index = Math.max(0, Math.min(line.x.length - 1, (this.index ?? line.x.length) + (KEYS[event.key] ?? 0)));
     this.tell(this.pointOf(panel, line, this.index));
   }
 
@@ -95,7 +118,9 @@ export class Chart {
   }
 
   pointOf(panel, line, index) {
-    const said = [line.name, `update ${whole(line.updates[index])}: ${number(line.y[index] ?? "not finite")}`];
+    const real = () => `update ${whole(line.updates[index])}: ${number((line.real ?? line.y)[index] ?? "not finite")}`;
+    const smoothed = line.real && line.y[index] !== null && `smoothed: ${number(line.y[index])}`;
+    const said = [...(line.say?.(index) ?? [line.name, real()]), smoothed];
     return { left: this.places.x(line.x[index]), top: heightOf(panel, { y: line.y[index] }), said };
   }
 
@@ -104,14 +129,15 @@ export class Chart {
     const marks = (panel.marks ?? []).map((mark) => ({
       left: x(mark.x),
       top: heightOf(panel, mark),
-      said: [mark.said],
+      said: [mark.said].flat(),
     }));
     const distance = (place) => Math.hypot((place.left - left) * 4, place.top - top);
     const wanted = x.invert(left);
     const near = panel.lines.flatMap((line) => {
       const next = line.x.findLastIndex((value) => value <= wanted) + 1;
       const indexes = line.faint ? [] : Array.from({ length: 12 }, (_, offset) => next - 6 + offset);
-      return indexes.filter((index) => index in line.x).map((index) => this.pointOf(panel, line, index));
+      const looked = line.apart ? [...line.x.keys()] : indexes;
+      return looked.filter((index) => index in line.x).map((index) => this.pointOf(panel, line, index));
     });
     const inView = near.filter((place) => place.left >= this.places.left && place.left <= this.places.right + 1);
     return (

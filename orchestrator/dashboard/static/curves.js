@@ -1,11 +1,23 @@
-// What the two charts share: the choice of metric, smoothing, and the window of updates.
+// What the charts of an arm and of a campaign share: the metrics, smoothing, colours, and the window of updates.
 
 import { h } from "./dom.js";
+import { whole } from "./format.js";
 import { change, setting } from "./view.js";
-import { choice, toggle } from "./widgets.js";
+import { several, toggle } from "./widgets.js";
 
-export const chosenMetric = (names) =>
-  names.includes(setting("metric", "loss")) ? setting("metric", "loss") : names[0];
+export const MOST_CURVES = 24;
+const MOST_METRICS = 6;
+const FEW_POINTS = 30;
+const COLOURS = "#3b7ddd #e0731f #1f9e6e #d1477a #9467d6 #b09412 #17a5b8 #8f6b52 #e04545 #76a82a #c95fd0 #6a7fa0".split(
+  " ",
+);
+const DASHES = ["none", "7 4", "1 4", "9 4 1 4", "14 5", "3 3"];
+
+export const lookOf = ({ name, colour, dash = 0 }) => ({
+  name,
+  colour: COLOURS[colour % COLOURS.length],
+  dash: DASHES[dash % DASHES.length],
+});
 export const updateWindow = () => ({ first: setting("from"), last: setting("to") });
 
 /** A running mean of the points' own means, so that the extremes which were kept for their spikes do not pull it. */
@@ -19,18 +31,54 @@ function smoothed(series, amount) {
   });
 }
 
-/** One curve: as it is, or smoothed over a faint copy of that. */
+/** One curve: as it is, or smoothed over a faint copy of that. A few points are shown each, and never smoothed. */
 export function linesOf(series, x, look, amount = Number(setting("smooth", 0))) {
-  const line = { x, y: series.values, updates: series.updates, ...look };
-  return amount > 0
-    ? [
-        { ...line, faint: true },
-        { ...line, y: smoothed(series, amount), width: 2 },
-      ]
-    : [line];
+  const line = { x, y: series.values, updates: series.updates, dots: x.length <= FEW_POINTS, ...look };
+  if (line.dots || !(amount > 0)) return [line];
+  return [
+    { ...line, faint: true, band: null },
+    { ...line, y: smoothed(series, amount), real: series.values, width: 2 },
+  ];
 }
 
-export function controls(names, onZoom, ...more) {
+/** A branch's curve begins with the last point that it has from its parent. */
+export function fromItsOrigin({ counted, inherited }) {
+  const joined = (column) => [column, [...inherited[column].slice(-1), ...counted[column]]];
+  return counted.updates.length ? Object.fromEntries(Object.keys(counted).map(joined)) : counted;
+}
+
+export function originMark(x, y, { name, colour }) {
+  const said = `${name ?? "It"} leaves its parent's curve at update ${whole(x)}`;
+  return x && y != null ? [{ x, y, shape: "square", colour, said }] : [];
+}
+
+/** The height of a line at any x that it spans. */
+export function heightAt(line, x) {
+  const next = line?.x.findIndex((each) => each >= x) ?? -1;
+  if (next < 0 || (next === 0 && line.x[0] > x)) return undefined;
+  if (line.x[next] === x) return line.y[next] ?? undefined;
+  const [from, to, share] = [
+    line.y[next - 1],
+    line.y[next],
+    (x - line.x[next - 1]) / (line.x[next] - line.x[next - 1]),
+  ];
+  if (from === null || to === null) return undefined;
+  return setting("log") && from > 0 && to > 0 ? from * (to / from) ** share : from + (to - from) * share;
+}
+
+/** On a curve that does not show its points anyway. */
+export function evaluationMarks(updates, line, placeOf = (update) => update) {
+  const mark = (update) => ({
+    x: placeOf(update),
+    y: heightAt(line, placeOf(update)),
+    shape: "circle",
+    colour: line.colour,
+    said: [line.name, `evaluated at update ${whole(update)}`].filter(Boolean).join(": "),
+  });
+  return line && !line.dots ? updates.map(mark).filter(({ y }) => y !== undefined) : [];
+}
+
+export function controls(names, chosen, onZoom, ...more) {
   const bound = (name, label) =>
     h("input", {
       type: "number",
@@ -48,12 +96,14 @@ export function controls(names, onZoom, ...more) {
     max: 95,
     step: 5,
     value: setting("smooth", "0"),
-    oninput: (event) => change({ smooth: Number(event.target.value) }),
+    oninput: (event) => change({ smooth: Number(event.target.value) }, "smooth"),
   });
+  const choose = (metric) =>
+    change({ metric: metric.slice(0, MOST_METRICS), ...(metric[0] !== chosen[0] && { wins: "" }) });
   return h(
     "div.row",
     {},
-    names.length > 0 && choice("Metric", names, chosenMetric(names), (metric) => change({ metric })),
+    names.length > 0 && several("Metric", chosen.length < MOST_METRICS && "Also show", names, chosen, choose),
     more,
     h("label", {}, "Smoothing", smoothing),
     toggle("Log scale", Boolean(setting("log")), (on) => change({ log: on && "1" })),

@@ -1,11 +1,14 @@
 // Draws panels above one another on one x axis, as SVG.
 //
-// A figure is { time, range, rules: [{ x, label }], panels }. A panel has a `share` of the height, and either
+// A figure is { height, range, rules: [{ x, label }], panels, legend }. Its x axis counts updates, unless it has
+// `time` or an `axis`: { title, log, ticks }. A panel has a `share` of the height, and either
 //   lanes: [{ name, colour, spans: [{ start, end, said }] }], or
-//   title, log, lines: [{ name, x, y, updates, colour, width, dash, faint }] and marks: [{ x, y, shape, colour, said }].
+//   title, log, lines and marks: [{ x, y, shape, colour, said }].
+// A line is { name, x, y, updates, colour, width, dash, faint }. It may have `dots`, be `apart` as dots alone, lie in
+// a `band` of [lows, highs], be smoothed from `real` values, and `say(index)` what a point is.
 
 import { h } from "./dom.js";
-import { extent, logTicks, numberTicks, scale, timeTicks } from "./scales.js";
+import { extent, logTicks, numberTicks, paramTicks, scale, timeTicks } from "./scales.js";
 
 const MARGIN = { left: 62, right: 14, top: 4, bottom: 38 };
 const HEADING = 22;
@@ -13,6 +16,8 @@ const SHAPES = {
   diamond: "m0 -7l7 7l-7 7l-7 -7z",
   cross: "m-7 -4l3 -3l4 4l4 -4l3 3l-4 4l4 4l-3 3l-4 -4l-4 4l-3 -3l4 -4z",
   triangle: "m0 -6l6 11h-12z",
+  circle: "m-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0 -9 0z",
+  square: "m-5 -5h10v10h-10z",
 };
 const round = (pixel) => Math.round(pixel * 10) / 10;
 
@@ -23,14 +28,17 @@ export function arrange(figure, width, height) {
     ...lines.flatMap((line) => [line.x[0], line.x.at(-1)]),
   ]);
   const range = figure.range ?? extent(ends.map((end) => end ?? null)) ?? [0, 1];
-  const x = scale(range[0] < range[1] ? range : [range[0] - 1, range[1] + 1], [MARGIN.left + 1, width - MARGIN.right]);
+  const spread = range[0] < range[1] ? range : [range[1] - 1, range[0] + 1];
+  const x = scale(spread, [MARGIN.left + 1, width - MARGIN.right], figure.axis && { log: figure.axis.log, pad: 0.1 });
   const unit = (height - MARGIN.top - MARGIN.bottom) / figure.panels.reduce((sum, panel) => sum + panel.share, 0);
   let bottom = MARGIN.top;
   const panels = figure.panels.map((panel) => {
     const top = bottom + (panel.lanes && !figure.rules?.some((rule) => rule.label) ? 0 : HEADING);
     bottom += panel.share * unit;
     const shown = (value) => value !== null && (value > 0 || !panel.log);
-    const values = extent((panel.lines ?? []).flatMap((line) => line.y.filter(shown))) ?? [1, 1];
+    const values = extent(
+      (panel.lines ?? []).flatMap((line) => [line.y, ...(line.band ?? [])].flat().filter(shown)),
+    ) ?? [1, 1];
     const lanes = scale([-0.5, panel.lanes?.length - 0.5], [top, bottom]);
     return {
       ...panel,
@@ -43,9 +51,13 @@ export function arrange(figure, width, height) {
   return { x, panels, width, height, left: MARGIN.left, right: width - MARGIN.right, bottom };
 }
 
-export function drawFigure(figure, { x, panels, width, height, left, right, bottom }) {
+export function drawFigure(figure, { x, panels, width, height, left, right, bottom }, stressed) {
   const most = Math.max(3.5, (right - left) / 85);
-  const ticks = figure.time ? timeTicks(x, most) : numberTicks(x, most, 1);
+  const ticks = figure.time
+    ? timeTicks(x, most)
+    : figure.axis
+      ? paramTicks(x, most, figure.axis)
+      : numberTicks(x, most, 1);
   const rules = (figure.rules ?? []).filter((rule) => rule.x >= x.low && rule.x <= x.high);
   const uprights = (places) =>
     panels
@@ -62,10 +74,13 @@ export function drawFigure(figure, { x, panels, width, height, left, right, bott
           line && h("text", { x: round(x(value)), y: bottom + 17 + 15 * index, "text-anchor": anchor(value) }, line),
       ),
     ),
-    !figure.time && h("text", { x: (left + right) / 2, y: bottom + 34, "text-anchor": "middle" }, "update"),
+    !figure.time &&
+      h("text", { x: (left + right) / 2, y: bottom + 34, "text-anchor": "middle" }, figure.axis?.title ?? "update"),
     h("path.rule", { d: uprights(rules.map((rule) => rule.x)) }),
     rules.map((rule) => rule.label && h("text", { x: Math.min(x(rule.x), right - 60), y: 16 }, rule.label)),
-    panels.map((panel) => h("g", {}, panel.lanes ? lanesOf(panel, x, left) : curvesOf(panel, x, left, right))),
+    panels.map((panel) =>
+      h("g", {}, panel.lanes ? lanesOf(panel, x, left) : curvesOf(panel, x, left, right, stressed)),
+    ),
   );
 }
 
@@ -86,35 +101,53 @@ function lanesOf({ lanes, y }, x, left) {
   });
 }
 
-function curvesOf(panel, x, left, right) {
+function curvesOf(panel, x, left, right, stressed) {
   const { y, top, bottom } = panel;
   if (!panel.lines.some((line) => line.y.some(panel.shown))) {
     const why = panel.lines.some((line) => line.y.length)
       ? "no value that this scale can show"
-      : "no update in this range";
+      : "no value has been reported";
     return h("text.title", { x: left, y: top + 14 }, `${panel.title}: ${why}`);
   }
   const ticks = (panel.log ? logTicks : numberTicks)(y, Math.max(4, (bottom - top) / 36));
+  const point = (line, values, index) => `${round(x(line.x[index]))} ${round(y(values[index]))}`;
+  const opacity = (line) => (stressed && line.name !== stressed ? 0.15 : 1) * (line.faint ? 0.22 : 1);
   const path = (line) => {
     // A point that cannot be shown lifts the pen. "h0" makes a lone point a dot.
-    const step = (value, index) => `${round(x(line.x[index]))} ${round(y(value))}`;
-    const d = line.y.map((value, index) =>
-      !panel.shown(value)
-        ? ""
-        : index && panel.shown(line.y[index - 1])
-          ? `L${step(value, index)}`
-          : `M${step(value, index)}h0`,
-    );
-    const style = `stroke: ${line.colour}; stroke-width: ${line.y.length > 1 ? (line.width ?? 1.5) : 6}; stroke-dasharray: ${line.dash ?? "none"}`;
-    return h("path.line", { d: d.join(""), style, opacity: line.faint && 0.22 });
+    const runs = runsOf(line.y.map(panel.shown)).map((run) => run.map((index) => point(line, line.y, index)));
+    const stroke = (kind, pieces, style) =>
+      h(`path.${kind}`, {
+        d: pieces.map((piece) => `M${piece}h0`).join(""),
+        style: `stroke: ${line.colour}; ${style}`,
+        opacity: opacity(line),
+      });
+    return [
+      !line.apart &&
+        stroke(
+          "line",
+          runs.map((run) => run.join("L")),
+          `stroke-width: ${line.width ?? 1.5}; stroke-dasharray: ${line.dash ?? "none"}`,
+        ),
+      (line.dots || line.apart) && stroke("points", runs.flat(), `stroke-width: ${line.apart ? 9 : 6}`),
+    ];
+  };
+  const band = (line) => {
+    if (!line.band) return null;
+    const [lows, highs] = line.band;
+    const outline = (run) => [
+      ...run.map((at) => point(line, highs, at)),
+      ...run.toReversed().map((at) => point(line, lows, at)),
+    ];
+    const d = runsOf(lows.map(panel.shown)).map((run) => `M${outline(run).join("L")}z`);
+    return h("path.spread", { d: d.join(""), style: `fill: ${line.colour}`, opacity: 0.18 * opacity(line) });
   };
   const marks = (panel.marks ?? []).filter((mark) => mark.x >= x.low && mark.x <= x.high);
-  const box = { x: left, y: top, width: right - left, height: bottom - top };
+  const box = { x: left - 4, y: top, width: right - left + 9, height: bottom - top };
   return [
     h("text.title", { x: left, y: top - 6 }, panel.title),
     h("path.grid", { d: ticks.map(([value]) => `M${left} ${round(y(value))}H${right}`).join("") }),
     ticks.map(([value, label]) => h("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, label)),
-    h("svg", { ...box, viewBox: Object.values(box).join(" ") }, panel.lines.map(path)),
+    h("svg", { ...box, viewBox: Object.values(box).join(" ") }, panel.lines.map(band), panel.lines.map(path)),
     marks.map((mark) =>
       h("path.mark", {
         d: `M${round(x(mark.x))} ${round(heightOf(panel, mark))}${SHAPES[mark.shape]}`,
@@ -124,4 +157,13 @@ function curvesOf(panel, x, left, right) {
   ];
 }
 
-export const heightOf = (panel, mark) => (panel.shown(mark.y) ? panel.y(mark.y) : panel.top + 6);
+/** The indexes of each unbroken run of true values. */
+function runsOf(flags) {
+  const runs = [];
+  flags.forEach((flag, index) => flag && (flags[index - 1] ? runs.at(-1).push(index) : runs.push([index])));
+  return runs;
+}
+
+/** A mark that no line carries lies at the bottom, and one whose value cannot be shown at the top. */
+export const heightOf = (panel, mark) =>
+  mark.y === undefined ? panel.bottom - 8 : panel.shown(mark.y) ? panel.y(mark.y) : panel.top + 6;

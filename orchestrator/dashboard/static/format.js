@@ -5,10 +5,13 @@ export const text = (value) => (value === undefined ? "" : typeof value === "str
 export const hours = (count) => (count ? (count < 100 ? count.toFixed(1) : whole(Math.round(count))) : "");
 
 export function number(value) {
-  if (typeof value !== "number") return value == null ? "" : String(value);
-  if (Number.isInteger(value) && Math.abs(value) < 1e9) return whole(value);
+  if (typeof value !== "number") return value == null ? "" : text(value);
+  if (Number.isSafeInteger(value)) return whole(value);
   return Math.abs(value) < 1e-3 || Math.abs(value) >= 1e4 ? value.toExponential(2) : value.toPrecision(4);
 }
+
+export const spread = ({ mean, std }) =>
+  mean === null ? "not finite" : `${number(mean)}${std === null ? "" : ` ± ${Number(std.toPrecision(2))}`}`;
 
 export function duration(seconds) {
   if (seconds == null) return "";

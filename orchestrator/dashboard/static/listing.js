@@ -2,35 +2,27 @@
 
 import { armPath } from "./api.js";
 import { h } from "./dom.js";
-import { duration, endsAt, hours, number, whole } from "./format.js";
+import { duration, endsAt, hours, whole, words } from "./format.js";
 import { change, setting } from "./view.js";
-import { badge, choice, empty, meter } from "./widgets.js";
+import { badge, choice, empty, meter, toggle } from "./widgets.js";
 
 const PAGE = 25;
 const MOST = 1000;
 const STATES = ["running", "queued", "stopping", "held", "completed", "cancelled", "failed"];
-const SORTS = {
-  activity: "Activity",
-  name: "Name",
-  progress: "Progress",
-  loss: "Loss",
-  left: "Time left",
-  gpu_hours: "GPU hours",
-};
-const DESCENDING = ["progress", "gpu_hours"];
+const ORDER = ["failed", "running", "stopping", "queued", "held", "cancelled", "completed", "handed_off"];
 
 export function searchQuery() {
-  const settings = ["search", "state", "sort", "reverse"].map((name) => [name, setting(name)]);
+  const settings = ["search", "state", "sort", "reverse", "archived"].map((name) => [name, setting(name)]);
   return { ...Object.fromEntries(settings), limit: setting("limit", PAGE) };
 }
 
-export function toolbar() {
+export function toolbar(orders, usual) {
   const search = h("input", {
     type: "search",
-    placeholder: "Name, reason or job id",
+    placeholder: "Name, tag, state, job id, or lr=3e-4",
     maxlength: 500,
     value: setting("search"),
-    oninput: (event) => change({ search: event.target.value, limit: "" }),
+    oninput: (event) => change({ search: event.target.value, limit: "" }, "search"),
   });
   const states = [
     ["", "Any"],
@@ -42,14 +34,15 @@ export function toolbar() {
     { role: "search" },
     h("label.grow", {}, "Search", search),
     choice("State", states, setting("state"), (state) => change({ state, limit: "" })),
-    choice("Sort", Object.entries(SORTS), setting("sort", "activity"), (sort) => change({ sort, reverse: "" })),
+    choice("Sort", orders, setting("sort", usual), (sort) => change({ sort, reverse: "" })),
+    toggle("Archived too", Boolean(setting("archived")), (on) => change({ archived: on && "1" })),
   );
 }
 
 /** A column whose heading sorts by it. */
-export function sorts(sort, column) {
-  const [active, reversed] = [setting("sort") === sort, Boolean(setting("reverse"))];
-  const order = active && (reversed !== DESCENDING.includes(sort) ? "descending" : "ascending");
+export function sorts(sort, column, { usual, descends } = {}) {
+  const [active, reversed] = [setting("sort", usual) === sort, Boolean(setting("reverse"))];
+  const order = active && (reversed !== Boolean(descends) ? "descending" : "ascending");
   const button = h(
     "button",
     { type: "button", onclick: () => change({ sort, reverse: active && !reversed && "1" }) },
@@ -60,39 +53,56 @@ export function sorts(sort, column) {
 
 function timeLeft({ seconds_left: seconds, left_is_a_minimum: more }) {
   const title = more
-    ? "And more, for the arms that are waiting"
+    ? "And more, for the arms that wait or are silent"
     : `About ${endsAt(seconds)}, plus any time in the queue`;
   return seconds != null && h("span", { title }, more && "≥ ", duration(seconds));
 }
 
-/** Says so if a running arm has reported nothing for a while, by its own pace. */
-export function silence(arm) {
-  const quiet = (Date.now() - Date.parse(arm.changed_at)) / 1000;
-  const pace = arm.seconds_left / (arm.until - arm.update) || 0;
-  return (
-    arm.state === "running" && quiet > Math.max(60, 10 * pace) && badge("warning", `no update for ${duration(quiet)}`)
+export const timeColumns = {
+  left: { title: "Time left", class: "number", cell: timeLeft },
+  gpu_hours: { title: "GPU hours", class: "number", cell: (row) => hours(row.gpu_hours) },
+};
+
+export const progressColumn = {
+  title: "Update",
+  cell: (arm) => [whole(arm.update), arm.until && [` / ${whole(arm.until)}`, meter(arm.update / arm.until, arm.state)]],
+};
+
+/** An arm is only green if all went well, and only plain blue if it trains. */
+export function stateOf(arm) {
+  const failed = arm.after?.state === "failed" ? "after" : arm.evaluations.failed && "evaluation";
+  const amiss = [
+    failed && `${failed} failed`,
+    arm.silent_for && `silent for ${duration(arm.silent_for)}`,
+    arm.setback && "retrying",
+  ].find(Boolean);
+  const said = [words(arm.state), amiss, arm.archived && "archived"].filter(Boolean).join(", ");
+  return badge(amiss && arm.state !== "failed" ? "warning" : arm.state, said);
+}
+
+export const reasonOf = (arm) =>
+  [arm.setback, arm.after?.state === "failed" ? arm.after.reason : arm.reason].filter(Boolean).join(" ");
+
+export function stateCounts({ states, attention }) {
+  const counts = ORDER.filter((state) => states[state]);
+  return h(
+    "span.badges",
+    {},
+    counts.map((state) => badge(state, `${whole(states[state])} ${words(state)}`)),
+    attention > (states.failed ?? 0) &&
+      badge("attention", `${whole(attention)} ${attention > 1 ? "need" : "needs"} attention`),
   );
 }
 
-export function figureColumns(lossOf) {
-  return [
-    sorts("loss", { title: "Loss", class: "number", cell: (row) => number(lossOf(row)) }),
-    sorts("left", { title: "Time left", class: "number", cell: (row) => timeLeft(row) }),
-    sorts("gpu_hours", { title: "GPU hours", class: "number", cell: (row) => hours(row.gpu_hours) }),
-  ];
+/** A count that filters the list. */
+export function stateTile(state, label, count = 0) {
+  const pressed = setting("state") === state;
+  const onclick = () => change({ state: pressed ? "" : state });
+  const attributes = { type: "button", "aria-pressed": String(pressed), onclick };
+  return h("button.tile", attributes, count ? badge(state, label) : label, h("b", {}, whole(count)));
 }
 
-export function armColumns() {
-  const progress = (arm) => [
-    whole(arm.update),
-    arm.until && [` / ${whole(arm.until)}`, meter(arm.update / arm.until, arm.state)],
-  ];
-  return [
-    { title: "State", bare: true, cell: (arm) => badge(arm.state) },
-    sorts("progress", { title: "Update", cell: progress }),
-    ...figureColumns((arm) => arm.metrics.loss),
-  ];
-}
+export const labels = (arm) => arm.tags.map((tag) => h("span.tag", {}, tag));
 
 export const armLink = (arm, label = `${arm.campaign}/${arm.name}`) => h("a.name", { href: armPath(arm) }, label);
 
@@ -114,8 +124,8 @@ export function showMore(shown, matching) {
 export function nothingMatches() {
   const clear = h(
     "button",
-    { type: "button", onclick: () => change({ search: "", state: "" }) },
-    "Clear the search and the filter",
+    { type: "button", onclick: () => change({ search: "", state: "", filter: "" }) },
+    "Clear the search and the filters",
   );
   return empty("No arm matches", h("p", {}, clear));
 }

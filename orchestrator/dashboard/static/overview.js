@@ -1,41 +1,48 @@
 import { actionButtons } from "./actions.js";
 import { campaignPath, get } from "./api.js";
 import { h, patch } from "./dom.js";
-import { ago, percent, plural, whole, words } from "./format.js";
+import { ago, number, percent, plural, whole } from "./format.js";
 import {
-  armColumns,
   armLink,
-  figureColumns,
+  labels,
   nothingMatches,
+  progressColumn,
+  reasonOf,
   searchQuery,
   showMore,
-  silence,
   sorts,
+  stateCounts,
+  stateOf,
+  stateTile,
+  timeColumns,
   toolbar,
 } from "./listing.js";
 import { keepDrawing } from "./live.js";
-import { change, setting } from "./view.js";
 import { prose } from "./messages.js";
-import { badge, card, empty, meter, table } from "./widgets.js";
+import { selectColumn, selectionBar } from "./selection.js";
+import { change, setting } from "./view.js";
+import { card, empty, meter, table } from "./widgets.js";
 
 const FIRST_FEW = 4;
-const ORDER = ["failed", "running", "stopping", "queued", "held", "cancelled", "completed", "handed_off"];
+const ORDERS = Object.entries({
+  activity: "Activity",
+  name: "Name",
+  progress: "Progress",
+  loss: "Loss",
+  left: "Time left",
+  gpu_hours: "GPU hours",
+});
 
 export default function overview(main) {
   keepDrawing(main, async () => {
     const found = await get("/overview", searchQuery());
     document.title = `${found.needing_attention ? `(${found.needing_attention}) ` : ""}trainonce`;
-    const content = Object.keys(found.states).length ? [tiles(found), toolbar(), lists(found)] : welcome();
+    const content =
+      Object.keys(found.states).length + found.archived
+        ? [tiles(found), toolbar(ORDERS, "activity"), lists(found)]
+        : welcome();
     patch(main, h("div.stack", {}, h("h1.unseen", {}, "Overview"), content));
   });
-}
-
-export function stateCounts(states) {
-  return h(
-    "span.badges",
-    {},
-    ORDER.filter((state) => states[state]).map((state) => badge(state, `${whole(states[state])} ${words(state)}`)),
-  );
 }
 
 function welcome() {
@@ -52,19 +59,21 @@ function welcome() {
   );
 }
 
-function tiles(found) {
-  const filter = (state, label, count = found.states[state] ?? 0) => {
-    const pressed = setting("state") === state;
-    const attributes = {
-      type: "button",
-      "aria-pressed": String(pressed),
-      onclick: () => change({ state: pressed ? "" : state }),
-    };
-    return h("button.tile", attributes, count ? badge(state, label) : label, h("b", {}, whole(count)));
-  };
-  const states = [filter("running", "Running"), filter("queued", "Queued"), filter("completed", "Completed")];
-  return h("div.tiles", {}, filter("attention", "Need attention", found.needing_attention), states);
+function tiles({ states, needing_attention: needy }) {
+  const plain = ["Running", "Queued", "Completed"].map((label) => [label.toLowerCase(), label]);
+  return h(
+    "div.tiles",
+    {},
+    stateTile("attention", "Need attention", needy),
+    plain.map(([state, label]) => stateTile(state, label, states[state])),
+  );
 }
+
+const figureColumns = (lossOf) => [
+  sorts("loss", { title: "Loss", class: "number", cell: (row) => number(lossOf(row)) }),
+  sorts("left", timeColumns.left),
+  sorts("gpu_hours", timeColumns.gpu_hours, { descends: true }),
+];
 
 function lists(found) {
   if (!found.matching.arms) return h("div.card", {}, nothingMatches());
@@ -75,29 +84,40 @@ function lists(found) {
       bare: true,
       cell: (each) => h("a.name", { href: campaignPath(each.name) }, each.name),
     }),
-    { title: "Arms", class: "wraps", bare: true, cell: (each) => stateCounts(each.states) },
-    sorts("progress", {
-      title: "Progress",
-      cell: (each) => [
-        percent(each.progress),
-        meter(each.progress, each.states.running ? "running" : each.progress < 1 ? "queued" : "completed"),
-      ],
-    }),
+    { title: "Arms", class: "wraps", bare: true, cell: (each) => stateCounts(each) },
+    sorts(
+      "progress",
+      {
+        title: "Progress",
+        cell: (each) => [
+          percent(each.progress),
+          meter(each.progress, each.states.running ? "running" : each.progress < 1 ? "queued" : "completed"),
+        ],
+      },
+      { descends: true },
+    ),
     ...figureColumns((each) => each.loss),
   ];
   const arms = [
+    selectColumn(found.arms),
     sorts("name", {
       title: "Arm",
-      class: "wraps wide",
+      class: "wraps roomy",
       bare: true,
-      cell: (arm) => [armLink(arm, arm.name), h("small.clamp.one.muted", { title: arm.campaign }, arm.campaign)],
+      cell: (arm) => [
+        armLink(arm, arm.name),
+        labels(arm),
+        h("small.clamp.one.muted", { title: arm.campaign }, arm.campaign),
+      ],
     }),
-    ...armColumns(),
+    { title: "State", class: "state", bare: true, cell: stateOf },
+    sorts("progress", progressColumn, { descends: true }),
+    ...figureColumns((arm) => arm.metrics.loss),
     {
       title: "Reason",
-      class: "wraps",
+      class: "wraps roomy",
       bare: true,
-      cell: (arm) => [silence(arm), h("span.clamp.muted", { title: arm.reason }, prose(arm.reason))],
+      cell: (arm) => h("span.muted", { class: arm.setback ? "" : "clamp" }, prose(reasonOf(arm))),
     },
   ];
   const count = (kind, thing) => h("span.muted", {}, plural(found.matching[kind], thing));
@@ -112,6 +132,7 @@ function lists(found) {
     card(
       "Arms",
       count("arms", "arm"),
+      selectionBar(found.arms),
       table("Arms", arms, found.arms, keyOf),
       showMore(found.arms.length, found.matching.arms),
     ),
@@ -135,10 +156,10 @@ function attention(found) {
           "div.row",
           {},
           armLink(arm),
-          badge(arm.state),
+          stateOf(arm),
           h("span.muted", {}, `at update ${whole(arm.update)}, ${ago(arm.changed_at)}`),
         ),
-        h("p.clamp", { title: arm.reason }, prose(arm.after?.state === "failed" ? arm.after.reason : arm.reason)),
+        h("p", {}, prose(reasonOf(arm))),
         h("p", {}, h("strong", {}, "Next: "), prose(arm.next_step)),
       ),
       actionButtons(arm),

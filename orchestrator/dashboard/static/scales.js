@@ -3,7 +3,7 @@
 import { number } from "./format.js";
 
 const [MINUTE, HOUR, DAY] = [60, 3600, 86_400];
-const TIME_STEPS = [1, 2, 5, 10, 30].concat(
+const TIME_STEPS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30].concat(
   [1, 2, 5, 10, 30].map((count) => count * MINUTE),
   [1, 2, 3, 6, 12].map((count) => count * HOUR),
   [1, 2, 7, 14, 28, 91].map((count) => count * DAY),
@@ -47,16 +47,30 @@ export function logTicks(axis, most) {
   return values.filter((value) => value >= axis.low && value <= axis.high).map((value) => [value, label(value)]);
 }
 
+/** A param's own values, as many and as much of each as fit. */
+export function paramTicks(axis, most, { ticks, log }) {
+  if (!ticks) return (log ? logTicks : numberTicks)(axis, most);
+  const shown = ticks.filter((_, index) => index % Math.ceil(ticks.length / (1.3 * most)) === 0);
+  const room = Math.floor((11 * most) / shown.length);
+  return shown.map(([value, text]) => [value, text.length > room ? `…${text.slice(1 - room)}` : text]);
+}
+
 export function timeTicks({ low, high }, most) {
   const step = TIME_STEPS.find((each) => (high - low) / each <= most) ?? Math.ceil((high - low) / most / DAY) * DAY;
   const west = new Date(low * 1000).getTimezoneOffset() * MINUTE;
   const day = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
-  const clock = new Intl.DateTimeFormat(undefined, { timeStyle: step < MINUTE ? "medium" : "short", hourCycle: "h23" });
+  const clock = new Intl.DateTimeFormat(undefined, {
+    hour: "2-digit",
+    minute: "2-digit",
+    hourCycle: "h23",
+    ...(step < MINUTE && { second: "2-digit" }),
+    ...(step < 1 && { fractionalSecondDigits: Math.ceil(-Math.log10(step)) }),
+  });
   const times = multiples(step, low - west, high - west).map((time) => time + west);
   const days = times.map((time) => day.format((step < DAY ? time : time + HOUR) * 1000)); // summer time moves midnight
   return times.map((time, index) =>
     step < DAY
-      ? [time, clock.format(time * 1000), days[index] !== days[index - 1] && days[index]]
+      ? [time, clock.format(Math.round(time * 1000)), days[index] !== days[index - 1] && days[index]]
       : [time, days[index]],
   );
 }

@@ -32,6 +32,12 @@ export function meter(share, state = "running") {
 }
 
 export const swatch = (colour) => h("span.swatch", { style: `background: ${colour}` });
+export const sample = ({ colour, dash = "none" }) =>
+  h(
+    "svg.sample",
+    { viewBox: "0 0 26 8", "aria-hidden": "true" },
+    h("path", { d: "M2 4H24", style: `stroke: ${colour}; stroke-dasharray: ${dash}` }),
+  );
 export const tile = (label, value, ...more) => h("div.tile", {}, label, h("b", {}, value || "–"), more);
 export const empty = (title, ...detail) => h("div.empty", {}, h("strong", {}, title), detail);
 export const facts = (pairs) =>
@@ -49,10 +55,36 @@ export function choice(label, options, value, onChange) {
   const items = options.map((option) => (Array.isArray(option) ? option : [option, option]));
   const select = h(
     "select",
-    { value, "aria-label": label, onchange: (event) => onChange(event.target.value) },
+    { value, "aria-label": label, onchange: ({ target }) => onChange(target.value, target) },
     items.map(([key, name]) => h("option", { value: key }, name)),
   );
   return h("label", {}, label, select);
+}
+
+/** One choice, and under the label `more` further ones, each of which a button takes away again. */
+export function several(label, more, options, [first = "", ...others], onChange) {
+  const all = first ? [first, ...others] : [];
+  const left = options.filter((option) => !Array.isArray(option) && !all.includes(option));
+  const without = (value) => all.filter((each) => each !== value);
+  const chip = (value) =>
+    h(
+      "button",
+      { type: "button", "aria-label": `Remove ${value}`, onclick: () => onChange(without(value)) },
+      `${value} ✕`,
+    );
+  const add = (value, select) => {
+    select.value = ""; // a drawing leaves the control that has the focus alone
+    onChange([...all, value]);
+  };
+  return h(
+    "span.row.close",
+    {},
+    choice(label, options, first, (value) =>
+      onChange(value ? [value, ...others.filter((each) => each !== value)] : []),
+    ),
+    more && options.includes(first) && left.length > 0 && choice(more, [["", "…"], ...left], "", add),
+    others.map(chip),
+  );
 }
 
 export function toggle(label, checked, onChange) {
@@ -68,16 +100,28 @@ export function field(label, control, hint) {
   return h("label.field", {}, label, control, hint && h("small.muted", {}, hint));
 }
 
-/** Each column has a `title`, a `cell(row)`, and perhaps a `class`, a `heading`, or `bare` if it needs no label on a phone. */
+/** Each column has a `title`, a `cell(row)`, and perhaps a `class`, a `heading` and a `filter`.
+ * It is `bare` if it needs no label on a phone. */
 export function table(label, columns, rows, key, more = "") {
   const heading = (column) => column.heading ?? h("th", { scope: "col", class: column.class }, column.title);
   const cell = (row) => (column) =>
     h("td", { class: column.class, "data-label": !column.bare && column.title }, column.cell(row));
+  const filters = columns.map((column) => column.filter);
   const body = rows.map((row) => h("tr", { "data-key": key(row) }, columns.map(cell(row))));
   const content = h(
     "table",
     { "aria-label": label },
-    h("thead", {}, h("tr", {}, columns.map(heading))),
+    h(
+      "thead",
+      {},
+      h("tr", {}, columns.map(heading)),
+      filters.some(Boolean) &&
+        h(
+          "tr.filters",
+          {},
+          filters.map((filter) => h("td", {}, filter)),
+        ),
+    ),
     h("tbody", {}, body),
   );
   return h("div.scroll", { class: more }, content);

@@ -12,26 +12,22 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from orchestrator.model.records import State
 from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import CurveQuery, UpdateQuery, Window
 from orchestrator.schemas.views import Curve, Page, Series, UpdateView
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import refresh
-from orchestrator.store.buckets import WIDTHS, Stats, merge, stats_of
+from orchestrator.store.buckets import WIDTHS, Stats, merge
 from orchestrator.store.queries import attempt_of, get_arm, parse_cursor
-from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, BucketRow, UpdateRow
+from orchestrator.store.series import Segment, cover, inheritance, nearest, segments_of
+from orchestrator.store.tables import ArmRow, AttemptRow, UpdateRow
 
 _AT_ONCE = 5000
 
 
-@dataclass
-class _Segment:
-    """Updates of one allocation that all count, or all do not."""
-
-    allocation: AllocationRow
-    first: int
-    last: int
-    counts: bool
+@dataclass(frozen=True)
+class _Sampled(Segment):
     stretches: dict[int, Stats] = field(default_factory=lambda: defaultdict(dict))
     rows: dict[int, tuple[float, dict[str, Any]]] = field(default_factory=dict)
 
@@ -58,7 +54,26 @@ def updates(
 
 def curves(context: Context, campaign: str, arm: str, query: CurveQuery) -> list[Curve]:
     with context.database.read() as session:
-        return _curves(session, attempt_of(get_arm(session, campaign, arm), query.attempt), query)
+        attempt = attempt_of(get_arm(session, campaign, arm), query.attempt)
+        found = _curves(session, attempt, query)
+        before = {each.metric: each.counted for each in _inherited(session, attempt, query)}
+        evaluated = sorted(e.of_update for e in attempt.evaluations if e.counts and e.state == State.COMPLETED)
+        for curve in found:
+            curve.inherited, curve.evaluated = before.get(curve.metric, curve.inherited), evaluated
+        return found
+
+
+def _inherited(session: Session, attempt: AttemptRow, query: CurveQuery) -> list[Curve]:
+    if (inherited := inheritance(session, attempt)) is None:
+        return []
+    parent, origin, until = inherited
+    window = {"first": min(query.first, origin), "last": min(query.last or origin, origin), "margins": True}
+    found = _curves(session, parent, query.model_copy(update=window))
+    for series in (each.counted for each in found):
+        kept = sum(update <= origin and time < until for update, time in zip(series.updates, series.times, strict=True))
+        for _, column in series:
+            del column[kept:]
+    return found
 
 
 def metric_names(context: Context, campaign: str, arm: str, which: UpdateQuery) -> list[str]:
@@ -92,10 +107,11 @@ def _page(session: Session, arm: ArmRow, which: UpdateQuery, cursor: str | None,
 def _curves(session: Session, attempt: AttemptRow, query: CurveQuery) -> list[Curve]:
     metrics = _names_in(attempt, query)
     segments, stride = _sample(session, attempt, query, metrics, query.points)
+    before, after = _margins(session, attempt, query, metrics) if query.margins else ({}, {})
     found = []
     for metric in metrics:
         curve = Curve(metric=metric, counted=Series(), redone=[], stride=stride)
-        for segment in segments:
+        for segment in (*before.get(metric, ()), *segments, *after.get(metric, ())):
             series = curve.counted if segment.counts else Series()
             for update, mean in segment.picks(metric):
                 time, values = segment.rows.get(update, (0.0, {}))
@@ -108,6 +124,22 @@ def _curves(session: Session, attempt: AttemptRow, query: CurveQuery) -> list[Cu
                 curve.redone.append(series)
         found.append(curve)
     return found
+
+
+def _margins(
+    session: Session, attempt: AttemptRow, window: Window, metrics: list[str]
+) -> list[dict[str, list[_Sampled]]]:
+    """The nearest point before and after the window, of each metric that has none on that edge."""
+    before = nearest(session, attempt, metrics, 1, window.first, backwards=True)
+    after = nearest(session, attempt, metrics, window.last, None, backwards=False) if window.last else {}
+    return [
+        {
+            name: [each for each in _sample(session, attempt, Window(first=n, last=n), [name], 2)[0] if each.counts]
+            for name, (n, _) in side.items()
+            if n not in (window.first, window.last)
+        }
+        for side in (before, after)
+    ]
 
 
 def _sampled_updates(
@@ -137,14 +169,14 @@ def _names_in(attempt: AttemptRow, window: Window) -> list[str]:
 
 def _sample(
     session: Session, attempt: AttemptRow, window: Window, metrics: list[str], points: int
-) -> tuple[list[_Segment], int]:
-    segments = list(_segments(attempt, window))
+) -> tuple[list[_Sampled], int]:
+    segments = [_Sampled(**vars(each)) for each in segments_of(attempt, window.first, window.last)]
     length = max((each.last for each in segments), default=0) - min((each.first for each in segments), default=0) + 1
     stride = 1 if length <= points else math.ceil(2 * length / points)
     widths = [width for width in WIDTHS if width <= stride]
     stride = round(stride / widths[-1]) * widths[-1] if widths else stride
     for segment in segments:
-        for start, stats in _cover(session, segment.allocation, segment.first, segment.last, widths):
+        for start, stats in cover(session, segment.allocation, segment.first, segment.last, widths):
             merge(segment.stretches[start // stride], {name: stats[name] for name in metrics if name in stats})
         wanted = sorted({update for metric in metrics for update, _ in segment.picks(metric)})
         for start in range(0, len(wanted), _AT_ONCE):
@@ -154,44 +186,3 @@ def _sample(
             )
             segment.rows.update((number, (time, values)) for number, time, values in session.execute(query))
     return segments, stride
-
-
-def _segments(attempt: AttemptRow, window: Window) -> Iterator[_Segment]:
-    for row in attempt.allocations:
-        if row.first_update and row.last_update:
-            cut = row.last_update if row.counts_until is None else min(row.counts_until, row.last_update)
-            for first, last, counts in (
-                (row.first_update, cut, True),
-                (max(cut + 1, row.first_update), row.last_update, False),
-            ):
-                first, last = max(first, window.first), min(last, window.last or last)
-                if first <= last:
-                    yield _Segment(row, first, last, counts)
-
-
-def _cover(
-    session: Session, row: AllocationRow, first: int, last: int, widths: Sequence[int]
-) -> Iterator[tuple[int, Any]]:
-    """Stats, each with the update at which it starts: the widest buckets that fit, and finer ones at the edges."""
-    if first > last:
-        return
-    if not widths:
-        query = select(UpdateRow.number, UpdateRow.metrics).where(
-            UpdateRow.allocation_id == row.id, UpdateRow.number.between(first, last)
-        )
-        yield from ((number, stats_of([(number, metrics)])) for number, metrics in session.execute(query))
-        return
-    width = widths[-1]
-    # Where the allocation itself begins or ends, a bucket holds nothing beyond.
-    low = first // width if first == row.first_update else math.ceil(first / width)
-    high = last // width if last == row.last_update else (last + 1) // width - 1
-    if low > high:
-        yield from _cover(session, row, first, last, widths[:-1])
-        return
-    place = (BucketRow.allocation_id == row.id, BucketRow.width == width, BucketRow.number.between(low, high))
-    yield from (
-        (number * width, stats)
-        for number, stats in session.execute(select(BucketRow.number, BucketRow.stats).where(*place))
-    )
-    yield from _cover(session, row, first, low * width - 1, widths[:-1])
-    yield from _cover(session, row, (high + 1) * width, last, widths[:-1])

@@ -1,10 +1,11 @@
-"""Many arms at a glance. The database searches, sorts and sums, so the cost hardly grows with their number."""
+"""Many arms at a glance. The database sorts and sums, so the cost hardly grows with their number."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Double, Select, case, cast, false, func, or_, select
+from sqlalchemy import ColumnElement, Double, Select, case, cast, func, select
 from sqlalchemy.orm import Session, contains_eager
 
 from orchestrator.errors import NotFoundError
@@ -12,27 +13,17 @@ from orchestrator.model.records import State
 from orchestrator.schemas.bodies import Search
 from orchestrator.schemas.views import ArmSummary, CampaignDetail, CampaignSummary, ComparedArm, Overview
 from orchestrator.service.context import Context
-from orchestrator.store.queries import storable, summary
+from orchestrator.store.queries import among, storable, summary
+from orchestrator.store.search import search_ids
 from orchestrator.store.selection import leaves
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, CampaignRow
 
 _MOVING = ArmRow.state.in_([state.value for state in State if state.moving])
-_NEEDS_SOMEONE = ArmRow.next_step.is_not(None)
 _PROGRESS = case(
     (ArmRow.state == State.COMPLETED.value, 1.0),
     (ArmRow.until > ArmRow.last_update, cast(ArmRow.last_update, Double) / ArmRow.until),
     (ArmRow.until.is_not(None), 1.0),
     else_=0.0,
-)
-_LEFT = case(
-    (_MOVING & (ArmRow.until >= ArmRow.last_update), (ArmRow.until - ArmRow.last_update) * ArmRow.seconds_per_update)
-)
-_URGENCY = case(
-    (ArmRow.state.in_(["running", "stopping"]), 0),
-    (ArmRow.state == "queued", 1),
-    (_NEEDS_SOMEONE, 2),
-    (ArmRow.state == "held", 4),
-    else_=3,
 )
 _ABSENT = object()
 
@@ -64,23 +55,24 @@ def statistics(context: Context) -> Statistics:
 
 
 def _overview(session: Session, search: Search, now: float) -> Overview:
-    wanted = _conditions(search)
+    wanted, needy = conditions(session, search, now), _needs_someone(now)
     states = session.execute(
-        select(ArmRow.state, func.count(), func.count(ArmRow.next_step)).where(~ArmRow.archived).group_by(ArmRow.state)
+        select(ArmRow.state, func.count(), func.count(case((needy, 1)))).where(~ArmRow.archived).group_by(ArmRow.state)
     ).all()
     searched = (
         [ArmRow.campaign_id.in_(_arms(ArmRow.campaign_id).where(*wanted))] if search.search or search.state else []
     )
     campaigns = _campaigns(session, [*searched, *([] if search.archived else [~ArmRow.archived])], now)
-    newest = _rows().where(*wanted, _NEEDS_SOMEONE).order_by(ArmRow.changed_at.desc(), ArmRow.id).limit(search.limit)
+    newest = _rows().where(*wanted, needy).order_by(ArmRow.changed_at.desc(), ArmRow.id).limit(search.limit)
     return Overview(
         states={State(state): count for state, count, _ in states},
         needing_attention=sum(count for *_, count in states),
+        archived=_count(session, [ArmRow.archived.is_(True)]),
         attention=[summary(arm, now) for arm in session.scalars(newest)],
         campaigns=_sorted(campaigns, search)[: search.limit],
         arms=[summary(arm, now) for arm in session.scalars(_listing(wanted, search, now))],
         matching={
-            "attention": _count(session, [*wanted, _NEEDS_SOMEONE]),
+            "attention": _count(session, [*wanted, needy]),
             "campaigns": len(campaigns),
             "arms": _count(session, wanted),
         },
@@ -88,24 +80,17 @@ def _overview(session: Session, search: Search, now: float) -> Overview:
 
 
 def _campaign_detail(session: Session, name: str, search: Search, now: float) -> CampaignDetail:
-    own = [CampaignRow.name == name if storable(name) else false()]
-    found = _campaigns(session, own, now)
-    if not found:
-        raise NotFoundError(f"There is no campaign {name!r}. The overview lists them.")
-    every = select(ArmRow.id, ArmRow.params).join(CampaignRow).where(*own)
+    whole, own = summary_of(session, name, now), [CampaignRow.name == name]
+    every = select(ArmRow.id, ArmRow.params).join(CampaignRow).where(*own).order_by(ArmRow.id)
     params = {arm_id: leaves(each) for arm_id, each in session.execute(every)}
-    first = next(iter(params.values()))
-    names = dict.fromkeys(key for each in params.values() for key in each)
-    differing = [
-        key for key in names if any(each.get(key, _ABSENT) != first.get(key, _ABSENT) for each in params.values())
-    ]
-    wanted = [*own, *_conditions(search)]
+    differing, shared = split_params([*params.values()])
+    wanted = conditions(session, search, now, own)
     arms = session.scalars(_listing(wanted, search, now)).all()
     reported = session.scalars(select(AttemptRow.metric_names).where(AttemptRow.arm_id.in_([arm.id for arm in arms])))
     return CampaignDetail(
-        summary=found[0],
+        summary=whole,
         params=differing,
-        shared={key: value for key, value in first.items() if key not in differing},
+        shared=shared,
         metric_names=sorted({metric for each in reported for metric in each}),
         arms=[
             ComparedArm(
@@ -115,6 +100,34 @@ def _campaign_detail(session: Session, name: str, search: Search, now: float) ->
         ],
         matching=_count(session, wanted),
     )
+
+
+def summary_of(session: Session, campaign: str, now: float) -> CampaignSummary:
+    found = _campaigns(session, [CampaignRow.name == campaign], now) if storable(campaign) else []
+    if not found:
+        raise NotFoundError(f"There is no campaign {campaign!r}. The overview lists them.")
+    return found[0]
+
+
+def split_params(arms: Sequence[dict[str, Any]]) -> tuple[list[str], dict[str, Any]]:
+    """The names of those that differ between the arms, and the values of those that do not."""
+    first = arms[0] if arms else {}
+    names = dict.fromkeys(key for each in arms for key in each)
+    differing = [key for key in names if any(each.get(key, _ABSENT) != first.get(key, _ABSENT) for each in arms)]
+    return differing, {key: value for key, value in first.items() if key not in differing}
+
+
+def _is_silent(now: float) -> ColumnElement[bool]:
+    return func.coalesce(ArmRow.silent_at, now) < now
+
+
+def _needs_someone(now: float) -> ColumnElement[bool]:
+    return ArmRow.next_step.is_not(None) | _is_silent(now)
+
+
+def seconds_left(now: float) -> ColumnElement[float]:
+    goes_on = _MOVING & (ArmRow.until >= ArmRow.last_update) & ~_is_silent(now)
+    return case((goes_on, (ArmRow.until - ArmRow.last_update) * ArmRow.seconds_per_update))
 
 
 def gpu_seconds(now: float) -> ColumnElement[float]:
@@ -129,50 +142,53 @@ def _rows() -> Select[Any]:
     return _arms(ArmRow).options(contains_eager(ArmRow.campaign))
 
 
-def _count(session: Session, conditions: list[ColumnElement[bool]]) -> int:
-    return int(session.scalars(_arms(func.count()).where(*conditions)).one())
+def _count(session: Session, wanted: list[ColumnElement[bool]]) -> int:
+    return int(session.scalars(_arms(func.count()).where(*wanted)).one())
 
 
-def _conditions(search: Search) -> list[ColumnElement[bool]]:
-    conditions: list[ColumnElement[bool]] = [] if search.archived else [~ArmRow.archived]
-    for word in search.search.split()[:10]:
-        texts = (CampaignRow.name + "/" + ArmRow.name, ArmRow.reason, ArmRow.after_reason)
-        by_job = ArmRow.id.in_(select(AttemptRow.arm_id).join(AllocationRow).where(AllocationRow.job_id == word))
-        conditions.append(
-            or_(*(text.icontains(word, autoescape=True) for text in texts), by_job) if storable(word) else false()
-        )
+def conditions(
+    session: Session, search: Search, now: float, within: Sequence[ColumnElement[bool]] = ()
+) -> list[ColumnElement[bool]]:
+    wanted = [*within, *([] if search.archived else [~ArmRow.archived])]
     if search.state:
-        conditions.append(_NEEDS_SOMEONE if search.state == "attention" else ArmRow.state == search.state.value)
-    return conditions
+        wanted.append(_needs_someone(now) if search.state == "attention" else ArmRow.state == search.state.value)
+    return [among(ArmRow.id, search_ids(session, search.search, wanted))] if search.search.strip() else wanted
 
 
-def _listing(conditions: list[ColumnElement[bool]], search: Search, now: float) -> Select[Any]:
+def _listing(wanted: list[ColumnElement[bool]], search: Search, now: float) -> Select[Any]:
+    urgency = case(
+        (ArmRow.state.in_(["running", "stopping"]), 0),
+        (ArmRow.state == "queued", 1),
+        (_needs_someone(now), 2),
+        (ArmRow.state == "held", 4),
+        else_=3,
+    )
     keys: dict[str, tuple[Any, ...]] = {
         # Arms that are training keep their places, though each changes all the time.
-        "activity": (_URGENCY, case((_MOVING, ArmRow.id), else_=-ArmRow.changed_at)),
+        "activity": (urgency, case((_MOVING, ArmRow.id), else_=-ArmRow.changed_at)),
         "name": (CampaignRow.name, ArmRow.name),
         "progress": (-_PROGRESS,),
         "loss": (ArmRow.loss,),
-        "left": (_LEFT,),
+        "left": (seconds_left(now),),
         "gpu_hours": (-gpu_seconds(now),),
     }
     order = ((key.desc() if search.reverse else key.asc()).nulls_last() for key in keys[search.sort])
-    return _rows().where(*conditions).order_by(*order, ArmRow.id).limit(search.limit)
+    return _rows().where(*wanted).order_by(*order, ArmRow.id).limit(search.limit)
 
 
-def _campaigns(session: Session, conditions: list[ColumnElement[bool]], now: float) -> list[CampaignSummary]:
+def _campaigns(session: Session, wanted: list[ColumnElement[bool]], now: float) -> list[CampaignSummary]:
     sums = (
-        func.count(ArmRow.next_step),
+        func.count(case((_needs_someone(now), 1))),
         func.sum(_PROGRESS),
         func.sum(gpu_seconds(now)),
-        func.max(_LEFT),
-        func.count(_LEFT),
+        func.max(seconds_left(now)),
+        func.count(seconds_left(now)),
         func.max(ArmRow.changed_at),
     )
     groups: dict[str, list[Any]] = defaultdict(list)
     for row in session.execute(
         _arms(CampaignRow.name, ArmRow.state, func.count(), *sums)
-        .where(*conditions)
+        .where(*wanted)
         .group_by(CampaignRow.name, ArmRow.state)
     ):
         groups[row[0]].append(row[1:])
@@ -181,7 +197,7 @@ def _campaigns(session: Session, conditions: list[ColumnElement[bool]], now: flo
         .over(partition_by=ArmRow.campaign_id, order_by=(ArmRow.updated_at.desc(), ArmRow.id))
         .label("place")
     )
-    ranked = _arms(CampaignRow.name, ArmRow.loss, place).where(*conditions, ArmRow.loss.is_not(None)).subquery()
+    ranked = _arms(CampaignRow.name, ArmRow.loss, place).where(*wanted, ArmRow.loss.is_not(None)).subquery()
     losses = dict(session.execute(select(ranked.c.name, ranked.c.loss).where(ranked.c.place == 1)).all())
     summaries = []
     for name, rows in groups.items():
@@ -225,7 +241,7 @@ def _statistics(session: Session, now: float) -> Statistics:
     used = select(CampaignRow.name, func.sum(gpu_seconds(now))).join(ArmRow).group_by(CampaignRow.name)
     return Statistics(
         states=dict(session.execute(select(ArmRow.state, func.count()).group_by(ArmRow.state)).all()),
-        needing_attention=session.scalars(select(func.count(ArmRow.next_step))).one(),
+        needing_attention=session.scalars(select(func.count()).where(_needs_someone(now))).one(),
         outcomes={outcome: count for outcome, count in session.execute(outcomes) if outcome},
         gpu_seconds=dict(session.execute(used).all()),
         running=[summary(arm, now) for arm in session.scalars(select(ArmRow).where(ArmRow.state == "running"))],

@@ -5,7 +5,7 @@ import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import select, update
 
@@ -16,11 +16,18 @@ from orchestrator.schemas.bodies import ResultQuery
 from orchestrator.schemas.views import ArmResult, ResultGroup, Spread
 from orchestrator.service.context import Context
 from orchestrator.service.reports.arms import select_arms
-from orchestrator.store.results import results_of
+from orchestrator.store.results import results_of, without_seed
 from orchestrator.store.tables import ArmRow, CampaignRow
 
+
+class _Seeded(Protocol):
+    name: str
+    seed: int
+
+
+SeededT = TypeVar("SeededT", bound=_Seeded)
 RowT = TypeVar("RowT", ArmResult, ResultGroup)
-_USUAL = ("eval_loss", "val_loss", "loss")
+USUAL_METRICS = ("eval_loss", "val_loss", "loss")
 _HIGHER_IS_BETTER = re.compile(
     r"(?<![a-z])(acc(uracy)?|f1|auc|auroc|m?ap|m?iou|dice|bleu|rouge[a-z]*|score|reward|return|precision|recall|em"
     r"|exact_match|pass|psnr|ssim|r2|top)(?![a-z])",
@@ -31,7 +38,8 @@ _HIGHER_IS_BETTER = re.compile(
 def results(context: Context, names: Sequence[str], query: ResultQuery) -> list[ArmResult]:
     rows = _rows(context, names, query)
     found = [result for result, _ in rows]
-    return _sorted(found, query.sort, _lowest_wins(query.sort, rows) != query.reverse, _last) if query.sort else found
+    bests = (facts["best"] for _, facts in rows)
+    return _sorted(found, query.sort, lowest_wins(query.sort, bests) != query.reverse, _last) if query.sort else found
 
 
 def groups(context: Context, names: Sequence[str], query: ResultQuery) -> list[ResultGroup]:
@@ -39,15 +47,15 @@ def groups(context: Context, names: Sequence[str], query: ResultQuery) -> list[R
     rows, members = _rows(context, names, query), defaultdict(list)
     for result, facts in rows:
         members[result.campaign, facts["setting"]].append(result)
-    found = [_group(arms) for alike in members.values() for arms in _with_each_seed_once(alike)]
+    found = [_group(arms) for alike in members.values() for arms in with_each_seed_once(alike)]
     namesakes = Counter((each.campaign, each.name) for each in found)
     for each in found:  # a rollback or an edit has made some seeds another experiment
         each.name = each.name if namesakes[each.campaign, each.name] == 1 else ", ".join(each.arms)
-    wanted = [*(facts["best"]["metric"] for _, facts in rows if facts["best"]), *_USUAL]
+    wanted = [*(facts["best"]["metric"] for _, facts in rows if facts["best"]), *USUAL_METRICS]
     metric = query.sort or next((name for name in wanted if any(name in each.metrics for each in found)), None)
     if metric is None:
         return found
-    lowest = _lowest_wins(metric, rows) != query.reverse
+    lowest = lowest_wins(metric, (facts["best"] for _, facts in rows)) != query.reverse
     ranked = _sorted(found, metric, lowest, lambda group, name: group.metrics[name].mean)
     if ranked and metric in ranked[0].metrics and ranked[0].metrics[metric].mean is not None:
         ranked[0].wins_by, ranked[0].wins_as = metric, "min" if lowest else "max"
@@ -81,8 +89,9 @@ def _rows(context: Context, names: Sequence[str], query: ResultQuery) -> list[tu
     return rows
 
 
-def _lowest_wins(metric: str, rows: Iterable[tuple[ArmResult, dict[str, Any]]]) -> bool:
-    modes = (facts["best"]["mode"] for _, facts in rows if facts["best"] and facts["best"]["metric"] == metric)
+def lowest_wins(metric: str, bests: Iterable[dict[str, str] | None]) -> bool:
+    """`bests` are the arms' `checkpoints.best`."""
+    modes = (best["mode"] for best in bests if best and best["metric"] == metric)
     higher = _HIGHER_IS_BETTER.search(metric) and not re.search("loss|err", metric, re.IGNORECASE)
     return bool(next(modes, "max" if higher else "min") == "min")
 
@@ -104,22 +113,18 @@ def _sorted(rows: list[RowT], metric: str, lowest: bool, value_of: Callable[[Row
     return sorted(rows, key=key)
 
 
-def _with_each_seed_once(arms: list[ArmResult]) -> list[list[ArmResult]]:
+def with_each_seed_once(arms: list[SeededT]) -> list[list[SeededT]]:
     """Arms with one seed differ in something else, such as their code or their `--from`. Then the names decide."""
     if len({each.seed for each in arms}) == len(arms):
         return [arms]
     by_name = defaultdict(list)
     for each in arms:
-        by_name[_without_seed(each)].append(each)
+        by_name[without_seed(each.name)].append(each)
     return [*by_name.values()]
 
 
-def _without_seed(arm: ArmResult) -> str:
-    return re.sub(r"-s[0-9]+$", "", arm.name)
-
-
 def _group(arms: list[ArmResult]) -> ResultGroup:
-    names = dict.fromkeys(map(_without_seed, arms))
+    names = dict.fromkeys(without_seed(each.name) for each in arms)
     metrics = sorted({name for each in arms for name in each.metrics})
     return ResultGroup(
         campaign=arms[0].campaign,
@@ -129,11 +134,11 @@ def _group(arms: list[ArmResult]) -> ResultGroup:
         seeds=[each.seed for each in arms],
         completed=sum(each.state == "completed" for each in arms),
         update=min(each.update for each in arms),
-        metrics={name: _spread([each.metrics[name] for each in arms if name in each.metrics]) for name in metrics},
+        metrics={name: spread([each.metrics[name] for each in arms if name in each.metrics]) for name in metrics},
     )
 
 
-def _spread(values: list[Any]) -> Spread:
+def spread(values: list[Any]) -> Spread:
     """A seed that has diverged leaves no mean: without it the setting would look better than it is."""
     if not all(isinstance(each, int | float) and abs(each) < 1e150 for each in values):
         return Spread(count=len(values), mean=None, std=None, min=None, max=None)

@@ -7,13 +7,13 @@ from itertools import pairwise
 from typing import NamedTuple, get_args
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm import Session, selectinload
 
 from orchestrator.model.records import Activity
 from orchestrator.schemas.views import SaveView, SpanView, Timeline
 from orchestrator.service.context import Context
-from orchestrator.store.queries import get_arm
-from orchestrator.store.tables import AllocationRow, ArmRow, UpdateRow
+from orchestrator.store.queries import get_arm, turns_in_the_queue
+from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, UpdateRow
 
 _LAG = 10.0  # before a journal is seen
 
@@ -43,30 +43,21 @@ class Moments:
 
 def timeline(context: Context, campaign: str, arm: str) -> Timeline:
     with context.database.read() as session:
-        return _timeline(session, get_arm(session, campaign, arm), context.clock.now())
+        whole = selectinload(ArmRow.attempts).selectinload(AttemptRow.allocations).undefer(AllocationRow.saves)
+        query = select(ArmRow).where(ArmRow.id == get_arm(session, campaign, arm).id).options(whole)
+        return _timeline(session, session.scalars(query).one(), context.clock.now())
 
 
 def _timeline(session: Session, arm: ArmRow, now: float) -> Timeline:
-    spans, saves, free_at = [], [], 0.0
-    for attempt in arm.attempts:
-        rows = select(AllocationRow).where(AllocationRow.attempt_id == attempt.id).options(undefer(AllocationRow.saves))
-        for row in session.scalars(rows.order_by(AllocationRow.number)).all():
-            waits = row.started_at is None and row.outcome is None
-            if row.purpose != "train" or not (row.started_at or waits):
-                continue
-            moments = _moments(session, row, max(row.queued_at, free_at), now)
-            for phase, start, end in spans_of(moments):
-                spans.append(
-                    SpanView(
-                        attempt=attempt.number,
-                        allocation=row.number,
-                        phase=phase,
-                        start=round(start, 3),
-                        end=round(end, 3),
-                    )
-                )
-            saves += [SaveView(attempt=attempt.number, update=save.update, time=save.ended) for save in moments.saves]
-            free_at = max(free_at, moments.ended)
+    spans, saves = [], []
+    for attempt, row, since in turns_in_the_queue(arm, now):
+        moments = _moments(session, row, since, now)
+        spans += [
+            SpanView(attempt=attempt.number, allocation=row.number, phase=phase, start=round(a, 3), end=round(b, 3))
+            for phase, a, b in spans_of(moments)
+            if row.purpose == "train" or phase == "queued"
+        ]
+        saves += [SaveView(attempt=attempt.number, update=save.update, time=save.ended) for save in moments.saves]
     totals = {
         phase: sum(span.end - span.start for span in spans if span.phase == phase) for phase in get_args(Activity)
     }

@@ -1,5 +1,8 @@
 """Curves, timelines, overviews and Prometheus's figures, of arms whose history is known."""
 
+import json
+import re
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import showcase
@@ -146,3 +149,20 @@ def test_the_overview_searches_filters_sorts_and_sums(database_url, lab, api):
     figures = {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
     assert figures["trainonce_arms", "failed"] == figures["trainonce_allocations_total", "crashed"] == 1
     assert figures["trainonce_arm_loss", "live_100%", "one"] == 0.1
+
+
+def test_a_standby_s_wait_begins_when_the_job_before_it_ends(lab, api):
+    directory = showcase.write_arm(
+        lab.folder / "runs", "c", "a", [Job(20, waited=30), Job(40, "finished", waited=9)], 40
+    )
+    first, standby = (directory.allocation(number).intent for number in (1, 2))
+    standby.write_text(
+        json.dumps({**json.loads(standby.read_text()), "time": json.loads(first.read_text())["time"] + 31})
+    )
+    showcase.load(lab)
+
+    assert [each["waited"] for each in lab.allocations()] == pytest.approx([30, 9])
+    assert [lab.show()["queued_seconds"], api.get(f"{ARM}/timeline").json()["seconds"]["queued"]] == pytest.approx(
+        [39, 39], abs=0.01
+    )
+    assert re.search(r"Queued +39s.* 1-20 +30s .* 21-40 +9s ", lab.cli("show", "a").out, re.DOTALL)

@@ -1,0 +1,282 @@
+"""Which arm of a campaign wins: its arms filtered, ranked and grouped, and which of them to draw in which colour."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from orchestrator.model.records import State
+from orchestrator.schemas.bodies import Search
+from orchestrator.schemas.comparison import (
+    MOST_CURVES,
+    SETTING,
+    CampaignComparison,
+    ComparisonQuery,
+    Drawn,
+    Final,
+    Outlay,
+    RankedArm,
+    RankedGroup,
+)
+from orchestrator.service.context import Context
+from orchestrator.service.reports import overview
+from orchestrator.service.reports.bands import band_of
+from orchestrator.service.reports.results import USUAL_METRICS, lowest_wins, spread, with_each_seed_once
+from orchestrator.store.queries import among, summaries
+from orchestrator.store.results import setting_of, without_seed
+from orchestrator.store.search import fold, passes, text_of
+from orchestrator.store.selection import leaves
+from orchestrator.store.sketches import ArmVersion, Figures
+from orchestrator.store.tables import ArmRow, AttemptRow, CampaignRow, CheckpointRow
+
+T = TypeVar("T")
+COLOURS = 12
+_ZOOMED_ARMS = 100  # more would take too long to read again for each zoom
+_OF_GROUPS = "group."
+_NOTHING = Figures(None, None, None, None, None)
+
+
+@dataclass
+class _Entrant:
+    key: ArmVersion
+    name: str
+    seed: int
+    spec: dict[str, Any]
+    params: dict[str, Any]
+    metrics: list[str]
+    cells: dict[str, Any]  # by column
+    best_at: int | None = None
+
+
+Groups = dict[str, list[_Entrant]]
+
+
+def compare(context: Context, campaign: str, query: ComparisonQuery) -> CampaignComparison:
+    with context.database.read() as session:
+        return _Contest(context, session, campaign, query).report()
+
+
+class _Contest:
+    def __init__(self, context: Context, session: Session, campaign: str, query: ComparisonQuery) -> None:
+        self._context, self._session, self._query, self._now = context, session, query, context.clock.now()
+        self._summary = overview.summary_of(session, campaign, self._now)
+        self._everyone = everyone = _entrants(session, campaign, self._now)
+        self._params, self._shared = overview.split_params([arm.params for arm in everyone])
+        self._names = names = sorted({name for arm in everyone for name in arm.metrics})
+        bests = [best for arm in everyone if (best := arm.spec["checkpoints"].get("best"))]
+        usual = [name for name in (*(best["metric"] for best in bests), *USUAL_METRICS, *names) if name in names]
+        self._metrics = [name for name in dict.fromkeys(query.metric) if name in names] or usual[:1]
+        self._lowest = query.wins == "min" if query.wins else all(lowest_wins(m, bests) for m in self._metrics[:1])
+        by = [name for name in dict.fromkeys(query.group) if name in self._params]
+        self._by = [SETTING] if SETTING in query.group else by
+        self._families = _by_params(everyone, by) if by and SETTING not in query.group else _by_setting(everyone)
+
+    def report(self) -> CampaignComparison:
+        query, by = self._query, self._by
+        arms = self._ranked(self._matching(), lambda arm: arm.cells)
+        groups = _narrowed(self._families, arms)
+        views = {name: _group_view(name, members) for name, members in groups.items()}
+        if by:
+            cells = {name: _group_cells(views[name], members) for name, members in groups.items()}
+            wanted = [each.removeprefix(_OF_GROUPS) for each in query.filter if each.startswith(_OF_GROUPS)]
+            order = self._ranked([name for name in groups if _meets(cells[name], wanted)], cells.__getitem__)
+            groups, views = {name: groups[name] for name in order}, {name: views[name] for name in order}
+        means = {name: each.last.mean for name, each in views.items() if each.last and each.last.mean is not None}
+        candidates = groups if by else {arm.name: [arm] for arm in arms}
+        metrics = set(self._metrics)
+        drawable = [name for name, each in candidates.items() if any(metrics.intersection(a.metrics) for a in each)]
+        against = next((name for name in (query.against, *by, *self._params) if name in self._params), None)
+        shown = summaries(self._session, [arm.key.id for arm in arms[: query.limit]], self._now)
+        return CampaignComparison(
+            summary=self._summary,
+            outlay=_outlay(self._session, self._everyone),
+            params=self._params,
+            shared={name: text_of(value) for name, value in self._shared.items()},
+            metric_names=self._names,
+            metrics=self._metrics,
+            wins="min" if self._lowest else "max",
+            group=by,
+            leaders=[views[name] for name in sorted(means, key=means.__getitem__, reverse=not self._lowest)[:2]],
+            groups=[*views.values()][: query.limit] if by else [],
+            arms=[_arm_view(arm, dict(shown[arm.key.id]), self._params) for arm in arms if arm.key.id in shown],
+            matching={"arms": len(arms), "groups": len(groups) if by else 0, "curves": len(drawable)},
+            drawn=self._drawn(candidates, query.draw or _the_first(drawable)),
+            against=against,
+            finals=[*_finals(groups, against)] if against else [],
+        )
+
+    def _matching(self) -> list[_Entrant]:
+        query, session = self._query, self._session
+        search = Search(search=query.search, state=query.state, archived=query.archived)
+        wanted = overview.conditions(session, search, self._now, [CampaignRow.name == self._summary.name])
+        ids = set(session.scalars(select(ArmRow.id).join(CampaignRow).where(*wanted)))
+        arms, figures = [arm for arm in self._everyone if arm.key.id in ids], dict[int, Figures]()
+        for metric in self._metrics[:1]:
+            figures = self._context.sketches.figures(session, [a.key for a in arms if metric in a.metrics], metric)
+        for arm in arms:
+            arm.cells["last"], low, low_at, high, high_at = figures.get(arm.key.id, _NOTHING)
+            arm.cells["best"], arm.best_at = (low, low_at) if self._lowest else (high, high_at)
+        filters = [each for each in query.filter if not each.startswith(_OF_GROUPS)]
+        return [arm for arm in arms if _meets(arm.cells, filters)]
+
+    def _ranked(self, rows: list[T], cells_of: Callable[[T], dict[str, Any]]) -> list[T]:
+        """A metric's best values come first. Those with no value come last either way."""
+        column = self._query.sort
+        of_the_metric = column in ("last", "best")
+
+        def key(row: T) -> tuple[int, Any] | None:
+            value = cells_of(row).get(column)
+            if isinstance(value, int | float):
+                return 0, value
+            return None if value is None or of_the_metric else (1, fold(text_of(value)))
+
+        keyed = [(key(row), row) for row in rows]
+        known = [(place, row) for place, row in keyed if place]
+        known.sort(key=lambda each: each[0], reverse=self._query.reverse != (of_the_metric and not self._lowest))
+        return [*(row for _, row in known), *(row for place, row in keyed if not place)]
+
+    def _drawn(self, candidates: Groups, names: list[str]) -> list[Drawn]:
+        """One that is named stays, though a search hides its row."""
+        members = {**(self._families if self._by else {arm.name: [arm] for arm in self._everyone}), **candidates}
+        drawn = _looks(names, self._families, grouped=bool(self._by))
+        few = sum(len(members[each.name]) for each in drawn) <= _ZOOMED_ARMS
+        window = (self._query.first, self._query.last) if few else (1, None)
+        for each in drawn:
+            arms = members[each.name]
+            each.version = f"{arms[0].key.created_at}:{sum(arm.key.version for arm in arms)}"
+            for metric in self._metrics if self._by else ():
+                having = [arm.key for arm in arms if metric in arm.metrics]
+                each.bands[metric] = band_of(self._context, self._session, having, metric, *window)
+        return drawn
+
+
+def _entrants(session: Session, campaign: str, now: float) -> list[_Entrant]:
+    columns = {
+        "state": ArmRow.state,
+        "update": ArmRow.last_update,
+        "left": overview.seconds_left(now),
+        "gpu_hours": overview.gpu_seconds(now) / 3600,
+    }
+    own = (ArmRow.id, ArmRow.created_at, ArmRow.version, ArmRow.name, ArmRow.spec, ArmRow.params)
+    query = (
+        select(*own, AttemptRow.metric_names, *columns.values())
+        .join(CampaignRow)
+        .outerjoin(AttemptRow, (AttemptRow.arm_id == ArmRow.id) & AttemptRow.live)
+        .where(CampaignRow.name == campaign)
+        .order_by(ArmRow.id)
+    )
+    entrants, rows = [], session.connection().execute(query).all()
+    trainers = [leaves({"trainer": row.spec["trainer"] or {}}) for row in rows]
+    varied, _ = overview.split_params([*filter(None, trainers)])  # which count as params too
+    for (arm_id, created, version, name, spec, params, metrics, *cells), trainer in zip(rows, trainers, strict=True):
+        flat = {**{key: trainer[key] for key in varied if key in trainer}, **leaves(params)}
+        row = {"name": name, **dict(zip(columns, cells, strict=True)), **{f"params.{k}": v for k, v in flat.items()}}
+        key = ArmVersion(arm_id, created, version)
+        entrants.append(_Entrant(key, name, spec["seed"], spec, flat, metrics or [], row))
+    return entrants
+
+
+def _meets(cells: dict[str, Any], filters: Sequence[str]) -> bool:
+    for each in filters:  # a param's name may hold a colon too
+        column = max((name for name in cells if each.startswith(f"{name}:")), key=len, default=each.partition(":")[0])
+        if not passes(cells.get(column), each[len(column) + 1 :]):
+            return False
+    return True
+
+
+def _by_setting(arms: list[_Entrant]) -> Groups:
+    alike = defaultdict(list)
+    for arm in arms:
+        alike[setting_of(arm.spec)].append(arm)
+    found = [members for each in alike.values() for members in with_each_seed_once(each)]
+    names = [_few(without_seed(arm.name) for arm in members) for members in found]
+    namesakes = Counter(names)  # a rollback or an edit has made some seeds another experiment
+    return {
+        name if namesakes[name] == 1 else _few(arm.name for arm in members): members
+        for name, members in zip(names, found, strict=True)
+    }
+
+
+def _few(names: Iterable[str]) -> str:
+    first, *others = dict.fromkeys(names)
+    return ", ".join([first, *others]) if len(others) < 3 else f"{first} and {len(others)} more"
+
+
+def _by_params(arms: list[_Entrant], by: list[str]) -> Groups:
+    groups = defaultdict(list)
+    for arm in arms:
+        parts = (f"{key}={text_of(arm.params[key])}" if key in arm.params else f"no {key}" for key in by)
+        groups[", ".join(parts)].append(arm)
+    return groups
+
+
+def _narrowed(groups: Groups, arms: list[_Entrant]) -> Groups:
+    kept = {arm.key for arm in arms}
+    narrowed = {name: [arm for arm in members if arm.key in kept] for name, members in groups.items()}
+    return {name: members for name, members in narrowed.items() if members}
+
+
+def _group_view(name: str, members: list[_Entrant]) -> RankedGroup:
+    last, best = ([arm.cells[key] for arm in members if arm.cells[key] is not None] for key in ("last", "best"))
+    return RankedGroup(
+        name=name,
+        arms=len(members),
+        completed=sum(arm.cells["state"] == State.COMPLETED for arm in members),
+        update=min(arm.cells["update"] for arm in members),
+        last=spread(last) if last else None,
+        best=spread(best) if best else None,
+    )
+
+
+def _group_cells(view: RankedGroup, members: list[_Entrant]) -> dict[str, Any]:
+    """With any other column in which all its arms agree."""
+    agreed = {key: value for key, value in members[0].cells.items() if all(a.cells.get(key) == value for a in members)}
+    means = {"last": view.last and view.last.mean, "best": view.best and view.best.mean}
+    return {**agreed, **dict(view), **means}
+
+
+def _the_first(names: list[str]) -> list[str]:
+    """All if they fit, and otherwise no more than have a colour each."""
+    return names if len(names) <= MOST_CURVES else names[:COLOURS]
+
+
+def _looks(chosen: list[str], families: Groups, *, grouped: bool) -> list[Drawn]:
+    """A colour goes by the order of submission, so no filter moves it, unless another that is drawn has it too."""
+    drawn, taken, wanted = [], set[int](), set(chosen)
+    for place, (family, members) in enumerate(families.items()):
+        names = [family] if grouped else [arm.name for arm in members]
+        if not wanted.isdisjoint(names):
+            free = (each % COLOURS for each in range(place, place + COLOURS) if each % COLOURS not in taken)
+            again = len(taken) == COLOURS
+            taken.add(colour := next(free, place % COLOURS))
+            looks = enumerate(names, int(again))
+            drawn += [Drawn(name=n, colour=colour, dash=dash, version="", bands={}) for dash, n in looks if n in wanted]
+    return drawn
+
+
+def _finals(groups: Groups, against: str) -> Iterable[Final]:
+    for name, members in groups.items():
+        for arm in (each for each in members if against in each.params and each.cells["last"] is not None):
+            last = arm.cells["last"]
+            finite = not isinstance(last, str) and math.fabs(last) < 1e300
+            yield Final(arm=arm.name, group=name, x=text_of(arm.params[against]), y=last if finite else None)
+
+
+def _arm_view(arm: _Entrant, summary: dict[str, Any], params: list[str]) -> RankedArm:
+    own = {name: text_of(arm.params[name]) for name in params if name in arm.params}
+    return RankedArm(**summary, params=own, last=arm.cells["last"], best=arm.cells["best"], best_at=arm.best_at)
+
+
+def _outlay(session: Session, arms: list[_Entrant]) -> Outlay:
+    budgets = [(budget, arm.cells["gpu_hours"]) for arm in arms if (budget := arm.spec["policy"].get("max_gpu_hours"))]
+    sizes = select(func.sum(CheckpointRow.size)).join(AttemptRow)
+    return Outlay(
+        max_gpu_hours=sum(budget for budget, _ in budgets),
+        budgeted=len(budgets),
+        budget_used=round(sum(used for _, used in budgets), 3),
+        checkpoints=session.scalar(sizes.where(among(AttemptRow.arm_id, [arm.key.id for arm in arms]))) or 0,
+    )
