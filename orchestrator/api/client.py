@@ -15,6 +15,7 @@ from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
+    BranchBody,
     CancelBody,
     CleanBody,
     CurveQuery,
@@ -190,6 +191,9 @@ class Client:
 
     def rollback(self, campaign: str, arm: str, body: RollbackBody) -> Change:
         return Change.model_validate(self._post(f"{_path(campaign, arm)}/rollback", body))
+
+    def branch(self, campaign: str, arm: str, body: BranchBody) -> Plan:
+        return Plan.model_validate(self._post(f"{_path(campaign, arm)}/branches", body))
 
     def label(self, campaign: str, arm: str, body: LabelBody) -> Change:
         return Change.model_validate(self._post(f"{_path(campaign, arm)}/labels", body))

@@ -3,6 +3,7 @@
 from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
+    BranchBody,
     CleanBody,
     CurveQuery,
     DeleteBody,
@@ -27,6 +28,7 @@ from orchestrator.schemas.bodies import (
 __all__ = [
     "AdoptBody",
     "AmendBody",
+    "BranchBody",
     "CleanBody",
     "CurveQuery",
     "DeleteBody",

@@ -28,6 +28,7 @@ from orchestrator.service.backend import every
 from orchestrator.service.bodies import (
     AdoptBody,
     AmendBody,
+    BranchBody,
     CurveQuery,
     EventQuery,
     ExportBody,
@@ -95,6 +96,10 @@ def use_the_other_routes(http, lab):
     assert http.get(f"{ARM}/updates.csv", params={"first": 10, "metric": "loss"}).text.split()[1].endswith(",0.1")
     assert http.post(f"{ARM}/export", json={"out": str(lab.folder / "one")}).json()["update"] == 10
     assert set(METRICS.split()) <= set(re.findall(r"# TYPE (\w+)", http.get("/metrics").text))
+    assert "trained" in http.get(f"{ARM}/logs.txt").text
+    assert (
+        http.get("/api/v1/campaigns/c/comparison", params={"group": "-seed"}).json()["groups"][0]["last"]["mean"] == 0.1
+    )
     problem = http.get(f"{ARM}-unknown").json()
     assert (problem["status"], {"type", "title", "detail"} <= problem.keys()) == (404, True)
 
@@ -112,6 +117,7 @@ def compare_and_tidy(http, lab):
     assert answer("POST", "cleanings", dry_run=True).json() == []
     spare = lab.campaign(command="true", arms={"spare": {}}, campaign="d").read_text()
     answer("POST", "campaigns", spec=spare, base_dir=str(lab.project), hold=True)
+    assert http.get("/api/v1/differences", params={"left": "c/a", "right": "d/spare"}).json()["settings"]
     assert answer("POST", "campaigns/d/arms/spare/rename", name="gone").json()["arm"]["name"] == "gone"
     assert answer("POST", "deletions", names=["d"], dry_run=True).json()[0]["name"] == "gone"
     answer("DELETE", "campaigns/d/arms/gone")
@@ -138,6 +144,7 @@ def meet_the_errors(client, lab):
 def change_and_move(client, lab):
     assert client.export(ExportBody(names=["c"], out=str(lab.folder / "all")))[0].update == 10
     assert client.amend("c", "a", AmendBody(set=["resources.time=12h"])).changed
+    assert client.branch("c", "a", BranchBody(name="b", update=10, set=["until=20"], dry_run=True)).arms[0].new
     assert client.restart("c", "a", RestartBody(dry_run=True)).changed
     assert [client.cancel("c", "a", now=True).changed, client.resume("c", "a").changed] == [False, False]
     Path(client.show("c", "a").output, "checkpoint-10/manifest.txt").write_text("new paths")

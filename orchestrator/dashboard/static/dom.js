@@ -12,7 +12,8 @@ export function h(tag, attributes, ...children) {
   node.handlers = [];
   for (const [key, value] of Object.entries(attributes ?? {})) {
     if (key === "class") classes.push(value);
-    else if (key.startsWith("on")) (node.handlers.push(key), (node[key] = value));
+    // A handler that returned false would cancel its event, such as a press of Tab.
+    else if (key.startsWith("on")) (node.handlers.push(key), (node[key] = (event) => void value?.(event)));
     else if (PROPERTIES.has(key)) node[key] = value ?? "";
     else if (value !== false && value != null) node.setAttribute(key, value === true ? "" : value);
   }

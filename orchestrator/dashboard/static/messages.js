@@ -11,7 +11,7 @@ export const CONTROLS = {
   environment: "Record the service's environment",
   skip: "Skip the batches of these updates",
 };
-const IF_CHANGED = {
+export const IF_CHANGED = {
   amend: "Apply the settings that differ",
   accept: "Take all of it, and go on from the checkpoint",
   restart: "Take all of it, and begin from zero",

@@ -2,16 +2,11 @@
 
 import { h, patch } from "./dom.js";
 import { Editor } from "./editor.js";
+import { IF_CHANGED } from "./messages.js";
 import { field } from "./widgets.js";
 
 export const PASTED = "The text";
 const LONGEST_TEXT = 4 * 1024 * 1024;
-const IF_CHANGED = {
-  list: "List what differs",
-  amend: "Apply the settings that differ",
-  accept: "Take all of it, and go on from the checkpoint",
-  restart: "Take all of it, and begin from zero",
-};
 
 const lines = (text) => text.split("\n").flatMap((line) => line.trim() || []);
 const parentOf = (path) => path.trim().replace(/\/?[^/]*$/, "") || "/";
@@ -35,7 +30,9 @@ export class SubmitForm {
     const source = (value, label) =>
       h("label.check", {}, h("input", { type: "radio", name: "source", value, checked: value === "file" }), label);
     const area = (name, rows, placeholder) => h("textarea", { name, rows, placeholder, spellcheck: "false" });
-    const options = Object.entries(IF_CHANGED).map(([value, label]) => h("option", { value }, label));
+    const options = Object.entries({ list: "List what differs", ...IF_CHANGED }).map(([value, label]) =>
+      h("option", { value }, label),
+    );
     const path = absolute("path", "/home/me/project/campaign.yaml", {
       value: localStorage.getItem("campaign"),
       onpaste: (event) => this.takeAsText(event),
