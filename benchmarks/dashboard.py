@@ -48,7 +48,9 @@ def fill(root: Path) -> None:
         params = {"lr": (1 + setting % 10) * 1e-4, "warmup": setting // 10 * 100}
         name, curve = f"{setting}-s{seed}", showcase.falling(f"{n}", end, 2 + setting % 7 / 10, 2.2 + setting % 9 / 10)
         jobs = [Job(end, "finished") if n % 20 else Job(end // 2, None)]  # one in twenty still trains
-        showcase.write_arm(root, "grid", name, jobs, end, metrics=curve, params=params, seed=seed)
+        showcase.write_arm(
+            root, "grid", name, jobs, end, ended=7200.0 * bool(n % 20), metrics=curve, params=params, seed=seed
+        )
     for n in range(ARMS - GRID - 1):
         failed = Job(3, "crashed", reason="The command exited with status 1.", fatal=True)
         job = failed if n % 100 == 0 else Job(3, None) if n % 100 == 1 else Job(5, "finished")

@@ -13,19 +13,28 @@ from fastapi.responses import HTMLResponse
 router = APIRouter(include_in_schema=False)
 _HERE = Path(__file__).parent
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_MODULES = {
+    "/": "overview.js",
+    "/campaigns/{campaign}": "campaign.js",
+    "/campaigns/{campaign}/arms/{arm}": "arm.js",
+    "/differences": "differences.js",
+    "/submit": "submit.js",
+    "/docs": "docs.js",
+}
 _PAGE = re.compile(r"/(campaigns/[^/]+(/arms/[^/]+)?|differences|submit|docs)?")
 _PLAIN_ADDRESS = re.compile(r'/[!"$-~]{0,8000}')
 _TITLES = {404: "Not found", 422: "This address cannot be used", 503: "The service cannot answer just now"}
 
 
-@router.get("/")
-@router.get("/campaigns/{campaign}")
-@router.get("/campaigns/{campaign}/arms/{arm}")
-@router.get("/differences")
-@router.get("/submit")
-@router.get("/docs")
-async def page() -> Response:
-    return HTMLResponse(_page())
+def _serve(path: str, module: str) -> None:
+    async def page() -> Response:
+        return HTMLResponse(_page(module))
+
+    router.add_api_route(path, page)
+
+
+for _path, _module in _MODULES.items():
+    _serve(_path, _module)
 
 
 @router.get("/static/{version}/{name}")
@@ -71,16 +80,14 @@ def _text(name: str) -> str:
 
 
 @cache
-def _page() -> str:
-    """Names all modules, so that the browser need not find them one after another."""
-    links = (
-        f'<link rel="modulepreload" href="/static/{name}" />'
-        for name in _files()
-        if name.endswith(".js") and name != "early.js"
-    )
-    return (
-        _text("page.html").replace("<!--modules-->", "\n    ".join(links)).replace("/static/", f"/static/{_version()}/")
-    )
+def _page(module: str) -> str:
+    """Names all the modules that it needs, so that the browser need not find them one after another."""
+    needed = ["main.js", module]
+    for name in needed:  # which grows
+        needed += [each for each in re.findall(r'from "\./(.+)";', _files()[name].decode()) if each not in needed]
+    links = "\n    ".join(f'<link rel="modulepreload" href="/static/{name}" />' for name in needed)
+    text = _text("page.html").replace("<!--modules-->", links).replace("{{module}}", module)
+    return text.replace("/static/", f"/static/{_version()}/")
 
 
 @cache

@@ -13,7 +13,7 @@ from orchestrator.service.alerts import Alerts
 from orchestrator.service.settings import InstallationSettings
 from orchestrator.store import queries
 from orchestrator.store.database import Database
-from orchestrator.store.sketches import Sketches
+from orchestrator.store.sketches import SketchMemory
 
 _QUIET = 1.0  # seconds
 
@@ -49,7 +49,7 @@ class Context:
     schedulers: Schedulers
     alerts: Alerts
     refreshes: Refreshes
-    sketches: Sketches
+    sketches: SketchMemory
 
     def scheduler_of(self, history: History) -> Scheduler:
         return self.schedulers(history.spec.scheduler, history.site)
@@ -69,4 +69,4 @@ def open_context(
     """Opens the database, which the caller closes."""
     clock, database = clock or Clock(), Database(settings.database())
     alerts = Alerts(database, clock, settings.alerts.get_secret_value().split())
-    return Context(settings, actor, database, clock, schedulers, alerts, Refreshes(clock), Sketches())
+    return Context(settings, actor, database, clock, schedulers, alerts, Refreshes(clock), SketchMemory())

@@ -21,7 +21,7 @@ from orchestrator.store.tables import ArmRow, AttemptRow, SketchRow
 
 POINTS = 128  # at most
 _REMEMBERED = 20_000
-_RENEW_FOR = 0.2  # seconds of each request
+_RENEW_FOR, _LAGS_AT_MOST = 0.2, 60.0  # seconds
 
 
 class Figures(NamedTuple):
@@ -121,44 +121,51 @@ class ArmVersion(NamedTuple):
     version: int
 
 
-class Sketches:
-    """The stored ones, and a memory of the others, which may lag while very many arms train at once."""
+class SketchMemory:
+    """Those that are not stored: of arms that move, or that ended under an earlier release, and of zooms."""
 
     def __init__(self) -> None:
-        self._made: OrderedDict[tuple[Any, ...], tuple[int, float, Sketch]] = OrderedDict()
-        self._lock = threading.Lock()
+        self.made: OrderedDict[tuple[Any, ...], tuple[int, float, Sketch]] = OrderedDict()  # a version, and when
+        self.lock = threading.Lock()
 
-    def figures(self, session: Session, arms: Sequence[ArmVersion], metric: str) -> dict[int, Figures]:
+
+class Sketches:
+    """For one request. It renews the oldest first and for a moment only, so some lag while very many arms train."""
+
+    def __init__(self, session: Session, memory: SketchMemory) -> None:
+        self._session = session
+        self._memory = memory
+        self._spent = 0.0
+
+    def figures(self, arms: Sequence[ArmVersion], metric: str) -> dict[int, Figures]:
         """By the arms' ids."""
-        found = {arm_id: Figures(*each) for arm_id, each in _stored(session, SketchRow.figures, arms, metric)}
-        made = self._make(session, [arm for arm in arms if arm.id not in found], metric, 1, None)
+        found = {arm_id: Figures(*each) for arm_id, each in _stored(self._session, SketchRow.figures, arms, metric)}
+        made = self._make([arm for arm in arms if arm.id not in found], metric, 1, None)
         return found | {arm_id: each.figures for arm_id, each in made.items()}
 
-    def outlines(
-        self, session: Session, arms: Sequence[ArmVersion], metric: str, first: int = 1, last: int | None = None
-    ) -> dict[int, Outline]:
-        stored = _stored(session, SketchRow.outline, arms, metric) if (first, last) == (1, None) else ()
+    def outlines(self, arms: Sequence[ArmVersion], metric: str, first: int, last: int | None) -> dict[int, Outline]:
+        stored = _stored(self._session, SketchRow.outline, arms, metric) if (first, last) == (1, None) else ()
         found = {arm_id: Outline(*each) for arm_id, each in stored}
-        made = self._make(session, [arm for arm in arms if arm.id not in found], metric, first, last)
+        made = self._make([arm for arm in arms if arm.id not in found], metric, first, last)
         return found | {arm_id: each.outline for arm_id, each in made.items()}
 
-    def _make(
-        self, session: Session, arms: Sequence[ArmVersion], metric: str, first: int, last: int | None
-    ) -> dict[int, Sketch]:
+    def _make(self, arms: Sequence[ArmVersion], metric: str, first: int, last: int | None) -> dict[int, Sketch]:
         keys = {arm: (arm.id, arm.created_at, metric, first, last) for arm in arms}
-        with self._lock:
-            began, found = time.monotonic(), {}
-            for arm in sorted(arms, key=lambda arm: self._made.get(keys[arm], (0, 0.0))[1]):
-                known = self._made.get(keys[arm])
-                if known is None or (known[0] != arm.version and time.monotonic() - began < _RENEW_FOR):
-                    if (row := session.get(ArmRow, arm.id)) is None:
+        made, found = self._memory.made, {}
+        with self._memory.lock:
+            for arm in sorted(arms, key=lambda arm: made.get(keys[arm], (0, 0.0))[1]):
+                known, began = made.get(keys[arm]), time.monotonic()
+                overdue = known is None or began - known[1] > _LAGS_AT_MOST
+                if known is None or (known[0] != arm.version and (overdue or self._spent < _RENEW_FOR)):
+                    if (row := self._session.get(ArmRow, arm.id)) is None:
                         continue
-                    made = sketch(session, row.attempts[-1], [metric], first, last)[metric]
-                    known = self._made[keys[arm]] = arm.version, time.monotonic(), made
-                self._made.move_to_end(keys[arm])
+                    fresh = sketch(self._session, row.attempts[-1], [metric], first, last)[metric]
+                    known = made[keys[arm]] = arm.version, began, fresh
+                    self._spent += time.monotonic() - began
+                made.move_to_end(keys[arm])
                 found[arm.id] = known[2]
-            while len(self._made) > _REMEMBERED:
-                self._made.popitem(last=False)
+            while len(made) > _REMEMBERED:
+                made.popitem(last=False)
         return found
 
 

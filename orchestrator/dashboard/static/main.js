@@ -1,12 +1,6 @@
-import armPage from "./arm.js";
-import campaign from "./campaign.js";
-import differences from "./differences.js";
-import docs from "./docs.js";
 import { patch } from "./dom.js";
 import { showFailure } from "./live.js";
-import overview from "./overview.js";
 import { me, signOut, takeTheKey } from "./session.js";
-import submit from "./submit.js";
 
 const byId = (id) => document.getElementById(id);
 const root = document.documentElement;
@@ -30,8 +24,8 @@ me.then((caller) => {
 });
 
 try {
-  const [section, first, , second] = location.pathname.split("/").slice(1).map(decodeURIComponent);
-  const page = { "": overview, submit, docs, differences, campaigns: second ? armPage : campaign }[section];
+  const [, first, , second] = location.pathname.split("/").slice(1).map(decodeURIComponent);
+  const { default: page } = await import(`./${byId("main").dataset.module}`);
   await page(byId("main"), first, second);
 } catch (error) {
   showFailure(byId("main"), error);

@@ -9,18 +9,17 @@ from sqlalchemy.orm import Session
 
 from orchestrator.model.records import State
 from orchestrator.schemas.comparison import Band
-from orchestrator.service.context import Context
 from orchestrator.store.queries import among
-from orchestrator.store.sketches import ArmVersion, Outline
+from orchestrator.store.sketches import ArmVersion, Outline, Sketches
 from orchestrator.store.tables import AttemptRow, EvaluationRow
 
 _Point = tuple[int, float | None, int]  # an update, a mean, and of how many updates
 
 
 def band_of(
-    context: Context, session: Session, arms: Sequence[ArmVersion], metric: str, first: int, last: int | None
+    sketches: Sketches, session: Session, arms: Sequence[ArmVersion], metric: str, first: int, last: int | None
 ) -> Band:
-    outlines = context.sketches.outlines(session, arms, metric, first, last).values()
+    outlines = sketches.outlines(arms, metric, first, last).values()
     band = Band(stride=max((each.stride for each in outlines), default=1))
     stretches: dict[int, list[_Point]] = defaultdict(list)
     for outline in outlines:

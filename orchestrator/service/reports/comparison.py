@@ -1,12 +1,14 @@
 """Which arm of a campaign wins: its arms filtered, ranked and grouped, and which of them to draw in which colour."""
 
+import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import func, select
+from sqlalchemy import Text, cast, func, select
 from sqlalchemy.orm import Session
 
 from orchestrator.model.records import State
@@ -30,7 +32,7 @@ from orchestrator.store.queries import among, summaries
 from orchestrator.store.results import setting_of, without_seed
 from orchestrator.store.search import fold, passes, text_of
 from orchestrator.store.selection import leaves
-from orchestrator.store.sketches import ArmVersion, Figures
+from orchestrator.store.sketches import ArmVersion, Figures, Sketches
 from orchestrator.store.tables import ArmRow, AttemptRow, CampaignRow, CheckpointRow
 
 T = TypeVar("T")
@@ -40,12 +42,22 @@ _OF_GROUPS = "group."
 _NOTHING = Figures(None, None, None, None, None)
 
 
+class _Design(NamedTuple):
+    """What is needed of an arm's spec."""
+
+    seed: int
+    setting: str
+    best: dict[str, str] | None
+    budget: float | None
+    trainer: dict[str, Any]
+
+
 @dataclass
 class _Entrant:
     key: ArmVersion
     name: str
     seed: int
-    spec: dict[str, Any]
+    design: _Design
     params: dict[str, Any]
     metrics: list[str]
     cells: dict[str, Any]  # by column
@@ -62,12 +74,13 @@ def compare(context: Context, campaign: str, query: ComparisonQuery) -> Campaign
 
 class _Contest:
     def __init__(self, context: Context, session: Session, campaign: str, query: ComparisonQuery) -> None:
-        self._context, self._session, self._query, self._now = context, session, query, context.clock.now()
+        self._session, self._query, self._now = session, query, context.clock.now()
+        self._sketches = Sketches(session, context.sketches)
         self._summary = overview.summary_of(session, campaign, self._now)
         self._everyone = everyone = _entrants(session, campaign, self._now)
         self._params, self._shared = overview.split_params([arm.params for arm in everyone])
         self._names = names = sorted({name for arm in everyone for name in arm.metrics})
-        bests = [best for arm in everyone if (best := arm.spec["checkpoints"].get("best"))]
+        bests = [arm.design.best for arm in everyone if arm.design.best]
         usual = [name for name in (*(best["metric"] for best in bests), *USUAL_METRICS, *names) if name in names]
         self._metrics = [name for name in dict.fromkeys(query.metric) if name in names] or usual[:1]
         self._lowest = query.wins == "min" if query.wins else all(lowest_wins(m, bests) for m in self._metrics[:1])
@@ -116,7 +129,7 @@ class _Contest:
         ids = set(session.scalars(select(ArmRow.id).join(CampaignRow).where(*wanted)))
         arms, figures = [arm for arm in self._everyone if arm.key.id in ids], dict[int, Figures]()
         for metric in self._metrics[:1]:
-            figures = self._context.sketches.figures(session, [a.key for a in arms if metric in a.metrics], metric)
+            figures = self._sketches.figures([a.key for a in arms if metric in a.metrics], metric)
         for arm in arms:
             arm.cells["last"], low, low_at, high, high_at = figures.get(arm.key.id, _NOTHING)
             arm.cells["best"], arm.best_at = (low, low_at) if self._lowest else (high, high_at)
@@ -150,7 +163,7 @@ class _Contest:
             each.version = f"{arms[0].key.created_at}:{sum(arm.key.version for arm in arms)}"
             for metric in self._metrics if self._by else ():
                 having = [arm.key for arm in arms if metric in arm.metrics]
-                each.bands[metric] = band_of(self._context, self._session, having, metric, *window)
+                each.bands[metric] = band_of(self._sketches, self._session, having, metric, *window)
         return drawn
 
 
@@ -161,7 +174,14 @@ def _entrants(session: Session, campaign: str, now: float) -> list[_Entrant]:
         "left": overview.seconds_left(now),
         "gpu_hours": overview.gpu_seconds(now) / 3600,
     }
-    own = (ArmRow.id, ArmRow.created_at, ArmRow.version, ArmRow.name, ArmRow.spec, ArmRow.params)
+    own = (
+        ArmRow.id,
+        ArmRow.created_at,
+        ArmRow.version,
+        ArmRow.name,
+        cast(ArmRow.spec, Text).label("spec"),
+        ArmRow.params,
+    )
     query = (
         select(*own, AttemptRow.metric_names, *columns.values())
         .join(CampaignRow)
@@ -170,14 +190,21 @@ def _entrants(session: Session, campaign: str, now: float) -> list[_Entrant]:
         .order_by(ArmRow.id)
     )
     entrants, rows = [], session.connection().execute(query).all()
-    trainers = [leaves({"trainer": row.spec["trainer"] or {}}) for row in rows]
-    varied, _ = overview.split_params([*filter(None, trainers)])  # which count as params too
-    for (arm_id, created, version, name, spec, params, metrics, *cells), trainer in zip(rows, trainers, strict=True):
-        flat = {**{key: trainer[key] for key in varied if key in trainer}, **leaves(params)}
+    designs = [_design(row.spec) for row in rows]
+    varied, _ = overview.split_params([each.trainer for each in designs if each.trainer])  # which count as params too
+    for (arm_id, created, version, name, _, params, metrics, *cells), design in zip(rows, designs, strict=True):
+        flat = {**{key: design.trainer[key] for key in varied if key in design.trainer}, **leaves(params)}
         row = {"name": name, **dict(zip(columns, cells, strict=True)), **{f"params.{k}": v for k, v in flat.items()}}
         key = ArmVersion(arm_id, created, version)
-        entrants.append(_Entrant(key, name, spec["seed"], spec, flat, metrics or [], row))
+        entrants.append(_Entrant(key, name, design.seed, design, flat, metrics or [], row))
     return entrants
+
+
+@lru_cache(maxsize=1 << 12)
+def _design(stored: str) -> _Design:
+    spec = json.loads(stored)
+    best, budget = spec["checkpoints"].get("best"), spec["policy"].get("max_gpu_hours")
+    return _Design(spec["seed"], setting_of(spec), best, budget, leaves({"trainer": spec["trainer"] or {}}))
 
 
 def _meets(cells: dict[str, Any], filters: Sequence[str]) -> bool:
@@ -191,7 +218,7 @@ def _meets(cells: dict[str, Any], filters: Sequence[str]) -> bool:
 def _by_setting(arms: list[_Entrant]) -> Groups:
     alike = defaultdict(list)
     for arm in arms:
-        alike[setting_of(arm.spec)].append(arm)
+        alike[arm.design.setting].append(arm)
     found = [members for each in alike.values() for members in with_each_seed_once(each)]
     names = [_few(without_seed(arm.name) for arm in members) for members in found]
     namesakes = Counter(names)  # a rollback or an edit has made some seeds another experiment
@@ -272,7 +299,7 @@ def _arm_view(arm: _Entrant, summary: dict[str, Any], params: list[str]) -> Rank
 
 
 def _outlay(session: Session, arms: list[_Entrant]) -> Outlay:
-    budgets = [(budget, arm.cells["gpu_hours"]) for arm in arms if (budget := arm.spec["policy"].get("max_gpu_hours"))]
+    budgets = [(arm.design.budget, arm.cells["gpu_hours"]) for arm in arms if arm.design.budget]
     sizes = select(func.sum(CheckpointRow.size)).join(AttemptRow)
     return Outlay(
         max_gpu_hours=sum(budget for budget, _ in budgets),
