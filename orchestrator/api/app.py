@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import socket
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
@@ -147,6 +148,7 @@ def serve(settings: InstallationSettings, announce: Callable[[str], None]) -> No
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10))
         app.state.closing = lambda: server.should_exit  # or event streams would hold up every restart
         gc.freeze()  # or each full collection would walk all that was imported, in the middle of a request
+        sys.setswitchinterval(0.0005)  # or during a pass a request would wait 5 ms after each query
         server.run([listener])
 
 

@@ -1,14 +1,16 @@
 """Reading stretches of an attempt's updates through their buckets, so that a long run is never read whole."""
 
+import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.store.buckets import WIDTHS, stats_of
+from orchestrator.store.buckets import WIDTHS, Stats, merge, stats_of
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, BucketRow, UpdateRow
 
 _CLOCKS_DIFFER_BY = 5.0
@@ -37,25 +39,37 @@ def segments_of(attempt: AttemptRow, first: int = 1, last: int | None = None) ->
                     yield Segment(row, start, end, counts)
 
 
-def cover(
-    session: Session, row: AllocationRow, first: int, last: int, widths: Sequence[int]
-) -> Iterator[tuple[int, Any]]:
-    """Stats, each with the update at which it starts: the widest buckets that fit, and finer ones at the edges."""
-    if first > last:
-        return
-    if not widths:
-        yield from ((number, stats_of([(number, metrics)])) for number, metrics in _updates(session, row, first, last))
-        return
-    width = widths[-1]
-    # Where the allocation itself begins or ends, a bucket holds nothing beyond.
-    low = first // width if first == row.first_update else math.ceil(first / width)
-    high = last // width if last == row.last_update else (last + 1) // width - 1
-    if low > high:
-        yield from cover(session, row, first, last, widths[:-1])
-        return
-    yield from ((number * width, stats) for number, stats in _buckets(session, row, width, low, high))
-    yield from cover(session, row, first, low * width - 1, widths[:-1])
-    yield from cover(session, row, (high + 1) * width, last, widths[:-1])
+def stretches_of(session: Session, segment: Segment, metrics: Collection[str], stride: int) -> dict[int, Stats]:
+    """The stats of each `stride` updates, by the first one's quotient. A bucket must not span two stretches."""
+    row, stretches = segment.allocation, defaultdict[int, Stats](dict)
+
+    def cover(first: int, last: int, widths: Sequence[int]) -> None:
+        """With the widest buckets that fit, and finer ones at the edges."""
+        if first > last:
+            return
+        if not widths:
+            rows = ((n, values) for n, values in _updates(session, row, first, last) if not wanted.isdisjoint(values))
+            for number, members in itertools.groupby(rows, lambda each: each[0] // stride):
+                add(number, stats_of([*members]))
+            return
+        width = widths[-1]
+        # Where the allocation itself begins or ends, a bucket holds nothing beyond.
+        low = first // width if first == row.first_update else math.ceil(first / width)
+        high = last // width if last == row.last_update else (last + 1) // width - 1
+        if low > high:
+            cover(first, last, widths[:-1])
+            return
+        for number, stats in _buckets(session, row, width, low, high):
+            add(number * width // stride, stats)
+        cover(first, low * width - 1, widths[:-1])
+        cover((high + 1) * width, last, widths[:-1])
+
+    def add(number: int, stats: Mapping[str, Any]) -> None:
+        merge(stretches[number], {name: stats[name] for name in metrics if name in stats})
+
+    wanted = set(metrics)
+    cover(segment.first, segment.last, [width for width in WIDTHS if width <= stride])
+    return stretches
 
 
 def nearest(
@@ -92,7 +106,8 @@ def _having(
 
 def _updates(session: Session, row: AllocationRow, first: int, last: int) -> Sequence[Any]:
     place = (UpdateRow.allocation_id == row.id, UpdateRow.number.between(first, last))
-    return session.execute(select(UpdateRow.number, UpdateRow.metrics).where(*place).order_by(UpdateRow.number)).all()
+    query = select(UpdateRow.number, UpdateRow.metrics).where(*place).order_by(UpdateRow.number)
+    return session.execute(query).all()
 
 
 def _buckets(session: Session, row: AllocationRow, width: int, low: int, high: int) -> Sequence[Any]:

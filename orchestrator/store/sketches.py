@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from orchestrator.store.buckets import WIDTHS, Stat, Stats, merge, stats_of
+from orchestrator.store.buckets import Stat, Stats, merge, stats_of
 from orchestrator.store.queries import among
 from orchestrator.store.results import last_values
-from orchestrator.store.series import cover, inheritance, nearest, segments_of
+from orchestrator.store.series import inheritance, nearest, segments_of, stretches_of
 from orchestrator.store.tables import ArmRow, AttemptRow, SketchRow
 
 POINTS = 128  # at most
@@ -66,8 +66,8 @@ def sketch(
     stride = 2 ** max(0, math.ceil(math.log2((last - first + 1) / POINTS)))
     stretches: dict[int, Stats] = defaultdict(dict)
     for each in counted:
-        for start, stats in cover(session, each.allocation, each.first, each.last, [w for w in WIDTHS if w <= stride]):
-            merge(stretches[start // stride], {name: stats[name] for name in metrics if name in stats})
+        for number, stats in stretches_of(session, each, metrics, stride).items():
+            merge(stretches[number], stats)
     whole: Stats = {}
     for stats in (
         *stretches.values(),

@@ -4,7 +4,6 @@ Each stretch of updates gives its lowest and its highest, so no spike is lost at
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,9 +17,9 @@ from orchestrator.schemas.bodies import CurveQuery, UpdateQuery, Window
 from orchestrator.schemas.views import Curve, Page, Series, UpdateView
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import refresh
-from orchestrator.store.buckets import WIDTHS, Stats, merge
+from orchestrator.store.buckets import WIDTHS, Stats
 from orchestrator.store.queries import attempt_of, get_arm, parse_cursor
-from orchestrator.store.series import Segment, cover, inheritance, nearest, segments_of
+from orchestrator.store.series import Segment, inheritance, nearest, segments_of, stretches_of
 from orchestrator.store.tables import ArmRow, AttemptRow, UpdateRow
 
 _AT_ONCE = 5000
@@ -28,13 +27,14 @@ _AT_ONCE = 5000
 
 @dataclass(frozen=True)
 class _Sampled(Segment):
-    stretches: dict[int, Stats] = field(default_factory=lambda: defaultdict(dict))
+    stride: int
+    stretches: dict[int, Stats]
     rows: dict[int, tuple[float, dict[str, Any]]] = field(default_factory=dict)
 
     def picks(self, metric: str) -> Iterator[tuple[int, float | None]]:
         """Its updates that are shown, each with the mean of its stretch."""
         means: dict[int, float | None] = {}
-        edges = ((self.first, min(self.stretches, default=0)), (self.last, max(self.stretches, default=0)))
+        edges = ((self.first, self.first // self.stride), (self.last, self.last // self.stride))
         for number, stats in sorted(self.stretches.items()):
             if stat := stats.get(metric):
                 ends = [edge for edge, place in edges if place == number]
@@ -170,14 +170,15 @@ def _names_in(attempt: AttemptRow, window: Window) -> list[str]:
 def _sample(
     session: Session, attempt: AttemptRow, window: Window, metrics: list[str], points: int
 ) -> tuple[list[_Sampled], int]:
-    segments = [_Sampled(**vars(each)) for each in segments_of(attempt, window.first, window.last)]
-    length = max((each.last for each in segments), default=0) - min((each.first for each in segments), default=0) + 1
+    found = [*segments_of(attempt, window.first, window.last)]
+    length = max((each.last for each in found), default=0) - min((each.first for each in found), default=0) + 1
     stride = 1 if length <= points else math.ceil(2 * length / points)
     widths = [width for width in WIDTHS if width <= stride]
     stride = round(stride / widths[-1]) * widths[-1] if widths else stride
+    segments = [
+        _Sampled(**vars(each), stride=stride, stretches=stretches_of(session, each, metrics, stride)) for each in found
+    ]
     for segment in segments:
-        for start, stats in cover(session, segment.allocation, segment.first, segment.last, widths):
-            merge(segment.stretches[start // stride], {name: stats[name] for name in metrics if name in stats})
         wanted = sorted({update for metric in metrics for update, _ in segment.picks(metric)})
         for start in range(0, len(wanted), _AT_ONCE):
             chosen = UpdateRow.number.in_(wanted[start : start + _AT_ONCE])
