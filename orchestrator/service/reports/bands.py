@@ -1,8 +1,10 @@
 """One curve for a group of arms: their mean, in a band from the lowest to the highest."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -13,7 +15,11 @@ from orchestrator.store.queries import among
 from orchestrator.store.sketches import ArmVersion, Outline, Sketches
 from orchestrator.store.tables import AttemptRow, EvaluationRow
 
-_Point = tuple[int, float | None, int]  # an update, a mean, and of how many updates
+
+class _Column(NamedTuple):
+    update: int
+    size: int
+    means: Sequence[Any]  # one for each arm
 
 
 def band_of(
@@ -21,38 +27,40 @@ def band_of(
 ) -> Band:
     outlines = sketches.outlines(arms, metric, first, last).values()
     band = Band(stride=max((each.stride for each in outlines), default=1))
-    stretches: dict[int, list[_Point]] = defaultdict(list)
-    for outline in outlines:
-        for point in _coarsened(outline, band.stride):
-            stretches[point[0] // band.stride].append(point)
-    origins: list[_Point] = [(*each.origin, 1) for each in outlines if each.origin]
-    at_the_origin = [origins] if origins and len({each[0] for each in origins}) == 1 and first <= origins[0][0] else []
-    band.origin = origins[0][0] if at_the_origin else None
-    points = sorted([*at_the_origin, *stretches.values()], key=lambda each: each[0][0])
-    for updates, means, sizes in (zip(*each, strict=True) for each in points):
-        finite = None not in means  # without a seed that has diverged, the group would look better than it is
-        band.updates.append(sum(updates) // len(updates))
-        band.means.append(math.fsum(means) / len(means) if finite else None)
-        band.lows.append(min(means) if finite else None)
-        band.highs.append(max(means) if finite else None)
-        band.arms.append(len(means))
-        band.sizes.append(max(sizes))
+    alike = defaultdict(list)  # most seeds have their points in the same places, and are turned into columns at once
+    for each in (_coarsened(outline, band.stride) for outline in outlines):
+        alike[tuple(each.updates), tuple(each.sizes)].append(each.means)
+    stretches: dict[int, list[_Column]] = defaultdict(list)
+    for (updates, sizes), rows in alike.items():
+        for update, size, means in zip(updates, sizes, zip(*rows, strict=True), strict=True):
+            stretches[update // band.stride].append(_Column(update, size, means))
+    origins = [_Column(each.origin[0], 1, each.origin[1:]) for each in outlines if each.origin]
+    if len(origins) == len(outlines) and len({each.update for each in origins}) == 1 and first <= origins[0].update:
+        band.origin, stretches[-1] = origins[0].update, origins
+    for columns in sorted(stretches.values(), key=lambda each: each[0].update):
+        values = [mean for each in columns for mean in each.means]
+        finite = None not in values  # without a seed that has diverged, the group would look better than it is
+        band.updates.append(sum(each.update * len(each.means) for each in columns) // len(values))
+        band.means.append(math.fsum(values) / len(values) if finite else None)
+        band.lows.append(min(values) if finite else None)
+        band.highs.append(max(values) if finite else None)
+        band.arms.append(len(values))
+        band.sizes.append(max(each.size for each in columns))
     done = (EvaluationRow.counts, EvaluationRow.state == State.COMPLETED.value, AttemptRow.live)
     evaluated = select(EvaluationRow.of_update).join(AttemptRow).distinct()
     band.evaluated = sorted(session.scalars(evaluated.where(*done, among(AttemptRow.arm_id, [a.id for a in arms]))))
     return band
 
 
-def _coarsened(outline: Outline, stride: int) -> Iterator[_Point]:
-    points = zip(outline.updates, outline.means, outline.sizes, strict=True)
+def _coarsened(outline: Outline, stride: int) -> Outline:
     if outline.stride == stride:
-        yield from points
-        return
-    stretches = defaultdict(list)
-    for point in points:
-        stretches[point[0] // stride].append(point)
-    for members in stretches.values():
+        return outline
+    coarse, points = Outline(stride, [], [], [], outline.origin), zip(*outline[1:4], strict=True)
+    for _, found in itertools.groupby(points, lambda point: point[0] // stride):
+        members = [*found]
         total = sum(size for *_, size in members)
         means = [mean * size / total for _, mean, size in members if mean is not None]
-        place = sum(update * size for update, _, size in members) // total
-        yield place, math.fsum(means) if len(means) == len(members) else None, total
+        coarse.updates.append(sum(update * size for update, _, size in members) // total)
+        coarse.means.append(math.fsum(means) if len(means) == len(members) else None)
+        coarse.sizes.append(total)
+    return coarse

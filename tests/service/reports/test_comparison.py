@@ -76,6 +76,12 @@ def test_a_group_s_band_is_of_its_arms_and_a_branch_begins_on_its_parent(sweep, 
     assert zoomed["lows"] == [min(each[n] for each in seeds) for n in range(100, 121)]
     assert names(compared(api, group=["optimizer", "lr"], sort="name")["groups"])[0] == "optimizer=adamw, lr=0.0001"
 
+    mixed = compared(api, group="seed", metric="loss", draw="seed=1")["drawn"][0]["bands"]["loss"]  # of two strides
+    ones = [values_of(api, name, "loss") for name in ("lr=1e-4-s1", "lr=3e-4-s1", "lr=1e-3-s1", "cooldown")]
+    at = next(place for place, update in enumerate(mixed["updates"]) if update >= 240)
+    assert mixed["means"][at] == pytest.approx(statistics.fmean(each[n] for each in ones for n in range(240, 244)))
+    assert (mixed["origin"], mixed["arms"][:1], max(mixed["arms"])) == (None, [3], 4)
+
     band, [curve] = bands["cooldown"]["loss"], api.get(f"{SWEEP}/arms/cooldown/curves?metric=loss").json()
     assert (band["origin"], band["updates"][0], band["means"][0]) == (200, 200, seeds[0][200])
     assert (curve["inherited"]["values"], curve["counted"]["updates"][0]) == ([*seeds[0].values()][:200], 201)
