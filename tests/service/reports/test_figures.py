@@ -166,3 +166,15 @@ def test_a_standby_s_wait_begins_when_the_job_before_it_ends(lab, api):
         [39, 39], abs=0.01
     )
     assert re.search(r"Queued +39s.* 1-20 +30s .* 21-40 +9s ", lab.cli("show", "a").out, re.DOTALL)
+
+
+def test_an_evaluation_of_an_update_that_the_log_left_out_is_on_the_curve(lab, api):
+    directory = showcase.write_arm(lab.folder / "runs", "c", "a", [Job(40, "finished")], 40, every=20, evaluate="true")
+    journal = directory.allocation(1).journal
+    journal.write_text(re.sub(r'.*"update": 20, "metrics".*\n', "", journal.read_text()))
+    showcase.write_evaluations(directory, {20: {"score": 0.5}, 40: {"score": 0.7}})
+    showcase.load(lab)
+
+    loss, score = (each["counted"] for each in api.get(f"{ARM}/curves?metric=loss&metric=score").json())
+
+    assert (20 in loss["updates"], score["updates"], score["values"]) == (False, [20, 40], [0.5, 0.7])
