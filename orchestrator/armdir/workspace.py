@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.armdir import ignored, snapshots
-from orchestrator.armdir.folders import store_once
+from orchestrator.armdir.folders import make_store, store_once
 from orchestrator.armdir.pythonpath import keep_site_in_scripts
 from orchestrator.errors import listed
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
-from orchestrator.model.paths import ArmPaths, AttemptPaths
+from orchestrator.model.paths import ArmPaths, AttemptPaths, shared_folder
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
 
@@ -108,3 +108,21 @@ def _holds_only_what_we_provided(folder: Path, work: Path, spec: ArmSpec) -> boo
 def _copy_writable(source: str, target: str) -> None:
     shutil.copyfile(source, target)
     os.chmod(target, os.stat(source).st_mode | stat.S_IWUSR)
+
+
+def link_to_an_arm(root: Path, arm_id: str) -> Path:
+    return shared_folder(root, "arms", arm_id.replace("-", ""))
+
+
+def plain_path(history: History) -> Path:
+    """The arm's folder as a script is told of it. Hydra and others split `--out=PATH` at a grid's `lr=1e-4` too."""
+    spec = history.spec
+    if "=" not in spec.name or spec.edition == 1:
+        return spec.directory
+    make_store(Path(spec.root), "arms")
+    link, target = link_to_an_arm(Path(spec.root), history.arm.id), Path("../..", spec.campaign, spec.name)
+    if link.is_symlink() and link.readlink() != target:  # it has been renamed
+        link.unlink(missing_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(target)
+    return link

@@ -43,6 +43,7 @@ class Reason(StrEnum):
     DIRECTORY_GONE = auto()
     NO_ORIGIN = auto()
     NOTHING_TO_EVALUATE = auto()
+    DIVERGED = auto()
 
     def words(self, **facts: object) -> str:
         return _WORDS[self].format(**facts)
@@ -104,6 +105,7 @@ _WORDS = {
     Reason.NO_CHECKPOINT: "{cause}, and the attempt will not start from zero. Restore one and resume, or restart.",
     Reason.NO_ORIGIN: "It branches from {origin}, {why}",
     Reason.NOTHING_TO_EVALUATE: "The checkpoint of update {update} was gone before it could be evaluated.",
+    Reason.DIVERGED: "The loss at update {update} is {loss}. {kept}",
     Reason.DIRECTORY_GONE: "Its directory is gone: {path} is missing.",
     Reason.ENVIRONMENT_GONE: (
         "The record of its environment is gone or damaged, at {paths}. Restore one, or record today's with "

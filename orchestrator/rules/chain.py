@@ -186,7 +186,8 @@ def _why_replaced(history: History, slot: Slot, waiting: Allocation) -> str | No
     if _waits_for_a_shell(waiting, joins):
         return " by one that does not wait for the interactive job"
     if intent.resources not in slot.candidates:
-        return " by one with other resources"
+        same = any(intent.resources.same_but_for_time(each) for each in slot.candidates)
+        return " by one with another time limit" if same else " by one with other resources"
     if intent.runtime not in (None, history.runtime):  # it might not understand what that release has written
         return " by one that runs another release"
     if intent.environment != history.site.recorded:

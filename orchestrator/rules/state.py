@@ -93,6 +93,8 @@ def next_step(
             return "See to the arm that it branches from, or change `from` and submit the file again."
         if code is Reason.NO_CHECKPOINT:
             return "Restore a checkpoint from a backup and resume, or restart it from zero."
+        if code is Reason.DIVERGED:
+            return "It has diverged. Roll it back or restart it with other settings, or archive it."
         if code and code.setting and code is not Reason.MISMATCH:  # that is for a change that was meant
             return f"Amend {code.setting.partition('=')[0]}, then resume."
         return _BY_OUTCOME.get(endings[-1].outcome if endings else Outcome.LOST, "Resume to try again.")

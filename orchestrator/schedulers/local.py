@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.model.fields import format_count
 from orchestrator.model.observation import JobRef, JobStatus, Phase
 from orchestrator.model.records import Outcome, Site, Submission
 from orchestrator.model.resources import Resources
@@ -87,7 +88,8 @@ class LocalScheduler:
             return ["It asks for no GPU, so it will see none of this machine's. To use one, set resources.gpus."]
         if present < wanted:
             instead = f"with {present}" if present else "on the CPUs"
-            return [f"It asks for {wanted} GPUs and this machine has {present}, so it will run alone, {instead}."]
+            asked = format_count(wanted, "GPU")
+            return [f"It asks for {asked} and this machine has {present}, so it will run alone, {instead}."]
         return []
 
     def placement(self, resources: Resources) -> Placement:

@@ -56,6 +56,8 @@ class RankedGroup(BaseModel):
     name: str
     arms: int
     completed: int
+    failed: int = Field(description="A group with one cannot win. Of a setting, also those that are left out.")
+    left_out: int = Field(description="Its arms that are archived, or hidden by the search or a filter.")
     update: int = Field(description="Of the arm that is least far.")
     last: Spread | None = Field(description="Of the first metric, over the arms that have it.")
     best: Spread | None
@@ -109,6 +111,7 @@ class CampaignComparison(BaseModel):
     wins: Literal["min", "max"]
     group: list[str]
     leaders: list[RankedGroup] = Field(description="The best two groups or settings, by their mean last value.")
+    out_of_the_running: list[str] = Field(description="Those with an arm that has failed or is not finite.")
     groups: list[RankedGroup]
     arms: list[RankedArm]
     matching: dict[str, int] = Field(description="The full length of `groups` and `arms`, and how many have a curve.")

@@ -209,6 +209,7 @@ class ResultGroup(BaseModel):
     arms: list[str]
     seeds: list[int]
     completed: int
+    failed: int = Field(default=0, description="A group with one cannot win.")
     update: int = Field(description="Of the arm that is least far.")
     metrics: dict[str, Spread]
     wins_by: str | None = Field(default=None, description="Of the best group: the metric that they are ranked by.")
@@ -429,6 +430,7 @@ class Curve(BaseModel):
     counted: Series
     redone: list[Series]
     inherited: Series = Field(default_factory=Series, description="Of a branch: its parent's, up to its origin.")
+    origin: int | None = Field(default=None, description="The update at which it leaves that.")
     evaluated: list[int] = Field(default_factory=list, description="The updates whose evaluations have completed.")
     stride: int = Field(description="How many updates share one lowest and one highest point; 1 if all are there.")
 

@@ -209,6 +209,7 @@ def delete(context: Context, body: DeleteBody) -> list[Deleted]:
         size = usage.space_freed_by(Path(folder), trash)
         if not body.dry_run:
             _delete(context, arm_id, arms.get(arm_id), Path(folder), trash)
+            workspace.link_to_an_arm(Path(folder).parents[1], record["id"]).unlink(missing_ok=True)
         said = {"campaign": arm.campaign, "name": arm.name, "state": arm.state, "update": arm.update}
         deleted.append(
             Deleted.model_validate({**said, "directory": folder, "size": size, "notes": notes.get(arm_id, [])})

@@ -70,7 +70,7 @@ def search_ids(session: Session, typed: str, among: Sequence[ColumnElement[bool]
 
 def _test(session: Session, term: str, known: set[str]) -> Callable[[_Arm], bool]:
     if (label := re.fullmatch(r"(tag|state)(!=|==|=|:)(.+)", term)) and label[1] not in known:
-        return lambda arm: (label[3] in (arm.tags if label[1] == "tag" else arm.states)) != (label[2] == "!=")
+        return lambda arm: (label[3] in (arm.tags if label[1] == "tag" else arm.states[:1])) != (label[2] == "!=")
     with suppress(BadInputError):  # it is no condition on a param
         condition = Condition(term, known)
         if re.search("[^=!<>]$", term):

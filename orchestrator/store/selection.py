@@ -90,6 +90,8 @@ class Condition:
         own, typed = _alike(value, self._typed)
         if isinstance(own, str) and not isinstance(_alike(0, self._typed)[1], str):
             return self._compare is operator.ne
+        if isinstance(own, str) and type(value) in (int, float):
+            return self._compare is operator.ne
         return self._compare(own, typed)
 
 

@@ -46,6 +46,11 @@ def test_the_winner_is_found_by_the_chosen_metric_and_in_groups(sweep, page):
         ("square", 200),
     }
 
+    page.get_by_label("Last update shown").fill("150")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("region", name="Curves")).not_to_contain_text("where a branch leaves")
+    page.get_by_role("button", name="Reset zoom").click()
+
     page.get_by_label("Group by").select_option("optimizer")
     page.get_by_label("Also show").select_option("accuracy")
     expect(page.locator(".plot").first.locator(".title")).to_have_text(["loss", "accuracy"])

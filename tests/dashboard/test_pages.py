@@ -125,6 +125,8 @@ def test_a_sparse_metric_has_its_marks_in_place_and_a_line_at_any_zoom(lab, serv
     visit(page, f"{arm}&x=update")
     assert [(mark["x"], mark.get("y")) for mark in figure(page)["panels"][1]["marks"]] == [(160, 1.6), (320, None)]
     expect(page.get_by_role("region", name="Settings")).to_contain_text("9223372036854775809")
+    visit(page, arm.replace("eval", "loss"))
+    assert [mark["y"] for mark in figure(page)["panels"][1]["marks"]] == [1 / 160, 1 / 320]
     visit(page, arm)
     times = lines(page)[0]["x"]
     assert [round(mark["x"] - times[0]) for mark in figure(page)["panels"][1]["marks"]] == [60 * 20 + 18, 220 * 20 + 18]

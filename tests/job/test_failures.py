@@ -115,6 +115,7 @@ def test_a_loss_that_is_not_finite_stops_the_arm_before_a_good_checkpoint_is_pru
     reason = lab.wait("failed")["reason"]
 
     assert reason.startswith(f"The loss at update 5 is NaN. {lab.show()['output']}/checkpoint-4 may hold the fault")
+    assert lab.show()["next_step"].startswith("It has diverged. Roll it back")
     assert (lab.trained(), lab.checkpoints()) == ([1, 2, 3, 4, 5], [2, 4])
     assert lab.json("updates", "a", "--redone")[-1]["metrics"]["loss"] == "NaN"
 

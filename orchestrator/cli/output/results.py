@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.cli.output.text import number, print_table, printable
-from orchestrator.errors import BadInputError, suggest
+from orchestrator.errors import BadInputError, listed, suggest
 from orchestrator.model.fields import format_count
 from orchestrator.schemas.spreadsheets import flat_params
 from orchestrator.schemas.views import ArmResult, ResultGroup, Spread
@@ -42,7 +42,9 @@ def print_groups(groups: Sequence[ResultGroup], wanted: Sequence[str]) -> None:
 
 
 def _verdict(groups: Sequence[ResultGroup], metric: str) -> list[str]:
-    first, *others = (each for each in groups if metric in each.metrics and each.metrics[metric].mean is not None)
+    first, *others = (
+        each for each in groups if not each.failed and metric in each.metrics and each.metrics[metric].mean is not None
+    )
     best, end = first.metrics[metric], "lowest" if first.wins_as == "min" else "highest"
     said = [f"{first.name} wins, with the {end} {metric}: {_spread(best)} over {format_count(best.count, 'seed')}."]
     if others:
@@ -50,6 +52,8 @@ def _verdict(groups: Sequence[ResultGroup], metric: str) -> list[str]:
         gap, noise = abs((best.mean or 0.0) - (second.mean or 0.0)), max(best.std or 0.0, second.std or 0.0)
         close = ", which is within the spread over seeds" * (gap <= noise and noise > 0)
         said.append(f"Next is {others[0].name}, with {_spread(second)}{close}.")
+    if failed := [each.name for each in groups if each.failed]:
+        said.append(f"Left out, as a seed has failed: {listed(failed)}.")
     if unfinished := sum(len(each.arms) - each.completed for each in groups):
         said.append(f"Not complete: {format_count(unfinished, 'arm')}.")
     return said

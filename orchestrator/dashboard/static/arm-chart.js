@@ -9,7 +9,9 @@ import {
   heightAt,
   linesOf,
   lookOf,
+  notFiniteMarks,
   originMark,
+  placeOn,
   updateWindow,
 } from "./curves.js";
 import { h, patch } from "./dom.js";
@@ -72,7 +74,7 @@ export class ArmChart {
       const isRate = index === this.metrics.length;
       const drawn = curves.map((curve) => this.linesOf(curve, arm, isRate));
       const marks = curves.flatMap((curve, at) => [
-        ...notFinite(curve, byTime),
+        ...notFiniteMarks(curve, (series) => this.xOf(series)),
         ...(index ? [] : this.marksOn(drawn[at], curve, arm, timeline)),
       ]);
       const look = isRate ? { share: 6, title: "learning rate" } : { share: index ? 11 : 16, title: metric };
@@ -132,24 +134,21 @@ export class ArmChart {
   /** Each at its own update or moment, which need not be one of the metric's. */
   marksOn(lines, curve, arm, timeline) {
     const saves = timeline.saves.filter((save) => save.attempt === curve.attempt);
-    const placeOf = (update) => (this.byTime ? saves.findLast((save) => save.update === update)?.time : update);
+    const saved = (update) => (this.byTime ? saves.findLast((save) => save.update === update)?.time : update);
+    const own = lines.at(-1);
     const checkpoints = (curve.attempt === arm.attempts.length ? arm.checkpoints : []).map(({ update, status }) => {
-      const [x, valid] = [placeOf(update), status === "valid"];
+      const valid = status === "valid";
       // The updates that led to an invalid checkpoint are among the redone ones, once it has been passed over.
-      const carriers = [...lines.filter((line) => !valid && line.name === "redone"), lines.at(-1)];
+      const carriers = [...lines.filter((line) => !valid && line.name === "redone"), own];
+      const place = carriers.map((line) => placeOn(line, update)).find(Boolean);
       const look = valid ? { shape: "diamond", colour: "var(--good)" } : { shape: "cross", colour: "var(--bad)" };
-      const y = carriers.map((line) => heightAt(line, x)).find((height) => height !== undefined);
-      return { x, y, said: [`${status} checkpoint ${whole(update)}`, ...scores(arm, curve, update)], ...look };
+      const said = [`${status} checkpoint ${whole(update)}`, ...scores(arm, curve, update)];
+      return { ...(place ?? { x: saved(update), y: heightAt(own, saved(update)) }), said, ...look };
     });
     const evaluated = curve.evaluated.flatMap((update) =>
-      evaluationMarks([update], lines.at(-1), placeOf).map((mark) => ({
-        ...mark,
-        said: [mark.said, ...scores(arm, curve, update)],
-      })),
+      evaluationMarks([update], own).map((mark) => ({ ...mark, said: [mark.said, ...scores(arm, curve, update)] })),
     );
-    const { updates, values } = curve.inherited;
-    const origin = this.byTime ? [] : originMark(updates.at(-1), values.at(-1), { colour: "var(--accent)" });
-    return [...checkpoints, ...evaluated, ...origin];
+    return [...checkpoints, ...evaluated, ...(this.byTime ? [] : originMark(curve.origin, own))];
   }
 
   /** What the user has dragged out or typed, if anything. */
@@ -244,19 +243,6 @@ function lanesInUpdates(attempt, timeline) {
       ran.flatMap((each) => span(each, each.last_update - each.redone, each.last_update)),
     ),
   ];
-}
-
-function notFinite(curve, byTime) {
-  const mark = (series, index) => ({
-    x: (byTime ? series.times : series.updates)[index],
-    y: null,
-    shape: "triangle",
-    colour: "var(--bad)",
-    said: `update ${whole(series.updates[index])}: not finite`,
-  });
-  return allOf([curve]).flatMap((series) =>
-    series.values.flatMap((value, at) => (value === null ? [mark(series, at)] : [])),
-  );
 }
 
 function boundaries(arm, attempt, byTime) {

@@ -18,7 +18,7 @@ export function allocations(arm, attempt) {
       ? "after"
       : each.first_update && [
           `${whole(each.first_update)}–${whole(each.last_update)}`,
-          each.redone > 0 && h("span.muted", {}, ` (${whole(each.redone)} redone)`),
+          each.redone > 0 && h("span.muted", {}, ` (${whole(each.redone)} not kept)`),
         ];
   const reason = (each) =>
     each.reason ?? (!each.started_at && each.scheduler_reason && `The scheduler says: ${each.scheduler_reason}`);

@@ -110,6 +110,7 @@ function trouble(arm) {
     h("p.muted", {}, `From the log of ${where}:`),
     h("pre", {}, last.log.join("\n")),
   ];
+  const evaluation = arm.attempts.at(-1).evaluations.find((each) => each.counts && each.state === "failed");
   const warnings = arm.warnings.map((warning) => h("p", {}, badge("warning", "Warning"), " ", prose(warning)));
   return h(
     "div.stack",
@@ -120,6 +121,7 @@ function trouble(arm) {
         { class: arm.state === "failed" ? tone("failed") : "warn" },
         h("p", {}, prose(reasonOf(arm))),
         arm.next_step && h("p", {}, h("strong", {}, "Next: "), prose(arm.next_step)),
+        evaluation && h("p", {}, `The evaluation of update ${whole(evaluation.update)}: `, prose(evaluation.reason)),
         lines,
       ),
     warnings.length > 0 && h("div.card.callout.warn", {}, warnings),

@@ -6,9 +6,9 @@ import {
   controls,
   evaluationMarks,
   fromItsOrigin,
-  heightAt,
   linesOf,
   lookOf,
+  notFiniteMarks,
   originMark,
   updateWindow,
 } from "./curves.js";
@@ -49,7 +49,13 @@ export class CampaignCharts {
       lines: parts.flatMap((part) => part.get(metric)?.lines ?? []),
       marks: parts.flatMap((part) => part.get(metric)?.marks ?? []),
     }));
-    const ends = extent(panels.flatMap((panel) => panel.lines.flatMap((line) => [line.x[0], line.x.at(-1)])));
+    const ends = extent(
+      panels.flatMap((panel) =>
+        panel.lines
+          .flatMap((line) => [line.x[0], line.x.at(-1)])
+          .concat(panel.marks.filter(({ y }) => y === null).map(({ x }) => x)),
+      ),
+    );
     const link = (name) => !group.length && armPath({ campaign: this.campaign, name });
     this.chart.node.hidden = !ends;
     this.chart.draw({
@@ -77,8 +83,9 @@ export class CampaignCharts {
     const partOf = (curve) => {
       const series = fromItsOrigin(curve);
       const lines = series.updates.length ? linesOf(series, series.updates, look) : [];
-      const origin = originMark(curve.inherited.updates.at(-1), series.values[0], look);
-      const marks = [...origin, ...evaluationMarks(curve.evaluated, lines.at(-1))];
+      const origin = originMark(curve.origin, lines.at(-1));
+      const diverged = notFiniteMarks(curve, (each) => each.updates, drawn.name);
+      const marks = [...origin, ...diverged, ...evaluationMarks(curve.evaluated, lines.at(-1))];
       return [curve.metric, { lines, marks }];
     };
     return new Map(this.cache.get(drawn.name).curves.map(partOf));
@@ -138,14 +145,15 @@ function ofGroup(drawn) {
   const partOf = ([metric, band]) => {
     const say = (index) => {
       const [update, mean, arms] = [whole(band.updates[index]), band.means[index], band.arms[index]];
-      const where = band.sizes[index] > 1 ? `mean of ${band.sizes[index]} updates near ${update}` : `update ${update}`;
-      const range = `${plural(arms, "arm")}, from ${number(band.lows[index])} to ${number(band.highs[index])}`;
-      const what = arms > 1 ? `mean ${number(mean)}` : number(mean);
+      const where =
+        band.sizes[index] > 1 ? `averaged over ${band.sizes[index]} updates near ${update}` : `update ${update}`;
+      const range = `the mean of ${plural(arms, "arm")}, from ${number(band.lows[index])} to ${number(band.highs[index])}`;
+      const what = number(mean);
       return [drawn.name, `${where}: ${mean === null ? "not finite" : what}`, arms > 1 && mean !== null && range];
     };
     const look = { ...lookOf(drawn), say, band: [band.lows, band.highs], width: 2 };
     const lines = band.updates.length ? linesOf({ ...band, values: band.means }, band.updates, look) : [];
-    const origin = originMark(band.origin, heightAt(lines[0], band.origin), look);
+    const origin = originMark(band.origin, lines.at(-1));
     return [metric, { lines, marks: [...origin, ...evaluationMarks(band.evaluated, lines.at(-1))] }];
   };
   return new Map(Object.entries(drawn.bands).map(partOf));
@@ -184,6 +192,7 @@ function key({ drawn, matching, group }, panels) {
       `${drawn.length} of ${whole(matching.curves)} ${kind} are drawn. Tick Draw for others.`,
     group.length && "A line is the mean of a group's arms, and its band reaches from the lowest to the highest.",
     shapes.has("circle") && "● marks an evaluation.",
+    shapes.has("triangle") && "▲ marks a value that is not finite.",
     shapes.has("square") && "■ marks where a branch leaves its parent.",
   ];
   return h("p.muted", {}, remarks.filter(Boolean).join(" "));

@@ -71,8 +71,8 @@ export function groupsTable(found) {
     ...["last", "best"].map((key) =>
       column(key, { title: titleOf(key, found.metrics), class: "number", cell: figure(key) }),
     ),
-    ...Object.entries({ arms: "Arms", completed: "Completed", update: "Least update" }).map(([key, title]) =>
-      column(key, { title, class: "number", cell: (group) => whole(group[key]) }),
+    ...Object.entries({ arms: "Arms", completed: "Completed", failed: "Failed", update: "Least update" }).map(
+      ([key, title]) => column(key, { title, class: "number", cell: (group) => whole(group[key]) }),
     ),
   ];
   return card(

@@ -26,7 +26,7 @@ export default function campaign(main, name) {
       wins: setting("wins"),
       against: setting("against"),
     });
-    const results = h("a.button", { href: address("/results.csv", { name }), download: true }, "Download results");
+    const results = h("a.button", { href: address("/results.csv", { name }), download: true }, "Download all results");
     patch(head, heading(found, disk), verdict(found), toolbar(sortChoices(found), "last"));
     patch(tables, groupsTable(found), armsTable(found, results));
     patch(rest, Object.keys(found.shared).length > 0 && shared(found));
@@ -53,11 +53,13 @@ class DiskUse {
     refresh();
   }
 
-  tile(checkpoints) {
+  tile(checkpoints, unasked) {
     const label = this.busy ? "Measuring…" : this.total === undefined ? "Measure all" : "Measure again";
     const button = h("button.link", { type: "button", onclick: () => this.busy || (this.measure(), refresh()) }, label);
     const what = this.problem ?? (this.total === undefined && "in checkpoints.");
-    return tile("Disk use", size(this.total ?? checkpoints), what, " ", button);
+    return unasked && this.total === undefined && !this.problem
+      ? tile("Disk use", "", "Measuring…")
+      : tile("Disk use", size(this.total ?? checkpoints), what, " ", button);
   }
 }
 
@@ -83,19 +85,25 @@ function heading({ summary, outlay }, disk) {
       ),
       stateTile("attention", "Need attention", summary.attention),
       tile("GPU hours", hours(summary.gpu_hours), budget),
-      disk.tile(outlay.checkpoints),
+      disk.tile(outlay.checkpoints, summary.arms <= MEASURED_UNASKED),
     ),
   ];
 }
 
-function verdict({ leaders: [best, next], metrics, wins }) {
-  if (!next) return h("div");
-  const figure = ({ last }) => `${spread(last)}${last.count > 1 ? ` over ${whole(last.count)} arms` : ""}`;
-  const gap = Math.abs(best.last.mean - next.last.mean);
-  const unfinished = [best, next].some((each) => each.completed < each.arms);
-  const doubts = [
-    gap === 0 ? "They are tied." : gap < Math.max(best.last.std, next.last.std) && "The gap is within the spread.",
-    best.update !== next.update && `They are at updates ${whole(best.update)} and ${whole(next.update)}.`,
+function verdict({ leaders: [best, next], out_of_the_running: out, metrics, wins }) {
+  if (!best || !(next || out.length)) return h("div");
+  const figure = ({ last, left_out: more }) => {
+    const hidden = more ? ` (${whole(more)} more archived or filtered out)` : "";
+    return `${spread(last)}${last.count > 1 || more ? ` over ${plural(last.count, "arm")}` : ""}${hidden}`;
+  };
+  const gap = next && Math.abs(best.last.mean - next.last.mean);
+  const unfinished = [best, next].some((each) => each && each.completed < each.arms);
+  const names = `${out.slice(0, 3).join("; ")}${out.length > 3 ? ` and ${whole(out.length - 3)} more` : ""}`;
+  const remarks = [
+    next && `Next is ${next.name}, ${figure(next)}.`,
+    next && (gap ? gap < Math.max(best.last.std, next.last.std) && "The gap is within the spread." : "They are tied."),
+    next && best.update !== next.update && `They are at updates ${whole(best.update)} and ${whole(next.update)}.`,
+    out.length && `Left out, as an arm has failed or diverged: ${names}.`,
   ];
   const directions = [
     ["min", "lower"],
@@ -108,7 +116,7 @@ function verdict({ leaders: [best, next], metrics, wins }) {
       "div",
       {},
       h("p", {}, `Best by ${metrics[0]}${unfinished ? " so far" : ""}: `, h("b", {}, best.name), `, ${figure(best)}.`),
-      h("p.muted", {}, [`Next is ${next.name}, ${figure(next)}.`, ...doubts].filter(Boolean).join(" ")),
+      h("p.muted", {}, remarks.filter(Boolean).join(" ")),
     ),
     choice("Better is", directions, wins, (value) => change({ wins: value })),
   );

@@ -14,52 +14,67 @@ const MOST_ARMS = 100;
 export const isUsable = (checkpoint) => checkpoint.status === "valid";
 
 /** A verb that needs the arms' details, and a field to choose a checkpoint that all of them have. */
-const atACheckpoint = (open) => async (arms, chosen) => {
-  if (arms.length > MOST_ARMS) return say(`That takes up to ${MOST_ARMS} arms at once. Select fewer.`, true);
-  const detailed = async (arm) => (arm.checkpoints ? arm : { ...arm, ...(await get(armPath(arm))) });
-  const details = await Promise.all(arms.map(detailed)).catch((error) => say(error.message, true));
-  if (!details || document.querySelector("dialog[open]")) return;
-  const updates = details
-    .map((arm) => [...new Set(arm.checkpoints.filter(isUsable).map((each) => each.update))])
-    .reduce((shared, own) => shared.filter((update) => own.includes(update)))
-    .sort((a, b) => b - a);
-  const none = arms.length > 1 ? "have no valid checkpoint of the same update" : "has no valid checkpoint";
-  if (!updates.length) return say(`${named(arms)} ${none}.`, true);
-  const options = updates.map((update) => h("option", { value: update }, `Update ${whole(update)}`));
-  const input = h("select", { value: chosen ?? updates[0] }, options);
-  const node = field("Checkpoint", input, arms.length > 1 && "Of those that all these arms have.");
-  open(details, { input, node, value: () => Number(input.value) });
-};
+const atACheckpoint =
+  (open, isUsual = () => true) =>
+  async (arms, chosen) => {
+    if (arms.length > MOST_ARMS) return say(`That takes up to ${MOST_ARMS} arms at once. Select fewer.`, true);
+    const detailed = async (arm) => (arm.checkpoints ? arm : { ...arm, ...(await get(armPath(arm))) });
+    const details = await Promise.all(arms.map(detailed)).catch((error) => say(error.message, true));
+    if (!details || document.querySelector("dialog[open]")) return;
+    const updates = details
+      .map((arm) => [...new Set(arm.checkpoints.filter(isUsable).map((each) => each.update))])
+      .reduce((shared, own) => shared.filter((update) => own.includes(update)))
+      .sort((a, b) => b - a);
+    const none = arms.length > 1 ? "have no valid checkpoint of the same update" : "has no valid checkpoint";
+    if (!updates.length) return say(`${named(arms)} ${none}.`, true);
+    const options = updates.map((update) => h("option", { value: update }, `Update ${whole(update)}`));
+    const input = h(
+      "select",
+      { value: chosen ?? updates.find((update) => isUsual(update, details)) ?? updates[0] },
+      options,
+    );
+    const node = field("Checkpoint", input, arms.length > 1 && "Of those that all these arms have.");
+    open(details, { input, node, value: () => Number(input.value) });
+  };
 
 const usesTheTrainer = (arm) => arm.command === null;
 
-export const rollBack = atACheckpoint((arms, checkpoint) => {
-  const [changes, accept, duplicate] = [changesField("params.lr=1e-4"), acceptField(), duplicateField()];
-  const hint = "FIRST-LAST, after the checkpoint. Later batches move up.";
-  const skip = textField(CONTROLS.skip, hint, { maxlength: 40, pattern: "\\s*\\d+\\s*(-\\s*\\d+\\s*)?" });
-  const what = "It stops without a save, and goes on from the checkpoint. Nothing undoes that.";
-  const send = async (arm, dry_run) => {
-    const to = checkpoint.value();
-    const body = { to, set: changes.value(), accept: accept.value(), duplicate: duplicate.value(), skip: skip.value() };
-    const result = await changeArm(arm, "rollback", { ...body, dry_run });
-    if (dry_run) result.notes.unshift(...losses(arm, to));
-    return result;
-  };
-  ask(arms, {
-    verb: "Roll back",
-    fields: [
-      h("p", {}, what),
-      checkpoint.node,
-      changes.node,
-      accept.node,
-      arms.every(usesTheTrainer) && skip.node,
-      duplicate.node,
-    ],
-    previews: () => true,
-    refused: duplicate.refused,
-    send,
-  });
-});
+export const rollBack = atACheckpoint(
+  (arms, checkpoint) => {
+    const [changes, accept, duplicate] = [changesField("params.lr=1e-4"), acceptField(), duplicateField()];
+    const hint = "FIRST-LAST, after the checkpoint. Later batches move up.";
+    const skip = textField(CONTROLS.skip, hint, { maxlength: 40, pattern: "\\s*\\d+\\s*(-\\s*\\d+\\s*)?" });
+    const what = "It stops without a save, and goes on from the checkpoint. Nothing undoes that.";
+    const send = async (arm, dry_run) => {
+      const to = checkpoint.value();
+      const body = {
+        to,
+        set: changes.value(),
+        accept: accept.value(),
+        duplicate: duplicate.value(),
+        skip: skip.value(),
+      };
+      const result = await changeArm(arm, "rollback", { ...body, dry_run });
+      if (dry_run) result.notes.unshift(...losses(arm, to));
+      return result;
+    };
+    ask(arms, {
+      verb: "Roll back",
+      fields: [
+        h("p", {}, what),
+        checkpoint.node,
+        changes.node,
+        accept.node,
+        arms.every(usesTheTrainer) && skip.node,
+        duplicate.node,
+      ],
+      previews: () => true,
+      refused: duplicate.refused,
+      send,
+    });
+  },
+  (update, arms) => arms.every((arm) => arm.state !== "completed" || update < arm.update),
+);
 
 function losses(arm, to) {
   const later = arm.checkpoints.filter((each) => isUsable(each) && each.update > to);
@@ -90,7 +105,7 @@ export const branch = atACheckpoint((arms, checkpoint) => {
   const fingerprints = new Map();
   const send = async (arm, dry_run) => {
     const plan = await post(`${armPath(arm)}/branches`, {
-      name: single ? name.value() : arm.name + name.value(),
+      name: single ? name.value() : arm.name + name.value().replace(/^(?=[\p{L}\p{N}])/u, "-"),
       update: checkpoint.value(),
       set: changes.value(),
       hold: hold.value(),

@@ -41,19 +41,22 @@ export function linesOf(series, x, look, amount = Number(setting("smooth", 0))) 
   ];
 }
 
-/** A branch's curve begins with the last point that it has from its parent. */
-export function fromItsOrigin({ counted, inherited }) {
+/** A branch's curve begins with the last point that it has from its parent, unless the view ends before that. */
+export function fromItsOrigin({ counted, inherited, origin }) {
   const joined = (column) => [column, [...inherited[column].slice(-1), ...counted[column]]];
-  return counted.updates.length ? Object.fromEntries(Object.keys(counted).map(joined)) : counted;
+  const inView = Number(setting("to", Infinity)) >= origin;
+  return counted.updates.length && inView ? Object.fromEntries(Object.keys(counted).map(joined)) : counted;
 }
 
-export function originMark(x, y, { name, colour }) {
+export function originMark(x, line) {
+  const { name, colour } = line ?? {};
+  const y = heightAt(line, x);
   const said = `${name ?? "It"} leaves its parent's curve at update ${whole(x)}`;
-  return x && y != null ? [{ x, y, shape: "square", colour, said }] : [];
+  return x && y !== undefined ? [{ x, y, shape: "square", colour, said }] : [];
 }
 
 /** The height of a line at any x that it spans. */
-export function heightAt(line, x) {
+export function heightAt(line, x, isAValue = true) {
   const next = line?.x.findIndex((each) => each >= x) ?? -1;
   if (next < 0 || (next === 0 && line.x[0] > x)) return undefined;
   if (line.x[next] === x) return line.y[next] ?? undefined;
@@ -63,14 +66,34 @@ export function heightAt(line, x) {
     (x - line.x[next - 1]) / (line.x[next] - line.x[next - 1]),
   ];
   if (from === null || to === null) return undefined;
-  return setting("log") && from > 0 && to > 0 ? from * (to / from) ** share : from + (to - from) * share;
+  return isAValue && setting("log") && from > 0 && to > 0 ? from * (to / from) ** share : from + (to - from) * share;
+}
+
+/** Where an update lies on a line, whatever its x is. A few points do not say when the updates between them were. */
+export function placeOn(line, update) {
+  const along = (values) => heightAt({ x: line.updates, y: values }, update, values === line.y);
+  if (!line || (line.dots && line.x !== line.updates && !line.updates.includes(update))) return null;
+  const [x, y] = [line.x === line.updates ? update : along(line.x), along(line.y)];
+  return y === undefined ? null : { x, y };
+}
+
+export function notFiniteMarks({ counted, redone }, xOf, name) {
+  const mark = (series, index) => ({
+    x: xOf(series)[index],
+    y: null,
+    shape: "triangle",
+    colour: "var(--bad)",
+    said: [name, `update ${whole(series.updates[index])}: not finite`],
+  });
+  return [counted, ...redone].flatMap((series) =>
+    series.values.flatMap((value, at) => (value === null ? [mark(series, at)] : [])),
+  );
 }
 
 /** On a curve that does not show its points anyway. */
-export function evaluationMarks(updates, line, placeOf = (update) => update) {
+export function evaluationMarks(updates, line) {
   const mark = (update) => ({
-    x: placeOf(update),
-    y: heightAt(line, placeOf(update)),
+    ...placeOn(line, update),
     shape: "circle",
     colour: line.colour,
     said: [line.name, `evaluated at update ${whole(update)}`].filter(Boolean).join(": "),

@@ -13,10 +13,10 @@ import { extent, logTicks, numberTicks, paramTicks, scale, timeTicks } from "./s
 const MARGIN = { left: 62, right: 14, top: 4, bottom: 38 };
 const HEADING = 22;
 const SHAPES = {
-  diamond: "m0 -7l7 7l-7 7l-7 -7z",
+  diamond: "m0 -9l9 9l-9 9l-9 -9z",
   cross: "m-7 -4l3 -3l4 4l4 -4l3 3l-4 4l4 4l-3 3l-4 -4l-4 4l-3 -3l4 -4z",
   triangle: "m0 -6l6 11h-12z",
-  circle: "m-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0 -9 0z",
+  circle: "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0 -8 0z",
   square: "m-5 -5h10v10h-10z",
 };
 const round = (pixel) => Math.round(pixel * 10) / 10;
@@ -54,7 +54,7 @@ export function arrange(figure, width, height) {
 export function drawFigure(figure, { x, panels, width, height, left, right, bottom }, stressed) {
   const most = Math.max(3.5, (right - left) / 85);
   const ticks = figure.time
-    ? timeTicks(x, most)
+    ? timeTicks(x, x.high - x.low < 10 ? most / 1.6 : most)
     : figure.axis
       ? paramTicks(x, most, figure.axis)
       : numberTicks(x, most, 1);
@@ -164,6 +164,6 @@ function runsOf(flags) {
   return runs;
 }
 
-/** A mark that no line carries lies at the bottom, and one whose value cannot be shown at the top. */
+/** A mark that no line carries lies on the axis, and one whose value cannot be shown at the top. */
 export const heightOf = (panel, mark) =>
-  mark.y === undefined ? panel.bottom - 8 : panel.shown(mark.y) ? panel.y(mark.y) : panel.top + 6;
+  mark.y === undefined ? panel.bottom : panel.shown(mark.y) ? panel.y(mark.y) : panel.top + 6;

@@ -127,5 +127,9 @@ export function nothingMatches() {
     { type: "button", onclick: () => change({ search: "", state: "", filter: "" }) },
     "Clear the search and the filters",
   );
-  return empty("No arm matches", h("p", {}, clear));
+  return empty(
+    "No arm matches",
+    "Search takes names, tags, states and params. Metrics are filtered in a campaign's table.",
+    h("p", {}, clear),
+  );
 }

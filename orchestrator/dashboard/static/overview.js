@@ -157,7 +157,11 @@ function attention(found) {
           {},
           armLink(arm),
           stateOf(arm),
-          h("span.muted", {}, `at update ${whole(arm.update)}, ${ago(arm.changed_at)}`),
+          h(
+            "span.muted",
+            {},
+            arm.updated_at && `Its curve reaches update ${whole(arm.update)}, trained ${ago(arm.updated_at)}`,
+          ),
         ),
         h("p", {}, prose(reasonOf(arm))),
         h("p", {}, h("strong", {}, "Next: "), prose(arm.next_step)),

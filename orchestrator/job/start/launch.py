@@ -11,13 +11,15 @@ import re
 import shlex
 import socket
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from orchestrator.armdir import pythonpath
 from orchestrator.armdir.runtime import ScriptRuntime, provide_script_runtime
-from orchestrator.armdir.workspace import provide_work_folder
+from orchestrator.armdir.workspace import plain_path, provide_work_folder
 from orchestrator.checkpoints.originals import resume_path
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.model.arm import ArmSpec, Errand
@@ -52,15 +54,16 @@ def prepare(
     """An evaluation has a working folder of its own, as the links in the training's are in use."""
     attempt = ArmPaths(spec.directory).attempt(history.attempt)
     places = Places(attempt.output, attempt.work(spec.code_digest))
+    spell = partial(_spelled, spec.directory, plain_path(history))
     values = {
         **values_of(spec),
-        "output": str(attempt.output),
-        "checkpoint": str(resume_path(checkpoint, places) if checkpoint else ""),
+        "output": spell(attempt.output),
+        "checkpoint": spell(resume_path(checkpoint, places)) if checkpoint else "",
         "master_addr": master_address,
         "master_port": free_port(),
     }
     runtime = provide_script_runtime(Path(spec.root))
-    per_node = [_render(spec, paths, {**values, "node_rank": node}) for node in range(spec.resources.nodes)]
+    per_node = [_render(spec, paths, {**values, "node_rank": node}, spell) for node in range(spec.resources.nodes)]
     links = {name: fill(to, per_node[0]) for name, to in spec.links.items()}
     work = provide_work_folder(history, links, paths.work if isinstance(history, Evaluation) else None)
     run_id = f"{history.arm.id.replace('-', '')[:12]}-{history.attempt}"
@@ -78,6 +81,10 @@ def prepare(
     return Ground(spec, paths, runtime, work, run_id, per_node, briefing)
 
 
+def _spelled(folder: Path, plain: Path, path: Path) -> str:
+    return str(plain / path.relative_to(folder) if path.is_relative_to(folder) else path)
+
+
 def free_port() -> int:
     """From below the range that the kernel hands out, where a port stays free until the ranks bind it."""
     while True:
@@ -90,10 +97,12 @@ def free_port() -> int:
         return port
 
 
-def _render(spec: ArmSpec, paths: AllocationPaths, values: dict[str, Any]) -> dict[str, Any]:
+def _render(
+    spec: ArmSpec, paths: AllocationPaths, values: dict[str, Any], spell: Callable[[Path], str]
+) -> dict[str, Any]:
     folder = paths.folder / "render" / f"node-{values['node_rank']}"
     targets = {name: folder / name / Path(source).name for name, source in spec.render.items()}
-    values = {**values, **{f"render.{name}": str(target) for name, target in targets.items()}}
+    values = {**values, **{f"render.{name}": spell(target) for name, target in targets.items()}}
     for name, target in targets.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         template = spec.templates[name]
@@ -172,7 +181,8 @@ def plan_after(history: History, number: int, checkpoint: Path | None, master_ad
 
 def plan_evaluation(evaluation: Evaluation, paths: AllocationPaths, checkpoint: Path, master_address: str) -> str:
     ground = prepare(evaluation, evaluation.spec, paths, scripts_part(checkpoint), master_address)
-    return _errand(ground, evaluation.spec.evaluate, {"result": str(paths.metrics), "update": evaluation.update})
+    result = _spelled(evaluation.spec.directory, plain_path(evaluation), paths.metrics)
+    return _errand(ground, evaluation.spec.evaluate, {"result": result, "update": evaluation.update})
 
 
 def _errand(ground: Ground, errand: Errand | None, more: dict[str, Any]) -> str:

@@ -92,13 +92,16 @@ class _Contest:
         query, by = self._query, self._by
         arms = self._ranked(self._matching(), lambda arm: arm.cells)
         groups = _narrowed(self._families, arms)
-        views = {name: _group_view(name, members) for name, members in groups.items()}
+        seeds = by in ([], [SETTING])
+        views = {name: _group_view(name, each, self._families[name], seeds=seeds) for name, each in groups.items()}
         if by:
             cells = {name: _group_cells(views[name], members) for name, members in groups.items()}
             wanted = [each.removeprefix(_OF_GROUPS) for each in query.filter if each.startswith(_OF_GROUPS)]
             order = self._ranked([name for name in groups if _meets(cells[name], wanted)], cells.__getitem__)
             groups, views = {name: groups[name] for name in order}, {name: views[name] for name in order}
         means = {name: each.last.mean for name, each in views.items() if each.last and each.last.mean is not None}
+        out = [name for name, each in views.items() if each.failed or (each.last and name not in means)]
+        leaders = sorted(means.keys() - {*out}, key=lambda name: (means[name] * (1 if self._lowest else -1), name))
         candidates = groups if by else {arm.name: [arm] for arm in arms}
         metrics = set(self._metrics)
         drawable = [name for name, each in candidates.items() if any(metrics.intersection(a.metrics) for a in each)]
@@ -113,7 +116,8 @@ class _Contest:
             metrics=self._metrics,
             wins="min" if self._lowest else "max",
             group=by,
-            leaders=[views[name] for name in sorted(means, key=means.__getitem__, reverse=not self._lowest)[:2]],
+            leaders=[views[name] for name in leaders[:2]],
+            out_of_the_running=out,
             groups=[*views.values()][: query.limit] if by else [],
             arms=[_arm_view(arm, dict(shown[arm.key.id]), self._params) for arm in arms if arm.key.id in shown],
             matching={"arms": len(arms), "groups": len(groups) if by else 0, "curves": len(drawable)},
@@ -137,7 +141,7 @@ class _Contest:
         return [arm for arm in arms if _meets(arm.cells, filters)]
 
     def _ranked(self, rows: list[T], cells_of: Callable[[T], dict[str, Any]]) -> list[T]:
-        """A metric's best values come first. Those with no value come last either way."""
+        """A metric's best values come first. Those that have failed or have no value come last either way."""
         column = self._query.sort
         of_the_metric = column in ("last", "best")
 
@@ -150,6 +154,7 @@ class _Contest:
         keyed = [(key(row), row) for row in rows]
         known = [(place, row) for place, row in keyed if place]
         known.sort(key=lambda each: each[0], reverse=self._query.reverse != (of_the_metric and not self._lowest))
+        known.sort(key=lambda each: of_the_metric and bool(cells_of(each[1])["failed"]))
         return [*(row for _, row in known), *(row for place, row in keyed if not place)]
 
     def _drawn(self, candidates: Groups, names: list[str]) -> list[Drawn]:
@@ -195,6 +200,7 @@ def _entrants(session: Session, campaign: str, now: float) -> list[_Entrant]:
     for (arm_id, created, version, name, _, params, metrics, *cells), design in zip(rows, designs, strict=True):
         flat = {**{key: design.trainer[key] for key in varied if key in design.trainer}, **leaves(params)}
         row = {"name": name, **dict(zip(columns, cells, strict=True)), **{f"params.{k}": v for k, v in flat.items()}}
+        row["failed"] = row["state"] == State.FAILED
         key = ArmVersion(arm_id, created, version)
         entrants.append(_Entrant(key, name, design.seed, design, flat, metrics or [], row))
     return entrants
@@ -247,12 +253,15 @@ def _narrowed(groups: Groups, arms: list[_Entrant]) -> Groups:
     return {name: members for name, members in narrowed.items() if members}
 
 
-def _group_view(name: str, members: list[_Entrant]) -> RankedGroup:
+def _group_view(name: str, members: list[_Entrant], family: list[_Entrant], *, seeds: bool) -> RankedGroup:
+    """Archiving a seed that has diverged does not make its setting a good one."""
     last, best = ([arm.cells[key] for arm in members if arm.cells[key] is not None] for key in ("last", "best"))
     return RankedGroup(
         name=name,
         arms=len(members),
         completed=sum(arm.cells["state"] == State.COMPLETED for arm in members),
+        failed=sum(arm.cells["failed"] for arm in (family if seeds else members)),
+        left_out=len(family) - len(members),
         update=min(arm.cells["update"] for arm in members),
         last=spread(last) if last else None,
         best=spread(best) if best else None,

@@ -19,7 +19,7 @@ from orchestrator.service.context import Context
 from orchestrator.service.reconciler import refresh
 from orchestrator.store.buckets import WIDTHS, Stats
 from orchestrator.store.queries import attempt_of, get_arm, parse_cursor
-from orchestrator.store.series import Segment, inheritance, nearest, segments_of, stretches_of
+from orchestrator.store.series import Inheritance, Segment, inheritance, nearest, segments_of, stretches_of
 from orchestrator.store.tables import ArmRow, AttemptRow, UpdateRow
 
 _AT_ONCE = 5000
@@ -56,16 +56,16 @@ def curves(context: Context, campaign: str, arm: str, query: CurveQuery) -> list
     with context.database.read() as session:
         attempt = attempt_of(get_arm(session, campaign, arm), query.attempt)
         found = _curves(session, attempt, query)
-        before = {each.metric: each.counted for each in _inherited(session, attempt, query)}
+        inherited = inheritance(session, attempt)
+        before = {each.metric: each.counted for each in _of_the_parent(session, inherited, query)} if inherited else {}
         evaluated = sorted(e.of_update for e in attempt.evaluations if e.counts and e.state == State.COMPLETED)
         for curve in found:
             curve.inherited, curve.evaluated = before.get(curve.metric, curve.inherited), evaluated
+            curve.origin = inherited.origin if inherited else None
         return found
 
 
-def _inherited(session: Session, attempt: AttemptRow, query: CurveQuery) -> list[Curve]:
-    if (inherited := inheritance(session, attempt)) is None:
-        return []
+def _of_the_parent(session: Session, inherited: Inheritance, query: CurveQuery) -> list[Curve]:
     parent, origin, until = inherited
     window = {"first": min(query.first, origin), "last": min(query.last or origin, origin), "margins": True}
     found = _curves(session, parent, query.model_copy(update=window))

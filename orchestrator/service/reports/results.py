@@ -39,7 +39,10 @@ def results(context: Context, names: Sequence[str], query: ResultQuery) -> list[
     rows = _rows(context, names, query)
     found = [result for result, _ in rows]
     bests = (facts["best"] for _, facts in rows)
-    return _sorted(found, query.sort, lowest_wins(query.sort, bests) != query.reverse, _last) if query.sort else found
+    if query.sort is None:
+        return found
+    ranked = _sorted(found, query.sort, lowest_wins(query.sort, bests) != query.reverse, _last)
+    return sorted(ranked, key=lambda arm: arm.state == "failed")
 
 
 def groups(context: Context, names: Sequence[str], query: ResultQuery) -> list[ResultGroup]:
@@ -56,8 +59,10 @@ def groups(context: Context, names: Sequence[str], query: ResultQuery) -> list[R
     if metric is None:
         return found
     lowest = lowest_wins(metric, (facts["best"] for _, facts in rows)) != query.reverse
+    # What an arm reported after its last save does not count, so one that has diverged still has a finite value.
     ranked = _sorted(found, metric, lowest, lambda group, name: group.metrics[name].mean)
-    if ranked and metric in ranked[0].metrics and ranked[0].metrics[metric].mean is not None:
+    ranked.sort(key=lambda group: group.failed > 0)
+    if ranked and not ranked[0].failed and metric in ranked[0].metrics and ranked[0].metrics[metric].mean is not None:
         ranked[0].wins_by, ranked[0].wins_as = metric, "min" if lowest else "max"
     return ranked
 
@@ -133,6 +138,7 @@ def _group(arms: list[ArmResult]) -> ResultGroup:
         arms=[each.name for each in arms],
         seeds=[each.seed for each in arms],
         completed=sum(each.state == "completed" for each in arms),
+        failed=sum(each.state == "failed" for each in arms),
         update=min(each.update for each in arms),
         metrics={name: spread([each.metrics[name] for each in arms if name in each.metrics]) for name in metrics},
     )

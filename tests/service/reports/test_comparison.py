@@ -85,6 +85,7 @@ def test_a_group_s_band_is_of_its_arms_and_a_branch_begins_on_its_parent(sweep, 
     band, [curve] = bands["cooldown"]["loss"], api.get(f"{SWEEP}/arms/cooldown/curves?metric=loss").json()
     assert (band["origin"], band["updates"][0], band["means"][0]) == (200, 200, seeds[0][200])
     assert (curve["inherited"]["values"], curve["counted"]["updates"][0]) == ([*seeds[0].values()][:200], 201)
+    assert curve["origin"] == 200
     [curve] = api.get(f"{SWEEP}/arms/lr=3e-4-s1/curves?metric=eval_loss&first=110&last=120&margins=true").json()
     assert (curve["counted"]["updates"], curve["evaluated"]) == ([100, 150], [200, 400])
 
@@ -94,7 +95,8 @@ def test_lost_updates_and_diverged_seeds_make_no_winner(lab, api):
         keys = {"params": {"kind": name[:-3]}, "seed": int(name[-1]), "metrics": lambda n: {"loss": loss(n)}}
         showcase.write_arm(lab.folder / "runs", "c", name, [job], 40, every=20, **keys)
 
-    write("lucky-s1", Job(30, "crashed", 20, reason="It broke.", fatal=True), lambda n: 0.1 if n > 20 else 5.0)
+    write("lucky-s1", Job(30, "crashed", 20, reason="It broke.", fatal=True), lambda n: 0.1 if n > 20 else 0.5)
+    write("lucky-s2", Job(40, "finished"), lambda n: 0.7)
     write("wild-s1", Job(40, "finished"), lambda n: 1.0)
     write("wild-s2", Job(40, "finished"), lambda n: "NaN" if n > 35 else 0.5)
     write("steady-s1", Job(30, None), lambda n: 2 + 1 / n)
@@ -102,14 +104,21 @@ def test_lost_updates_and_diverged_seeds_make_no_winner(lab, api):
 
     found = compared(api, "/api/v1/campaigns/c", group="kind")
 
-    assert names(found["leaders"]) == ["kind=steady", "kind=lucky"]
+    assert (names(found["leaders"]), found["out_of_the_running"]) == (["kind=steady"], ["kind=lucky", "kind=wild"])
     figures = [(arm["name"], arm["last"], arm["best"]) for arm in found["arms"]]
+    steady = ("steady-s1", 2 + 1 / 30, 2 + 1 / 30)
     assert figures == [
+        ("lucky-s2", 0.7, 0.7),
         ("wild-s1", 1, 1),
-        ("steady-s1", 2 + 1 / 30, 2 + 1 / 30),
-        ("lucky-s1", 5, 5),
+        steady,
+        ("lucky-s1", 0.5, 0.5),
         ("wild-s2", "NaN", 0.5),
     ]
+    filtered = compared(api, "/api/v1/campaigns/c", filter="state:!=failed")
+    assert (names(filtered["leaders"]), filtered["out_of_the_running"]) == (["steady"], ["lucky", "wild"])
+    assert [each["left_out"] for each in compared(api, "/api/v1/campaigns/c", search="s1")["leaders"]] == [1, 0]
+    said = lab.cli("results", "c", "--group").out
+    assert ("steady wins" in said, "Left out, as a seed has failed: lucky." in said) == (True, True)
     wild = next(each for each in found["drawn"] if each["name"] == "kind=wild")["bands"]["loss"]
     assert wild["means"][34:36] == [0.75, None]
 
@@ -149,6 +158,8 @@ def test_search_finds_params_tags_and_states_in_any_case(database_url, lab, api)
         "lr = 0.00030": "Straße",
         "3e-4": "Straße",
         "lr<1 held": "ΩΜΈΓΑ",
+        "lr<abc": "",
+        "state=failed": "broken",
         "lr=": "broken Straße ΩΜΈΓΑ",
         f"id={BIG}": "Straße",
         "STRASSE": "Straße",

@@ -1,10 +1,12 @@
 """Submitting a grid, and the plan of a whole campaign."""
 
 import shutil
+from pathlib import Path
 from unittest import mock
 
 import pytest
 from support import showcase
+from support.waiting import until
 
 COMMAND = "echo {{params.lr}}"
 
@@ -104,3 +106,23 @@ def test_the_plan_estimates_the_space_once_a_checkpoint_of_the_campaign_is_known
     enough, too_little = plan_with(space), plan_with(space - 1)
     assert (enough["space"], "will take about" in enough["notes"][0]) == (space, True)
     assert ["ARE FREE" in plan["notes"][0] for plan in (enough, too_little)] == [False, True]
+
+
+@pytest.mark.processes
+def test_a_script_gets_no_path_with_an_equals_sign_also_after_a_rename(lab):
+    lab.write(
+        "split.py",
+        "import sys\nfor word in sys.argv[1:]:\n    _, path = word.split('=')\n    open(f'{path}/seen', 'a').write('x')",
+    )
+    lab.campaign(command="python3 split.py --out={{output}}", arms={"a": {"grid": {"lr": [1]}}})
+    lab.submit()
+    assert Path(lab.wait()["output"], "seen").read_text() == "x"
+    until(lambda: not lab.show()["active"], "its jobs to leave")
+
+    lab.cli("rename", "a", "b=2")
+    lab.cli("restart", "b=2")
+
+    assert Path(lab.wait(arm="b=2")["output"], "seen").read_text() == "x"
+    until(lambda: not lab.show("b=2")["active"], "its jobs to leave")
+    lab.cli("delete", "b=2", "--yes")
+    assert [*(lab.project / "runs/.trainonce/arms").iterdir()] == []
