@@ -7,6 +7,7 @@ from orchestrator.progress import Progress, unwatched
 from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
+    BranchBody,
     CleanBody,
     CurveQuery,
     DeleteBody,
@@ -112,6 +113,8 @@ class Backend(Viewer, Protocol):
     def restart(self, campaign: str, arm: str, body: RestartBody) -> Change: ...
 
     def rollback(self, campaign: str, arm: str, body: RollbackBody) -> Change: ...
+
+    def branch(self, campaign: str, arm: str, body: BranchBody) -> Plan: ...
 
     def label(self, campaign: str, arm: str, body: LabelBody) -> Change: ...
 
