@@ -23,6 +23,7 @@ from orchestrator.api.authentication import SIGN_IN, Doorkeeper, Guard
 from orchestrator.api.problems import ProblemDetails
 from orchestrator.api.routes import arms, campaigns, events, installation, logs
 from orchestrator.api.routing import handle
+from orchestrator.api.traffic import CountTraffic, Traffic
 from orchestrator.dashboard import pages
 from orchestrator.errors import BadInputError, UnavailableError
 from orchestrator.service.context import open_context
@@ -74,6 +75,7 @@ def create_app(service: Service, token: str, hosts: Iterable[str] = ()) -> FastA
     app.state.service, app.state.background, app.state.closing = service, background, lambda: False
     app.state.doorkeeper = Doorkeeper(service.tokens, token, hosts)
     app.add_middleware(Guard, doorkeeper=app.state.doorkeeper)
+    app.add_middleware(CountTraffic, traffic=background.traffic)
     for router in ROUTERS:
         app.include_router(router)
     for kind in (TrainonceError, OSError, HTTPException, RequestValidationError):
@@ -92,6 +94,7 @@ class Background:
 
     def __init__(self, service: Service) -> None:
         self.reconciled_at = 0.0
+        self.traffic = Traffic()
         self._service = service
         self._stop = threading.Event()
 
@@ -108,7 +111,8 @@ class Background:
             thread.join(3)  # a pass that is cut short loses nothing
 
     def _reconcile(self) -> None:
-        self._service.reconcile(ask=False)
+        self.traffic.begin_a_pass()
+        self._service.reconcile(ask=False, make_way=self.traffic.make_way)
         self.reconciled_at = time.time()
 
     def _alert(self) -> None:

@@ -50,6 +50,7 @@ class Context:
     alerts: Alerts
     refreshes: Refreshes
     sketches: SketchMemory
+    make_way: Callable[[], None] = lambda: None  # a pass calls it between arms, outside any transaction
 
     def scheduler_of(self, history: History) -> Scheduler:
         return self.schedulers(history.spec.scheduler, history.site)

@@ -101,6 +101,7 @@ def _pass(context: Context, arm_ids: Sequence[int], ask: bool, problems: list[st
     queues: dict[tuple[str, ...], _Queue] = defaultdict(_Queue)
     resting = _resting(context, arm_ids)
     for arm_id in arm_ids:  # so a parent knows of its branches before its first job is queued
+        context.make_way()
         if rest := resting.get(arm_id):
             queues[tuple(rest["queue"])].resting[arm_id] = rest
         elif arm := _read(context, arm_id, problems):
@@ -110,6 +111,7 @@ def _pass(context: Context, arm_ids: Sequence[int], ask: bool, problems: list[st
         now = context.clock.now()
         stirred = [arm_id for arm_id, rest in queue.resting.items() if jobs and not jobs_are_still(rest, jobs, now)]
         for each in itertools.chain(queue.opened, filter(None, (_read(context, each, problems) for each in stirred))):
+            context.make_way()
             try:
                 _mend_and_index(context, each, jobs)
             except _TROUBLE as error:

@@ -1,6 +1,6 @@
 """The `Backend` that works straight on the database. It only names the function that does each thing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -176,8 +176,8 @@ class Service(LocalViewer):
         """The same service, whose actions go on record under another name."""
         return Service(replace(self._context, actor=actor))
 
-    def reconcile(self, *, ask: bool) -> None:
-        reconciler.reconcile_active(self._context, ask=ask)
+    def reconcile(self, *, ask: bool, make_way: Callable[[], None] = lambda: None) -> None:
+        reconciler.reconcile_active(replace(self._context, make_way=make_way), ask=ask)
 
     def all_events(
         self, cursor: str | None = None, limit: int = PAGE, which: EventQuery | None = None

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from orchestrator.store.buckets import WIDTHS, Stats, merge, stats_of
+from orchestrator.store.buckets import WIDTHS, Stat, Stats, merge, stats_of
+from orchestrator.store.queries import among
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, BucketRow, UpdateRow
 
 _CLOCKS_DIFFER_BY = 5.0
@@ -48,7 +49,7 @@ def stretches_of(session: Session, segment: Segment, metrics: Collection[str], s
         if first > last:
             return
         if not widths:
-            rows = ((n, values) for n, values in _updates(session, row, first, last) if not wanted.isdisjoint(values))
+            rows = (each for each in _likely(session, row, first, last, wanted) if not wanted.isdisjoint(each[1]))
             for number, members in itertools.groupby(rows, lambda each: each[0] // stride):
                 add(number, stats_of([*members]))
             return
@@ -104,8 +105,24 @@ def _having(
             yield from _having(session, row, start, end, widths[:-1], names, backwards)
 
 
-def _updates(session: Session, row: AllocationRow, first: int, last: int) -> Sequence[Any]:
-    place = (UpdateRow.allocation_id == row.id, UpdateRow.number.between(first, last))
+def _likely(session: Session, row: AllocationRow, first: int, last: int, names: set[str]) -> Sequence[Any]:
+    """All updates of a range that have one of the names, and perhaps others. An evaluation's are few."""
+    width = WIDTHS[0]
+    if last - first > 4 * width:
+        stats = [
+            each[name]
+            for _, each in _buckets(session, row, width, first // width, last // width)
+            for name in names
+            if name in each
+        ]
+        if all(size == 1 and not bad_at for size, *_, bad_at in stats):  # then a bucket says which update it is
+            numbers = sorted({Stat(*each).low_at for each in stats})
+            return _updates(session, row, first, last, among(UpdateRow.number, numbers))
+    return _updates(session, row, first, last)
+
+
+def _updates(session: Session, row: AllocationRow, first: int, last: int, *only: ColumnElement[bool]) -> Sequence[Any]:
+    place = (UpdateRow.allocation_id == row.id, UpdateRow.number.between(first, last), *only)
     query = select(UpdateRow.number, UpdateRow.metrics).where(*place).order_by(UpdateRow.number)
     return session.execute(query).all()
 

@@ -3,10 +3,13 @@
 import stat
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support import showcase
 from support.waiting import until
+
+from orchestrator.api.traffic import Traffic
 
 
 @pytest.mark.slow
@@ -79,3 +82,17 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(dat
                 text=True,
             )
             assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_pass_makes_way_for_a_request_but_not_for_ever(monkeypatch):
+    traffic, slept = Traffic(), []
+    monkeypatch.setattr("orchestrator.api.traffic.time", SimpleNamespace(sleep=slept.append, monotonic=lambda: 9.0))
+    traffic.begin_a_pass()
+    traffic.make_way()
+    assert slept == []
+
+    traffic.unanswered = 1
+    for _ in range(3):
+        traffic.make_way()
+
+    assert sum(slept) == pytest.approx(1.5, abs=0.06)

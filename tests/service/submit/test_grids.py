@@ -112,7 +112,7 @@ def test_the_plan_estimates_the_space_once_a_checkpoint_of_the_campaign_is_known
 def test_a_script_gets_no_path_with_an_equals_sign_also_after_a_rename(lab):
     lab.write(
         "split.py",
-        "import sys\nfor word in sys.argv[1:]:\n    _, path = word.split('=')\n    open(f'{path}/seen', 'a').write('x')",
+        "import sys\nfor word in sys.argv[1:]:\n    _, out = word.split('=')\n    open(f'{out}/seen', 'a').write('x')",
     )
     lab.campaign(command="python3 split.py --out={{output}}", arms={"a": {"grid": {"lr": [1]}}})
     lab.submit()
