@@ -37,11 +37,9 @@ class CountTraffic:
         def answered() -> None:
             nonlocal waiting
             if waiting:
-                self._traffic.unanswered, self._traffic.last, waiting = (
-                    self._traffic.unanswered - 1,
-                    time.monotonic(),
-                    0,
-                )
+                waiting = 0
+                self._traffic.unanswered -= 1
+                self._traffic.last = time.monotonic()
 
         async def sending(message: Message) -> None:
             answered()

@@ -11,7 +11,7 @@ from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.chain.takeover import Takeover, take_lease
 from orchestrator.checkpoints.shape import shape_of
 from orchestrator.clock import Clock
-from orchestrator.errors import ConflictError
+from orchestrator.errors import BadInputError, ConflictError, listed
 from orchestrator.model.history import History
 from orchestrator.model.observation import Holder
 from orchestrator.model.records import AmendRequest, FailRequest, Request
@@ -35,6 +35,15 @@ def checkpoints_of(directory: ArmDirectory, history: History, mover: Mover | Non
     return Checkpoints(
         *folders, mover or PlainMover(), shape_of(spec), directory.storage, work, CheckpointHolds(directory)
     )
+
+
+def require_checkpoint(directory: ArmDirectory, history: History, update: int) -> list[Found]:
+    """Those of that update, unverified."""
+    present = checkpoints_of(directory, history).find()
+    if update not in (updates := sorted({each.update for each in present})):
+        kept = listed([*map(str, updates)], 50) or "none"
+        raise BadInputError(f"{history.spec.full_name} has no checkpoint of update {update}. It has: {kept}.")
+    return [each for each in present if each.update == update]
 
 
 def is_at_rest(history: History) -> bool:

@@ -316,6 +316,9 @@ class Branch(Section):
     def origin(self) -> str:
         return f"{f'update {self.update}' if self.update else 'the end'} of {self.parent or self.named}"
 
+    def is_of(self, parent: "ArmSpec") -> bool:
+        return self.digest in (parent.digest, *parent.accepted)
+
     def science(self) -> dict[str, Any]:
         return {"science": self.digest, "code": self.code_digest, "update": self.update or self.until}
 

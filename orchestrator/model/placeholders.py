@@ -34,6 +34,10 @@ def flatten(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from flatten(f"{prefix}.{key}", item)
 
 
+def leaves(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {name[1:]: value for name, value in flatten("", params) if not isinstance(value, dict)}
+
+
 def param_values(params: dict[str, Any], spellings: Mapping[str, str]) -> dict[str, str | Typed]:
     """Lists and mappings are JSON, in which a number keeps its spelling as far as JSON allows."""
 

@@ -62,14 +62,10 @@ def _taken_back(link: Branch, origin: OriginRequest, update: int, parent: Parent
     return None
 
 
-def _is_the_same(link: Branch, parent: History) -> bool:
-    return link.digest in (parent.spec.digest, *parent.spec.accepted)
-
-
 def _checkpoint(link: Branch, parent: Parent) -> Saved | None:
     history = parent.history
     update = link.update or (history.completion and history.completion.sealed)
-    return next((each for each in parent.saved if each.update == update and _is_the_same(link, history)), None)
+    return next((each for each in parent.saved if each.update == update and link.is_of(history.spec)), None)
 
 
 def _obstacle(link: Branch, parent: Parent | None) -> str | None:
@@ -77,7 +73,7 @@ def _obstacle(link: Branch, parent: Parent | None) -> str | None:
         return f"which has been deleted, or is not on this cluster. {_ANEW}"
     history, updates = parent.history, sorted({each.update for each in parent.saved})
     kept = f"It has: {listed([*map(str, updates)]) or 'no checkpoint'}."
-    if not _is_the_same(link, history):
+    if not link.is_of(history.spec):
         return "which has been restarted as another experiment. Submit the file again, to branch from that."
     if link.update and max([history.last_sealed, *updates]) > link.update:
         return f"which is past that update and has no checkpoint of it. {kept} {_ANEW}"

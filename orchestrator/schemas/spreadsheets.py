@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from orchestrator.model.placeholders import flatten
+from orchestrator.model.placeholders import leaves
 from orchestrator.schemas.views import ArmResult, NamedUpdate, ResultGroup, UpdateView
 
 _PIECE = 1 << 16
@@ -46,14 +46,10 @@ def groups_as_csv(groups: Sequence[ResultGroup]) -> Iterator[str]:
     return _compared(groups, ["campaign", "name", "seeds", "completed", "update"], spreads)
 
 
-def flat_params(row: ArmResult | ResultGroup) -> dict[str, Any]:
-    return {name[1:]: value for name, value in flatten("", row.params) if not isinstance(value, dict)}
-
-
 def _compared(
     rows: Sequence[ArmResult | ResultGroup], fixed: list[str], metrics: list[dict[str, Any]]
 ) -> Iterator[str]:
-    params = [flat_params(each) for each in rows]
+    params = [leaves(each.params) for each in rows]
     keys, names = ([*dict.fromkeys(name for each in table for name in each)] for table in (params, metrics))
     cells = (
         [

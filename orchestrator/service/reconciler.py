@@ -189,10 +189,9 @@ def open_arm(context: Context, arm_id: int, *, check_records: bool = True) -> Ar
     if check_records:
         records.make_whole(context.database, arm_id, directory, context.clock.now(), ours=not found.spec.outline)
     directory.tighten()
-    renames = (
-        each for each in reversed(directory.history(allocations=False).requests) if isinstance(each, RenameRequest)
-    )
-    if (rename := next(renames, None) if check_records else None) and rename.spec.name != name:
+    requests_made = directory.history(allocations=False).requests if check_records else ()
+    rename = next((each for each in reversed(requests_made) if isinstance(each, RenameRequest)), None)
+    if rename and rename.spec.name != name:
         with suppress(IntegrityError), context.database.write() as session:  # taken meanwhile: it keeps its old one
             lock_arm(session, arm_id).name = rename.spec.name
         return ArmDirectory(Path(_move(context, arm_id, Path(folder), rename.spec.name)))

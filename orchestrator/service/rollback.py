@@ -12,8 +12,8 @@ from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.pinning import pin_and_request
-from orchestrator.chain.pruning import checkpoints_of, roll_back
-from orchestrator.errors import BadInputError, ConflictError, ImpossibleError, listed
+from orchestrator.chain.pruning import require_checkpoint, roll_back
+from orchestrator.errors import BadInputError, ConflictError, ImpossibleError
 from orchestrator.model.history import History
 from orchestrator.model.records import AmendRequest, Request, RollbackRequest
 from orchestrator.schemas.bodies import RollbackBody
@@ -95,12 +95,8 @@ def _new_arm(context: Context, history: History, body: RollbackBody) -> Resolved
 
 def _checkpoint(directory: ArmDirectory, history: History, update: int) -> Found:
     """Every byte is read before the arm is stopped."""
-    present, name = checkpoints_of(directory, history).find(), history.spec.full_name
-    if update not in (updates := sorted({each.update for each in present})):
-        raise BadInputError(
-            f"{name} has no checkpoint of update {update}. It has: {listed([*map(str, updates)], 50) or 'none'}."
-        )
-    choice = choose((each for each in present if each.update == update), doubt=directory.doubt())
+    name = history.spec.full_name
+    choice = choose(require_checkpoint(directory, history, update), doubt=directory.doubt())
     if choice.found is None:
         raise ImpossibleError(
             f"{name} was left as it is, as that checkpoint is not valid: {choice.describe_rejected()}."

@@ -9,6 +9,7 @@ from orchestrator.model.records import State
 from orchestrator.model.secrets import Masker
 from orchestrator.rules.evaluations import status_of
 from orchestrator.store.buckets import add_to_buckets
+from orchestrator.store.series import segments_of
 from orchestrator.store.tables import AllocationRow, AttemptRow, EvaluationRow, EventRow, UpdateRow
 
 _SHOWN = 5  # metrics in an event
@@ -37,11 +38,8 @@ def index_evaluations(
 
 def counting_row(attempt: AttemptRow, update: int) -> AllocationRow | None:
     """The allocation in which that update counts."""
-    for row in reversed(attempt.allocations):
-        last = min(n for n in (row.last_update or 0, row.counts_until) if n is not None)
-        if row.first_update and row.first_update <= update <= last:
-            return row
-    return None
+    rows = [each.allocation for each in segments_of(attempt, update, update) if each.counts]
+    return rows[-1] if rows else None
 
 
 def _merge(session: Session, attempt: AttemptRow, evaluation: EvaluationRow) -> None:

@@ -12,8 +12,9 @@ from sqlalchemy import ColumnElement, Text, cast, select
 from sqlalchemy.orm import Session
 
 from orchestrator.errors import BadInputError
+from orchestrator.model.placeholders import leaves
 from orchestrator.store.queries import storable
-from orchestrator.store.selection import Condition, leaves
+from orchestrator.store.selection import Condition
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, CampaignRow
 
 _TERMS = 10
@@ -47,7 +48,7 @@ class _Arm(NamedTuple):
     id: int
     text: str
     params: dict[str, Any]
-    states: tuple[str, ...]  # also that of its `after` command, or of an evaluation, if that has failed
+    state: str
     tags: tuple[str, ...]
 
 
@@ -61,7 +62,7 @@ def search_ids(session: Session, typed: str, among: Sequence[ColumnElement[bool]
         (values, spelled), labels = _params(params), _tags(tags)
         states = (state, "failed") if after == "failed" or '"failed"' in evaluations else (state,)
         text = "\n".join((fold("\n".join((f"{campaign}/{name}", *filter(None, said)))), *states, *labels, spelled))
-        arms.append(_Arm(arm_id, text, values, states, labels))
+        arms.append(_Arm(arm_id, text, values, state, labels))
     known = {key for arm in arms for key in arm.params}
     for term in _TERM.findall(re.sub(rf"\s*({_OPERATOR})\s*", r"\1", fold(typed)))[:_TERMS]:
         arms = [*filter(_test(session, term.replace('"', ""), known), arms)]
@@ -70,7 +71,7 @@ def search_ids(session: Session, typed: str, among: Sequence[ColumnElement[bool]
 
 def _test(session: Session, term: str, known: set[str]) -> Callable[[_Arm], bool]:
     if (label := re.fullmatch(r"(tag|state)(!=|==|=|:)(.+)", term)) and label[1] not in known:
-        return lambda arm: (label[3] in (arm.tags if label[1] == "tag" else arm.states[:1])) != (label[2] == "!=")
+        return lambda arm: (label[3] in (arm.tags if label[1] == "tag" else (arm.state,))) != (label[2] == "!=")
     with suppress(BadInputError):  # it is no condition on a param
         condition = Condition(term, known)
         if re.search("[^=!<>]$", term):

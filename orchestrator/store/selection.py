@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.errors import BadInputError, suggest
 from orchestrator.model.fields import composed
-from orchestrator.model.placeholders import flatten
+from orchestrator.model.placeholders import leaves
 from orchestrator.schemas.bodies import Selection
 from orchestrator.store.queries import find_arms
 from orchestrator.store.tables import ArmRow
@@ -55,10 +55,6 @@ def select_ids(session: Session, names: Sequence[str], which: Selection) -> list
         and all(composed(tag) in (tags or ()) for tag in which.tag)
         and all(condition.holds(params[arm_id]) for condition in conditions)
     ]
-
-
-def leaves(params: Mapping[str, Any]) -> dict[str, Any]:
-    return {name[1:]: value for name, value in flatten("", params) if not isinstance(value, dict)}
 
 
 class Condition:

@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.cli.output.text import number, print_table, printable
 from orchestrator.errors import BadInputError, listed, suggest
 from orchestrator.model.fields import format_count
-from orchestrator.schemas.spreadsheets import flat_params
+from orchestrator.model.placeholders import leaves
 from orchestrator.schemas.views import ArmResult, ResultGroup, Spread
 
 _BOOKKEEPING = ("lr", "epoch", "stage", "grad_norm", "update_norm", "peak_memory_gb", "runtime", "_per_second")
@@ -18,7 +18,7 @@ def print_results(results: Sequence[ArmResult], wanted: Sequence[str]) -> None:
     rows = (
         (
             *(f"{each.campaign}/{each.name}", each.state, each.update),
-            *(_param(params.get(key)) for params in [flat_params(each)] for key in keys),
+            *(_param(params.get(key)) for params in [leaves(each.params)] for key in keys),
             *(number(each.metrics.get(name)) for name in metrics),
         )
         for each in results
@@ -31,7 +31,7 @@ def print_groups(groups: Sequence[ResultGroup], wanted: Sequence[str]) -> None:
     rows = (
         (
             *(f"{each.campaign}/{each.name}", len(each.seeds), each.update),
-            *(_param(params.get(key)) for params in [flat_params(each)] for key in keys),
+            *(_param(params.get(key)) for params in [leaves(each.params)] for key in keys),
             *(_spread(each.metrics.get(name)) for name in metrics),
         )
         for each in groups
@@ -60,7 +60,7 @@ def _verdict(groups: Sequence[ResultGroup], metric: str) -> list[str]:
 
 
 def _columns(rows: Sequence[ArmResult | ResultGroup], wanted: Sequence[str]) -> tuple[list[str], list[str]]:
-    params = [flat_params(each) for each in rows]
+    params = [leaves(each.params) for each in rows]
     keys = dict.fromkeys(key for each in params for key in each)
     differing = [key for key in keys if any(each.get(key) != params[0].get(key) for each in params)]
     names = sorted({name for each in rows for name in each.metrics})

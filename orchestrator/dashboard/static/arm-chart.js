@@ -13,6 +13,7 @@ import {
   originMark,
   placeOn,
   updateWindow,
+  zoomToUpdates,
 } from "./curves.js";
 import { h, patch } from "./dom.js";
 import { duration, number, whole } from "./format.js";
@@ -170,7 +171,7 @@ export class ArmChart {
   /** On the clock, the points on either side of the range say which updates to fetch finer points for. */
   zoom(range) {
     if (!range) return change({ from: "", to: "", time: "" });
-    if (!this.byTime) return change({ from: Math.max(1, Math.floor(range[0])), to: Math.max(1, Math.ceil(range[1])) });
+    if (!this.byTime) return zoomToUpdates(range);
     const near = allOf(this.curves).flatMap(({ times, updates }) =>
       updates.filter((_, at) => (times[at + 1] ?? times[at]) >= range[0] && (times[at - 1] ?? times[at]) <= range[1]),
     );

@@ -4,7 +4,7 @@ import { ArmChart, PHASES } from "./arm-chart.js";
 import { allocations, checkpoints, contract, evaluations, events, settings } from "./arm-records.js";
 import { h, patch } from "./dom.js";
 import { duration, endsAt, hours, number, percent, whole } from "./format.js";
-import { labels, reasonOf, stateOf } from "./listing.js";
+import { labels, linkTo, reasonOf, stateOf } from "./listing.js";
 import { keepDrawing } from "./live.js";
 import { setting } from "./view.js";
 import { Logs } from "./logs.js";
@@ -85,16 +85,11 @@ function heading(arm) {
         "p.muted",
         {},
         `A branch from ${arm.origin.update ? `update ${whole(arm.origin.update)}` : "the end"} of `,
-        parent(arm.origin),
+        linkTo(arm.origin.arm),
       ),
     arm.note && h("p.note", {}, arm.note),
     after,
   );
-}
-
-function parent(origin) {
-  const [campaign, name] = origin.arm.split("/");
-  return h("a", { href: armPath({ campaign, name }) }, origin.arm);
 }
 
 function trouble(arm) {

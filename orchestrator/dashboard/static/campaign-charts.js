@@ -11,6 +11,7 @@ import {
   notFiniteMarks,
   originMark,
   updateWindow,
+  zoomToUpdates,
 } from "./curves.js";
 import { h, patch } from "./dom.js";
 import { number, plural, whole } from "./format.js";
@@ -24,9 +25,7 @@ const FEW_VALUES = 8;
 export class CampaignCharts {
   constructor(campaign) {
     [this.campaign, this.cache] = [campaign, new Map()];
-    const zoom = (range) =>
-      change({ from: range && Math.max(1, Math.floor(range[0])), to: range && Math.max(1, Math.ceil(range[1])) });
-    this.chart = new Chart("The curves of what is drawn", zoom);
+    this.chart = new Chart("The curves of what is drawn", zoomToUpdates);
     this.scatter = new Chart("Each arm's last value against a param");
     [this.options, this.note, this.against] = [h("div"), h("div"), h("div.row")];
     this.curves = card("Curves", null, this.options, this.chart.node, this.chart.legend, this.note);

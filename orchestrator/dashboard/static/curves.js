@@ -20,6 +20,9 @@ export const lookOf = ({ name, colour, dash = 0 }) => ({
 });
 export const updateWindow = () => ({ first: setting("from"), last: setting("to") });
 
+export const zoomToUpdates = (range) =>
+  change({ from: range && Math.max(1, Math.floor(range[0])), to: range && Math.max(1, Math.ceil(range[1])) });
+
 /** A running mean of the points' own means, so that the extremes which were kept for their spikes do not pull it. */
 function smoothed(series, amount) {
   const weight = 1 - (1 - Math.min(amount, 95) / 100) ** 2;

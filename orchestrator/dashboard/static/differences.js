@@ -1,8 +1,9 @@
 // What differs between two arms: their settings side by side, and a diff of their code.
 
-import { armPath, get } from "./api.js";
+import { get } from "./api.js";
 import { h, patch } from "./dom.js";
 import { plural } from "./format.js";
+import { linkTo } from "./listing.js";
 import { keepDrawing } from "./live.js";
 import { change, setting } from "./view.js";
 import { badge, card, empty, field, table } from "./widgets.js";
@@ -84,18 +85,13 @@ async function comparison(pair) {
   }
 }
 
-function link(fullName) {
-  const [campaign, name] = fullName.split("/");
-  return h("a", { href: armPath({ campaign, name }) }, fullName);
-}
-
 const remarks = (notes) => notes.map((note) => h("p.muted", {}, note));
 
 function settings(found) {
   const side = (name) => ({
     title: name === "left" ? "Left" : "Right",
     class: "wraps",
-    heading: h("th.wraps", { scope: "col" }, link(found[name])),
+    heading: h("th.wraps", { scope: "col" }, linkTo(found[name])),
     cell: (row) => (row[name] === null ? h("span.muted", {}, "not set") : h("code", {}, row[name])),
   });
   const key = (row) => [h("span.name", {}, row.key), row.science && h("small.muted", {}, " science")];
@@ -107,7 +103,7 @@ function settings(found) {
 }
 
 function code({ left, right, code: { same, files, notes } }) {
-  const key = h("p.sides", {}, h("span.removed", {}, "− ", link(left)), h("span.added", {}, "+ ", link(right)));
+  const key = h("p.sides", {}, h("span.removed", {}, "− ", linkTo(left)), h("span.added", {}, "+ ", linkTo(right)));
   return card(
     "Code",
     files.length > 0 && h("span.muted", {}, plural(files.length, "file")),

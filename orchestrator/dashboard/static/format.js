@@ -2,6 +2,7 @@ export const whole = (count) => (count == null ? "" : count.toLocaleString("en-U
 export const plural = (count, thing) => `${whole(count)} ${thing}${count === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
 export const text = (value) => (value === undefined ? "" : typeof value === "string" ? value : JSON.stringify(value));
+export const lines = (text) => text.split("\n").flatMap((line) => line.trim() || []);
 export const hours = (count) => (count ? (count < 100 ? count.toFixed(1) : whole(Math.round(count))) : "");
 
 export function number(value) {

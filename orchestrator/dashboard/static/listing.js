@@ -106,6 +106,11 @@ export const labels = (arm) => arm.tags.map((tag) => h("span.tag", {}, tag));
 
 export const armLink = (arm, label = `${arm.campaign}/${arm.name}`) => h("a.name", { href: armPath(arm) }, label);
 
+export function linkTo(fullName) {
+  const [campaign, name] = fullName.split("/");
+  return h("a", { href: armPath({ campaign, name }) }, fullName);
+}
+
 export function showMore(shown, matching) {
   if (shown >= matching) return null;
   const button = h(

@@ -3,12 +3,12 @@
 import { h, patch } from "./dom.js";
 import { Editor } from "./editor.js";
 import { IF_CHANGED } from "./messages.js";
+import { lines } from "./format.js";
 import { field } from "./widgets.js";
 
 export const PASTED = "The text";
 const LONGEST_TEXT = 4 * 1024 * 1024;
 
-const lines = (text) => text.split("\n").flatMap((line) => line.trim() || []);
 const parentOf = (path) => path.trim().replace(/\/?[^/]*$/, "") || "/";
 const folderOf = (path) => (/\.(ya?ml|json)$/i.test(path.trim()) ? parentOf(path) : path.trim());
 

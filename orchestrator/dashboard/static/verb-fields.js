@@ -2,16 +2,11 @@
 
 import { h } from "./dom.js";
 import { CONTROLS } from "./messages.js";
+import { lines } from "./format.js";
 import { field } from "./widgets.js";
 
 const LONGEST_REASON = 1000;
 const LONGEST_CHANGES = 100_000;
-
-const lines = (text) =>
-  text
-    .split("\n")
-    .map((line) => line.trim())
-    .filter(Boolean);
 
 export function textField(label, hint, attributes) {
   const input = h("input", { type: "text", autocomplete: "off", ...attributes });

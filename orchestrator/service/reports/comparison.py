@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import Text, cast, func, select
 from sqlalchemy.orm import Session
 
+from orchestrator.model.placeholders import leaves
 from orchestrator.model.records import State
 from orchestrator.schemas.bodies import Search
 from orchestrator.schemas.comparison import (
@@ -31,7 +32,6 @@ from orchestrator.service.reports.results import USUAL_METRICS, lowest_wins, spr
 from orchestrator.store.queries import among, summaries
 from orchestrator.store.results import setting_of, without_seed
 from orchestrator.store.search import fold, passes, text_of
-from orchestrator.store.selection import leaves
 from orchestrator.store.sketches import ArmVersion, Figures, Sketches
 from orchestrator.store.tables import ArmRow, AttemptRow, CampaignRow, CheckpointRow
 

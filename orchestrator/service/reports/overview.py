@@ -9,13 +9,13 @@ from sqlalchemy import ColumnElement, Double, Select, case, cast, func, select
 from sqlalchemy.orm import Session, contains_eager
 
 from orchestrator.errors import NotFoundError
+from orchestrator.model.placeholders import leaves
 from orchestrator.model.records import State
 from orchestrator.schemas.bodies import Search
 from orchestrator.schemas.views import ArmSummary, CampaignDetail, CampaignSummary, ComparedArm, Overview
 from orchestrator.service.context import Context
 from orchestrator.store.queries import among, storable, summary
 from orchestrator.store.search import search_ids
-from orchestrator.store.selection import leaves
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, CampaignRow
 
 _MOVING = ArmRow.state.in_([state.value for state in State if state.moving])

@@ -2,9 +2,8 @@
 
 from sqlalchemy import select
 
-from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.chain.pruning import checkpoints_of
-from orchestrator.errors import BadInputError, ConflictError, listed
+from orchestrator.chain.pruning import require_checkpoint
+from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.fields import check_name
 from orchestrator.model.history import History
@@ -39,7 +38,7 @@ def branch(context: Context, campaign: str, arm: str, body: BranchBody) -> Plan:
     new = branch_off(parent, name, body.update, body.set, context.settings.home)
     repeated = _is_on_record(context, parent, new, body.update)
     if not repeated:
-        _require_checkpoint(directory, history, body.update)
+        require_checkpoint(directory, history, body.update)  # its first job reads every byte
         _require_later_end(new.spec, body.update)
     options = SubmitBody(
         spec={},
@@ -66,14 +65,6 @@ def _is_on_record(context: Context, parent: ArmSpec, new: ResolvedArm, update: i
     if not same_origin or compare(old, beginning_at(spec, branch=old.branch)):
         raise ConflictError(f"{spec.full_name} exists already. Choose another name, or delete that arm.")
     return True
-
-
-def _require_checkpoint(directory: ArmDirectory, history: History, update: int) -> None:
-    """The branch's first job reads every byte."""
-    present = sorted({each.update for each in checkpoints_of(directory, history).find()})
-    if update not in present:
-        kept = listed([*map(str, present)], 50) or "none"
-        raise BadInputError(f"{history.spec.full_name} has no checkpoint of update {update}. It has: {kept}.")
 
 
 def _require_later_end(spec: ArmSpec, update: int) -> None:

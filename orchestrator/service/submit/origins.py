@@ -48,7 +48,7 @@ class Origins:
             code_digest=parent.code_digest,
             until=None if link.update else parent.target,
         )
-        if old and (old.directory, old.update) == (new.directory, new.update) and _is_still(parent, old):
+        if old and (old.directory, old.update) == (new.directory, new.update) and old.is_of(parent):
             return replace(arm, spec=beginning_at(spec, branch=old.model_copy(update={"named": link.named})))
         if problem := self._problem(spec, new, parent):
             raise where.error(f"from: {spec.name} cannot begin at {new.origin}: {problem}.")
@@ -116,7 +116,3 @@ def unfit_for(old: ArmSpec, new: ArmSpec) -> str | None:
     before, after = (each.model_dump(include=parts, exclude=free) for each in (old.trainer, new.trainer))
     differing = [name for name in parts if before[name] != after[name]]
     return f"that checkpoint was saved with another trainer.{differing[0]}" if differing else None
-
-
-def _is_still(parent: ArmSpec, link: Branch) -> bool:
-    return link.digest in (parent.digest, *parent.accepted)

@@ -26,6 +26,7 @@ from orchestrator.service.submit.promises import Outlook, sources_of
 from orchestrator.spec.identity.science import named_paths
 from orchestrator.spec.identity.snapshot import CodeTree
 from orchestrator.spec.trainer_section import describe_supply
+from orchestrator.store.results import without_seed
 
 _NAMED = 8
 
@@ -114,7 +115,7 @@ def plan_arm(
         notes=notes,
         promises=outlook.promises(shares_a_path=shared is not None),
         script=script,
-        family=re.sub(r"-s[0-9]+$", "", spec.name) if spec.family is None else spec.family,
+        family=without_seed(spec.name) if spec.family is None else spec.family,
     )
 
 
