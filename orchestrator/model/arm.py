@@ -25,7 +25,7 @@ from orchestrator.model.fields import (
     word_for_none,
 )
 from orchestrator.model.paths import shared_folder
-from orchestrator.model.resources import Resources
+from orchestrator.model.resources import Resources, Shape
 from orchestrator.model.script import CheckpointPolicy, Stop, Watch
 from orchestrator.model.trainer import Trainer
 from trainonce.hashing import hash_json
@@ -47,8 +47,8 @@ class Errand(Section):
     """A command that gets a checkpoint and a job of its own."""
 
     command: Command
-    resources: Resources = Field(
-        default=Resources(),
+    resources: Shape = Field(
+        default=Shape(),
         description="Those keys of `resources` in which this job differs from the arm's. It has one node.",
     )
 
@@ -59,13 +59,13 @@ class Errand(Section):
 
     @field_validator("resources")
     @classmethod
-    def _one_node(cls, resources: Resources) -> Resources:
+    def _one_node(cls, resources: Shape) -> Shape:
         if resources.nodes > 1:
             raise ValueError(f"`{cls.__name__.lower()}` runs on one node")
         return resources
 
     @field_serializer("resources")
-    def _as_given(self, resources: Resources) -> dict[str, Any]:
+    def _as_given(self, resources: Shape) -> dict[str, Any]:
         return resources.model_dump(mode="json", exclude_unset=True)
 
 
@@ -269,7 +269,8 @@ class Settings(Section):
 
     def resources_of(self, errand: Errand | None) -> Resources:
         own = errand.model_dump()["resources"] if errand else {}
-        return Resources.model_validate({**self.resources.model_dump(mode="json"), "nodes": 1, "time_min": None, **own})
+        arms = self.resources.shapes[0].model_dump(mode="json")
+        return Resources.model_validate({**arms, "nodes": 1, "time_min": None, **own})
 
     def all_inputs(self) -> dict[str, Input]:
         """The declared inputs, and the built-in trainer's files."""
@@ -347,6 +348,8 @@ class ArmSpec(Settings):
     kept_digest: str | None = None
     outline: bool = False  # it is another user's, and only what can hold no secret is known
     rehearse_until: int | None = None  # stops it there, though the script is told of its real `until`
+    # The number of ranks that its batch settings are written for, once a change to another number has been accepted.
+    batch_ranks: int | None = Field(default=None, exclude_if=is_unset)
 
     @model_validator(mode="before")
     @classmethod
@@ -360,6 +363,16 @@ class ArmSpec(Settings):
     @property
     def target(self) -> int | None:
         return self.rehearse_until or super().target
+
+    @property
+    def written_for(self) -> int:
+        """The number of ranks at which its batch settings come to its global batch."""
+        return self.batch_ranks or self.resources.world_size
+
+    @property
+    def changes_ranks(self) -> bool:
+        """Whether a job may have another number of ranks than the one before it."""
+        return bool(self.batch_ranks) or len({shape.world_size for shape in self.resources.shapes}) > 1
 
     @property
     def is_briefed(self) -> bool:

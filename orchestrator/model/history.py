@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self, assert_never
 
 from orchestrator.model.arm import ArmSpec
+from orchestrator.model.reasons import Reason
 from orchestrator.model.records import (
     FIRST_LEVEL,
     AdoptRequest,
@@ -58,6 +59,7 @@ class Allocation:
     start: Start | None = None
     ending: Ending | None = None
     unanswered: Unanswered | None = None
+    ahead_since: float | None = None  # when it was let wait for nodes, though the job ahead of it had not ended
 
     @property
     def token(self) -> str:
@@ -87,6 +89,11 @@ class Allocation:
     @property
     def running(self) -> bool:
         return self.started and self.ending is None
+
+    @property
+    def stood_aside(self) -> bool:
+        """Whether its job started beside another of the arm's, and left the training to that one."""
+        return self.ending is not None and self.ending.code in (Reason.LOST_THE_RACE, Reason.STOOD_BY)
 
     def gpu_seconds(self, now: float, *, alive: bool = False) -> float:
         """The end of a job that died without a word may be noticed days later, so it counts up to its time limit."""

@@ -44,6 +44,12 @@ class Reason(StrEnum):
     NO_ORIGIN = auto()
     NOTHING_TO_EVALUATE = auto()
     DIVERGED = auto()
+    OTHER_RANKS = auto()
+    RELIEVED = auto()
+    LOST_THE_RACE = auto()
+    RACER_LEFT = auto()
+    STOOD_BY = auto()
+    RENUMBERED = auto()
 
     def words(self, **facts: object) -> str:
         return _WORDS[self].format(**facts)
@@ -106,6 +112,12 @@ _WORDS = {
     Reason.NO_ORIGIN: "It branches from {origin}, {why}",
     Reason.NOTHING_TO_EVALUATE: "The checkpoint of update {update} was gone before it could be evaluated.",
     Reason.DIVERGED: "The loss at update {update} is {loss}. {kept}",
+    Reason.OTHER_RANKS: "The number of ranks cannot change from {before} to {after}: {why}",
+    Reason.RELIEVED: "Saved update {update} and made way for its successor, which had started.",
+    Reason.LOST_THE_RACE: "Job {job} started first.",
+    Reason.RACER_LEFT: "Job {job} left the queue, where other shapes still wait.",
+    Reason.STOOD_BY: "Started while job {job} trained, and left again: {why}",
+    Reason.RENUMBERED: "Its job went on as a later allocation.",
     Reason.DIRECTORY_GONE: "Its directory is gone: {path} is missing.",
     Reason.ENVIRONMENT_GONE: (
         "The record of its environment is gone or damaged, at {paths}. Restore one, or record today's with "

@@ -317,6 +317,8 @@ class Intent(Stored):
     behind: tuple[str, ...] = ()  # the jobs that it waits for
     joined: Joined | None = None
     held_over: bool = False  # its job is the one of the allocation with the same name, requeued
+    in_place: bool = False  # its job is the one of the allocation with the same name, which goes on running
+    shape: int = 0  # its place among the arm's shapes, as they were then
     runtime: Runtime | None = None  # with none, it runs the installed code
     environment: str | None = None  # the id of the record; with none, it has that of whoever queued it
 
@@ -338,6 +340,7 @@ class Start(Stored):
     time: float
     job_id: str | None = None
     nodes: str | None = None
+    ahead_since: float | None = None  # when it began to wait for nodes, if that was before the job ahead had ended
     withdrawn: "Ending | None" = None
 
 

@@ -4,11 +4,26 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, field_serializer, model_validator
 
-from orchestrator.model.fields import Count, Line, Listed, Memory, Positive, Section, TimeLimit
+from orchestrator.model.fields import (
+    Count,
+    Line,
+    Listed,
+    Memory,
+    Positive,
+    Section,
+    TimeLimit,
+    as_word,
+    format_duration,
+    is_unset,
+    parse_duration,
+    word_for_none,
+)
+
+MAX_ALTERNATIVES = 8
 
 _CHAIN = "trainonce chains the jobs itself"
 _RESERVED = {
@@ -44,10 +59,22 @@ def _omitted(option: str) -> str:
     return option
 
 
+def _lead(value: Any) -> float:
+    try:
+        return 0.0 if as_word(value) == "never" else parse_duration(value)
+    except ValueError:
+        raise ValueError(f"must be `auto`, `never`, or a duration with units such as 2h, not {value!r}") from None
+
+
 Options = Annotated[list[Annotated[Line, AfterValidator(_slurm_option)]], Listed]
+Lead = Annotated[
+    float, BeforeValidator(_lead), PlainSerializer(lambda lead: format_duration(lead) if lead else "never")
+]
 
 
-class Resources(Section):
+class Shape(Section):
+    """What one job asks for."""
+
     nodes: Positive = Field(default=1, description="How many nodes a job has.")
     gpus: Count = Field(default=0, description="GPUs on each node.")
     cpus: Positive | None = Field(
@@ -96,9 +123,6 @@ class Resources(Section):
             raise ValueError("time_min must be no longer than time")
         return self
 
-    def same_but_for_time(self, other: "Resources") -> bool:
-        return self.model_copy(update={"time": other.time, "time_min": other.time_min}) == other
-
     @property
     def ranks_per_node(self) -> int:
         return self.ranks or self.gpus or 1
@@ -111,6 +135,43 @@ class Resources(Section):
     @property
     def world_size(self) -> int:
         return self.nodes * self.ranks_per_node
+
+
+class Resources(Shape):
+    queue_ahead: Annotated[Lead | None, word_for_none("auto")] = Field(
+        default=None,
+        exclude_if=lambda lead: lead is None,
+        description="How long before the end of a job its standby begins to wait for nodes: a duration, `never`, or by "
+        "default `auto`, which is about the arm's last wait. It is at most half a job.",
+    )
+    alternatives: Annotated[list[Shape], Field(max_length=MAX_ALTERNATIVES), Listed] = Field(
+        default_factory=list,
+        exclude_if=is_unset,
+        description="Other shapes for a job, each as the keys that differ, such as `[{partition: h100, gpus: 2}]`. "
+        f"All are queued, and the first to start trains. There can be {MAX_ALTERNATIVES}.",
+    )
+
+    @field_serializer("alternatives")
+    def _as_given(self, alternatives: list[Shape]) -> list[dict[str, Any]]:
+        return [each.model_dump(mode="json", exclude_unset=True) for each in alternatives]
+
+    @model_validator(mode="after")
+    def _alternatives_fit(self) -> Self:
+        for number, shape in enumerate(self.shapes[1:] if self.alternatives else (), 1):
+            if shape.time_min and shape.time_min > (shape.time or sys.float_info.max):
+                raise ValueError(f"alternative {number} is shorter than time_min. Give it a time_min of its own")
+        return self
+
+    @property
+    def shapes(self) -> list["Resources"]:
+        """The arm's own, then each alternative in full. An alternative that comes to an earlier shape counts once."""
+        own = self.model_copy(update={"queue_ahead": None, "alternatives": []})
+        others = ({key: getattr(each, key) for key in each.model_fields_set} for each in self.alternatives)
+        shapes = [own, *(own.model_copy(update=differences) for differences in others)]
+        return [shape for index, shape in enumerate(shapes) if shape not in shapes[:index]]
+
+    def same_but_for_time(self, other: "Resources") -> bool:
+        return self.model_copy(update={"time": other.time, "time_min": other.time_min}) == other
 
 
 _OPTION = re.compile(
