@@ -14,6 +14,7 @@ STUCK = re.compile(
     r"Partition(Time|Node)Limit|PartitionConfig|PartitionInactive|Invalid(Account|QOS)|BadConstraints|JobHeld"
     r"|DependencyNeverSatisfied|(Assoc|QOS)Max\w*PerJob|launch failed|not permitted to use"
 )
+_AT_A_LIMIT = re.compile(r"(Assoc|QOS)(Grp|Max|Job|Resource)|Association(Job|Resource)Limit|Max\w+PerAccount")
 
 
 class Phase(Enum):
@@ -58,6 +59,12 @@ class JobStatus:
     @property
     def over(self) -> bool:
         return self.phase in (Phase.ENDED, Phase.ABSENT)
+
+    @property
+    def at_a_limit(self) -> bool:
+        """Whether it waits for other jobs of its user or its account to end."""
+        reason = self.reason or ""
+        return self.phase is Phase.PENDING and bool(_AT_A_LIMIT.search(reason)) and not STUCK.search(reason)
 
     def submission(self) -> Submission:
         assert self.job_id is not None

@@ -69,6 +69,15 @@ class Scheduler(Protocol):
     def requeue(self, job_id: str) -> None:
         """From inside that job: have it ended, and run again from the top."""
 
+    def would_start_in(self, job: JobRequest) -> float | None:
+        """In how many seconds such a job would start if it were queued now. None if the scheduler does not say."""
+
+    def put_behind(self, job: JobRef, after: Sequence[str]) -> None:
+        """Change the jobs that a waiting one is behind. Behind none, it waits only for nodes."""
+
+    def kept_waiting_by_a_limit(self) -> set[str]:
+        """The names of this user's jobs that wait because of a limit on their jobs or resources."""
+
     def warnings(self, resources: Resources) -> list[str]:
         """What the user should know before this is queued."""
 

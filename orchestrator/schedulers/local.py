@@ -66,11 +66,11 @@ class LocalScheduler:
     def observe(self, jobs: Sequence[JobRef]) -> dict[str, JobStatus]:
         with self._queue():
             self._spool.dispatch()
-            return {job.token: _status(job, self._spool.find(job.token)) for job in jobs}
+            return {job.token: _status(job, self._find(job)) for job in jobs}
 
     def cancel(self, job: JobRef) -> None:
         with self._queue():
-            found = self._spool.find(job.token)
+            found = self._find(job)
             if found and found.state == PENDING:
                 self._spool.end(found, "CANCELLED")
             elif found and found.state == RUNNING and (runner := found.runner()):
@@ -81,6 +81,15 @@ class LocalScheduler:
 
     def requeue(self, job_id: str) -> None:
         raise RefusedError("the local scheduler runs no job twice")
+
+    def would_start_in(self, job: JobRequest) -> float | None:
+        return None
+
+    def put_behind(self, job: JobRef, after: Sequence[str]) -> None:
+        raise RefusedError("the local scheduler starts jobs in the order of their submission")
+
+    def kept_waiting_by_a_limit(self) -> set[str]:
+        return set()
 
     def warnings(self, resources: Resources) -> list[str]:
         wanted = resources.nodes * resources.gpus
@@ -105,6 +114,10 @@ class LocalScheduler:
             gpus = [f"CUDA_VISIBLE_DEVICES={share}"] if resources.gpus else []
             commands.append(["env", f"TRAINONCE_NODE_RANK={node}", *gpus, *command])
         return commands
+
+    def _find(self, job: JobRef) -> LocalJob | None:
+        """A job's name ends in the token of its first allocation."""
+        return self._spool.find(job.name.rpartition(".")[2])
 
     @contextmanager
     def _queue(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ import shlex
 import signal
 import socket
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -71,6 +72,20 @@ class SlurmScheduler:
                 raise RefusedError(str(error)) from None
             raise
 
+    def would_start_in(self, job: JobRequest) -> float | None:
+        with suppress(SchedulerError):
+            done = self._run_once(("env", "SLURM_TIME_FORMAT=%s", "sbatch", "--test-only"), self.script(job))
+            if start := slurm_replies.parse_trial(done.stderr):
+                return max(0.0, start - time.time())
+        return None
+
+    def put_behind(self, job: JobRef, after: Sequence[str]) -> None:
+        dependency = ":".join(("afterany", *after)) if after else ""
+        self.run("scontrol", *self._on(job.cluster), "update", f"job={job.job_id}", f"dependency={dependency}")
+
+    def kept_waiting_by_a_limit(self) -> set[str]:
+        return {name for name, job in slurm_replies.read_squeue(self._listing(None), None) if job.at_a_limit}
+
     def warnings(self, resources: Resources) -> list[str]:
         ignored = sorted(name for name in os.environ if name.startswith("SBATCH_"))
         if not ignored:
@@ -111,10 +126,13 @@ class SlurmScheduler:
         without, again = [f"--unset={name}" for name in counts], [f"{name}={value}" for name, value in counts.items()]
         return [["env", *without, "srun", *options, "--whole", "--cpu-bind=none", *own, "env", *again, *command]]
 
-    def _observe(self, cluster: str | None, jobs: list[JobRef]) -> dict[str, JobStatus]:
-        # All the user's jobs, filtered here: asking for an id that Slurm has forgotten is an error.
+    def _listing(self, cluster: str | None) -> str:
+        """Of all the user's jobs: asking for an id that Slurm has forgotten is an error."""
         everything = ("--noheader", "--all", "--states=all", f"--user={os.getuid()}")
-        listing = self.run("squeue", *everything, f"--Format={slurm_replies.SQUEUE_FORMAT}", *self._on(cluster))
+        return self.run("squeue", *everything, f"--Format={slurm_replies.SQUEUE_FORMAT}", *self._on(cluster))
+
+    def _observe(self, cluster: str | None, jobs: list[JobRef]) -> dict[str, JobStatus]:
+        listing = self._listing(cluster)
         known = slurm_replies.parse_squeue(listing, cluster)
         if joined := [job for job in jobs if job.joined]:
             by_id = {status.job_id: status for _, status in slurm_replies.read_squeue(listing, cluster)}
@@ -156,12 +174,12 @@ class SlurmScheduler:
             raise SchedulerError(" ".join(done.stderr.split()) or f"{command[0]} {describe_status(done.returncode)}")
         return done.stdout
 
-    def _run_once(self, command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    def _run_once(self, command: Sequence[str], stdin: str = "") -> subprocess.CompletedProcess[str]:
         try:
             return subprocess.run(
                 command,
                 env=clean_environment(self._site),
-                stdin=subprocess.DEVNULL,
+                input=stdin,
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",

@@ -52,6 +52,12 @@ def parse_submission(stdout: str) -> Submission | None:
     return Submission(job_id=found[0][0], cluster=found[0][1] or None) if len(found) == 1 else None
 
 
+def parse_trial(stderr: str) -> int | None:
+    """The start that `sbatch --test-only` expects, where it prints times as seconds since the epoch."""
+    found = re.search(r"\bto start at ([0-9]{9,11})\b", stderr)
+    return int(found[1]) if found else None
+
+
 def is_refusal(stderr: str) -> bool:
     """Whether sbatch got an answer. Without one, the job may be created when the controller wakes."""
     return bool(stderr) and not _NO_ANSWER.search(stderr)
