@@ -27,7 +27,7 @@ def outline(record: Stored) -> Record | None:
     Nothing here guesses at what a secret looks like: whatever a user typed as text is left out.
     """
     changes: dict[str, object] = {}
-    if isinstance(record, Intent) and (record.resources.sbatch or record.resources.srun):
+    if isinstance(record, Intent) and any(each.sbatch or each.srun for each in record.resources.shapes):
         changes["resources"] = _of_resources(record.resources)
     if isinstance(record, ArmRecord):
         changes |= {"site": _of_a_site(record.site), "spec": _of_a_spec(record.spec)}
@@ -99,6 +99,7 @@ def _of_a_spec(spec: ArmSpec) -> ArmSpec:
             "science": {},
             "kept_digest": spec.digest,
             "accepted": spec.accepted,
+            "batch_ranks": spec.batch_ranks,
         }
     )
 

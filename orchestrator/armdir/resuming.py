@@ -72,7 +72,7 @@ def _unheard(directory: ArmDirectory, shape: Judge) -> Doubt | None:
             ),
             lenient=spec.policy.on_mismatch == "warn",
         )
-        for process in range(spec.processes)
+        for process in range(spec.processes_in(allocation.intent.resources))
     )
     return min(filter(None, doubts), key=lambda doubt: doubt.after, default=None)
 

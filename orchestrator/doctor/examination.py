@@ -88,7 +88,10 @@ def _of_a_place(
     first, site = next(iter(arms.values())), installation.site()
     requests: dict[str, tuple[Resources, list[str]]] = {}
     for name, arm in arms.items():
-        for resources in (arm.resources, *(arm.resources_of(each) for each in (arm.after, arm.evaluate) if each)):
+        for resources in (
+            *arm.resources.shapes,
+            *(arm.resources_of(each) for each in (arm.after, arm.evaluate) if each),
+        ):
             requests.setdefault(resources.model_dump_json(), (resources, []))[1].append(name)
         yield from _about(
             [name], (warning("command", note, "Change it in the campaign file.") for note in launch_pitfalls(arm))

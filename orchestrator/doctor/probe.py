@@ -35,7 +35,9 @@ def probe(
     token, storage = secrets.token_hex(8), Storage()
     hide_from_git(Path(settings.root, ".trainonce"))
     folder, nodes = Path(settings.root, ".trainonce", f"probe-{token}"), settings.resources.nodes
-    resources = settings.resources.model_copy(update={"nodes": min(nodes, 2), "time": _TIME, "time_min": None})
+    resources = settings.resources.shapes[0].model_copy(
+        update={"nodes": min(nodes, 2), "time": _TIME, "time_min": None}
+    )
     (command,) = scheduler.on_every_node(
         resources, ["sh", "-c", _ON_A_NODE, str(folder), site.python, str(resources.nodes)]
     )

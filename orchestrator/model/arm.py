@@ -115,7 +115,7 @@ class Policy(Section):
     on_mismatch: Annotated[Literal["fail", "warn"], Word] = Field(
         default="fail",
         description="With `warn`, the arm goes on when an input or a term of the contract has changed, or when the "
-        "learning rate jumps. A changed world size always fails it.",
+        "learning rate jumps. A number of ranks that has changed unasked always fails it.",
     )
 
 
@@ -264,8 +264,11 @@ class Settings(Section):
 
     @property
     def processes(self) -> int:
-        """How many times an allocation starts the command. Each has a log of its own."""
-        return self.resources.world_size if self.per_rank else self.resources.nodes
+        return self.processes_in(self.resources)
+
+    def processes_in(self, shape: Shape) -> int:
+        """How many times a job of that shape starts the command. Each has a log of its own."""
+        return shape.world_size if self.per_rank else shape.nodes
 
     def resources_of(self, errand: Errand | None) -> Resources:
         own = errand.model_dump()["resources"] if errand else {}
@@ -373,6 +376,11 @@ class ArmSpec(Settings):
     def changes_ranks(self) -> bool:
         """Whether a job may have another number of ranks than the one before it."""
         return bool(self.batch_ranks) or len({shape.world_size for shape in self.resources.shapes}) > 1
+
+    def in_shape(self, shape: Resources) -> Self:
+        """As a job of that shape runs it."""
+        varies = self.changes_ranks or shape.world_size != self.resources.world_size
+        return self.model_copy(update={"resources": shape, "batch_ranks": self.written_for if varies else None})
 
     @property
     def is_briefed(self) -> bool:

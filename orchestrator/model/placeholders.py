@@ -65,6 +65,7 @@ def values_of(spec: ArmSpec) -> dict[str, Any]:
         "seed": spec.seed,
         "arm": spec.first_name or spec.name,
         "nodes": spec.resources.nodes,
+        "ranks": spec.resources.ranks_per_node,
         "world_size": spec.resources.world_size,
     }
     if spec.until is not None:

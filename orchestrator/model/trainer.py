@@ -244,6 +244,10 @@ class Batch(Section):
         "rank holds all gradients meanwhile, as in ZeRO-1.",
     )
 
+    @property
+    def of_a_rank(self) -> int:
+        return self.micro * self.accumulation
+
 
 class Trainer(Section):
     model: Model = Field(

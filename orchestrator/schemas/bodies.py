@@ -165,6 +165,7 @@ class AdoptBody(_Strict):
     )
     hold: bool = False
     duplicate: str | None = None
+    accept: str | None = Field(default=None, description="Why it goes on with another number of ranks.")
 
 
 class ReclaimBody(_Strict):

@@ -27,6 +27,7 @@ from orchestrator.service.requests import check_reason
 from orchestrator.service.submit import admission
 from orchestrator.service.submit.admission import store_code
 from orchestrator.service.submit.revisions import Revision, drift
+from orchestrator.service.submit.shapes import require_workable_shapes
 from orchestrator.spec import changes
 from orchestrator.spec.identity.science import compare
 from orchestrator.spec.resolve import ResolvedArm
@@ -86,6 +87,7 @@ def _amend_settings(context: Context, campaign: str, arm: str, body: AmendBody) 
             new = ResolvedArm(changes.amend(old, body.set, folder), None)
         else:
             new = changes.accept(old, body.set, folder, context.settings.home)
+        require_workable_shapes(new)
         taken.append(new.spec)
         differences = compare(old, new.spec, new.code)
         request = requests.amend(history, context.actor, time, new.spec, differences, known, body.accept)
@@ -108,6 +110,7 @@ def restart(context: Context, campaign: str, arm: str, body: RestartBody) -> Cha
     def decide(history: History, time: float) -> Request:
         old = history.spec
         new = changes.respecify(old, body.set, Path(old.code or old.root, body.set_dir or ""), context.settings.home)
+        require_workable_shapes(new)
         taken.append(new.spec)
         request = requests.restart(history, context.actor, time, new.spec, compare(old, new.spec, new.code))
         return request if body.dry_run else claim(context, old, new, request, body.duplicate)

@@ -30,7 +30,8 @@ from orchestrator.handoff.send import contents, departure, packing
 from orchestrator.handoff.send.readme import next_command
 from orchestrator.model.fields import parse_memory
 from orchestrator.model.history import Allocation, History
-from orchestrator.model.records import Ending, Handoff, Intent, Outcome, Request, Start
+from orchestrator.model.records import Ending, Handoff, Intent, Joined, Outcome, Request, Start
+from orchestrator.model.resources import Resources
 from orchestrator.model.secrets import Masker
 from orchestrator.progress import Progress, unwatched
 from orchestrator.rules.chain import eviction
@@ -49,7 +50,10 @@ from orchestrator.service.reindex import restore
 from orchestrator.service.reports.curves import metric_names, updates
 from orchestrator.service.requests import check_reason
 from orchestrator.service.submit import admission
+from orchestrator.service.submit.shapes import require_workable_shapes
 from orchestrator.spec.parsing.documents import parse_overrides
+from orchestrator.spec.ranks import require_the_same_ranks
+from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.store.index import lock_arm
 from orchestrator.store.queries import INSTALLATION_NAME, installation_name
 from orchestrator.store.tables import IdentityRow
@@ -246,6 +250,7 @@ def _bytes(size: str) -> int:
 
 def adopt(context: Context, body: AdoptBody, progress: Progress = unwatched) -> Adopted:
     check_reason("--duplicate", body.duplicate)
+    check_reason("--accept", body.accept)
     folder, paths = _absolute("bundle", body.bundle), PathMap.parse(body.map)
     changes = parse_overrides(body.set, _absolute("set_dir", body.set_dir) if body.set_dir else folder.parent)
     opened = Bundle.open(folder)
@@ -261,7 +266,14 @@ def adopt(context: Context, body: AdoptBody, progress: Progress = unwatched) -> 
             if here is None and os.path.lexists(adoption.spec.directory):
                 here = _unrecorded(adoption.spec.directory, handoff)
             else:
-                remark = _check_twin(context, brought, body.duplicate)
+                if body.accept is None:
+                    require_the_same_ranks(brought.spec, adoption.spec)
+                require_workable_shapes(ResolvedArm(adoption.spec, None), folder / "code")
+                remarks = (
+                    body.accept and f"Accepted, because: {body.accept}",
+                    _check_twin(context, brought, body.duplicate),
+                )
+                remark = " ".join(filter(None, remarks))
                 site = recorded_site(context, [adoption.spec.root])
                 adopter = Adopter(me, context.actor, site, context.clock.now(), body.hold, body.check_paths, remark)
                 adoption.carry_out(adopter, progress)
@@ -353,7 +365,7 @@ class Join:
             )
         self._directory, self._clock = directory, clock
         self._environment = recorded_environment(history)
-        self._joined = scheduler.examine_for_join(job_id, history.spec.resources, gpus)
+        self._shape, self._resources, self._joined = _first_to_fit(scheduler, job_id, history.spec.resources, gpus)
         self._chain = Chain(directory, scheduler, clock)
         self.number = 0
 
@@ -373,7 +385,8 @@ class Join:
                 token=token,
                 name=job.name,
                 time=self._clock.now(),
-                resources=job.resources,
+                resources=self._resources,
+                shape=self._shape,
                 requests=len(history.requests),
                 joined=self._joined,
                 runtime=history.runtime,
@@ -412,6 +425,20 @@ class Join:
         unused = Ending(outcome=Outcome.UNUSED, reason=why, time=self._clock.now())
         self._directory.start(self.number, Start(time=unused.time, withdrawn=unused))
         self._chain.advance(self._chain.observe())
+
+
+def _first_to_fit(
+    scheduler: SlurmScheduler, job_id: str, resources: Resources, gpus: str | None
+) -> tuple[int, Resources, Joined]:
+    """If no shape does, the error is that of the arm's own."""
+    refusals: dict[tuple[int, int], ConflictError] = {}
+    for place, shape in enumerate(resources.shapes):
+        try:
+            if (shape.nodes, shape.gpus) not in refusals:
+                return place, shape, scheduler.examine_for_join(job_id, shape, gpus)
+        except ConflictError as error:
+            refusals[shape.nodes, shape.gpus] = error
+    raise next(iter(refusals.values()))
 
 
 def _require_free(history: History) -> None:

@@ -22,6 +22,7 @@ from orchestrator.model.records import (
 from orchestrator.model.secrets import strings_in
 from orchestrator.rules.state import after_status
 from orchestrator.spec.identity.science import Differences, named_paths
+from orchestrator.spec.ranks import describe_change_of_ranks
 
 LONGER = "To train it further, raise that total in the campaign file or the script, and submit with `--accept REASON`."
 SHORT_OF_UNTIL = f"It will not go beyond its own total, whatever `until` says. {LONGER}"
@@ -90,7 +91,8 @@ def amend(
             f"`evaluate` runs {lacking[0]}, which is newer than the copy of the code that {spec.full_name} has. "
             "Add `--accept REASON`, which takes today's code too."
         )
-    reason = f"Amended by {by}: {changes}." + (f" Accepted, because: {accepted}" if accepted else "")
+    reason = " ".join([f"Amended by {by}: {changes}.", *describe_change_of_ranks(history.spec, spec)])
+    reason += f" Accepted, because: {accepted}" if accepted else ""
     if spec.target is not None and spec.target != history.spec.target:
         if spec.target < known.saved:
             raise ConflictError(
@@ -144,6 +146,7 @@ def restart(
         )
     reason = f"Restarted from {'its origin' if spec.branch else 'zero'} by {by}, as attempt {history.attempt + 1}"
     reason += f": {changes}." if changes else ", unchanged."
+    reason = " ".join([reason, *describe_change_of_ranks(history.spec, spec)])
     return RestartRequest(time=time, by=by, reason=reason, spec=spec, hold=hold)
 
 

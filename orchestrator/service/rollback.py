@@ -26,8 +26,10 @@ from orchestrator.service.relatives import branches_of, id_at
 from orchestrator.service.reports.arms import describe_change
 from orchestrator.service.submit.origins import unfit_for
 from orchestrator.service.submit.revisions import drift
+from orchestrator.service.submit.shapes import require_workable_shapes
 from orchestrator.spec import changes
 from orchestrator.spec.identity.science import compare
+from orchestrator.spec.ranks import describe_change_of_ranks
 from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.store.index import wake
 from trainonce.saving.checkpoints import choose
@@ -83,6 +85,7 @@ def _new_arm(context: Context, history: History, body: RollbackBody) -> Resolved
         new = ResolvedArm(changes.amend(old, body.set, folder, turning=True) if body.set else old, None)
     if problem := unfit_for(old, new.spec):
         raise ConflictError(f"{old.full_name} cannot go on from update {body.to}, as {problem}. Restart it instead.")
+    require_workable_shapes(new)
     if new.spec.target and new.spec.target < body.to:
         raise ConflictError(f"{old.full_name} cannot go on from update {body.to} and end at {new.spec.target}.")
     if body.skip is None:
@@ -108,6 +111,7 @@ def _request(context: Context, history: History, new: ResolvedArm, body: Rollbac
     differences = compare(history.spec, new.spec, new.code)
     reason = f"Rolled back to update {body.to} by {context.actor}" + (f": {differences}." if differences else ".")
     reason += f" The batches of updates {body.skip} are skipped." if body.skip else ""
+    reason = " ".join([reason, *describe_change_of_ranks(history.spec, new.spec)])
     return RollbackRequest(
         time=context.clock.now(),
         by=context.actor,

@@ -20,8 +20,9 @@ from orchestrator.spec.parsing.documents import parse_overrides, read_document
 from orchestrator.spec.parsing.layers import Clusters, stack, with_includes
 from orchestrator.spec.parsing.nodes import Node, Origin, merge
 from orchestrator.spec.parsing.validation import check_gpus, check_placeholders, check_shell_lines, make_paths_absolute
+from orchestrator.spec.ranks import keeping_the_batch, require_the_same_ranks
 from orchestrator.spec.resolve import ResolvedArm, Resolver, not_code
-from orchestrator.spec.trainer_section import check_supply, validate_with_epochs
+from orchestrator.spec.trainer_section import check_supply, count_epochs, validate_with_epochs
 from trainonce.hashing import hash_json
 from trainonce.stages import batch_for
 
@@ -50,7 +51,8 @@ def amend(spec: ArmSpec, assignments: Sequence[str], folder: Path, *, turning: b
     gpus = check_gpus(tree, amended.resources) if changes.get("resources") else ()
     if problems := [*check_placeholders(tree), *check_shell_lines(changes), *gpus]:
         raise SpecError(problems)
-    check_world_size(spec, amended)
+    require_the_same_ranks(spec, amended)
+    amended = count_epochs(keeping_the_batch(spec, amended), tree)
     if changes.get("until") or amended.target != spec.target:
         check_supply(amended, tree)
     return amended
@@ -69,8 +71,7 @@ def accept(
     named = changes.value["inputs"].mapping("inputs") if changes.get("inputs") else {}
     again = {source for name, source in spec.all_inputs().items() if name in named or not changes.value}
     unread = {source: digest for source, digest in known_digests(spec).items() if source not in again}
-    arm = resolve_again(spec, changes, home, unread)
-    check_world_size(spec, arm.spec)
+    arm = resolve_again(spec, changes, home, unread).going_on_from(spec).counted()
     if not turning and spec.science.get("trainer") != arm.spec.science.get("trainer"):
         raise ConflictError(f"That would change the trainer of {spec.full_name}. Restart it, or submit a new arm.")
     return ResolvedArm(in_place_of(spec, arm.spec), arm.code)
@@ -116,7 +117,7 @@ def turning_at(old: ArmSpec, new: ArmSpec, update: int) -> ArmSpec:
 def with_settings_of(old: ArmSpec, new: ArmSpec) -> ArmSpec:
     """For two of the same science. The code stays, and so does the command line of an arm of edition 1."""
     keys = [*AMENDABLE, *_MAY_HOLD_SECRETS, "launch", "inputs", "render", "templates", "trainer", "trainer_as_written"]
-    keys += ["from_cluster", "source", *(["spellings"] if old.edition > 1 else [])]
+    keys += ["from_cluster", "source", "batch_ranks", *(["spellings"] if old.edition > 1 else [])]
     return old.model_copy(update={key: getattr(new, key) for key in keys})
 
 
@@ -146,15 +147,6 @@ def _parse(spec: ArmSpec, assignments: Sequence[str], folder: Path, allowed: Seq
     return changes
 
 
-def check_world_size(spec: ArmSpec, amended: ArmSpec) -> None:
-    before, after = spec.resources.world_size, amended.resources.world_size
-    if before != after:
-        raise ConflictError(
-            f"That would change the world size of {spec.full_name} from {before} to {after}, and its checkpoints "
-            f"fit only {before} ranks. Keep nodes times ranks at {before}, or submit a new arm."
-        )
-
-
 _FIXED = ("campaign", "root", "cluster", "scheduler", "seeds", "arms", "include", "grid", "from")
 
 
@@ -165,6 +157,9 @@ def respecify(spec: ArmSpec, assignments: Sequence[str], folder: Path, home: Pat
         if key in changes.value:
             raise ConflictError(f"{key} of {spec.full_name} cannot change at a restart. Submit a new arm instead.")
     arm = resolve_again(spec, changes, home)
+    if spec.branch or arm.spec.resources.world_size == spec.resources.world_size != spec.written_for:
+        arm = arm.going_on_from(spec)
+    arm = arm.counted()
     return replace(arm, spec=beginning_at(arm.spec, start_digest=None))
 
 
@@ -177,7 +172,7 @@ def branch_off(parent: ArmSpec, name: str, update: int, assignments: Sequence[st
             raise node.origin.error(f"{key} cannot be set for this branch. Write it in a campaign file, with `from`.")
     own = {"name": name, "branch": Branch(named=parent.name, update=update), "tags": (), "note": None, "grid": {}}
     unset = dict.fromkeys(("first_name", "family", "source", "start_digest", "kept_digest"))
-    arm = resolve_again(parent.model_copy(update={**own, **unset}), changes, home)
+    arm = resolve_again(parent.model_copy(update={**own, **unset}), changes, home).going_on_from(parent).counted()
     return replace(arm, branch_line=Origin(arm.spec.full_name, None, folder))
 
 
@@ -190,7 +185,7 @@ def resolve_again(spec: ArmSpec, changes: Node, home: Path, digests: Mapping[Inp
     draft = replace(make_draft(spec.name, spec.name, tree), grid=spec.grid, branch=spec.branch)
     arm = _resolver(spec, [draft], not_code([], home), digests).resolve(draft)
     unchanged = {key: getattr(spec, key) for key in ("source", "from_cluster", "family", "first_name", "start_digest")}
-    return ResolvedArm(carry_over(spec, beginning_at(arm.spec, **unchanged)), arm.code)
+    return replace(arm, spec=carry_over(spec, beginning_at(arm.spec, **unchanged)))
 
 
 def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> ResolvedArm | None:
@@ -214,6 +209,7 @@ def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> Resol
     old, new = spec.branch, arm.spec.branch
     names = (old.named, old.parent, old.parent.partition("/")[2]) if old else ()  # the parent may have been renamed
     branch = old if old and new and new.named in names and new.update == old.update else new
+    arm = arm.going_on_from(spec).counted(checked=False)
     return replace(arm, spec=beginning_at(arm.spec, branch=branch, start_digest=spec.start_digest))
 
 

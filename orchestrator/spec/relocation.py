@@ -8,10 +8,11 @@ from typing import Any
 from orchestrator.errors import ConflictError, SpecError, suggest
 from orchestrator.model.arm import ArmSpec, Settings
 from orchestrator.model.secrets import change_strings
-from orchestrator.spec.changes import AMENDABLE, check_world_size
+from orchestrator.spec.changes import AMENDABLE
 from orchestrator.spec.parsing.layers import Clusters, keys_from_cluster
 from orchestrator.spec.parsing.nodes import Node, Origin, merge
-from orchestrator.spec.parsing.validation import check_placeholders, make_paths_absolute, validate
+from orchestrator.spec.parsing.validation import check_gpus, check_placeholders, make_paths_absolute, validate
+from orchestrator.spec.ranks import keeping_the_batch
 
 _MOVABLE = (*AMENDABLE, "cluster", "root", "code", "inputs")
 _PLACE = ("cluster", "scheduler", "root", "resources", "setup", "exports", "wrap", "from_cluster", "source")
@@ -63,14 +64,14 @@ def relocate(stored: dict[str, Any], brought: ArmSpec, changes: Node, home: Path
         tree = _under_another_cluster(stored, brought, make_paths_absolute(profile), origin)
     tree = merge(tree, make_paths_absolute(changes.without("env", "inputs")))
     spec = validate(tree, ArmSpec)
-    if problems := list(check_placeholders(tree)):
+    gpus = check_gpus(tree, spec.resources) if changes.get("resources") else ()
+    if problems := [*check_placeholders(tree), *gpus]:
         raise SpecError(problems)
-    check_world_size(brought, spec)
     if back and spec.root != stored["root"]:
         raise ConflictError(
             f"{spec.full_name} comes back to its old directory, below {stored['root']}. Leave root as it is."
         )
-    return spec
+    return keeping_the_batch(brought, spec)
 
 
 def _under_another_cluster(stored: dict[str, Any], brought: ArmSpec, profile: Node, origin: Origin) -> Node:
@@ -82,6 +83,10 @@ def _under_another_cluster(stored: dict[str, Any], brought: ArmSpec, profile: No
         if key in _WORLD
         or (value not in (None, []) and f"resources.{key}" not in left and not (key in _SITE_WORDS and key in defaults))
     }
+    if "alternatives" in own:
+        own["alternatives"] = [
+            each for each in own["alternatives"] if not each.keys() & defaults.keys() & {*_SITE_WORDS}
+        ]
     exports = {name: value for name, value in stored["exports"].items() if f"exports.{name}" not in left}
     kept = {**stored, "resources": own, "exports": exports}
     dropped = ["cluster", "scheduler", *(key for key in ("setup", "wrap") if key in left or not stored[key])]

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.armdir.folders import nearest_existing
@@ -22,7 +22,8 @@ from orchestrator.spec.parsing.documents import parse_overrides, read_utf8
 from orchestrator.spec.parsing.layers import Clusters, keys_from_cluster, with_includes
 from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.parsing.validation import check_gpus, check_placeholders, known_in, unknown_in
-from orchestrator.spec.trainer_section import check_supply
+from orchestrator.spec.ranks import keeping_the_batch
+from orchestrator.spec.trainer_section import check_supply, count_epochs
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,19 @@ class ResolvedArm:
     spec: ArmSpec
     code: CodeTree | None
     branch_line: Origin | None = None  # where its `from` stands
+    tree: Node | None = field(default=None, compare=False, repr=False)  # its settings, with their lines
+
+    def counted(self, *, checked: bool = True) -> "ResolvedArm":
+        """With what follows from its global batch, which for a branch or a recorded arm is known late."""
+        if self.tree is None or self.spec.trainer is None:
+            return self
+        spec = count_epochs(self.spec, self.tree)
+        if checked:
+            check_supply(spec, self.tree)
+        return replace(self, spec=spec)
+
+    def going_on_from(self, old: ArmSpec) -> "ResolvedArm":
+        return replace(self, spec=keeping_the_batch(old, self.spec))
 
 
 def resolve(
@@ -38,6 +52,8 @@ def resolve(
     overrides: Sequence[str] = (),
     only: Sequence[str] = (),
     overrides_folder: Path | None = None,
+    *,
+    counted: bool = True,
 ) -> list[ResolvedArm]:
     """Resolve the arms named in `only`, or all. Raises SpecError with every problem found."""
     folder = document.origin.folder
@@ -49,7 +65,8 @@ def resolve(
     arms = []
     for draft in drafts if problems else _select(drafts, only):
         try:
-            arms.append(resolver.resolve(draft))
+            arm = resolver.resolve(draft)
+            arms.append(arm.counted() if counted else arm)
         except SpecError as error:
             problems.extend(error.problems)
     if problems:
@@ -127,7 +144,6 @@ class Resolver:
         if (settings.root, "\\" in draft.name) not in self._writable:
             _check_root(draft)
             self._writable.add((settings.root, False))
-        check_supply(settings, draft.tree)
         code = self._code(draft)
         _check_working_folder(draft, code)
         spec = ArmSpec.model_construct(
@@ -151,7 +167,7 @@ class Resolver:
             else {}
         )
         science = describe_science(spec, inputs, files)
-        return ResolvedArm(spec.model_copy(update={"science": science}), code, draft.branch_line)
+        return ResolvedArm(spec.model_copy(update={"science": science}), code, draft.branch_line, draft.tree)
 
     def _code(self, draft: Draft) -> CodeTree | None:
         folder = draft.settings.code

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.errors import Problem, SpecError
-from orchestrator.model.arm import Settings
+from orchestrator.model.arm import ArmSpec, Settings
 from orchestrator.model.trainer import Source, Trainer
 from orchestrator.spec.parsing.documents import read_document
 from orchestrator.spec.parsing.nodes import Node, Origin, merge
@@ -130,27 +130,40 @@ def _json(path: Path) -> dict[str, Any]:
 
 
 def validate_with_epochs(tree: Node, model: type[SettingsT]) -> SettingsT:
-    """`until: 2 epochs` becomes the update that ends the last stage's second epoch."""
-    until = tree.get("until")
-    counted = until and until.get("epochs")
-    match = until and _EPOCHS.fullmatch(f"{counted.value} epochs" if counted else str(until.value))
-    if not (until and match):
+    """An `until` in epochs stands at the end of the schedule, until `count_epochs` knows the global batch."""
+    if _epochs_in(tree) is None:
         return validate(tree, model)
     settings = validate(tree.without("until"), model)
     if settings.trainer is None or settings.trainer.model.brings_data:
-        raise until.origin.error(
+        raise tree.value["until"].origin.error(
             "until: epochs can be counted only in files that the built-in trainer reads. Give an update."
         )
-    last = stages_of(settings, tree.nearest(["trainer", "data"]).origin)[-1]
-    update = Node(last.start - 1 + last.updates_in(float(match[1])), until.origin)
-    return validate(replace(tree, value={**tree.value, "until": update}), model)
+    return settings.model_copy(update={"until": settings.trainer.schedule.updates})
 
 
-def check_supply(settings: Settings, tree: Node) -> None:
+def count_epochs(spec: ArmSpec, tree: Node) -> ArmSpec:
+    """`until: 2 epochs` becomes the update that ends the last stage's second epoch."""
+    if (epochs := _epochs_in(tree)) is None:
+        return spec
+    last = stages_of(spec, tree.nearest(["trainer", "data"]).origin)[-1]
+    return spec.model_copy(update={"until": last.start - 1 + last.updates_in(epochs)})
+
+
+def _epochs_in(tree: Node) -> float | None:
+    until = tree.get("until")
+    counted = until and until.get("epochs")
+    match = until and _EPOCHS.fullmatch(f"{counted.value} epochs" if counted else str(until.value))
+    return float(match[1]) if match else None
+
+
+def check_supply(settings: ArmSpec, tree: Node) -> None:
     """A factory's own data is counted when its job starts."""
     trainer = settings.trainer
     if trainer is None or trainer.model.brings_data:
         return
+    if _epochs_in(tree) is not None:  # the update that they come to must pass as one that was typed would
+        until = Node(settings.until, tree.value["until"].origin)
+        validate(replace(tree, value={**tree.value, "until": until}), ArmSpec if tree.get("science") else Settings)
     origin = tree.nearest(["trainer", "data"]).origin
     if trainer.validation:
         _count(trainer, trainer.validation, tree.nearest(["trainer", "validation"]).origin)
@@ -159,20 +172,20 @@ def check_supply(settings: Settings, tree: Node) -> None:
         raise SpecError(problems)
 
 
-def stages_of(settings: Settings, origin: Origin) -> list[Stage]:
+def stages_of(settings: ArmSpec, origin: Origin) -> list[Stage]:
     trainer = settings.trainer
     assert trainer is not None
     return plan_stages(
         [stage.start for stage in trainer.data],
         [_count(trainer, stage, origin) for stage in trainer.data],
         [stage.epochs or trainer.epochs for stage in trainer.data],
-        trainer.batch.micro * trainer.batch.accumulation * settings.resources.world_size,
+        trainer.batch.of_a_rank * settings.written_for,
         trainer.schedule.updates,
         [stage.skip for stage in trainer.data],
     )
 
 
-def describe_supply(settings: Settings) -> Iterator[str]:
+def describe_supply(settings: ArmSpec) -> Iterator[str]:
     """For the plan."""
     trainer, until = settings.trainer, settings.target or 0
     if trainer is None or trainer.model.brings_data:

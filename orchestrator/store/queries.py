@@ -177,7 +177,7 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
         params=mask.within(spec.params),
         command=mask.within(spec.command),
         env=shown_env(spec),
-        logs=spec.processes,
+        logs=max(map(spec.processes_in, spec.resources.shapes)),
         resources=mask.within(arm.spec["resources"]),
         attempts=[
             AttemptView(

@@ -196,7 +196,7 @@ def test_inputs_come_along_or_are_found_by_digest_and_get_their_new_paths(lab, t
 
 
 @pytest.mark.service
-def test_what_the_old_cluster_gave_stays_behind_and_the_world_size_cannot_change(lab, there, bundle):
+def test_what_the_old_cluster_gave_stays_behind_and_the_number_of_ranks_stays(lab, there, bundle):
     lab.write(
         "clusters.yaml", "old: {scheduler: local, setup: module load x, resources: {partition: p, time: 1h, gpus: 2}}"
     )
@@ -220,6 +220,28 @@ def test_what_the_old_cluster_gave_stays_behind_and_the_world_size_cannot_change
     assert json.loads((lab.folder / "back/spec.json").read_text())["setup"] == []
     lab.cli("adopt", lab.folder / "back", "--hold")
     assert (lab.show()["cluster"], lab.show()["resources"]["partition"]) == ("old", "p")
+
+
+@pytest.mark.service
+def test_an_adoption_may_change_the_ranks_and_leaves_the_old_partitions_behind(lab, there, bundle):
+    there.write("clusters.yaml", "new: {scheduler: local, resources: {partition: q}}")
+    lab.write("train.py", "import trainonce\ntrainonce.attach(any_world_size=True)")
+    shapes = {"ranks": 2, "alternatives": [{"partition": "p", "time": "1h"}, {"time": "2h"}]}
+    lab.campaign(command="torchrun --nproc_per_node={{ranks}} train.py", resources=shapes)
+    lab.submit("--hold")
+    lab.cli("handoff", "a", "--to", "anyone", "--out", bundle)
+
+    with there:
+        wider = ("adopt", bundle, "--hold", "--set", "cluster=new", "--set", "resources.ranks=4")
+        assert "Add `--accept REASON`" in there.cli(*wider, expect=3).err
+        said = there.cli(*wider, "--accept", "larger nodes").out
+        assert ("on 4 ranks, at the global batch that its settings give on 2" in said, "stay behind" in said) == (
+            True,
+        ) * 2
+        assert (there.show()["resources"]["alternatives"], "larger nodes" in there.story()) == ([{"time": "2h"}], True)
+        there.cli("handoff", "a", "--to", "anyone", "--out", lab.folder / "back")
+    assert "from 4 to 2" in lab.cli("adopt", lab.folder / "back", "--hold", expect=3).err
+    assert "on 2 ranks" in lab.cli("adopt", lab.folder / "back", "--hold", "--accept", "home again").out
 
 
 @pytest.fixture

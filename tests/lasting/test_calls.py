@@ -38,7 +38,7 @@ try:
 except trainonce.ContractError as error:
     print("no third" in str(error), "batch" in str(error))
 """
-PLACEHOLDERS = "params.a.b params.list seed until arm inputs.data output checkpoint nodes world_size node_rank"
+PLACEHOLDERS = "params.a.b params.list seed until arm inputs.data output checkpoint nodes world_size node_rank ranks"
 FOR_A_RANK = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1", "GROUP_RANK": "0"}
 
 
@@ -63,7 +63,7 @@ def test_in_a_job(lab):
     output = Path(shown["output"])
     seen = json.loads((output / "seen.json").read_text())
     *known, address, port, config = (each[1:] for each in seen["arguments"])
-    assert known == ["text", "[1, 2]", "7", "3", "a", str(data), str(output), "", "1", "1", "0", "{{"]
+    assert known == ["text", "[1, 2]", "7", "3", "a", str(data), str(output), "", "1", "1", "0", "1", "{{"]
     assert Path(config).read_text() == "seed 7"
     expected = {"TRAINONCE_ROOT": str(lab.project / "runs"), "TRAINONCE_OUTPUT": str(output), "TRAINONCE_NODES": "1"}
     expected |= {"TRAINONCE_NODE_RANK": "0", "MASTER_ADDR": address, "MASTER_PORT": port, **FOR_A_RANK}

@@ -41,7 +41,7 @@ SHOWN = {
     "reseal a --accept why": "--update 5 --json",
     "join a": "--gpus 2,3 --job 123",
     "handoff a --out bundle": "--to anyone --now --inputs-up-to 1G --not-secret LABEL_KEY --json",
-    "adopt bundle": "--map /old=/new --check-paths --set cluster=newton --hold --duplicate why --json",
+    "adopt bundle": "--map /old=/new --check-paths --set cluster=newton --hold --accept why --duplicate why --json",
     "reclaim a --force why": "--json",
     "installation": "--json",
     "reindex runs": "--json",

@@ -48,6 +48,7 @@ arms:
     after: echo done
     checkpoints: {every: auto, keep: all}
     stop: {by: "file:STOP"}
+    resources: {queue_ahead: 2h, alternatives: [{partition: h100, gpus: 1}, {qos: short, time: 4h}]}
   gpt:
     until: 2 epochs
     trainer:
@@ -110,7 +111,7 @@ DEFAULTS = {
         launch: node
         seed: 0
         hook: true
-        resources: {nodes: 1, gpus: 0, shorten: true}
+        resources: {nodes: 1, gpus: 0, shorten: true, queue_ahead: auto}
         checkpoints: {keep: auto}
         stop: {by: checkpoint, margin: auto}
         policy: {max_failures: 3, start_within: auto, hang_after: auto, on_mismatch: fail}

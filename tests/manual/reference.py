@@ -72,7 +72,7 @@ def _keys(schema, path):
     for form in schema.get("anyOf", [schema]):
         for name, value in form.get("properties", {}).items():
             yield f"{path}{name}", value
-            if f"{path}{name}" not in ("arms", "after.resources", "evaluate.resources"):
+            if f"{path}{name}" not in ("arms", "after.resources", "evaluate.resources", "resources.alternatives"):
                 yield from _keys(value, f"{path}{name}.")
         if named := form.get("additionalProperties"):
             yield from _keys(named, f"{path}NAME.")

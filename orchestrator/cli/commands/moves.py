@@ -95,6 +95,9 @@ def adopt(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as cluster, root or resources.")
     ] = None,
     hold: Annotated[bool, typer.Option("--hold", help="Record the arm, and queue it at `resume`.")] = False,
+    accept: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Go on with another number of ranks, at the same global batch.")
+    ] = None,
     duplicate: Duplicate = None,
     as_json: AsJson = False,
 ) -> None:
@@ -113,6 +116,7 @@ def adopt(
         set=assignments or [],
         set_dir=str(here),
         hold=hold,
+        accept=accept,
         duplicate=duplicate,
     )
     with steps() as progress:

@@ -28,6 +28,7 @@ from orchestrator.progress import Progress
 from orchestrator.spec import relocation
 from orchestrator.spec.identity.science import as_written_here
 from orchestrator.spec.parsing.nodes import Node
+from orchestrator.spec.ranks import describe_change_of_ranks
 from trainonce import versions
 from trainonce.errors import TrainonceError
 from trainonce.hashing import files_under, hash_json
@@ -67,6 +68,9 @@ class Adoption:
         stored = relocation.as_it_was_here(stored, brought.spec, former) if former else stored
         self.spec = relocation.relocate(stored, brought.spec, changes, home, back=former is not None)
         self._check_start()
+        if len(self.spec.resources.alternatives) < len(brought.spec.resources.alternatives):
+            self.notes.append("Alternatives of the other cluster stay behind. `amend` sets resources.alternatives.")
+        self.notes += describe_change_of_ranks(brought.spec, self.spec)
 
     def carry_out(self, adopter: Adopter, progress: Progress) -> None:
         root, storage = Path(self.spec.root), Storage()

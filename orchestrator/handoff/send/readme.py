@@ -26,7 +26,7 @@ def readme(history: History, record: BundleRecord, choices: Sequence[Choice], no
     invariants = {
         "science digest": spec.digest,
         "seed": spec.seed,
-        "nodes times ranks": spec.resources.world_size,
+        "ranks that the batch settings count for" if spec.changes_ranks else "nodes times ranks": spec.written_for,
         **{name: json.dumps(value, ensure_ascii=False) for name, value in contract.items() if name != SCIENCE},
         "code": spec.snapshot and f"{spec.code_digest[:12]}, at commit {spec.snapshot.commit or '(none)'}",
     }

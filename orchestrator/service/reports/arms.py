@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.model.past_shapes import most_logs
 from orchestrator.model.records import Request, State
 from orchestrator.model.secrets import Masker
 from orchestrator.schemas.backend import PAGE, every
@@ -57,7 +58,12 @@ def names_starting(context: Context, start: str) -> list[str]:
 def show(context: Context, campaign: str, arm: str) -> ArmDetail:
     refresh(context, campaign, arm)
     with context.database.read() as session:
-        detail = queries.detail(session, get_arm(session, campaign, arm), context.clock.now())
+        row = get_arm(session, campaign, arm)
+        detail = queries.detail(session, row, context.clock.now())
+        reshaped = row.spec.get("batch_ranks") or row.spec["resources"] != row.record["spec"]["resources"]
+    if reshaped:
+        with suppress(OSError, TrainonceError):
+            detail.logs = max(most_logs(each.history()) for each in ArmDirectory(Path(detail.directory)).attempts())
     detail.code = read_code(Path(detail.directory), detail.reason) if detail.state is State.FAILED else None
     # A running job may have pruned one just now, or saved one that this host does not see yet.
     if detail.state not in (State.RUNNING, State.STOPPING, State.HANDED_OFF):

@@ -10,6 +10,7 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.evaluations import evaluation_directories
 from orchestrator.errors import BadInputError, NotFoundError, listed
 from orchestrator.model.history import Allocation, History
+from orchestrator.model.past_shapes import most_logs
 from orchestrator.model.secrets import Masker
 from orchestrator.rules.slots import next_purpose
 from orchestrator.schemas.bodies import LogQuery
@@ -53,6 +54,8 @@ class _Stream:
         outset = directory.history(allocations=False)
         spec = outset.spec
         processes = 1 if query.evaluation else spec.processes
+        if query.rank >= processes and not query.evaluation:
+            processes = most_logs(directory.history())
         directory = _of_the_evaluation(directory, outset, query.evaluation) if query.evaluation else directory
         if query.rank >= processes:
             kind = "rank" if spec.per_rank else "node"

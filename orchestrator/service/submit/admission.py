@@ -11,14 +11,16 @@ from sqlalchemy.orm import Session
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.folders import hide_from_git
 from orchestrator.armdir.runtime import installed_runtime, store_runtime
-from orchestrator.errors import ConflictError
+from orchestrator.errors import ConflictError, Problem, SpecError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.records import ArmRecord, Site, State
 from orchestrator.model.secrets import shown_params
 from orchestrator.schemas.bodies import SubmitBody
 from orchestrator.service.submit.origins import Origins
 from orchestrator.service.submit.revisions import Revision, review
+from orchestrator.service.submit.shapes import require_workable_shapes
 from orchestrator.spec.identity.science import as_written_here, by_value, describe_files, first_edition_digest
+from orchestrator.spec.ranks import describe_ranks
 from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.store.tables import ArmRow, AttemptRow, CampaignRow, EventRow, IdentityRow
 from trainonce.hashing import hash_json
@@ -101,7 +103,7 @@ def _admit(
             raise twin_conflict(arm.spec, twin)
         return twin
 
-    admissions, conflicts, origins = [], [], Origins(session)
+    admissions, conflicts, problems, origins = [], [], list[Problem](), Origins(session)
     for unbound in arms:
         name = unbound.spec.name
         recorded = ArmSpec.model_validate(known[name].spec) if name in known and unbound.spec.branch else None
@@ -114,9 +116,16 @@ def _admit(
                     twin_of(again.revision.arm)
                 origins.settle(again.revision.arm.spec if again.revision else again.spec)
             else:
+                arm = arm.counted()
+                origins.settle(arm.spec)
+                require_workable_shapes(arm)
                 admissions.append(_admit_new(session, arm.spec, twin_of(arm)))
+        except SpecError as error:
+            problems += error.problems
         except ConflictError as error:
             conflicts.append(str(error))
+    if problems:
+        raise SpecError(problems)
     if conflicts:
         raise ConflictError("\n".join([*conflicts, "Nothing was recorded or queued."]))
     revised = {each.spec.name for each in admissions if each.revision and each.revision.arm.code}
@@ -164,7 +173,7 @@ def record(
             runtime=installed_runtime(),
         )
         message = f"Submitted as a duplicate of {admission.twin}: {reason}" if reason else "Submitted."
-        arm = add_arm(session, campaign, arm_record, spec, message)
+        arm = add_arm(session, campaign, arm_record, spec, " ".join([message, *describe_ranks(spec)]))
         admission.arm_id = arm.id
         if not admission.twin:
             session.add(IdentityRow(digest=spec.digest, code_digest=spec.code_digest, arm=arm))

@@ -136,7 +136,12 @@ def _names_in(file: Path) -> set[str] | None:
     return None if names & {"*", "__getattr__"} else names
 
 
-def launch_pitfalls(spec: Settings) -> Iterator[str]:
+def launch_pitfalls(spec: Settings) -> list[str]:
+    shaped = (spec.model_copy(update={"resources": shape}) for shape in spec.resources.shapes)
+    return list(dict.fromkeys(pitfall for each in shaped for pitfall in _pitfalls(each)))
+
+
+def _pitfalls(spec: Settings) -> Iterator[str]:
     command = shlex.join(spec.command) if isinstance(spec.command, list) else spec.command or ""
     several = spec.resources.nodes > 1
 

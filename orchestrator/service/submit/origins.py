@@ -34,11 +34,13 @@ class Origins:
         old = recorded.branch if recorded else None
         same_words = old is not None and (old.named, old.update) == (link.named, link.update)
         family = self._family(spec.campaign, link.named)
-        if family is None and same_words:  # its parent has gone since, or has another name
-            return replace(arm, spec=beginning_at(spec, branch=old))
+        if family is None and recorded and same_words:  # its parent has gone since, or has another name
+            return replace(arm, spec=beginning_at(spec, branch=old)).going_on_from(recorded)
         if family is None:
             raise where.error(f"from: there is no arm {link.named}. {self._hint(spec.campaign, link.named)}")
         parent = family.parent_of(spec, where)
+        arm = arm.going_on_from(parent).counted(checked=False)
+        spec = arm.spec
         new = Branch(
             named=link.named,
             update=link.update,
@@ -80,7 +82,7 @@ class Origins:
         return f"{suggest(name, known, 'arms')} A parent must be on record, or be submitted along with its branch."
 
     def _problem(self, spec: ArmSpec, link: Branch, parent: ArmSpec) -> str | None:
-        begins, ranks = link.update or parent.target, (parent.resources.world_size, spec.resources.world_size)
+        begins = link.update or parent.target
         if parent.outline:
             return "that arm is another user's. Submit with --from and its checkpoint"
         if self._descends(parent, spec.full_name):
@@ -89,8 +91,6 @@ class Origins:
             return f"that arm ends at update {parent.target}"
         if begins and spec.target and spec.target <= begins:
             return f"it counts on from update {begins}, and would end at {spec.target}. Give it a later end"
-        if ranks[0] != ranks[1]:
-            return f"that checkpoint fits a world size of {ranks[0]}, and it has {ranks[1]}"
         return unfit_for(parent, spec)
 
     def _descends(self, spec: ArmSpec, ancestor: str) -> bool:

@@ -33,9 +33,14 @@ def what_varies(specs: Sequence[ArmSpec]) -> dict[str, list[str]]:
 
 
 def gpu_hours_of_one_job_each(specs: Sequence[ArmSpec]) -> float | None:
-    """None if one has no time limit."""
-    asked = (each.resources for each in specs if each.resources.gpus)
-    hours = sum(each.gpus * each.nodes * (each.time or math.inf) / 3600 for each in asked)
+    """In its largest shape. None if one has no time limit."""
+    hours = sum(
+        max(
+            (each.gpus * each.nodes * (each.time or math.inf) / 3600 for each in spec.resources.shapes if each.gpus),
+            default=0.0,
+        )
+        for spec in specs
+    )
     return round(hours, 3) if math.isfinite(hours) else None
 
 
@@ -85,7 +90,9 @@ def arm_notes(spec: ArmSpec, *, saves_on_request: bool) -> Iterator[str]:
             "The grid's seed is only a param. For seeds that `{{seed}}` gives and that `results --group` puts "
             "together, write `seeds`."
         )
-    if spec.policy.max_gpu_hours and not (spec.resources.gpus or spec.resources_of(spec.evaluate).gpus):
+    if spec.policy.max_gpu_hours and not any(
+        each.gpus for each in (*spec.resources.shapes, spec.resources_of(spec.evaluate))
+    ):
         yield "policy.max_gpu_hours will never be reached, as resources.gpus is 0."
     if spec.branch and not saves_on_request:
         yield (

@@ -1,6 +1,7 @@
 """What `submit` tells the user about each arm: what it gets, and which promises hold for it."""
 
 import importlib.util
+import json
 import os
 import re
 import shlex
@@ -22,9 +23,10 @@ from orchestrator.service.reconciler import read_code
 from orchestrator.service.submit.admission import Admission
 from orchestrator.service.submit.command import doubtful_factory, launch_pitfalls
 from orchestrator.service.submit.outlay import arm_notes
-from orchestrator.service.submit.promises import Outlook, sources_of
+from orchestrator.service.submit.promises import Outlook, sources_in
 from orchestrator.spec.identity.science import named_paths
 from orchestrator.spec.identity.snapshot import CodeTree
+from orchestrator.spec.ranks import describe_ranks
 from orchestrator.spec.trainer_section import describe_supply
 from orchestrator.store.results import without_seed
 
@@ -43,12 +45,13 @@ class Alike:
     def sources(self, spec: ArmSpec, code: CodeTree | None) -> str:
         named = (spec.code or "", *spec.science.get("files", {}))
         if code and named not in self._sources:
-            self._sources[named] = sources_of(code, named[1:])
+            self._sources[named] = sources_in(code.folder, named[1:], code.files)
         return self._sources[named] if code else ""
 
     def warnings(self, scheduler: Scheduler, spec: ArmSpec) -> list[str]:
         if (key := (spec.scheduler, spec.resources.model_dump_json())) not in self._warnings:
-            self._warnings[key] = scheduler.warnings(spec.resources)
+            notes = (note for shape in spec.resources.shapes for note in scheduler.warnings(shape))
+            self._warnings[key] = list(dict.fromkeys(notes))
         return self._warnings[key]
 
     def wants_a_script(self) -> bool:
@@ -74,6 +77,8 @@ def plan_arm(
         scheduler = context.schedulers(spec.scheduler, site)
         notes += [
             *outlook.notes(),
+            *_shapes(spec.resources),
+            *describe_ranks(spec),
             *alike.warnings(scheduler, spec),
             *arm_notes(spec, saves_on_request=outlook.saves_on_request),
             *launch_pitfalls(spec),
@@ -112,7 +117,7 @@ def plan_arm(
         cluster=spec.cluster,
         resources=describe_resources(spec.resources),
         until=spec.target,
-        notes=notes,
+        notes=list(dict.fromkeys(notes)),
         promises=outlook.promises(shares_a_path=shared is not None),
         script=script,
         family=without_seed(spec.name) if spec.family is None else spec.family,
@@ -133,6 +138,16 @@ def describe_resources(resources: Resources) -> str:
         f"partition {resources.partition}" if resources.partition else "",
     ]
     return "; ".join(filter(None, parts))
+
+
+def _shapes(resources: Resources) -> list[str]:
+    own, *others = (shape.model_dump(mode="json") for shape in resources.shapes)
+    differences = (
+        ", ".join(f"{key}: {json.dumps(value)}".replace('"', "") for key, value in other.items() if value != own[key])
+        for other in others
+    )
+    listing = " and ".join(f"{{{mask_line(each)}}}" for each in differences)
+    return [f"Each job is also queued with {listing}. The first to start trains."] * bool(others)
 
 
 def _shared(shared: tuple[str, str] | None) -> list[str]:

@@ -4,13 +4,12 @@ import enum
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.placeholders import is_told_to_resume
 from orchestrator.schemas.views import Promise
 from orchestrator.service.submit.command import uses_its_output_folder
-from orchestrator.spec.identity.snapshot import CodeTree
 from trainonce.hooks.accelerate import prefix_in
 from trainonce.hooks.observer.flags import flag_in
 
@@ -41,6 +40,8 @@ _SHARED = "it shares an output path with another arm"
 _UNTIL_THEN = "so its first job runs to the limit"
 _NO_LOG = "set watch.update, with groups for the update, the loss and the rate"
 _EXACT = "needs a script that saves all its state, on deterministic kernels"
+_RESCALED = "another number of ranks adds up the same gradients in another order, and draws other random numbers"
+_ANY_SIZE = "trainonce.attach(any_world_size=True)"
 _flag_in, _prefix_in = functools.lru_cache(16)(flag_in), functools.lru_cache(16)(prefix_in)
 
 
@@ -89,9 +90,27 @@ class Outlook:
             "nothing lost at a planned stop": stops,
             "only valid checkpoints": valid,
             "a resume is checked": checked,
-            "the weights of an unbroken run": None if self._spec.trainer else _EXACT,
+            "the weights of an unbroken run": _RESCALED
+            if self._spec.changes_ranks
+            else None
+            if self._spec.trainer
+            else _EXACT,
         }
         return [Promise(name=name, holds=note is None, note=note) for name, note in lacking.items()]
+
+    def why_its_ranks_are_fixed(self) -> str | None:
+        """None also where only a job can tell."""
+        follower, spec = self._follower, self._spec
+        if follower is Follower.CALLS:
+            unasked = "trainonce.attach(" in self._source and "any_world_size" not in self._source
+            return f"its script has not allowed that. If it can, call {_ANY_SIZE}" if unasked else None
+        if follower in (Follower.ACCELERATE, Follower.OBSERVER):
+            how = f"is only followed by {follower.value}"
+        elif follower is None and (spec.is_described or not spec.hook):
+            how = "has no hook"
+        else:
+            return None
+        return f"its script {how}, so nothing could keep its global batch. Have it do so, and call {_ANY_SIZE}"
 
     def _find_the_follower(self) -> Follower | None:
         spec, source = self._spec, self._source
@@ -128,8 +147,11 @@ class Outlook:
         return _BY_CHECKPOINT if spec.stop.by == "checkpoint" else None, None, None if spec.watch.update else _NO_LOG
 
 
-def sources_of(code: CodeTree, named: Iterable[str]) -> str:
-    return "\n".join(_sources(code, named))
+def sources_in(folder: Path, named: Iterable[str], files: Iterable[str] | None = None) -> str:
+    """`files` are those of the folder that are code, if not all are."""
+    if files is None:
+        files = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    return "\n".join(_sources(folder, named, files))
 
 
 @functools.lru_cache(256)
@@ -138,13 +160,13 @@ def _has(pattern: re.Pattern[str], source: str) -> bool:
     return pattern.search(source) is not None
 
 
-def _sources(code: CodeTree, named: Iterable[str]) -> Iterator[str]:
+def _sources(folder: Path, named: Iterable[str], files: Iterable[str]) -> Iterator[str]:
     """The scripts that the command names, and those which they import or name in turn."""
-    unseen = {name: PurePosixPath(name) for name in code.files if name.endswith((".py", ".sh"))}
+    unseen = {name: PurePosixPath(name) for name in files if name.endswith((".py", ".sh"))}
     waiting = [name for name in named if unseen.pop(name, None)]
     while waiting:
         name = waiting.pop()
-        yield (text := (code.folder / name).read_text(encoding="utf-8", errors="replace"))
+        yield (text := (folder / name).read_text(encoding="utf-8", errors="replace"))
         words = set(re.findall(r"\w+", " ".join(_IMPORT.findall(text)) if name.endswith(".py") else text))
         found = [
             other

@@ -43,7 +43,7 @@ LONGEST_JOB = 30 * 60.0
 
 def rehearse(context: Context, body: RehearseBody, progress: Progress = unwatched) -> list[Rehearsed]:
     """Nothing goes in the database. With no arm named, the first stands for all."""
-    arms = resolve_campaign(context, body)
+    arms = [arm.counted(checked=arm.spec.branch is None) for arm in resolve_campaign(context, body)]
     require_programs(arms)
     keeps_time = any(re.match(r"(arms\..+\.)?resources\.time=", each) for each in body.set)
     chosen = arms if body.arms else arms[:1]
@@ -137,7 +137,9 @@ class _Rehearsal:
             "checkpoints": spec.checkpoints.model_copy(
                 update={"every": None, "first": None, "pin": [], "keep": 1, "best": None}
             ),
-            "resources": spec.resources.model_copy(update={"time": self._time, "time_min": None, "shorten": False}),
+            "resources": spec.resources.model_copy(  # bytes can be compared only within one shape
+                update={"time": self._time, "time_min": None, "shorten": False, "alternatives": [], "queue_ahead": 0.0}
+            ),
         }
         return spec.model_copy(update=changes)
 

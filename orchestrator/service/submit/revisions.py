@@ -13,6 +13,7 @@ from orchestrator.model.history import History
 from orchestrator.model.records import FailRequest
 from orchestrator.model.secrets import shown_submit
 from orchestrator.schemas.bodies import SubmitBody
+from orchestrator.service.submit.shapes import require_workable_shapes
 from orchestrator.spec.changes import (
     as_its_file_has_it,
     carry_over,
@@ -23,6 +24,7 @@ from orchestrator.spec.changes import (
 )
 from orchestrator.spec.identity.science import Differences, beginning_at, by_value, compare, first_edition_digest
 from orchestrator.spec.parsing.documents import parse_overrides
+from orchestrator.spec.ranks import describe_change_of_ranks, require_the_same_ranks
 from orchestrator.spec.resolve import ResolvedArm
 from trainonce.errors import TrainonceError
 
@@ -51,6 +53,7 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
     """Raises ConflictError if the file is another experiment, and no option says what to do about that."""
     if old.outline:
         return Review(notes=["It is another user's, so it was not compared with the file."])
+    afresh, today = today, today.going_on_from(old).counted(checked=False)
     anew = body.restart and today.spec.start_digest and old.start_from != today.spec.start_from
     new = beginning_at(today.spec, root=old.root, start_digest=today.spec.start_digest if anew else old.start_digest)
     today = replace(today, spec=beginning_at(today.spec, start_digest=new.start_digest))
@@ -66,7 +69,8 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
     obstacle = _obstacle(old, new, changes, history)
     failed = _has_failed(history)
     retry = failed and not earlier and history is not None and not _has_a_checkpoint(history, new)
-    action = _action(changes, body, unasked=retry and not asked, must_restart=obstacle is not None)
+    must_restart = obstacle is not None or _other_ranks(old, new)
+    action = _action(changes, body, unasked=retry and not asked, must_restart=must_restart)
     if "cluster" in changes.settings and action and not (retry and history and not history.open_numbers):
         raise ConflictError(f"{old.full_name}: {_stays('cluster', old.cluster)}")
     if obstacle and action in ("amend", "accept"):
@@ -74,6 +78,8 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
             f"{old.full_name} cannot go on from its checkpoints, as {obstacle}. {_RESTART}. "
             "To leave it as it is, name only the other arms."
         )
+    if action == "amend":
+        require_the_same_ranks(old, new)
     if action is None:
         if changes.science and not earlier:
             listed = "".join(f"\n  {line}" for line in changes.lines())
@@ -82,12 +88,16 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
                 f"{_options(changes, obstacle)} Or give the new one another name."
             )
         notes += ["It has been moved or amended with --accept since, and stays as amended."] * earlier
-        return Review(notes=[*notes, *_not_applied(old, changes, obstacle)])
-    revised = _revised(action, old, ResolvedArm(new, today.code), keep_origin=not body.restart)
+        return Review(notes=[*notes, *_not_applied(old, changes, obstacle, ranks=_other_ranks(old, new))])
+    if action == "restart" and not (old.start_from and not new.start_from and not body.restart):
+        new = new.model_copy(update={"batch_ranks": afresh.spec.batch_ranks})
+    revised = _revised(action, old, replace(today, spec=new).counted(), keep_origin=not body.restart)
+    require_workable_shapes(replace(revised, tree=today.tree))
     applied = compare(old, revised.spec, revised.code) or changes
     notes = [note for note in notes if not (action == "restart" and note is _FROM_NOT_APPLIED)]
     notes += ["It had failed with no checkpoint, so it takes today's file and code."] * (retry and not asked)
     notes += [f"Changed: {line}" for line in applied.lines()]
+    notes += describe_change_of_ranks(old, revised.spec)
     if action == "amend" and changes.code:
         notes += _not_applied(old, Differences({}, {}, changes.code), None)
     if action != "restart" and history and history.running and (applied.science or applied.code):
@@ -111,9 +121,8 @@ def drift(spec: ArmSpec, home: Path, option: str | None = None) -> list[str]:
     if not changes:
         return []
     obstacle = _obstacle(spec, today.spec, changes, _history(spec))
-    option = (
-        "--restart" if obstacle else (option or "--accept REASON") if changes.science or changes.code else "--amend"
-    )
+    weighty = changes.science or changes.code or _other_ranks(spec, today.spec)
+    option = "--restart" if obstacle else (option or "--accept REASON") if weighty else "--amend"
     return [
         f"It runs what is on record, and today's {'file' if changes.science or changes.settings else 'code'} "
         f"differs from that: {changes}.",
@@ -184,15 +193,16 @@ def _has_a_checkpoint(history: History, new: ArmSpec) -> bool:
     return bool(history.sealed) or any(shape_of(spec).pattern.find(output) for spec in (history.spec, new))
 
 
+def _other_ranks(old: ArmSpec, new: ArmSpec) -> bool:
+    return old.resources.world_size != new.resources.world_size
+
+
 def _obstacle(old: ArmSpec, new: ArmSpec, changes: Differences, history: History | None) -> str | None:
     """Why it could not go on from its checkpoints."""
-    before, after = old.resources.world_size, new.resources.world_size
     done = history.completion if history else None
     of_the_trainer = {key for key in changes.science if key.startswith("trainer")}
     if old.trainer and done and done.sealed == old.trainer.schedule.updates:
         of_the_trainer -= {"trainer.schedule.updates"}
-    if before != after:
-        return f"they fit a world size of {before}, and it would be {after}"
     if "seed" in changes.science or of_the_trainer:
         return f"its {'trainer' if of_the_trainer else 'seed'} would change"
     if any(key.startswith("from") for key in changes.science):
@@ -202,20 +212,20 @@ def _obstacle(old: ArmSpec, new: ArmSpec, changes: Differences, history: History
     return "it is complete and has none" if done and not done.sealed and (changes.science or changes.code) else None
 
 
-def _options(changes: Differences, obstacle: str | None) -> str:
+def _options(changes: Differences, obstacle: str | None, *, ranks: bool = False) -> str:
     if obstacle:
         return f"It cannot go on from its checkpoints, as {obstacle}. Submit again: {_RESTART}."
-    if changes.science or changes.code:
+    if changes.science or changes.code or ranks:
         return f"Submit again: {_ACCEPT}, and {_RESTART}."
     return "Submit again with `--amend` to apply that."
 
 
-def _not_applied(old: ArmSpec, changes: Differences, obstacle: str | None) -> list[str]:
+def _not_applied(old: ArmSpec, changes: Differences, obstacle: str | None, *, ranks: bool = False) -> list[str]:
     lines = [f"Differs from what is on record, and was not applied: {line}" for line in changes.lines()]
     if "cluster" in changes.settings:
         return [*lines, _stays("cluster", old.cluster)]
     alone = ["`--amend` applies the settings alone."] if changes.settings and changes.code and not obstacle else []
-    return [*lines, _options(changes, obstacle), *(() if changes.science else alone)]
+    return [*lines, _options(changes, obstacle, ranks=ranks), *(() if changes.science or ranks else alone)]
 
 
 def _stays(key: str, value: str) -> str:

@@ -29,6 +29,7 @@ from orchestrator.service.submit.plan import Alike, plan_arm
 from orchestrator.spec.identity.science import beginning_at
 from orchestrator.spec.parsing.documents import parse_document
 from orchestrator.spec.parsing.nodes import Node, Origin
+from orchestrator.spec.ranks import numbers_of_ranks
 from orchestrator.spec.resolve import ResolvedArm, resolve
 from orchestrator.store.tables import ArmRow, CampaignRow
 from trainonce.contract import WORLD_SIZE
@@ -47,7 +48,8 @@ def submit(context: Context, body: SubmitBody) -> Plan:
         raise BadInputError("--accept goes on from the checkpoint, and --restart begins from zero. Choose one.")
     arms = resolve_campaign(context, body)
     if body.start_from is not None:
-        arms = [_starting_from(arm, body.start_from, Path(body.base_dir, body.set_dir or "")) for arm in arms]
+        folder = Path(body.base_dir, body.set_dir or "")
+        arms = [_starting_from(arm, body.start_from, folder, accepted=body.accept is not None) for arm in arms]
     return submit_resolved(context, arms, body)
 
 
@@ -108,6 +110,7 @@ def submit_resolved(context: Context, arms: list[ResolvedArm], body: SubmitBody)
 
 
 def resolve_campaign(context: Context, body: CampaignBody) -> list[ResolvedArm]:
+    """Their epochs and their data have yet to be counted."""
     if not (os.path.isabs(body.base_dir) and os.path.isdir(body.base_dir)):
         raise BadInputError(
             f"The campaign's folder (base_dir) must be a folder on this host, by its absolute path, "
@@ -119,7 +122,7 @@ def resolve_campaign(context: Context, body: CampaignBody) -> list[ResolvedArm]:
     else:
         document = Node.wrap(body.spec, Origin(body.file, None, folder))
     set_dir = folder / (body.set_dir or "")
-    arms = resolve(document, context.settings.home, body.set, body.arms, set_dir)
+    arms = resolve(document, context.settings.home, body.set, body.arms, set_dir, counted=False)
     match body.spec:
         case {"include": [str(file)], **rest} if not rest:  # as the dashboard names a file
             path = folder / file
@@ -174,7 +177,7 @@ def _siblings(context: Context, arms: list[ResolvedArm]) -> list[ResolvedArm]:
         return [ResolvedArm(ArmSpec.model_validate(arm.spec), None) for arm in others]
 
 
-def _starting_from(arm: ResolvedArm, source: str, folder: Path) -> ResolvedArm:
+def _starting_from(arm: ResolvedArm, source: str, folder: Path, *, accepted: bool) -> ResolvedArm:
     if not source.strip():
         raise BadInputError("--from needs a folder. Is a variable not set?")
     if arm.spec.branch:
@@ -186,7 +189,10 @@ def _starting_from(arm: ResolvedArm, source: str, folder: Path) -> ResolvedArm:
     path = os.path.abspath(folder / os.path.expanduser(fill(source, values)))
     shape = shape_of(arm.spec)
     newest = next((each for each in candidates(Path(path), shape) if not _judge(each, shape)[0]), None)
-    return replace(arm, spec=beginning_at(arm.spec, start_from=path, start_digest=newest and fingerprint(newest.path)))
+    spec = beginning_at(arm.spec, start_from=path, start_digest=newest and fingerprint(newest.path))
+    if accepted and newest and _has_other_ranks(spec, ranks := _judge(newest, shape)[1]):
+        spec = spec.model_copy(update={"batch_ranks": ranks})
+    return replace(arm, spec=spec)
 
 
 def _preview_origin(spec: ArmSpec) -> list[str]:
@@ -230,11 +236,17 @@ def _judge(found: Found, shape: Shape) -> tuple[list[str], int | None]:
     return problems, None if problems else read_seal(found.path).contract.get(WORLD_SIZE)
 
 
-def _check_world_size(spec: ArmSpec, found: Found, ranks: int | None) -> None:
+def _has_other_ranks(spec: ArmSpec, ranks: int | None) -> bool:
     resources = spec.resources
     known = spec.per_rank or resources.ranks or resources.gpus  # otherwise the command's own launcher decides
-    if known and ranks and ranks != resources.world_size:
+    return bool(known and ranks and ranks not in (spec.written_for, *numbers_of_ranks(spec)))
+
+
+def _check_world_size(spec: ArmSpec, found: Found, ranks: int | None) -> None:
+    if _has_other_ranks(spec, ranks):
+        own = spec.resources.world_size
         raise ConflictError(
-            f"{found.path} was saved with a world size of {ranks}, and {spec.full_name} has {resources.world_size}. "
-            f"Make nodes times ranks {ranks}. Nothing was recorded or queued."
+            f"{found.path} was saved with a world size of {ranks}, and {spec.full_name} has {own}. "
+            f"Make nodes times ranks {ranks}. Or add `--accept REASON`, to go on at the global batch that its settings "
+            f"give on {ranks}. Nothing was recorded or queued."
         )

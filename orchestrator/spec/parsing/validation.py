@@ -22,6 +22,7 @@ from orchestrator.spec.parsing.nodes import Node, merge
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
+_ALTERNATIVES = ("resources.alternatives", "resources.alternatives.*")  # one alone, or a list
 # Where a scalar means its spelling: `account: 007` is not 7, and `VERSION: 1.10` is not 1.1.
 _TEXT = (
     *("campaign", "cluster", "note", "checkpoints.best.metric", "env.*", "links.*"),
@@ -41,8 +42,8 @@ _TEXT = (
         for items in ("", ".*")
     ),
     *(
-        f"{top}resources.{key}"
-        for top in ("", "after.", "evaluate.")
+        f"{shape}.{key}"
+        for shape in (*_ALTERNATIVES, "resources", "after.resources", "evaluate.resources")
         for key in ("partition", "account", "qos", "gpu_type")
     ),
     *("exports.*", "checkpoints.require", "checkpoints.require.*", "watch.*", "watch.fail.*"),
@@ -157,7 +158,7 @@ def _explain(detail: ErrorDetails, tree: Node) -> Problem:
         return origin.problem(f"{key}: {cause}." if key else f"{cause[0].upper()}{cause[1:]}.")
     cause = _WORDING.get(detail["type"]) or detail["msg"].replace("Input should be", "must be")
     found = detail["input"]
-    if key.endswith("resources.gpus") and isinstance(found, str) and ":" in found:
+    if key.endswith(".gpus") and isinstance(found, str) and ":" in found:
         return origin.problem(f"{key}: give only the number, and the type as gpu_type.")
     return origin.problem(f"{key}: {cause}" + ("." if isinstance(found, dict | list) else f", not {found!r}."))
 
@@ -194,7 +195,8 @@ def known_in(tree: Node) -> set[str]:
     for key in ("inputs", "render"):
         if (node := tree.get(key)) and isinstance(node.value, dict):
             known.update(f"{key}.{name}" for name in node.value if node.get(name))
-    return {*known, "seed", "arm", "nodes", "world_size", *PER_ALLOCATION, *(["until"] if tree.get("until") else [])}
+    known.update(["until"] if tree.get("until") else [])
+    return {*known, "seed", "arm", "nodes", "ranks", "world_size", *PER_ALLOCATION}
 
 
 def check_placeholders(tree: Node) -> Iterator[Problem]:
@@ -224,8 +226,14 @@ def check_shell_lines(tree: Node) -> Iterator[Problem]:
 
 
 def check_gpus(tree: Node, resources: Resources) -> Iterator[Problem]:
-    for contradiction in contradictions(resources):
+    own = list(contradictions(resources))
+    for contradiction in own:
         yield tree.nearest(["resources", "gpus"]).origin.problem(f"resources: {contradiction}. Change one of them.")
+    for index, alternative in enumerate(resources.alternatives):
+        shape = resources.model_copy(update={"alternatives": [alternative]}).shapes[-1]
+        origin = tree.nearest(["resources", "alternatives", index, "gpus"]).origin
+        for contradiction in (each for each in contradictions(shape) if each not in own):
+            yield origin.problem(f"resources.alternatives[{index}]: {contradiction}. Give it options of its own.")
 
 
 def check_paths(tree: Node) -> Iterator[Problem]:

@@ -80,7 +80,7 @@ def test_a_twin_needs_a_reason_and_a_name_is_not_taken_twice(lab, branch):
 def test_what_could_not_train_is_refused_with_the_way_on(lab, branch):
     assert "no checkpoint of update 3. It has: 4." in branch(422, update=3)
     assert "Give it a later end, such as --set until=5" in branch(422, set=["until=4"])
-    assert "fits a world size of 1" in branch(422, set=["resources.ranks=2"])
+    assert "cannot go from 1 rank to 2" in branch(409, set=["resources.ranks=2"])
     assert "campaign cannot be set" in branch(422, set=["campaign=d"])
     assert "cannot be the branch's name" in branch(422, name="../b")
     assert list(campaigns.states(lab)) == ["a-lr=0.5"]

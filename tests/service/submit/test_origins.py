@@ -69,7 +69,7 @@ def test_a_parent_may_be_of_another_campaign(lab):
         ("from: trunk-lr=1@2, seed: 3", "has no arm with its seed and grid values"),
         ("from: trunk-lr=1-s1@21", "that arm ends at update 20"),
         ("from: trunk-lr=1-s1@8, until: 8", "Give it a later end"),
-        ("from: trunk-lr=1-s1@8, resources: {gpus: 2}", "fits a world size of 1, and it has 2"),
+        ("from: trunk-lr=1-s1@8, hook: false, resources: {gpus: 2}", "cannot go from 1 rank to 2"),
     ],
 )
 def test_a_bad_origin_is_refused_by_line_and_nothing_is_recorded(lab, branch, said):
