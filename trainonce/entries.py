@@ -18,7 +18,9 @@ class _Line:
 
 @dataclass(kw_only=True)
 class Remark(_Line):
-    kind: Literal["warning", "boundary", "gate", "asked", "hang", "signal", "takeover", "after", "put_back", "hook"]
+    kind: Literal[
+        "warning", "boundary", "gate", "asked", "hang", "signal", "takeover", "after", "put_back", "hook", "queue"
+    ]
 
 
 @dataclass(kw_only=True)

@@ -153,10 +153,9 @@ class ArmDirectory:
 
     def knows_a_job_after(self, number: int) -> bool:
         """From what has been read before, for when storage fails."""
-        later = itertools.takewhile(
-            lambda paths: str(paths.intent) in self._known, map(self.allocation, itertools.count(number + 1))
-        )
-        return any(str(paths.submitted) in self._known and str(paths.started) not in self._known for paths in later)
+        others = (self.allocation(each) for each in itertools.count(1) if each != number)
+        known = itertools.takewhile(lambda paths: str(paths.intent) in self._known, others)
+        return any(str(paths.submitted) in self._known and str(paths.started) not in self._known for paths in known)
 
     def bind(self, arm: ArmRecord) -> bool:
         """Make this folder the arm's. False if it is another's."""
@@ -202,6 +201,19 @@ class ArmDirectory:
     def end(self, number: int, ending: Ending) -> bool:
         return self._create(self.allocation(number).outcome, ending)
 
+    def note_ahead(self, number: int, since: float | None) -> None:
+        path = self.allocation(number).ahead
+        self.storage.remove(path) if since is None else self.storage.replace(path, {"time": since})
+
+    def ahead_since(self, number: int) -> float | None:
+        return (self.storage.read(self.allocation(number).ahead) or {}).get("time")
+
+    def note_ready(self, number: int) -> None:
+        self.storage.replace(self.allocation(number).ready, {})
+
+    def is_ready(self, number: int) -> bool:
+        return self.storage.exists(self.allocation(number).ready)
+
     def sealed_by(self, number: int) -> int | None:
         """From the journal: the newest checkpoint that an allocation resumed from or saved."""
         sealed = 0
@@ -244,7 +256,8 @@ class ArmDirectory:
         start = self._read(paths.started, Start)
         submission = self._read(paths.submitted, Submission)
         unanswered = None if submission or start else self._read(paths.unanswered, Unanswered)
-        return Allocation(number, intent, submission, start, ending, unanswered)
+        ahead = start.ahead_since if start else self.ahead_since(number) if intent.behind else None
+        return Allocation(number, intent, submission, start, ending, unanswered, ahead)
 
     def _read_requests(self) -> tuple[Request, ...]:
         requests = whole = self._requests  # threads share this object, so it is replaced and never changed

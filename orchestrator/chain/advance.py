@@ -115,7 +115,7 @@ def job_request(
     command = [*module_command(python, copy, "orchestrator.job"), str(spec.directory), str(attempt), which]
     command += [str(spare)] if spare else []
     name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', spec.name)[:40]}{'.eval' if evaluation else ''}.{token}"
-    return JobRequest(name, token, spec.resources, after, command, paths.folder, paths.supervisor_log, site)
+    return JobRequest(name, token, spec.resources.shapes[0], after, command, paths.folder, paths.supervisor_log, site)
 
 
 class Chain:
@@ -167,7 +167,7 @@ class Chain:
             return False
         now, requests = self._clock.now(), len(history.requests)
         anew = {"token": secrets.token_hex(8), "time": now, "requests": requests, "behind": (), "held_over": True}
-        if not self._directory.intend(number, mine.intent.model_copy(update=anew)):
+        if not self._directory.intend(number, mine.intent.model_copy(update={**anew, "in_place": False})):
             return False
         self._directory.record_submission(number, mine.submission or Submission(job_id=mine.job_id))
         self._keep_spares(self._directory.history())  # the requeue may end this process
@@ -183,6 +183,21 @@ class Chain:
             return False
         self.advance({})  # a cancel may have come meanwhile
         return True
+
+    def go_on_in_place(self, mine: Allocation, *, behind: tuple[str, ...] = ()) -> int | None:
+        """For a job whose allocation has ended, and which keeps its nodes. Return the number of its new one."""
+        assert mine.start is not None
+        token = secrets.token_hex(8)
+        while True:
+            history, now = self._directory.history(), self._clock.now()
+            number, requests = len(history.allocations) + 1, len(history.requests)
+            anew = {"token": token, "time": now, "requests": requests, "behind": behind, "held_over": False}
+            if self._directory.intend(number, mine.intent.model_copy(update={**anew, "in_place": True})):
+                break
+            self._clock.sleep(history.site.lease_ttl / 20)  # another's record of that number may be slow to show
+        self._directory.record_submission(number, mine.submission or Submission(job_id=mine.job_id or ""))
+        start = mine.start.model_copy(update={"time": now, "ahead_since": mine.ahead_since if behind else None})
+        return number if self._directory.start(number, start) else None
 
     def _keep_spares(self, history: History) -> None:
         if history.allocations and len(self._directory.records) > self._spared:
@@ -255,6 +270,7 @@ class Chain:
             resources=job.resources,
             avoid=slot.avoid,
             purpose=slot.purpose,
+            shape=action.shape,
             requests=len(history.requests),
             behind=slot.after,
             runtime=history.runtime,
@@ -312,6 +328,8 @@ class Chain:
         withdrawn = allocation.start and allocation.start.withdrawn
         if allocation.intent.held_over and withdrawn and withdrawn.back_off:
             return  # it was never requeued, so the job of that id is still another allocation's
+        if allocation.intent.in_place and withdrawn:
+            return  # its job runs, and leaves by itself
         try:
             self._scheduler.cancel(reference(allocation))
         except SchedulerError as error:  # the next pass sees the job, and tries again

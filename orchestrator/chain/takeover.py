@@ -86,8 +86,8 @@ def take_lease(
         move = _look(directory, scheduler, claim, me, clock.monotonic() - since) if claim else LeaseMove.CLAIM
         if move is LeaseMove.LEAVE:
             return None
-        if move is LeaseMove.ASK_AGAIN:
-            clock.sleep(min(me.ttl / 10, 5.0))
+        if move is LeaseMove.ASK_AGAIN:  # soon at first: a job that has just made way is about to release it
+            clock.sleep(min(me.ttl / 10, 5.0, 0.05 + clock.monotonic() - since))
             continue
         lease = book.claim(claim.generation + 1 if claim else 1, me, directory.paths.attempt(me.attempt).quarantine)
         if lease is not None:
@@ -127,7 +127,8 @@ def _is_first_after_a_rollback(history: History, me: Holder) -> bool:
     if not (after and me.allocation and me.attempt == history.attempt):
         return False
     others = (each for each in history.allocations[after[-1] :] if each.started and each.number != me.allocation)
-    return all(each.ending and each.ending.outcome is Outcome.UNUSED for each in others)
+    # One with a higher number that has yet to end is a racer, which leaves.
+    return all(each.ending.outcome is Outcome.UNUSED if each.ending else each.number > me.allocation for each in others)
 
 
 def _checkpoint_after(directory: ArmDirectory, claim: Claim) -> str | None:

@@ -10,11 +10,13 @@ from orchestrator.armdir.workspace import restore_code
 from orchestrator.chain.pruning import checkpoints_of
 from orchestrator.job.ending import Blame, examine
 from orchestrator.job.lifecycle import Result
-from orchestrator.job.loop import Loop, ThisJob
+from orchestrator.job.loop import Loop
 from orchestrator.job.monitors.requests import cadence_of
+from orchestrator.job.start.crew import HeadStart
 from orchestrator.job.start.launch import plan_launch
-from orchestrator.job.start.preflight import Preflight
+from orchestrator.job.start.preflight import Preflight, checks_of_inputs
 from orchestrator.job.start.verification import Verification
+from orchestrator.job.this_job import ThisJob
 from orchestrator.model.history import History
 from orchestrator.model.placeholders import is_told_to_resume
 from orchestrator.model.records import Ending, Outcome
@@ -35,7 +37,8 @@ _BLAMES_A_NODE = (Outcome.CRASHED, Outcome.HANG, Outcome.NODE_FAILURE)
 
 
 class Chunk:
-    def __init__(self, job: ThisJob, lease: Lease) -> None:
+    def __init__(self, job: ThisJob, lease: Lease, head_start: HeadStart) -> None:
+        self._head_start = head_start
         self._job = job
         self._lease = lease
         self._history = history = job.directory.history()
@@ -53,16 +56,20 @@ class Chunk:
     def _try(self, *, hopeful: bool) -> Result | None:
         """None if something was not as hoped. Nothing has been trained or moved then."""
         job, history, patiently = self._job, self._history, self._checkpoints.storage.patiently
+        head_start, checked = self._head_start, self._head_start.inputs_as_of
+        inputs = [] if checked and checked.spec == history.spec else checks_of_inputs(history.spec)
         try:
             choice, contract, checks = patiently(
-                lambda: (hopeful and self._preflight.hope()) or (*self._preflight.check(), [])
+                lambda: (hopeful and self._preflight.hope(inputs)) or (*self._preflight.check(), [])
             )
             if restored := patiently(lambda: restore_code(history)):
                 job.journal.write(Remark(kind="warning", message=restored))
             hooked, address = job.directory.hooked(), job.placement.address
             turns = history.turns_at(choice.update)
             launch = patiently(
-                lambda: plan_launch(history, job.number, choice.path, address, hooked=hooked, turns=turns)
+                lambda: plan_launch(
+                    history, job.number, choice.path, address, hooked=hooked, turns=turns, port=head_start.port
+                )
             )
             outset = patiently(lambda: self._outset(choice, contract))
         except DamagedRecordError:
@@ -75,8 +82,9 @@ class Chunk:
             job.journal.probe()
             end = Exit(clean=False, failure=f"The job could not start: {error}.", disk_full=job.journal.disk_full)
             return self._result(end, Blame(node=job.placement.host))
-        verification = Verification(checks, len(history.spec.all_inputs()))
-        loop = Loop(job, history, self._lease, self._checkpoints, outset, launch, verification)
+        verification = Verification(checks, len(inputs))
+        crew = head_start.crew_for(history, launch)
+        loop = Loop(job, history, self._lease, self._checkpoints, outset, crew, verification)
         loop.run(lambda: self._preflight.commit(choice, contract))
         if self._lease.superseded:
             job.journal.release_room()
@@ -130,14 +138,15 @@ class Chunk:
             "concluded": end.clean and account.concluded,
             **self._pace(account),
         }
-        return replace(result, ending=result.ending.model_copy(update=measured), ranks_dead=loop.ranks_dead)
+        ending = result.ending.model_copy(update=measured)
+        return replace(result, ending=ending, ranks_dead=loop.ranks_dead, unfit=_unfit(loop))
 
     def _pace(self, account: Account) -> dict[str, float | None]:
         if not account.reports:
             return {}
         (first, began), (last, ended), start = account.reports[0], account.reports[-1], account.choice.update
         pace = (ended - began) / (last - first) if last > first and (account.sealed or 0) > start else None
-        startup = began - self._job.monitor.born - (pace or 0.0) * (first - start)
+        startup = began - self._job.monitor.began - (pace or 0.0) * (first - start)
         return {"pace": pace, "startup_seconds": max(0.0, startup), "total": self._pacer.total}
 
     def _disown(self, doubt: Doubt, good: Found | None, known: set[Found]) -> None:
@@ -176,6 +185,14 @@ class Chunk:
         )
         checkpoint = newest.path.relative_to(self._job.directory.paths.folder).as_posix() if newest else None
         return Result(ending, checkpoint=checkpoint)
+
+
+def _unfit(loop: Loop) -> str | None:
+    if not loop.ranks_dead:
+        return "not every node has confirmed that its ranks are gone"
+    if loop.state.broken or not loop.nodes.going:
+        return "the fault was not the command's"
+    return None if loop.nodes.gpus_are_free else "its GPUs have not come free"
 
 
 def _measured(history: History, name: str) -> float | None:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from orchestrator.armdir.logs import tail
 from orchestrator.checkpoints.shape import shape_of
-from orchestrator.job.loop import ThisJob, describe_hang
+from orchestrator.job.loop import describe_hang
 from orchestrator.job.monitors.nodes import Nodes
+from orchestrator.job.this_job import ThisJob
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.paths import AllocationPaths
 from orchestrator.model.records import Outcome
@@ -59,6 +60,7 @@ def exit_of(state: ChunkState, blame: Blame, cause: Outcome | None, *, succeeded
         hang=describe_hang(state.hang) + behind if state.hang else None,
         cause=cause,
         stopped=account.stopped,
+        relieved=state.relieved,
         begun=account.begun,
         update=account.update,
         sealed=account.sealed,

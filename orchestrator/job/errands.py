@@ -13,9 +13,9 @@ from orchestrator.armdir.logs import tail
 from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.armdir.workspace import clear_work_folder, restore_code
 from orchestrator.checkpoints.shape import shape_of
-from orchestrator.job.loop import ThisJob
 from orchestrator.job.monitors.requests import READ_EVERY
 from orchestrator.job.start.launch import plan_after, plan_evaluation
+from orchestrator.job.this_job import ThisJob
 from orchestrator.model.evaluation import MAX_RESULT_BYTES, Evaluation, metrics_in
 from orchestrator.model.placeholders import names_in
 from orchestrator.model.reasons import Reason

@@ -13,10 +13,11 @@ from orchestrator.chain.advance import Chain
 from orchestrator.chain.dependents import Dependents
 from orchestrator.chain.takeover import Takeover, take_lease
 from orchestrator.clock import Clock
-from orchestrator.model.history import History
-from orchestrator.model.observation import Holder, Phase, jobs_of_interest
+from orchestrator.model.history import Allocation, History
+from orchestrator.model.observation import Holder, Observation, Phase, jobs_of_interest, reference
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import Ending, Evaluated, Outcome, Start
+from orchestrator.rules import in_place, race
 from orchestrator.rules.evaluations import may_run, result_may_be_unseen
 from orchestrator.rules.slots import next_purpose
 from orchestrator.schedulers.base import Placement, Scheduler, Schedulers
@@ -35,6 +36,7 @@ class Result:
     ending: Ending
     ranks_dead: bool = True
     checkpoint: str | None = None  # the newest one, relative to the arm directory
+    unfit: str | None = "the fault was not the command's"  # why the command cannot be started again on these nodes
 
 
 class Work(Protocol):
@@ -42,6 +44,11 @@ class Work(Protocol):
 
     def interruption(self) -> Ending | None:
         """How to end, if the scheduler has asked this job to."""
+
+    def time_left(self) -> float: ...
+
+    def prepare(self, wanted: Callable[[], bool]) -> str | None:
+        """Do all that needs no lease, for as long as it is `wanted`. Return what went wrong."""
 
     def hold(self, lease: Lease) -> None:
         """Keep confirming the lease, from now until the process ends."""
@@ -87,6 +94,7 @@ class Life:
         self._number = number
         mine = directory.history().allocations[number - 1]
         self._token, self._job_id = mine.token, mine.job_id
+        self.goes_on_as: int | None = None  # the allocation that this job has begun next
         self.chain = Chain(directory, scheduler, clock, me=self._token)
         self.dependents = Dependents(directory.whole, schedulers, clock, me=self._token)
 
@@ -97,7 +105,8 @@ class Life:
         """
         if self._job_id not in (None, placement.job_id):
             return False
-        start = Start(time=self._clock.now(), job_id=placement.job_id, nodes=placement.nodes)
+        ahead = self._directory.ahead_since(self._number)
+        start = Start(time=self._clock.now(), job_id=placement.job_id, nodes=placement.nodes, ahead_since=ahead)
         return self._directory.start(self._number, start)
 
     def make_way(self, work: Work) -> None:
@@ -112,24 +121,28 @@ class Life:
     def live(self, placement: Placement, work: Work) -> Ending:
         lease, result = None, None
         try:
-            history = self._catch_up(work)
-            takeover = self._take(history, placement, work)
-            if takeover and self._outwait(takeover, work):
-                lease = takeover.lease
-                if self._wanted(work):
-                    result = work.train(lease)
+            if aside := self._await_its_turn(work):
+                result = Result(aside)
+            elif (takeover := self._take(placement, work)) and self._outwait(takeover, work):
+                lease, result = takeover.lease, self._train(takeover, work)
         except SupersededError as error:
             result = self._cut_short(Outcome.SUPERSEDED, str(error))
         except Exception as error:
             log.exception("The supervisor failed.")
             result = self._cut_short(Outcome.CRASHED, f"The supervisor failed: {error}")
         result = result or Result(work.interruption() or self._unused())
-        self._directory.end(self._number, result.ending)
+        ending, renumbered = result.ending, result.ending.code is Reason.RENUMBERED
+        stays = renumbered or self._starts_again(result, work)
+        stays &= self._directory.end(self._number, ending)
         if lease and result.ranks_dead:
-            lease.release({"outcome": result.ending.outcome.value, "checkpoint": result.checkpoint})
-        log.info("%s: %s", result.ending.outcome, result.ending.reason)
-        self._hand_over(work)
-        return result.ending
+            lease.release({"outcome": ending.outcome.value, "checkpoint": result.checkpoint})
+        log.info("%s: %s", ending.outcome, ending.reason)
+        if stays:
+            mine = self._directory.history().allocations[self._number - 1]
+            self.goes_on_as = self.chain.go_on_in_place(mine, behind=mine.intent.behind if renumbered else ())
+        if self.goes_on_as is None:
+            self._hand_over(work)
+        return ending
 
     def run_errand(self, errand: Callable[[], Ending], work: Work) -> Ending:
         """For a job that trains nothing, and so needs no lease."""
@@ -165,26 +178,91 @@ class Life:
         directory.conclude(Evaluated(metrics=metrics, time=now, job_id=job or "", gpu_seconds=used))
         return self._ending(Outcome.FINISHED, f"Evaluated update {evaluation.update}.")
 
-    def _catch_up(self, work: Work) -> History:
+    def _await_its_turn(self, work: Work) -> Ending | None:
+        """How this allocation ends, if it is not the one to train next."""
+        history, jobs = self._catch_up(work)
+        mine = history.allocations[self._number - 1]
+        if (rival := race.rival_of(history, mine)) and race.is_a_bystander(history, mine, jobs):
+            return self._unused_for(Reason.LOST_THE_RACE, job=rival.job_id)
+        if self._is_overtaken(history) and self._wanted(work):
+            return self._unused_for(Reason.RENUMBERED)
+        if ahead := race.predecessor_of(history, mine):
+            problem = self._relieve(ahead, work)
+            history = self._directory.history()
+            if race.predecessor_of(history, mine) and (problem or work.interruption()):
+                return self._unused_for(Reason.STOOD_BY, job=ahead.job_id, why=problem or "the scheduler ended it.")
+            self._catch_up(work)
+        return None
+
+    def _relieve(self, ahead: Allocation, work: Work) -> str | None:
+        """Get ready, ask the job that trains to save and leave, and wait until it has. Return what went wrong."""
+        message = f"Started while job {ahead.job_id} trains, which is asked to save once this one is ready."
+        work.write(Remark(kind="queue", message=message))
+        if problem := work.prepare(lambda: self._wanted(work)):
+            return problem
+        ttl, began = self._directory.history().site.lease_ttl, self._clock.monotonic()
+        if self._wanted(work):
+            self._directory.note_ready(self._number)
+        ask_at = began + ttl / 2
+        while self._wanted(work):
+            history, now = self._directory.history(), self._clock.monotonic()
+            if not race.predecessor_of(history, history.allocations[self._number - 1]):
+                break
+            if now >= ask_at:  # it may die without a word
+                ask_at = now + ttl / 2
+                self.chain.advance(self.chain.observe())
+            self._clock.sleep(min(0.1 + (now - began) / 50, 1.0))
+        return None
+
+    def _is_overtaken(self, history: History) -> bool:
+        """Allocations train in the order of their numbers, and one that began in place has passed those that wait."""
+        later = history.allocations[self._number :]
+        return any(each.started and each.intent.in_place and not each.stood_aside for each in later)
+
+    def _catch_up(self, work: Work) -> tuple[History, Observation]:
         """Close the last allocation and queue a standby. If the last job was cancelled, this is where it shows."""
         ttl = self._directory.history().site.lease_ttl
         patience = self._clock.monotonic() + _CATCH_UP_TTLS * ttl
         while True:
             jobs = self.chain.observe()
             history = self.chain.advance(jobs)
-            last = [a.token for a in history.allocations_here if a.started and a.number < self._number][-1:]
-            earlier = [jobs.get(job.token) for job in jobs_of_interest(history) if job.token in last]
+            mine = history.allocations[self._number - 1]
+            before = (a for a in history.allocations_here if a.number < mine.number or a.job_id in mine.intent.behind)
+            last = [a for a in before if a.started and not a.stood_aside and a.intent.name != mine.intent.name][-1:]
+            # One that has made way is still being cleaned up, and that is no sign of a cancel.
+            unclear = [a.token for a in last if not (a.ending and mine.ahead_since and reference(a).settled)]
+            earlier = [jobs.get(job.token) for job in jobs_of_interest(history) if job.token in unclear]
             known = all(job is not None and (job.phase is not Phase.ENDING or job.cause) for job in earlier)
-            if known or not self._wanted(work) or self._clock.monotonic() > patience:
-                return history
+            restarted = mine.intent.in_place and not mine.intent.behind  # its job has been through this
+            if known or restarted or not self._wanted(work) or self._clock.monotonic() > patience:
+                return history, jobs
             self._clock.sleep(min(ttl / 10, 2.0))
 
-    def _take(self, history: History, placement: Placement, work: Work) -> Takeover | None:
+    def _take(self, placement: Placement, work: Work) -> Takeover | None:
+        history = self._directory.history(allocations=False)
         me = Holder(history.attempt, self._number, self._token, placement.job_id, history.site.lease_ttl)
         takeover = take_lease(self._directory, self._scheduler, self._clock, me, lambda: not self._wanted(work))
         if takeover:
             work.hold(takeover.lease)
         return takeover
+
+    def _train(self, takeover: Takeover, work: Work) -> Result | None:
+        last = takeover.previous
+        if not self._wanted(work):
+            return None
+        # The lease tells of a later allocation even if its records have yet to show.
+        if last and last.attempt == self._directory.attempt and last.allocation > self._number:
+            return Result(self._unused_for(Reason.RENUMBERED), checkpoint=takeover.checkpoint)
+        return work.train(takeover.lease)
+
+    def _starts_again(self, result: Result, work: Work) -> bool:
+        history, ending = self._directory.history(), result.ending
+        if not in_place.would_start_again(history, self._number, ending) or work.interruption():
+            return False
+        why = result.unfit or in_place.obstacle(history, self._number, ending, work.time_left())
+        said = f"Leaving it to the next job, since {why}." if why else "Starting again on the same nodes."
+        work.write(Remark(kind="queue", message=said))
+        return why is None
 
     def _outwait(self, takeover: Takeover, work: Work) -> bool:
         """A lease given up during this wait is not released, so the next holder waits in its turn."""
@@ -243,6 +321,9 @@ class Life:
     def _unused(self) -> Ending:
         goes_on = self._directory.history().goes_on
         return self._ending(Outcome.UNUSED, "Another job holds the lease." if goes_on else "The arm did not need it.")
+
+    def _unused_for(self, code: Reason, **facts: object) -> Ending:
+        return Ending(outcome=Outcome.UNUSED, code=code, reason=code.words(**facts), time=self._clock.now())
 
     def _ending(self, outcome: Outcome, reason: str) -> Ending:
         return Ending(outcome=outcome, reason=reason, time=self._clock.now())

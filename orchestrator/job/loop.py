@@ -2,34 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import assert_never
 
-from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.journal import Journal
 from orchestrator.armdir.lease import Lease
-from orchestrator.armdir.logs import read_line
 from orchestrator.checkpoints.shape import shape_of
-from orchestrator.clock import awake
+from orchestrator.clock import Clock, awake
 from orchestrator.job.monitors.copies import Copier, LogPosition
-from orchestrator.job.monitors.dependents import DependentsMonitor
-from orchestrator.job.monitors.heartbeat import Heartbeat
-from orchestrator.job.monitors.nodes import AGENT, Nodes
 from orchestrator.job.monitors.requests import READ_EVERY, read_requests
 from orchestrator.job.monitors.saves import SavesMonitor
-from orchestrator.job.monitors.scheduler import PATROL_TTLS, SchedulerMonitor
-from orchestrator.job.start.launch import Launch
+from orchestrator.job.monitors.scheduler import PATROL_TTLS
+from orchestrator.job.monitors.standby import StandbyMonitor, outlook_of
+from orchestrator.job.start.crew import Crew
 from orchestrator.job.start.verification import Verification
+from orchestrator.job.this_job import ThisJob
 from orchestrator.model.fields import format_duration
 from orchestrator.model.history import History
 from orchestrator.model.records import spec_in
-from orchestrator.schedulers import slurm_join
-from orchestrator.schedulers.base import Placement, Scheduler
-from trainonce.channel import Hub
 from trainonce.chunk import events as ev
-from trainonce.chunk.driver import Driver, Workers
-from trainonce.chunk.inbox import Inbox
+from trainonce.chunk.driver import Driver
 from trainonce.chunk.pacing import Hang
 from trainonce.chunk.state import ChunkState, Outset
 from trainonce.entries import Remark, SavedEntry
@@ -37,18 +28,6 @@ from trainonce.saving.checkpoints import Checkpoints
 
 _TICK = 0.1
 _SYNC_EVERY = 5.0
-
-
-@dataclass(frozen=True)
-class ThisJob:
-    directory: ArmDirectory
-    number: int  # of its allocation
-    scheduler: Scheduler
-    placement: Placement
-    journal: Journal
-    monitor: SchedulerMonitor
-    heartbeat: Heartbeat
-    dependents: DependentsMonitor
 
 
 class Senses:
@@ -85,28 +64,17 @@ class Loop:
         lease: Lease,
         checkpoints: Checkpoints,
         outset: Outset,
-        launch: Launch,
+        crew: Crew,
         verification: Verification,
     ) -> None:
-        spec, inbox = history.spec, Inbox()
+        spec, inbox, launch = history.spec, crew.inbox, crew.launch
         self.state = ChunkState(outset, awake())
         self.ranks_dead = False
+        self.nodes = crew.nodes
         log = LogPosition(outset.choice.update) if spec.watch.update else None
-
-        def post(event: ev.Event) -> None:
-            inbox.post(event)
-            if log:
-                log.note(event)
-
-        self.nodes = Nodes(
-            launch.nodes,
-            lease,
-            job.monitor.terminated,
-            post,
-            partial(read_line, spec),
-            per_rank=spec.per_rank,
-            shield=job.placement.shield,
-        )
+        if log:
+            crew.overhear = log.note
+        crew.work_under(lease, verification)
         settle = max(0.5, min(history.site.lease_ttl / 6, job.monitor.limit / 30))
         versions = job.directory.allocation(job.number).versions
         hear = self.nodes.hear_the_logs if spec.watch.fail or log else lambda: None
@@ -119,7 +87,10 @@ class Loop:
         self._stop_file = launch.stop_file
         self._verification = verification
         self._inbox = inbox
-        self._workers = Workers(inbox.post)
+        self._crew = crew
+        self._outset = outset
+        self._workers = crew.workers
+        self._standby = StandbyMonitor(job, Clock())
         self._senses = Senses(job, lease)
         self._next_tick = 0.0
         hear_the_logs = self.nodes.hear_the_logs if spec.watch.fail else lambda: None
@@ -127,24 +98,16 @@ class Loop:
 
     def run(self, commit: Callable[[], None]) -> None:
         """`commit` is called once every node has passed the gate, and all is verified."""
-        state, nodes, placement, guarded = self.state, self.nodes, self._job.placement, self._workers.guarded
-        roles = {
-            "rank": self._inbox.serve,
-            "node": guarded("nodes", nodes.serve, vital=True),
-            "hasher": guarded("hashing", self._verification.serve, vital=True),
-        }
-        with closing(self._workers), closing(self._inbox), closing(self.saves):
-            hub = Hub(placement.bind, placement.address, roles)
+        state, nodes = self.state, self.nodes
+        with closing(self._crew), closing(self.saves):
             try:
-                self._start_monitors(hub.address)
+                self._start_monitors()
                 if self._start(commit):
                     while not state.killed:
                         self._turn()
             finally:
-                self._verification.stop()
-                hub.close()
                 by_itself = nodes.succeeded
-                self.ranks_dead = nodes.stop()
+                self.ranks_dead = self._crew.stop(check_gpus=bool(nodes.failure or state.hang) and not state.cause)
             self._inbox.post(ev.CommandGone(by_itself))
             while not state.done:
                 self._turn()
@@ -152,17 +115,15 @@ class Loop:
                 self._dispatch(ev.Vanished(good))
         self._clear_the_stop_file()
 
-    def _start_monitors(self, address: str) -> None:
-        job, workers, intent = self._job, self._workers, self._history.allocations[self._job.number - 1].intent
+    def _start_monitors(self) -> None:
+        job, workers = self._job, self._workers
         self._verification.start(lambda: self._inbox.post(ev.Tick()))
-        if intent.joined:
-            self.nodes.launch([slurm_join.on_every_node(intent.joined, AGENT)], address)
-        else:
-            self.nodes.launch(job.scheduler.on_every_node(intent.resources, AGENT), address)
+        self._crew.start()
         workers.once("deadline", job.monitor.ask)
         workers.every("scheduler", PATROL_TTLS * self._history.site.lease_ttl, job.monitor.patrol)
         workers.every("requests", READ_EVERY, self._read_requests)
         workers.every("dependents", READ_EVERY, job.dependents.look)
+        workers.every("standby", READ_EVERY, self._standby.look)
         workers.every("journal", _SYNC_EVERY, job.journal.sync)
         with suppress(OSError):
             self._read_requests()
@@ -221,6 +182,7 @@ class Loop:
             if frozen := self._job.monitor.thawed():
                 self._workers.once("deadline", partial(self._job.monitor.follow_a_freeze, frozen))
             self._dispatch(ev.Tick())
+            self._standby.outlook = outlook_of(self.state, self._outset, now)
 
     def _dispatch(self, event: ev.Event) -> None:
         for change in self._senses.changes():

@@ -5,7 +5,8 @@ import math
 import os
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,10 +21,11 @@ from orchestrator.clock import Clock, awake
 from orchestrator.job.chunk import Chunk
 from orchestrator.job.errands import run_after, run_evaluation
 from orchestrator.job.lifecycle import Life, Result, await_intent
-from orchestrator.job.loop import ThisJob
 from orchestrator.job.monitors.dependents import DependentsMonitor
 from orchestrator.job.monitors.heartbeat import Heartbeat
 from orchestrator.job.monitors.scheduler import SchedulerMonitor
+from orchestrator.job.start.crew import HeadStart
+from orchestrator.job.this_job import ThisJob
 from orchestrator.model.history import History
 from orchestrator.model.paths import AllocationPaths
 from orchestrator.model.records import Ending, Outcome, Runtime
@@ -106,17 +108,14 @@ def _lead(
         journal.write(Remark(kind="warning", message=spare_records.describe_restored(restored)))
     if (pinned := history.allocations[number - 1].intent.runtime) and not own_copy():
         _do_without(pinned, Path(history.spec.root), journal)
-    monitor = SchedulerMonitor(directory, scheduler, life.chain, number, born, terminated, journal)
-    heartbeat = Heartbeat(journal, Clock(), history.site.lease_ttl / 8)
-    dependents = DependentsMonitor(directory, life.dependents, Clock(), number)
-    job = ThisJob(directory, number, scheduler, placement, journal, monitor, heartbeat, dependents)
+    job = _equip(directory, number, scheduler, placement, journal, life, born, terminated)
     work = _Training(job)
     if not begun:
         log.info("The allocation has run before, and this job was requeued.")
         life.make_way(work)
         return 0
     if history.allocations[number - 1].trains:
-        ending = life.live(placement, work)
+        ending = _train(job, life)
     elif isinstance(directory, EvaluationDirectory):
         ending = life.run_errand(partial(life.evaluate, directory, partial(run_evaluation, job, directory)), work)
     else:
@@ -126,6 +125,40 @@ def _lead(
     if unknown := directory.history().not_understood:
         log.warning("The arm has a request of the kind %r, which only a later release knows.", unknown.kind)
     return 1 if ending.outcome in _FAILURES else 0
+
+
+def _train(job: ThisJob, life: Life) -> Ending:
+    """Each start of the command is an allocation. Return how the last one ended."""
+    directory, storage = job.directory, job.directory.storage
+    while True:
+        with closing(_Training(job)) as work:
+            ending = life.live(job.placement, work)
+        if (number := life.goes_on_as) is None:
+            return ending
+        log.info("This job goes on as allocation %d.", number)
+        paths, before = directory.allocation(number), job.monitor
+        storage.patiently(partial(_move_to, paths))
+        log.info("Allocation %d is job %s, on the nodes that it holds.", number, job.placement.job_id)
+        life = Life(directory, job.scheduler, Clock(), number, scheduler_for)
+        journal = storage.patiently(partial(Journal, paths.journal, storage.patience))
+        job = _equip(directory, number, job.scheduler, job.placement, journal, life, before.born, before.terminated)
+        job.monitor.deadline = before.deadline
+
+
+def _equip(
+    directory: ArmDirectory,
+    number: int,
+    scheduler: Scheduler,
+    placement: Placement,
+    journal: Journal,
+    life: Life,
+    born: float,
+    terminated: threading.Event,
+) -> ThisJob:
+    monitor = SchedulerMonitor(directory, scheduler, life.chain, number, born, terminated, journal)
+    heartbeat = Heartbeat(journal, Clock(), directory.history().site.lease_ttl / 8)
+    dependents = DependentsMonitor(directory, life.dependents, Clock(), number)
+    return ThisJob(directory, number, scheduler, placement, journal, monitor, heartbeat, dependents)
 
 
 def _free_what_was_evaluated(directory: ArmDirectory, scheduler: Scheduler) -> None:
@@ -140,6 +173,10 @@ def _free_what_was_evaluated(directory: ArmDirectory, scheduler: Scheduler) -> N
 class _Training:
     def __init__(self, job: ThisJob) -> None:
         self._job = job
+        self._head_start = HeadStart(job)
+
+    def close(self) -> None:
+        self._head_start.give_up()
 
     def write(self, entry: Entry) -> None:
         self._job.journal.write(entry)
@@ -151,7 +188,20 @@ class _Training:
         judgement = judge(Exit(clean=False, cause=cause))
         return Ending(outcome=judgement.outcome, reason=judgement.reason, code=judgement.code, time=time.time())
 
+    def time_left(self) -> float:
+        return self._job.monitor.deadline - awake()
+
+    def prepare(self, wanted: Callable[[], bool]) -> str | None:
+        try:
+            problem = self._head_start.make(wanted)
+        except (OSError, TrainonceError) as error:
+            problem = f"{str(error).rstrip('.')}."
+        if problem:
+            self._head_start.give_up()
+        return problem
+
     def hold(self, lease: Lease) -> None:
+        self._job.monitor.leads = True
         lease.confirm()
         threading.Thread(target=self._job.heartbeat.run, args=(lease,), name="heartbeat", daemon=True).start()
 
@@ -159,7 +209,7 @@ class _Training:
         storage = self._job.directory.storage
         storage.waits_for = PASSING
         try:
-            return Chunk(self._job, lease).run()
+            return Chunk(self._job, lease, self._head_start).run()
         finally:
             storage.waits_for = PASSING | FULL
 

@@ -353,7 +353,7 @@ class History:
         return not (self.held or self.halt or self.completion)
 
     def served_by_the_job_of(self, number: int) -> Allocation:
-        """That allocation, or the last one that its job has been held over for."""
+        """That allocation, or the last one that its job has gone on as."""
         name = self.allocations[number - 1].intent.name
         return next(each for each in reversed(self.allocations) if each.intent.name == name)
 

@@ -90,7 +90,8 @@ def reference(allocation: Allocation) -> JobRef:
 def jobs_of_interest(history: History) -> list[JobRef]:
     """Open allocations; withdrawn ones, whose jobs can turn up late; and the last two that ran, which may linger."""
     here = history.allocations_here
-    started = [allocation.number for allocation in here if allocation.started]
+    owners = {a.intent.name: a for a in here}.values()  # a job with several allocations belongs to its last
+    started = sorted(allocation.number for allocation in owners if allocation.started and not allocation.stood_aside)
     recent = started[-2:][0] if started else 0
     # One that took an scancel for a preemption counts until a later one has trained, since those may die unheard.
     for allocation in reversed(here):
@@ -98,7 +99,6 @@ def jobs_of_interest(history: History) -> list[JobRef]:
             recent = min(recent, allocation.number)
         if allocation.ending and allocation.ending.startup_seconds is not None:
             break
-    owners = {a.intent.name: a for a in here}.values()  # a job that is held over belongs to its last allocation
     return [reference(a) for a in owners if a.ending is None or not a.started or a.number >= recent]
 
 

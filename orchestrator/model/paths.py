@@ -57,6 +57,16 @@ class AllocationPaths:
         return self.folder / "leave"
 
     @cached_property
+    def ahead(self) -> Path:
+        """There while a standby waits for nodes, and not for the job ahead of it."""
+        return self.folder / "ahead.json"
+
+    @cached_property
+    def ready(self) -> Path:
+        """Made by a job that has started early, to ask the one ahead of it to save and leave."""
+        return self.folder / "ready.json"
+
+    @cached_property
     def metrics(self) -> Path:
         """What an evaluation's command writes."""
         return self.folder / "metrics.json"
@@ -150,6 +160,11 @@ class ArmPaths:
 
     def attempt(self, number: int) -> AttemptPaths:
         return AttemptPaths(self.folder / f"attempt-{number}")
+
+
+def rest_of(launch_script: Path) -> Path:
+    """What follows the set-up and the gate, where those were run before the checkpoint was known."""
+    return launch_script.with_suffix(".go.sh")
 
 
 def shared_folder(root: Path, kind: str, digest: str) -> Path:

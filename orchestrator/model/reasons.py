@@ -113,7 +113,7 @@ _WORDS = {
     Reason.NOTHING_TO_EVALUATE: "The checkpoint of update {update} was gone before it could be evaluated.",
     Reason.DIVERGED: "The loss at update {update} is {loss}. {kept}",
     Reason.OTHER_RANKS: "The number of ranks cannot change from {before} to {after}: {why}",
-    Reason.RELIEVED: "Saved update {update} and made way for its successor, which had started.",
+    Reason.RELIEVED: "Made way for its successor, which had started. {kept}",
     Reason.LOST_THE_RACE: "Job {job} started first.",
     Reason.RACER_LEFT: "Job {job} left the queue, where other shapes still wait.",
     Reason.STOOD_BY: "Started while job {job} trained, and left again: {why}",

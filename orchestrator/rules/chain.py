@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import Observation, Phase
 from orchestrator.model.reasons import Reason
-from orchestrator.model.records import Ending, Outcome, Request, Submission
+from orchestrator.model.records import Ending, Outcome, Request, Submission, spec_in
 from orchestrator.model.resources import Resources
+from orchestrator.rules import race
 from orchestrator.rules.failures import canceller_named, ending_without_a_word, verdict
 from orchestrator.rules.slots import Slot, candidates_for, wanted_slots
 
@@ -20,7 +21,11 @@ FIRST_BACK_OFF, LONGEST_BACK_OFF = 0.5, 15.0  # in lease TTLs
 class Submit:
     number: int
     slot: Slot
-    resources: Resources  # one of its candidates
+    shape: int  # one of its candidates
+
+    @property
+    def resources(self) -> Resources:
+        return self.slot.candidates[self.shape]
 
 
 @dataclass(frozen=True)
@@ -68,21 +73,23 @@ def next_actions(history: History, jobs: Observation, now: float, me: str | None
     facts = list(_record_facts(history, jobs, now, me))
     if facts:
         return facts
-    if request := (verdict if history.goes_on else canceller_named)(history, jobs, now):
+    if request := verdict(history, jobs, now, me) if history.goes_on else canceller_named(history, jobs, now):
         return [Halt(request)]
     slots = wanted_slots(history, now)
     return [*_remove_jobs(history, slots, jobs, now, me)] or _queue(history, slots, now, me)
 
 
-def retry_time(history: History, me: str | None = None) -> float:
+def retry_time(history: History, shape: int, me: str | None = None) -> float:
     """When a scheduler that would not take a job may be asked again. A job that is leaving gets a last try."""
     left = next((a.ending.time for a in history.allocations if a.token == me and a.ending), float("-inf"))
-    refusals = []
+    refusals, shapes = [], race.shapes_of(history)
     for allocation in reversed(history.allocations):
+        if allocation.trains and race.shape_of_job(shapes, allocation.intent) not in (shape, None):
+            continue
         if not (allocation.ending and allocation.ending.back_off) or history.forgiven(allocation):
             break
         intent = allocation.intent  # another request may fare better
-        still_wanted = intent.resources in candidates_for(history, intent.purpose)
+        still_wanted = intent.resources in candidates_for(history, intent.purpose).values()
         if not still_wanted or intent.avoid or allocation.ending.time < left:
             break
         refusals.append(allocation.ending)
@@ -95,10 +102,9 @@ def retry_time(history: History, me: str | None = None) -> float:
 def ending_of_refusal(history: History, asked: Resources, why: str, temporary: bool, now: float) -> Ending:
     """What it means that the scheduler would not take the next job."""
     # In maintenance a site can turn away what it took yesterday, in words that sound final.
-    taken_before = any(
-        a.started and _is_no_more(asked, a.intent.resources) and not a.intent.joined for a in history.allocations_here
-    )
-    if temporary or taken_before or history.running:
+    taken = (a.intent for a in history.allocations_here if a.started or (a.stood_aside and a.submission))
+    taken_before = any(_is_no_more(asked, intent.resources) and not intent.joined for intent in taken)
+    if temporary or taken_before or (history.running and len(race.in_the_race(history)) < 2):
         return _unused(Reason.JOB_PUT_OFF, now, said=why.rstrip(".")).model_copy(update={"back_off": True})
     reason = Reason.JOB_REFUSED.words(said=why.rstrip("."))
     return Ending(outcome=Outcome.REFUSED, code=Reason.JOB_REFUSED, reason=reason, time=now, fatal=True)
@@ -109,7 +115,8 @@ def can_hold_over(history: History, mine: Allocation) -> bool:
     newest, intent = history.allocations[-1], mine.intent
     refused = newest.ending is not None and newest.ending.back_off and not history.open_numbers
     alike = (intent.runtime, intent.environment) == (history.runtime, history.site.recorded)
-    fits = intent.resources.same_but_for_time(history.spec.resources) and mine.trains and not intent.joined
+    wanted = race.shape_of_job(race.shapes_of(history), intent) in race.in_the_race(history)
+    fits = wanted and mine.trains and not intent.joined
     return history.goes_on and refused and alike and fits and not (mine.ending and mine.ending.evicted)
 
 
@@ -142,8 +149,26 @@ def _record_facts(history: History, jobs: Observation, now: float, me: str | Non
         elif allocation.job_id is None and now - allocation.intent.time > history.site.lease_ttl:
             yield Withdraw(allocation, _unused(Reason.SUBMISSION_CUT_SHORT, now))
         elif status.over:
-            ending = ending_without_a_word(allocation, status, _another_lives(history, jobs, allocation, me), now)
+            ending = _ending_of_a_spare_job(history, jobs, allocation, now, me) or ending_without_a_word(
+                allocation, status, _another_lives(history, jobs, allocation, me), now
+            )
             yield Close(allocation, ending) if allocation.started else Withdraw(allocation, ending)
+
+
+def _ending_of_a_spare_job(
+    history: History, jobs: Observation, allocation: Allocation, now: float, me: str | None
+) -> Ending | None:
+    """Of a racer or an early successor that is gone, while another job is there to train."""
+    if allocation.started:
+        first = race.goes_before(history, allocation) if race.is_a_bystander(history, allocation, jobs, me) else None
+        return _unused(Reason.STOOD_BY, now, job=first.job_id, why="it was killed.") if first else None
+    status = jobs[allocation.token]
+    taken_away = status.cause in (Outcome.CANCELLED, Outcome.LOST) or status.phase is Phase.ABSENT
+    if not (taken_away and race.races(history) and allocation.trains) or history.running:
+        return None
+    rivals = (each for each in history.allocations if each.pending and each is not allocation)
+    waits = any(each.token not in jobs or jobs[each.token].alive for each in rivals)
+    return _unused(Reason.RACER_LEFT, now, job=allocation.job_id) if waits else None
 
 
 def _another_lives(history: History, jobs: Observation, allocation: Allocation, me: str | None) -> bool:
@@ -169,6 +194,10 @@ def _remove_jobs(
             yield Withdraw(allocation, _unused(Reason.NOT_NEEDED, now))
         elif allocation.pending and slot and (why := _why_replaced(history, slot, allocation)):
             yield Withdraw(allocation, _unused(Reason.REPLACED, now, why=why))
+        elif (
+            allocation.pending and not allocation.intent.in_place and (winner := race.winner_over(history, allocation))
+        ):
+            yield Withdraw(allocation, _unused(Reason.LOST_THE_RACE, now, job=winner.job_id))
         elif allocation.running and allocation.token != me and history.stops_at_once:
             yield Close(allocation, eviction("on request", now))
         elif live and stray and allocation.token != me:
@@ -181,12 +210,12 @@ def _why_replaced(history: History, slot: Slot, waiting: Allocation) -> str | No
     joins = [allocation for allocation in history.allocations_here if allocation.intent.joined]
     if any(join.number > waiting.number and not join.ending for join in joins):
         return " by a join"
-    if intent.joined or (intent.held_over and len(history.requests) <= intent.requests):
+    if intent.joined or intent.in_place or (intent.held_over and len(history.requests) <= intent.requests):
         return None
     if _waits_for_a_shell(waiting, joins):
         return " by one that does not wait for the interactive job"
-    if intent.resources not in slot.candidates:
-        same = any(intent.resources.same_but_for_time(each) for each in slot.candidates)
+    if not any(_serves_for(history, waiting, shape, resources) for shape, resources in slot.candidates.items()):
+        same = any(intent.resources.same_but_for_time(each) for each in slot.candidates.values())
         return " by one with another time limit" if same else " by one with other resources"
     if intent.runtime not in (None, history.runtime):  # it might not understand what that release has written
         return " by one that runs another release"
@@ -197,6 +226,15 @@ def _why_replaced(history: History, slot: Slot, waiting: Allocation) -> str | No
     return None
 
 
+def _serves_for(history: History, waiting: Allocation, shape: int, resources: Resources) -> bool:
+    """A job that has begun its wait ahead of time keeps its place, though a shorter one would do by now."""
+    intent = waiting.intent
+    if intent.resources == resources:
+        return True
+    amended = any(map(spec_in, history.requests[intent.requests :]))
+    return waiting.ahead_since is not None and intent.shape == shape and not amended
+
+
 def _waits_for_a_shell(standby: Allocation, joins: list[Allocation]) -> bool:
     """A join's standby is for when the user's whole job is killed. After a join that has ended, that job may last."""
     left = {join.job_id for join in joins if join.ending} - {join.job_id for join in joins if not join.ending}
@@ -204,12 +242,15 @@ def _waits_for_a_shell(standby: Allocation, joins: list[Allocation]) -> bool:
 
 
 def _queue(history: History, slots: list[Slot], now: float, me: str | None) -> list[Action]:
-    """One job at a time, since each takes the next number. A join or a held-over job fills a whole slot."""
+    """One job at a time, since each takes the next number. A job that is there already fills a whole slot."""
     for slot in slots:
-        waiting = [each.intent for each in history.allocations if each.pending and each.intent.purpose == slot.purpose]
-        for shape in slot.candidates:
-            if not any(intent.joined or intent.held_over or intent.resources == shape for intent in waiting):
-                return [Submit(len(history.allocations) + 1, slot, shape)] if now >= retry_time(history, me) else []
+        waiting = [each for each in history.allocations if each.pending and each.intent.purpose == slot.purpose]
+        if any(each.intent.joined or each.intent.held_over or each.intent.in_place for each in waiting):
+            continue
+        for shape, resources in slot.candidates.items():
+            served = any(_serves_for(history, each, shape, resources) for each in waiting)
+            if not served and now >= retry_time(history, shape, me):
+                return [Submit(len(history.allocations) + 1, slot, shape)]
     return []
 
 

@@ -23,13 +23,18 @@ _HOST_MEMORY = re.compile(
     r"|unable to write to file </torch_|insufficient shared memory"
 )
 _WARNING = re.compile(r"\b(WARN(ING)?|INFO|\w*Warning)\b")
-_OUR_SHELL = re.compile(r"/node-\d+\.sh: line \d+: +\d+ ")  # bash's report of a child that a signal killed
+_OUR_SHELL = re.compile(r"/node-\d+(\.go)?\.sh: line \d+: +\d+ ")  # bash's report of a child that a signal killed
 _DISK = re.compile(r"No space left on device|Disk quota exceeded")
 _FRAME = re.compile(r'File ".*", line \d+')
 # Another node, or another minute, may cure these.
 _OF_THE_SURROUNDINGS = re.compile(
     r"CUDA|NCCL|cuDNN|CUBLAS|ECC|HIP|[Gg]loo|Dist\w+Error|Time[Oo]ut|timed out|Connection|HTTPError|Network"
     r"|Errno (5|116)\b|Address already in use|EADDRINUSE|killed by signal|Bus error"
+)
+_OF_THE_NODE = re.compile(
+    r"\bECC\b|\bXid\b|NVLink|fallen off the bus|GPU is lost|unspecified launch failure|CUDA unknown error"
+    r"|driver initialization failed|[Nn]o (CUDA|HIP)(-capable)? (GPUs|device)|busy or unavailable"
+    r"|IBV_WC_|Errno (5|116)\b"
 )
 
 
@@ -74,6 +79,11 @@ def out_of_gpu_memory(lines: Sequence[str]) -> bool:
 
 def out_of_host_memory(lines: Sequence[str]) -> bool:
     return _ends_in(_HOST_MEMORY, lines)
+
+
+def blames_the_node(lines: Sequence[str]) -> bool:
+    """Its hardware, its drivers or its mounts."""
+    return any(map(_OF_THE_NODE.search, lines))
 
 
 def disk_is_full(lines: Sequence[str]) -> bool:

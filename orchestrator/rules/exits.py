@@ -26,6 +26,7 @@ class Exit:
     disk_full: str | None = None  # what our own writes to the arm directory were told
     cause: Outcome | None = None  # why a stop was wanted, by us or by the scheduler
     stopped: bool = False  # the ranks saved and were told to exit
+    relieved: bool = False  # the stop was for a successor that had started early
     begun: bool = False  # the script reached its training loop
     update: int = 0
     sealed: int | None = None
@@ -50,6 +51,8 @@ class Judgement:
 def judge(end: Exit) -> Judgement:
     if end.refusal:
         return Judgement(Outcome.REFUSED, end.refusal, fatal=True, code=code_of(end.refusal))
+    if end.relieved and end.cause is Outcome.TIME_LIMIT and (end.stopped or not (end.begun or end.clean or end.hang)):
+        return _judged(end.cause, Reason.RELIEVED, kept=_kept(end))
     if end.stopped and end.cause:
         return _judged(end.cause, Reason.SAVED_AND_STOPPED, update=end.sealed, why=_STOPS[end.cause])
     if end.clean:

@@ -8,7 +8,7 @@ from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Observation, Phase
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import CancelRequest, Ending, FailRequest, Outcome, spec_in
-from orchestrator.rules import diagnosis
+from orchestrator.rules import diagnosis, race
 
 MIN_PREEMPTIONS = 20
 _NOT_A_FAILURE = (Outcome.UNUSED, Outcome.CANCELLED, Outcome.FINISHED)
@@ -22,7 +22,9 @@ _WITHOUT_A_WORD = {
 }
 
 
-def verdict(history: History, jobs: Observation, now: float) -> CancelRequest | FailRequest | None:
+def verdict(
+    history: History, jobs: Observation, now: float, me: str | None = None
+) -> CancelRequest | FailRequest | None:
     """The request that ends the arm, if it should end."""
     limit = history.spec.policy.max_failures
     best = failures = preemptions = 0
@@ -35,15 +37,17 @@ def verdict(history: History, jobs: Observation, now: float) -> CancelRequest | 
         if history.forgiven(allocation) or not allocation.trains:
             continue
         seen_cancelled = allocation.started and status is not None and status.cause is Outcome.CANCELLED
+        seen_cancelled = seen_cancelled and not race.is_a_bystander(history, allocation, jobs, me)
         if (seen_cancelled or (ending and ending.external)) and not history.accounts_for(allocation):
             who = next((each.who for each in (status, ending) if each and each.who), None)
             return cancelled_through_scheduler(allocation, now, who)
-        if ending is None:
+        if ending is None or ending.code is Reason.RELIEVED or (ending.fatal and ending.code in race.OF_THE_SHAPE):
+            before = None if progress else before
             continue
         if ending.fatal:
             return _fail("", ending, now)
         if before and not progress and _crashed_alike(history, before, allocation):
-            return _fail("Two jobs in a row ended in the same traceback, with nothing new saved. ", ending, now)
+            return _fail("Two starts in a row ended in the same traceback, with nothing new saved. ", ending, now)
         before = before if ending.outcome is Outcome.UNUSED else allocation
         if progress or ending.outcome in _NOT_A_FAILURE:
             continue
@@ -55,11 +59,14 @@ def verdict(history: History, jobs: Observation, now: float) -> CancelRequest | 
             count = failures + preemptions
             summary = f"{count} allocations in a row saved nothing new. The last: " if count > 1 else ""
             return _fail(summary, ending, now)
+    dropped = list(race.dropped_shapes(history).values())
+    if dropped and len(dropped) == len(race.shapes_of(history)):
+        return _fail("Every shape has been dropped. The last: " if len(dropped) > 1 else "", dropped[-1], now)
     return None
 
 
 def _crashed_alike(history: History, first: Allocation, second: Allocation) -> bool:
-    """Then a third job would too. Whoever has allowed more failures than usual expects some to pass."""
+    """Then a third would too. Whoever has allowed more failures than usual expects some to pass."""
     if not (first.start and second.start and first.ending and second.ending):
         return False
     amended = (each.time for each in history.own_requests if spec_in(each))

@@ -2,15 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.evaluation import Evaluation
-from orchestrator.model.history import History
+from orchestrator.model.history import Allocation, History
 from orchestrator.model.records import Ending, Outcome, Purpose, State
 from orchestrator.model.resources import Resources
 from orchestrator.rules.evaluations import wants_a_job
+from orchestrator.rules.race import in_the_race
 from orchestrator.rules.state import after_status
 
 AVOID_FOR = 6 * 3600.0
@@ -24,7 +25,7 @@ class Slot:
     """One piece of work that waits for a job. A job is queued for each candidate, and any of them may do it."""
 
     purpose: Purpose
-    candidates: tuple[Resources, ...]
+    candidates: Mapping[int, Resources]  # by their place among the arm's shapes
     after: tuple[str, ...] = ()  # the ids of the jobs that must have ended first
     avoid: tuple[str, ...] = ()  # nodes
 
@@ -48,26 +49,23 @@ def next_purpose(history: History) -> Purpose | None:
     return "after" if status and status.state is State.QUEUED else None
 
 
-def candidates_for(history: History, purpose: Purpose) -> tuple[Resources, ...]:
+def candidates_for(history: History, purpose: Purpose) -> dict[int, Resources]:
     spec = history.spec
     if purpose != "train":
-        return (spec.resources_of(spec.after if purpose == "after" else spec.evaluate),)
-    ran = (each for each in history.allocations_here if each.started and each.trains)
-    # What was measured in the user's own job, or with other resources, says little about the next one.
-    alike = [
-        each.ending
-        for each in ran
-        if each.ending
-        and each.ending.outcome is not Outcome.UNUSED
-        and not each.intent.joined
-        and each.intent.resources.same_but_for_time(spec.resources)
-    ]
-    return (shortened(spec, alike),)
+        return {0: spec.resources_of(spec.after if purpose == "after" else spec.evaluate)}
+    return {index: shortened(spec, shape, _endings_of(history, shape)) for index, shape in in_the_race(history).items()}
 
 
-def shortened(spec: ArmSpec, endings: Sequence[Ending]) -> Resources:
+def _endings_of(history: History, shape: Resources) -> list[Ending]:
+    """What was measured in the user's own job, or with other resources, says little about the next one."""
+    ran = (each for each in history.allocations_here if each.started and each.trains and not each.intent.joined)
+    alike = (each.ending for each in ran if each.intent.resources.same_but_for_time(shape))
+    return [ending for ending in alike if ending and ending.outcome is not Outcome.UNUSED]
+
+
+def shortened(spec: ArmSpec, resources: Resources, endings: Sequence[Ending]) -> Resources:
     """`endings` are of the jobs that ran on this cluster. One that saved nothing new has measured no pace."""
-    resources, last = spec.resources, endings[-1] if endings else None
+    last = endings[-1] if endings else None
     if not (resources.shorten and resources.time and last and last.pace and last.sealed):
         return resources
     end = min((update for update in (spec.target, last.total) if update), default=0)
@@ -87,9 +85,17 @@ def nodes_to_avoid(history: History, now: float) -> tuple[str, ...]:
     """Those that failed twice, for a while after the last time."""
     failures = defaultdict(list)
     for allocation in history.allocations:
-        if allocation.ending and allocation.ending.failed_node and not history.forgiven(allocation):
-            failures[allocation.ending.failed_node].append(allocation.ending.time)
+        ending = allocation.ending
+        if ending and ending.failed_node and not history.forgiven(allocation) and not _got_over(history, allocation):
+            failures[ending.failed_node].append(ending.time)
     nodes = tuple(sorted(node for node, times in failures.items() if len(times) > 1 and now - times[-1] < AVOID_FOR))
     # If the scheduler would not have a job without them, a doubtful node is better than none.
     refused = any(a.intent.avoid == nodes and a.ending and a.ending.back_off for a in history.allocations)
     return () if refused else nodes
+
+
+def _got_over(history: History, failed: Allocation) -> bool:
+    """Whether its job has trained on with the same nodes, or is trying to."""
+    saved = (failed.ending and failed.ending.sealed) or 0
+    later = (each for each in history.allocations[failed.number :] if each.intent.name == failed.intent.name)
+    return any(each.intent.in_place and (not each.ending or (each.ending.sealed or 0) > saved) for each in later)

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from orchestrator.model.history import History
+from orchestrator.model.fields import format_count
+from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import STUCK, Observation
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import CancelRequest, FailRequest, HandoffRequest, Outcome, State, spec_in
@@ -52,7 +53,7 @@ def state_of(history: History, jobs: Observation) -> tuple[State, str]:
         return State.RUNNING, f"In allocation {running[0].number}, job {running[0].job_id}."
     if history.spec.branch and history.awaits_origin:
         return State.QUEUED, history.origin.reason if history.origin else f"Waiting for {history.spec.branch.origin}."
-    newest = history.allocations_here[-1] if history.allocations_here else None
+    newest = _next_in_line(history, jobs)
     if newest is None or newest.ending:
         refused = newest and newest.ending and newest.ending.back_off and newest.ending.reason
         limit = history.spec.policy.max_running
@@ -62,9 +63,20 @@ def state_of(history: History, jobs: Observation) -> tuple[State, str]:
         why = f": {newest.unanswered.reason.rstrip('.')}" if newest.unanswered else ""
         return State.QUEUED, Reason.JOB_UNCONFIRMED.words(why=why)
     status = jobs.get(newest.token)
-    return State.QUEUED, f"Job {newest.job_id} is waiting" + (
-        f" ({status.reason})." if status and status.reason else "."
-    )
+    why = f" ({status.reason})" if status and status.reason else ""
+    rivals = sum(each.pending and each.trains for each in history.allocations_here) - 1
+    race = f", in a race with {format_count(rivals, 'other shape')}" if rivals > 0 else ""
+    return State.QUEUED, f"Job {newest.job_id} is waiting{why}{race}."
+
+
+def _next_in_line(history: History, jobs: Observation) -> Allocation | None:
+    """Of a race, the first job that can start. With none waiting, the last allocation."""
+
+    def stuck(each: Allocation) -> bool:
+        return each.job_id is None or (each.token in jobs and bool(STUCK.search(jobs[each.token].reason or "")))
+
+    waiting = [each for each in history.allocations_here if each.pending and each.trains]
+    return min(waiting, key=stuck, default=next(reversed(history.allocations_here), None))
 
 
 def code_of_state(history: History) -> Reason | None:
@@ -72,9 +84,8 @@ def code_of_state(history: History) -> Reason | None:
     state = state_of(history, {})[0]
     if state is State.FAILED and isinstance(history.halt, FailRequest):
         return history.halt.code
-    if state is not State.QUEUED or not history.allocations_here:
+    if state is not State.QUEUED or (newest := _next_in_line(history, {})) is None:
         return None
-    newest = history.allocations_here[-1]
     if newest.ending:
         return Reason.JOB_PUT_OFF if newest.ending.back_off else None
     return None if newest.job_id else Reason.JOB_UNCONFIRMED

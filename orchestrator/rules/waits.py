@@ -1,11 +1,14 @@
 """How long an arm's jobs have waited for nodes, and so how early its standby should begin to."""
 
 from orchestrator.model.history import Allocation, History
+from orchestrator.model.reasons import Reason
+from orchestrator.model.records import FIRST_LEVEL, Outcome
 
 RECENT = 3  # waits
 _AND_A_BIT = 1.25  # a standby that comes early costs a start-up, and one that comes late the rest of its wait
 _NO_WAIT, _NO_WAIT_SHARE = 10.0, 0.002  # the scheduler's own pace: seconds, and a share of a job
 MOST_OF_A_JOB = 0.5
+_MOST_OVERLAP = 0.05  # of a job
 
 
 def eligible_since(history: History, allocation: Allocation) -> float | None:
@@ -37,10 +40,29 @@ def recent_waits(history: History) -> list[float]:
     return waits
 
 
-def lead(history: History, limit: float) -> float:
-    """For how long the standby should have waited for nodes when a job of that length stops."""
+def lead(history: History, limit: float, to_make_way: float = 0.0) -> float:
+    """For how long the standby should have waited for nodes when a job of that length stops.
+
+    `to_make_way` is how long a script that cannot be asked to save may keep its successor's nodes idle.
+    """
     seconds = history.spec.resources.queue_ahead
     if seconds is None:
         longest = max(recent_waits(history), default=0.0)
-        seconds = _AND_A_BIT * longest if longest > max(_NO_WAIT, _NO_WAIT_SHARE * limit) else 0.0
+        worth_it = longest > max(_NO_WAIT, _NO_WAIT_SHARE * limit) and to_make_way <= _MOST_OVERLAP * limit
+        seconds = _AND_A_BIT * longest if worth_it else 0.0
     return min(seconds, MOST_OF_A_JOB * limit)
+
+
+def may_wait_ahead(history: History, number: int) -> list[Allocation]:
+    """The standbys of that running allocation. None do once one has started in vain, as the next would too."""
+    mine = history.allocations[number - 1]
+    alone = all(each is mine or not each.running for each in history.allocations)
+    if not (alone and history.goes_on and history.level > FIRST_LEVEL and history.spec.scheduler == "slurm"):
+        return []
+    behind = [each for each in history.allocations_here if mine.job_id in each.intent.behind and each.trains]
+    endings = (each.ending for each in behind if each.ending and not each.ending.fatal)
+    if mine.intent.joined or any(
+        each.code is Reason.STOOD_BY or each.outcome is not Outcome.UNUSED for each in endings
+    ):
+        return []
+    return [each for each in behind if each.pending and each.job_id and not each.intent.in_place]

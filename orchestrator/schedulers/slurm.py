@@ -81,7 +81,12 @@ class SlurmScheduler:
 
     def put_behind(self, job: JobRef, after: Sequence[str]) -> None:
         dependency = ":".join(("afterany", *after)) if after else ""
-        self.run("scontrol", *self._on(job.cluster), "update", f"job={job.job_id}", f"dependency={dependency}")
+        try:
+            self.run("scontrol", *self._on(job.cluster), "update", f"job={job.job_id}", f"dependency={dependency}")
+        except SchedulerError as error:
+            if "denied" in str(error):  # by a site that lets no user change a job
+                raise RefusedError(str(error)) from None
+            raise
 
     def kept_waiting_by_a_limit(self) -> set[str]:
         return {name for name, job in slurm_replies.read_squeue(self._listing(None), None) if job.at_a_limit}

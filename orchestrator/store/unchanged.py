@@ -11,6 +11,7 @@ from orchestrator.clock import Clock
 from orchestrator.model.history import History
 from orchestrator.model.observation import JobRef, JobStatus, Observation, jobs_of_interest, queue_key
 from orchestrator.model.paths import ArmPaths
+from orchestrator.rules.race import in_the_race, races
 
 Rest = dict[str, Any]
 
@@ -30,6 +31,8 @@ def describe_rest(
         each.open_numbers for each in earlier
     ):
         return None
+    if races(history) and not link and sum(each.pending for each in live) < len(in_the_race(history)):
+        return None  # a shape that the scheduler has put off is to be tried again
     refs = [ref for each in histories for ref in jobs_of_interest(each)]
     absent = [
         directory.paths.request(len(history.requests) + 1),

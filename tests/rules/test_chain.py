@@ -25,9 +25,9 @@ def only(kind, past, jobs=None, now=1.0, me=None):
 
 
 def test_an_arm_gets_one_job_and_a_standby_once_that_runs():
-    assert only(Submit, history()) == Submit(1, Slot("train", (SPEC.resources,)), SPEC.resources)
+    assert only(Submit, history()) == Submit(1, Slot("train", {0: SPEC.resources}), 0)
     assert next_actions(history(PENDING), {}, 1) == []
-    assert only(Submit, history(RUNNING)) == Submit(2, Slot("train", (SPEC.resources,), ("1",)), SPEC.resources)
+    assert only(Submit, history(RUNNING)) == Submit(2, Slot("train", {0: SPEC.resources}, ("1",)), 0)
     assert next_actions(history(RUNNING, PENDING), {}, 1) == []
 
 
@@ -135,14 +135,6 @@ def test_refusals_are_retried_ever_more_slowly_but_a_leaving_job_tries_at_once()
     assert "limit" in state_of(past, {})[1]
     only(Submit, past, now=59)
     only(Submit, past, me="t1")
-
-
-def test_each_candidate_of_a_slot_gets_one_job(monkeypatch):
-    small, large = SPEC.resources, Resources(gpus=8)
-    monkeypatch.setattr("orchestrator.rules.slots.candidates_for", lambda *_: (small, large))
-    assert only(Submit, history()).resources == small
-    assert only(Submit, history(PENDING)).resources == large
-    assert next_actions(history(PENDING, {"intent": {"resources": large}}), {}, 1) == []
 
 
 @pytest.mark.parametrize(("before", "after"), [([], []), (["cancel"], []), ([], ["resume"])])

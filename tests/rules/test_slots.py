@@ -11,5 +11,7 @@ def test_a_node_is_avoided_after_two_failures_until_time_passes_or_the_user_resu
 
 
 def test_a_slot_waits_behind_every_running_job_and_a_stopped_arm_has_none():
-    assert wanted_slots(history(RUNNING, ended("unused"), RUNNING), 1) == [Slot("train", (SPEC.resources,), ("1", "3"))]
+    assert wanted_slots(history(RUNNING, ended("unused"), RUNNING), 1) == [
+        Slot("train", {0: SPEC.resources}, ("1", "3"))
+    ]
     assert wanted_slots(history(RUNNING, requests=[request("cancel")]), 1) == []

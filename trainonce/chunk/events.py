@@ -100,6 +100,7 @@ class Terminated:
 class StopWanted:
     cause: str  # the outcome that it makes
     at_once: bool = False  # with no save
+    relief: bool = False  # a successor is ready to take over
 
 
 @dataclass

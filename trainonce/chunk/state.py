@@ -57,6 +57,7 @@ class ChunkState:
         self.watched = WatchedScript(self.account, outset.manner, now)
         self.observed = ObservedScript(self.account, self.watched, outset.manner, outset.staging)
         self.cause: str | None = None  # why a stop is wanted
+        self.relieved = False  # by a successor that has started early
         self.broken: str | None = None  # what became of a monitor
         self.killed = False
         self.hang: Hang | None = None
@@ -243,9 +244,10 @@ class ChunkState:
         if event.at_once:
             self._kill_at, self._at_once = -math.inf, True
         if self.cause is None:
-            self.cause = event.cause
+            self.cause, self.relieved = event.cause, event.relief
             self._pacer.request_stop(event.cause)
-            self.account.write(StoppingEntry(message=f"Stopping: {event.cause.replace('_', ' ')}.", cause=event.cause))
+            why = "its successor is ready" if event.relief else event.cause.replace("_", " ")
+            self.account.write(StoppingEntry(message=f"Stopping: {why}.", cause=event.cause))
 
     def _lose_a_monitor(self, event: ev.MonitorDied) -> None:
         """The next job has all its monitors again, so this one saves and makes way."""

@@ -16,11 +16,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator import processes
+from orchestrator.job.agent.gpus import Gpus
 from orchestrator.job.agent.output import LogPipe
 from orchestrator.job.agent.reports import NodeReport, from_the_shell
 from orchestrator.job.agent.signals import StopSignal, dump_stacks
 from orchestrator.job.agent.versions import PROTOCOL, decline
 from orchestrator.job.start.verification import offer_to_hash
+from orchestrator.model.paths import rest_of
 from trainonce.channel import ADDRESS_VARIABLE, Channel, ChannelClosedError, Message
 from trainonce.storage import PATIENCE, Storage
 
@@ -37,6 +39,7 @@ class Agent:
         self._valid_until = 0.0
         self._next_weighing = 0.0
         self._unread = b""
+        self._reply: Message = {}
         self._outputs: list[LogPipe] = []
         self._stop_signal: StopSignal | None = None
         signal.signal(signal.SIGTERM, lambda *_: self._events.append({"kind": "signal"}))
@@ -47,10 +50,12 @@ class Agent:
         node = int(os.environ.get("TRAINONCE_NODE_RANK") or os.environ["SLURM_PROCID"])
         plan = channel.ask({"node": node, "name": os.environ.get("SLURMD_NODENAME") or socket.gethostname()})
         order = self._poll(channel)
+        gpus = None
         if order != "kill":
             self._outputs = [LogPipe(Path(log), PATIENCE) for log in plan["logs"]]
             shell, events, go = _start_shell(plan, [output.descriptor for output in self._outputs])
             threading.Thread(target=self._watch, daemon=True).start()
+            gpus = Gpus()
             if node:
                 offer_to_hash(os.environ[ADDRESS_VARIABLE])
             while order != "kill":
@@ -63,6 +68,8 @@ class Agent:
                 if (before, order) == ("prepare", "go"):
                     for output in self._outputs:
                         output.watch(plan["watch"])
+                    if self._reply["rest"]:
+                        Storage(PATIENCE).write_text(rest_of(Path(plan["script_path"])), self._reply["rest"])
                     with suppress(BrokenPipeError):
                         os.write(go, b"go\n")
                 elif order == "stacks" != before:
@@ -72,11 +79,14 @@ class Agent:
             self._events.append({"kind": "empty"})
         self._read_logs(last=True)
         self._poll(channel)
+        if self._reply["check_gpus"] and gpus and gpus.come_free():
+            self._events.append({"kind": "gpus_free"})
+            self._poll(channel)
 
     def _poll(self, channel: Channel) -> str:
         events, self._events = self._events, []
         asked = time.monotonic()  # the answer may be any amount late
-        reply = channel.ask({"events": events})
+        self._reply = reply = channel.ask({"events": events})
         self._valid_until = asked + reply["valid_for"]
         if reply["signal"] and self._stop_signal is None:
             self._stop_signal = StopSignal(reply["signal"])

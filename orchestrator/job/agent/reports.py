@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 class Happened(TypedDict):
     """`signal`: the agent got a SIGTERM. `signalled`: it sent the script its own. `empty`: no process is left."""
 
-    kind: Literal["ready", "signal", "signalled", "dumped", "empty"]
+    kind: Literal["ready", "signal", "signalled", "dumped", "empty", "gpus_free"]
 
 
 class StepEnded(TypedDict):

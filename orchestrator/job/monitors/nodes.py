@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import assert_never
 
-from orchestrator.armdir.lease import Lease
 from orchestrator.armdir.runtime import module_command, own_copy
 from orchestrator.clock import awake
 from orchestrator.job.agent.reports import NodeReport
@@ -37,7 +36,7 @@ class Nodes:
     def __init__(
         self,
         plans: Sequence[NodePlan],
-        lease: Lease,
+        valid_for: Callable[[], float],
         terminated: threading.Event,
         post: Callable[[Event], None],
         read_line: Callable[[str, float], Event | None],
@@ -59,7 +58,10 @@ class Nodes:
         self._heard = threading.Condition()  # a node has asked again, or gone
         self._dumped: set[int] = set()
         self._plans = plans
-        self._lease = lease
+        self._valid_for = valid_for
+        self._rest: Sequence[str] = ()
+        self._check_gpus = False
+        self._gpus_free: set[int] = set()
         self._terminated = terminated
         self._shield = shield
         self._order = "prepare"
@@ -79,6 +81,11 @@ class Nodes:
     def succeeded(self) -> bool:
         return len(self._succeeded) == sum(len(plan.processes) for plan in self._plans)
 
+    @property
+    def gpus_are_free(self) -> bool:
+        """Once they have been stopped with `check_gpus`."""
+        return len(self._gpus_free) == len(self._plans)
+
     def heard_until(self) -> float:
         """Every line that was written before this time has been posted."""
         return min(self._read_until.values())
@@ -92,6 +99,10 @@ class Nodes:
     def launch(self, commands: Sequence[Sequence[str]], address: str) -> None:
         environment = {**os.environ, ADDRESS_VARIABLE: address}
         self._launchers = [subprocess.Popen(line, env=environment, stdin=subprocess.DEVNULL) for line in commands]
+
+    def go_on_with(self, plans: Sequence[NodePlan], rest: Sequence[str]) -> None:
+        """For launch scripts that were begun before the command was known. `rest` has what follows, for each node."""
+        self._plans, self._rest = plans, rest
 
     def go(self) -> None:
         self._order, self.going = "go", True
@@ -114,10 +125,10 @@ class Nodes:
         if awake() - self._launched > CONNECT_WITHIN:
             self._fail(f"Only {len(self.names)} of {len(self._plans)} nodes reached the supervisor.")
 
-    def stop(self) -> bool:
+    def stop(self, *, check_gpus: bool = False) -> bool:
         """Have every node kill what it started. Return whether all confirmed that nothing is left."""
         with self._lock:
-            self._order = "kill"
+            self._check_gpus, self._order = check_gpus, "kill"
         self._wait_for_all(self._gone, DIE_WITHIN)
         for launcher in self._launchers:
             try:
@@ -135,6 +146,7 @@ class Nodes:
             self.names[node] = greeting["name"]
         try:
             channel.send({**asdict(self._plans[node]), "shield": self._shield})
+            before = "prepare"
             while True:
                 answered = awake()
                 for report in channel.receive()["events"]:
@@ -142,7 +154,11 @@ class Nodes:
                 with self._heard:
                     self._read_until[node] = answered  # an agent reads its logs between an answer and its next question
                     self._heard.notify_all()
-                channel.send({"order": self._order, "signal": self._signal, "valid_for": self._lease.valid_for()})
+                order = self._order
+                reply = {"order": order, "signal": self._signal, "valid_for": self._valid_for()}
+                rest = self._rest[node] if self._rest and order == "go" != before else None
+                channel.send({**reply, "check_gpus": self._check_gpus, "rest": rest})
+                before = order
         except ChannelClosedError:
             if node not in self._empty:
                 self._fail(f"Node {node} was lost: its agent is gone.", node)
@@ -170,6 +186,8 @@ class Nodes:
                 self._dumped.add(node)
             case "empty":
                 self._empty.add(node)
+            case "gpus_free":
+                self._gpus_free.add(node)
             case "line":
                 if heard := self._read_line(report["text"], awake()):
                     self._post(heard)

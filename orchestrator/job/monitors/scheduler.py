@@ -13,6 +13,7 @@ from orchestrator.model.history import History
 from orchestrator.model.observation import JobStatus, Phase, reference
 from orchestrator.model.records import Outcome, Request
 from orchestrator.rules.failures import cancelled_through_scheduler
+from orchestrator.rules.race import goes_before
 from orchestrator.schedulers.base import Scheduler, SchedulerError
 from trainonce.entries import Remark
 from trainonce.errors import TrainonceError
@@ -44,7 +45,9 @@ class SchedulerMonitor:
         self._cause: Outcome | None = None
         self._lock = threading.Lock()
         self.deadline = born + self._asked  # in time awake: Slurm does not count a suspension either
-        self._frozen = 0.0
+        self._frozen = awake.frozen if intent.in_place else 0.0
+        self.began = awake() if intent.in_place else born  # this allocation, where `born` is of its job
+        self.leads = False  # it has taken the lease
 
     @property
     def limit(self) -> float:
@@ -110,7 +113,8 @@ class SchedulerMonitor:
         if history.attempt != self._directory.attempt or not history.goes_on:
             return None
         me = history.allocations[self._allocation.number - 1]
-        return None if history.accounts_for(me) else cancelled_through_scheduler(me, time.time())
+        spare = me.stood_aside or (not self.leads and me.running and goes_before(history, me))
+        return None if spare or history.accounts_for(me) else cancelled_through_scheduler(me, time.time())
 
     def _learn(self, status: JobStatus | None) -> None:
         if status is None or status.phase is not Phase.RUNNING or status.time_left is None:

@@ -25,9 +25,11 @@ from orchestrator.checkpoints.shape import shape_of
 from orchestrator.model.arm import ArmSpec, Errand
 from orchestrator.model.evaluation import Evaluation
 from orchestrator.model.history import History
-from orchestrator.model.paths import AllocationPaths, ArmPaths
-from orchestrator.model.placeholders import fill, fill_command, is_told_to_resume, values_of, with_resume_args
+from orchestrator.model.paths import AllocationPaths, ArmPaths, rest_of
+from orchestrator.model.placeholders import fill, fill_command, is_told_to_resume, names_in, values_of, with_resume_args
+from orchestrator.model.records import spec_in
 from orchestrator.model.rendering import render
+from orchestrator.model.secrets import strings_in
 from orchestrator.schedulers.base import exports
 from trainonce.channel import ADDRESS_VARIABLE
 from trainonce.hooks import BRIEFING_VARIABLE, HOOK_VARIABLE
@@ -49,9 +51,16 @@ class Ground:
 
 
 def prepare(
-    history: History, spec: ArmSpec, paths: AllocationPaths, checkpoint: Path | None, master_address: str
+    history: History,
+    spec: ArmSpec,
+    paths: AllocationPaths,
+    checkpoint: Path | None,
+    master_address: str,
+    *,
+    port: int | None = None,
+    early: bool = False,
 ) -> Ground:
-    """An evaluation has a working folder of its own, as the links in the training's are in use."""
+    """The working folder is in use while a job trains, so an evaluation has its own. An `early` job leaves it be."""
     attempt = ArmPaths(spec.directory).attempt(history.attempt)
     places = Places(attempt.output, attempt.work(spec.code_digest))
     spell = partial(_spelled, spec.directory, plain_path(history))
@@ -60,12 +69,13 @@ def prepare(
         "output": spell(attempt.output),
         "checkpoint": spell(resume_path(checkpoint, places)) if checkpoint else "",
         "master_addr": master_address,
-        "master_port": free_port(),
+        "master_port": port or free_port(),
     }
     runtime = provide_script_runtime(Path(spec.root))
     per_node = [_render(spec, paths, {**values, "node_rank": node}, spell) for node in range(spec.resources.nodes)]
     links = {name: fill(to, per_node[0]) for name, to in spec.links.items()}
-    work = provide_work_folder(history, links, paths.work if isinstance(history, Evaluation) else None)
+    own = paths.work if isinstance(history, Evaluation) else None
+    work = places.work if early else provide_work_folder(history, links, own)
     run_id = f"{history.arm.id.replace('-', '')[:12]}-{history.attempt}"
     briefing = Briefing(
         output=str(attempt.output),
@@ -127,6 +137,7 @@ _ONCE = """trainonce_once() {
     return "$(<"$folder/$mark")"
 }
 trainonce_steps=0"""
+_GO = "echo ready >&8\nread -r -u 9 _ || exit\n"
 _COUNTS_OF_TASKS = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE")
 _IN_QUOTES = re.compile(r'(\$\(.*\)|\$\{.*\})|["\\`]')  # what is expanded keeps its own quotes
 
@@ -144,6 +155,24 @@ class NodePlan:
 class Launch:
     nodes: list[NodePlan]
     stop_file: Path | None
+    port: int
+
+    def after(self, early: "Launch") -> list[str] | None:
+        """What is left of each node's script once those of an early launch have run. None if they begin otherwise."""
+        heads = [each.script.rpartition(_GO)[0] + _GO for each in early.nodes]
+        same = [replace(each, script="") for each in self.nodes] == [replace(each, script="") for each in early.nodes]
+        pairs = [(each.script, head) for each, head in zip(self.nodes, heads, strict=False)]
+        if not (same and all(script.startswith(head) for script, head in pairs)):
+            return None
+        return [script.removeprefix(head) for script, head in pairs]
+
+
+def can_set_up_early(history: History, number: int) -> bool:
+    """Whether the set-up and the gate need no checkpoint, and find the working folder of the job that trains."""
+    spec, others = history.spec, (each for each in history.allocations if each.running and each.number != number)
+    names = {name for text in strings_in([spec.gate, spec.env, spec.links]) for name in names_in(text)}
+    amended = any(spec_in(request) for each in others for request in history.requests[each.intent.requests :])
+    return not (amended or any(name == "checkpoint" or name.startswith("render.") for name in names))
 
 
 def plan_launch(
@@ -154,18 +183,29 @@ def plan_launch(
     *,
     hooked: bool = False,
     turns: bool = False,
+    port: int | None = None,
+    early: bool = False,
 ) -> Launch:
-    """Also makes the working folder and the rendered files. `hooked` says that the ranks attached the last time."""
+    """Also makes the working folder and the rendered files. `hooked` says that the ranks attached the last time.
+
+    An `early` launch ends after the set-up and the gate, and then takes the rest from another's scripts.
+    """
     # A job may have been queued with other resources than the arm has now.
     spec = history.spec.model_copy(update={"resources": history.allocations[number - 1].intent.resources})
-    ground = prepare(history, spec, _paths(history, number), checkpoint, master_address)
+    ground = prepare(history, spec, _paths(history, number), checkpoint, master_address, port=port, early=early)
     ground = replace(ground, briefing=replace(ground.briefing, hooked=hooked, turns=turns))
     for mark in ground.paths.folder.glob(".once-*"):  # of a launch that was given up
         mark.unlink()
     if spec.trainer:
         write_private(ground.paths.folder / "trainer.json", json.dumps(trainer_settings(spec), indent=1))
     stop_file = ground.work / fill(spec.stop.file, ground.values[0]) if spec.stop.file else None
-    return Launch([_plan_node(ground, values) for values in ground.values], stop_file)
+    nodes = [_plan_node(ground, values) for values in ground.values]
+    return Launch([*map(_up_to_the_go, nodes)] if early else nodes, stop_file, ground.values[0]["master_port"])
+
+
+def _up_to_the_go(plan: NodePlan) -> NodePlan:
+    rest = shlex.quote(str(rest_of(Path(plan.script_path))))
+    return replace(plan, script=f"{plan.script.partition(_GO)[0]}{_GO}source {rest}\n")
 
 
 def trainer_settings(spec: ArmSpec) -> dict[str, Any]:
@@ -261,7 +301,7 @@ def _plan_node(ground: Ground, values: dict[str, Any]) -> NodePlan:
             f"{probe} >{shlex.quote(str(paths.versions))} 2>/dev/null & trainonce_probe=$!; export -n trainonce_probe"
         )
         linger = _AWAIT_PROBE
-    lines += ["echo ready >&8", "read -r -u 9 _ || exit", *exports({HOOK_VARIABLE: 1} if spec.hook else {})]
+    lines += [_GO.rstrip(), *exports({HOOK_VARIABLE: 1} if spec.hook else {})]
     if spec.is_briefed:
         lines += exports({BRIEFING_VARIABLE: ground.briefing.as_text()})
     command = _wrapped(spec, _command(spec, paths, runtime, values))

@@ -17,7 +17,7 @@ from orchestrator.checkpoints.pointers import not_understood, point, promote_cop
 from orchestrator.checkpoints.shape import below_output
 from orchestrator.errors import listed
 from orchestrator.job.start.verification import Check
-from orchestrator.model.arm import Branch
+from orchestrator.model.arm import ArmSpec, Branch
 from orchestrator.model.history import History
 from orchestrator.model.reasons import Reason
 from trainonce import entries
@@ -28,6 +28,13 @@ from trainonce.saving.checkpoints import Checkpoints, Choice, choose
 from trainonce.saving.kept import read_note
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import find_problems, read_seal, seal_path
+
+
+def checks_of_inputs(spec: ArmSpec) -> list[Check]:
+    def is_unchanged(name: str, hasher: Hasher) -> bool:
+        return digest_input(spec.all_inputs()[name], hasher) == spec.input_digest(name)
+
+    return [partial(is_unchanged, name) for name in spec.all_inputs()]
 
 
 class Preflight:
@@ -53,7 +60,7 @@ class Preflight:
             self._refuse_to_start_over(choice)
         return choice, self._contract(choice, warn)
 
-    def hope(self) -> tuple[Choice, Contract, list[Check]] | None:
+    def hope(self, inputs: list[Check]) -> tuple[Choice, Contract, list[Check]] | None:
         """If sizes show nothing amiss: what `check` will come to, provided that the hashing of these checks passes."""
         spec, directory = self._history.spec, self._directory
         if spec.policy.on_mismatch == "warn" or directory.doubt():
@@ -61,7 +68,7 @@ class Preflight:
         directory.storage.make_folder(self._checkpoints.output)
         if not directory.hooked():
             promote_copies(self._checkpoints)
-        checks: list[Check] = [partial(self._input_is_unchanged, name) for name in spec.all_inputs()]
+        checks = [*inputs]
         choice = Choice()
         if newest := next(iter(self._checkpoints.find()), None):
             if find_problems(newest.path, newest.update, quick=True):
@@ -72,10 +79,6 @@ class Preflight:
             return None
         there = all(os.path.exists(source.path) for source in spec.all_inputs().values())
         return (choice, self._contract(choice, None), checks) if there else None
-
-    def _input_is_unchanged(self, name: str, hasher: Hasher) -> bool:
-        spec = self._history.spec
-        return digest_input(spec.all_inputs()[name], hasher) == spec.input_digest(name)
 
     def _contract(self, choice: Choice, warn: Callable[[str], None] | None) -> Contract:
         spec = self._history.spec
