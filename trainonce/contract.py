@@ -19,10 +19,10 @@ class Contract:
     """Collects this run's terms, and holds each against the terms sealed into the resumed checkpoint."""
 
     def __init__(self, sealed: Mapping[str, Any], warn: Callable[[str], None] | None = None) -> None:
-        """With `warn`, a changed term is reported to it and allowed. The world size is never allowed."""
+        """With `warn`, a changed term is reported to it and allowed. The world size only if it is released."""
         self.terms: dict[str, Any] = {}
         self.lenient = warn is not None
-        self._sealed = sealed
+        self._sealed = dict(sealed)
         self._warn = warn
 
     def declare(self, terms: Mapping[str, Any]) -> None:
@@ -41,6 +41,16 @@ class Contract:
                     raise ContractError(f"The resume was refused: {change}. {_PUT_IT_BACK}{meant}")
                 self._warn(f"The contract changed: {change}.")
             self.terms[name] = value
+
+    def release(self, names: Iterable[str]) -> None:
+        """They may differ from the checkpoint's, as the number of ranks does."""
+        for name in names:
+            self._sealed.pop(name, None)
+
+    def compare_and_release(self, terms: Mapping[str, Any]) -> None:
+        """For terms that follow from the number of ranks, given as the checkpoint's ranks would have them."""
+        Contract(self._sealed, self._warn).declare(terms)
+        self.release(terms)
 
     def withdraw(self, names: Iterable[str]) -> None:
         """They are about to be declared anew."""

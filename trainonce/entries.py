@@ -19,7 +19,18 @@ class _Line:
 @dataclass(kw_only=True)
 class Remark(_Line):
     kind: Literal[
-        "warning", "boundary", "gate", "asked", "hang", "signal", "takeover", "after", "put_back", "hook", "queue"
+        "warning",
+        "boundary",
+        "gate",
+        "asked",
+        "hang",
+        "signal",
+        "takeover",
+        "after",
+        "put_back",
+        "hook",
+        "queue",
+        "ranks",
     ]
 
 

@@ -16,7 +16,7 @@ from trainonce import protocol, versions
 from trainonce.channel import ADDRESS_VARIABLE, Channel
 from trainonce.errors import ContractError, TrainonceError
 from trainonce.patches import stacks
-from trainonce.protocol import Located, Metrics, Staged, Verdict, call
+from trainonce.protocol import Fitted, Located, Metrics, Staged, Verdict, call
 from trainonce.saving.kept import read_note
 from trainonce.saving.seal import Files, contents
 from trainonce.storage import PATIENCE, patiently, sync
@@ -35,22 +35,32 @@ progress = Standing()
 
 
 class Link:
-    def __init__(self, channel: Channel, rank: int, world_size: int, node: int) -> None:
+    def __init__(self, channel: Channel, rank: int, world_size: int, node: int, any_world_size: bool = False) -> None:
         self.rank = rank
         self.world_size = world_size
         self._channel = channel
         self._rehearsal = REHEARSAL_VARIABLE in os.environ
-        reply = protocol.Attached(**call(channel, protocol.Attach(rank, world_size, node, versions.loaded())))
+        attach = protocol.Attach(rank, world_size, node, versions.loaded(), any_world_size)
+        reply = protocol.Attached(**call(channel, attach))
         self.checkpoint = Path(reply.checkpoint) if reply.checkpoint else None
         if self.checkpoint and (note := read_note(self.checkpoint)):  # as of a run from elsewhere
             self.checkpoint /= note.primary
         self.resumed_from = reply.update
         self.turns = reply.turns
+        self.saved_by = reply.saved_by
+        self.may_change = reply.written_for is not None
+        self.written_for = reply.written_for or world_size
         self.output = Path(reply.output)
         self.begun = reply.later  # the arm's one training loop has, here or in an earlier process
 
     def declare(self, terms: dict[str, Any]) -> None:
         call(self._channel, protocol.Declare(self.rank, terms))
+
+    def fit(self, micro: int, accumulation: int, reader: str | None, *, uneven: bool) -> Fitted:
+        return Fitted(**call(self._channel, protocol.Fit(self.rank, micro, accumulation, reader, uneven)))
+
+    def compared(self, what: str, terms: dict[str, Any]) -> None:
+        call(self._channel, protocol.Compared(self.rank, what, terms))
 
     def warn(self, message: str, *, warning: bool = True) -> None:
         call(self._channel, protocol.Warn(self.rank, message, warning))
@@ -131,7 +141,9 @@ class Link:
 _link: Link | None = None
 
 
-def connect(rank: int, world_size: int, output: Path = Path(), every: int | None = None) -> Link:
+def connect(
+    rank: int, world_size: int, output: Path = Path(), every: int | None = None, *, any_world_size: bool = False
+) -> Link:
     """A process has one link, whoever asks first. `output` and `every` count only outside a managed job."""
     global _link
     if _link is None:
@@ -143,9 +155,9 @@ def connect(rank: int, world_size: int, output: Path = Path(), every: int | None
         else:
             from trainonce.chunk import standalone
 
-            channel = standalone.connect(output.absolute(), rank, world_size, every)
+            channel = standalone.connect(output.absolute(), rank, world_size, every, any_world_size=any_world_size)
         node = int(os.environ.get("TRAINONCE_NODE_RANK") or os.environ.get("GROUP_RANK") or 0)
-        _link = Link(channel, rank, world_size, node)
+        _link = Link(channel, rank, world_size, node, any_world_size)
     return _link
 
 

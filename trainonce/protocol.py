@@ -18,6 +18,7 @@ class Attach:
     world_size: int
     node: int
     versions: dict[str, str]
+    any_world_size: bool = False
 
 
 @dataclass
@@ -27,6 +28,40 @@ class Attached:
     output: str
     later: bool  # the arm's one training loop is over
     turns: bool = False  # the schedule or the data may be others from this checkpoint on
+    saved_by: int | None = None  # so many ranks, where the checkpoint's seal says
+    written_for: int | None = None  # the ranks that the batch settings are meant for, if the number may change
+
+
+@dataclass
+class Fit:
+    """The script's batch settings, for ranks that can be of any number."""
+
+    rank: int
+    micro: int
+    accumulation: int
+    reader: str | None = None  # the user's file that reads the number of ranks
+    uneven: bool = False  # the ranks can take shares of different sizes
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The settings to train with, and how the same global batch was made up before, or else as it is written."""
+
+    micro: int
+    accumulation: int
+    global_batch: int
+    ranks_before: int
+    micro_before: int
+    accumulation_before: int
+
+
+@dataclass
+class Compared:
+    """What was found to be the same across a change of the ranks."""
+
+    rank: int
+    what: str
+    terms: dict[str, Any]  # as the checkpoint's ranks would have them; they may then be declared otherwise
 
 
 @dataclass
@@ -255,6 +290,8 @@ class Wrote:
 ObserverCall = ClaimResume | Observe | Stepped | Writing | Wrote
 RankCall = (
     Attach
+    | Fit
+    | Compared
     | Declare
     | Begin
     | Decide
@@ -272,9 +309,11 @@ RankCall = (
     | Warn
     | Refuse
 )
-Reply = Attached | Verdict | Staged | Lister | Committed | Located | Granted | Observing | Wanted | None
+Reply = Attached | Fitted | Verdict | Staged | Lister | Committed | Located | Granted | Observing | Wanted | None
 _CALLS: dict[str, type[RankCall | ObserverCall]] = {
     "attach": Attach,
+    "fit": Fit,
+    "compared": Compared,
     "declare": Declare,
     "begin": Begin,
     "decide": Decide,

@@ -34,12 +34,16 @@ class Run:
             that changed some. A script that loads its schedule from the checkpoint must then keep its own instead.
         output: The folder that holds the checkpoints, and whatever else the script wants to keep.
         rank, world_size: This process's place among the ranks.
+        checkpoint_world_size: How many ranks saved `checkpoint`, or None without one.
+        written_for: The number of ranks at which the script's batch settings come to the arm's global batch.
     """
 
     def __init__(self, link: Link) -> None:
         self.rank = link.rank
         self.world_size = link.world_size
         self.checkpoint = link.checkpoint
+        self.checkpoint_world_size = link.saved_by
+        self.written_for = link.written_for
         self.update = link.resumed_from
         self.branched = link.turns
         self.output = link.output
@@ -174,6 +178,7 @@ def attach(
     every: int | None = None,
     rank: int | None = None,
     world_size: int | None = None,
+    any_world_size: bool = False,
 ) -> Run:
     """Join the run that this process belongs to. A second call returns the same object.
 
@@ -182,13 +187,15 @@ def attach(
             campaign file decides both.
         rank, world_size: For launchers that neither set RANK and WORLD_SIZE nor have started
             torch.distributed yet.
+        any_world_size: A promise that the script trains on the same samples in each update with any number of ranks,
+            and can load a checkpoint that another number has saved.
     """
     global _attached
     if _attached is None:
         found_rank, found_size = _place()
         rank = found_rank if rank is None else rank
         world_size = found_size if world_size is None else world_size
-        _attached = Run(connect(rank, world_size, Path(output), every))
+        _attached = Run(connect(rank, world_size, Path(output), every, any_world_size=any_world_size))
     return _attached
 
 

@@ -14,6 +14,7 @@ from orchestrator.job.loop import Loop
 from orchestrator.job.monitors.requests import cadence_of
 from orchestrator.job.start.crew import HeadStart
 from orchestrator.job.start.launch import plan_launch
+from orchestrator.job.start.leeway import leeway_of
 from orchestrator.job.start.preflight import Preflight, checks_of_inputs
 from orchestrator.job.start.verification import Verification
 from orchestrator.job.this_job import ThisJob
@@ -115,9 +116,8 @@ class Chunk:
         turns = history.turns_at(choice.update)
         audit = Audit(choice.update, curve, lengthened=lengthened, slack=note.slack if note else 0, turns=turns)
         output, staging = self._checkpoints.output, self._checkpoints.staging
-        return Outset(
-            output, staging, choice, contract, self._pacer, audit, manner=manner, overruled=overruled, turns=turns
-        )
+        leeway = leeway_of(spec, history.allocations[self._job.number - 1].intent.resources)
+        return Outset(output, staging, choice, contract, self._pacer, audit, manner, overruled, turns, leeway)
 
     def _conclude(self, loop: Loop) -> Result:
         state, account = loop.state, loop.state.account

@@ -25,12 +25,24 @@ class Caller:
 
 
 class Play:
-    def __init__(self, *, start=0, audit=None, manner=None, patience=None, cleared=True, **cadence):
-        choice = Choice(found(start), Seal(start, {}, {})) if start else Choice()
+    def __init__(
+        self,
+        *,
+        start=0,
+        audit=None,
+        manner=None,
+        patience=None,
+        cleared=True,
+        sealed=None,
+        leeway=None,
+        turns=False,
+        **cadence,
+    ):
+        choice = Choice(found(start), Seal(start, {}, sealed or {})) if start else Choice()
         pacer, manner, patience = Pacer(Cadence(**cadence)), manner or Manner(), patience or Patience()
-        self.state = ChunkState(
-            Outset(Path("/output"), Path("/staging"), choice, Contract({}), pacer, audit, manner), 0.0
-        )
+        contract = Contract({} if turns else sealed or {})
+        outset = Outset(Path("/output"), Path("/staging"), choice, contract, pacer, audit, manner, False, turns, leeway)
+        self.state = ChunkState(outset, 0.0)
         self.account = self.state.account
         self.now = 0.0
         self.log = []
@@ -83,9 +95,9 @@ class Play:
         self.send(ev.Called(caller, call))
         return caller.reply
 
-    def attach(self, size=1):
+    def attach(self, size=1, *, any_world_size=False):
         self.ranks = [Caller() for _ in range(size)]
-        return [self.call(protocol.Attach(rank, size, rank // 2, {})) for rank in range(size)]
+        return [self.call(protocol.Attach(rank, size, rank // 2, {}, any_world_size)) for rank in range(size)]
 
     def begin(self, size=1, total=None):
         self.attach(size)

@@ -8,19 +8,20 @@ from pathlib import Path
 
 from trainonce.chunk.account import Account
 from trainonce.chunk.events import Answer, Asker, Discard, LookUp, Measure, PendingSave
-from trainonce.contract import WORLD_SIZE
-from trainonce.entries import RandomnessEntry
+from trainonce.entries import RandomnessEntry, Remark
 from trainonce.errors import ContractError, TrainonceError
 from trainonce.protocol import (
     Attach,
     Attached,
     Begin,
     Committed,
+    Compared,
     Conclude,
     Decide,
     Declare,
     FilesSynced,
     FilesWritten,
+    Fit,
     LaterUpdate,
     Lister,
     Locate,
@@ -37,6 +38,7 @@ from trainonce.protocol import (
     Verdict,
     Warn,
 )
+from trainonce.rescaling import Rescaling
 
 _GO_ON = Verdict()
 
@@ -57,13 +59,16 @@ class _Barrier:
 
 
 class HookedScript:
-    def __init__(self, account: Account, output: Path, staging: Path, *, overruled: bool, turns: bool) -> None:
+    def __init__(
+        self, account: Account, rescaling: Rescaling, output: Path, staging: Path, *, overruled: bool, turns: bool
+    ) -> None:
         self.size = 0  # of the world; 0 until a rank has attached
         self.first_gone: int | None = None
         self.later_updates = 0
         self.peak_gpu_memory = 0
         self.hashing: set[int] = set()  # the updates whose saves are being measured
         self._account = account
+        self._rescaling = rescaling
         self._pacer = account.pacer
         self._emit = account.emit
         self._output = output
@@ -108,6 +113,10 @@ class HookedScript:
                 account.report(call.update, call.metrics, now)
             case Attach():
                 reply = self._attach(caller, call)
+            case Fit():
+                reply = self._rescaling.fit(call)
+            case Compared():
+                self._rescaling.note_compared(call.what, call.terms)
             case Declare():
                 account.contract.declare(call.terms)
             case Begin():
@@ -157,12 +166,14 @@ class HookedScript:
         # A process that the command starts after the training has ended is no rank of it.
         later = account.over and (call.rank in self._in_loop or 0 < self.size <= call.rank)
         if not later:
-            account.contract.declare({WORLD_SIZE: call.world_size})
+            self._rescaling.attach(call.world_size, able=call.any_world_size)
             self._join(caller, call)
             account.note_versions(call.versions)
         found = account.newest if later else account.choice.found
         path, update = (str(found.path), found.update) if found else (None, 0)
-        return Attached(path, update, str(self._output), later, self._turns and not later)
+        saved_by = self.size if found in account.sealed_here else self._rescaling.saved_by
+        turns = self._turns and not later
+        return Attached(path, update, str(self._output), later, turns, saved_by, self._rescaling.written_for)
 
     def _join(self, caller: Asker, call: Attach) -> None:
         known = self._ranks.get(call.rank)
@@ -188,7 +199,10 @@ class HookedScript:
             self._pacer.begin(call.total, now, call.block)
             account.resume(overruled=self._overruled)
             account.begin(hooked=True)
-        return Verdict(last=account.over and account.update == account.choice.update)
+        last = account.over and account.update == account.choice.update
+        if call.rank == 0 and not last and (change := self._rescaling.event()):
+            account.write(Remark(kind="ranks", message=change))
+        return Verdict(last=last)
 
     def _decide(self, call: Decide, now: float) -> Verdict:
         """The first rank to finish an update fixes the verdict on it, and the others get the same."""

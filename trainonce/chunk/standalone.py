@@ -20,15 +20,17 @@ from trainonce.chunk.pacing import Cadence, Pacer
 from trainonce.chunk.state import ChunkState, Outset
 from trainonce.contract import Contract
 from trainonce.errors import TrainonceError
+from trainonce.rescaling import Leeway
 from trainonce.saving.checkpoints import Checkpoints, PlainMover, choose
 
 _WAIT_FOR_RANKS = 600.0
 
 
-def connect(output: Path, rank: int, world_size: int, every: int | None) -> Channel:
+def connect(output: Path, rank: int, world_size: int, every: int | None, *, any_world_size: bool = False) -> Channel:
     address_file = output / ".rank-0"
     if rank == 0:
-        return Channel.connect(_lead(output, address_file, world_size, every), "rank")
+        leeway = Leeway(world_size, world_size, world_size) if any_world_size else None
+        return Channel.connect(_lead(output, address_file, world_size, every, leeway), "rank")
     deadline = time.monotonic() + _WAIT_FOR_RANKS
     while time.monotonic() < deadline:
         try:
@@ -38,7 +40,7 @@ def connect(output: Path, rank: int, world_size: int, every: int | None) -> Chan
     raise TrainonceError(f"Rank 0 did not attach in {output}. All ranks must call attach() with one folder.")
 
 
-def _lead(output: Path, address_file: Path, world_size: int, every: int | None) -> str:
+def _lead(output: Path, address_file: Path, world_size: int, every: int | None, leeway: Leeway | None) -> str:
     output.mkdir(parents=True, exist_ok=True)
     checkpoints = Checkpoints(output, output / ".staging", output / "quarantine", PlainMover())
     choice = choose(checkpoints.find())
@@ -52,7 +54,7 @@ def _lead(output: Path, address_file: Path, world_size: int, every: int | None) 
     _say(f"Not in a managed job. Starting after update {choice.update}, and saving in {output}.")
 
     contract = Contract(choice.seal.contract if choice.seal else {})
-    outset = Outset(output, checkpoints.staging, choice, contract, Pacer(Cadence(every=every)))
+    outset = Outset(output, checkpoints.staging, choice, contract, Pacer(Cadence(every=every)), leeway=leeway)
     leader = Leader(outset, checkpoints, _show)
     one_host = int(os.environ.get("LOCAL_WORLD_SIZE", world_size)) == world_size
     host = "127.0.0.1" if one_host else socket.gethostname()

@@ -19,7 +19,8 @@ from trainonce.chunk.watched import Manner, WatchedScript
 from trainonce.contract import Contract
 from trainonce.entries import StoppingEntry
 from trainonce.errors import ContractError, SupersededError, TrainonceError
-from trainonce.protocol import Attach, Begin, Conclude, Decide, ObserverCall
+from trainonce.protocol import Attach, Begin, Conclude, Decide, ObserverCall, Stepped, Writing, Wrote
+from trainonce.rescaling import Leeway, Rescaling
 from trainonce.saving.checkpoints import Choice
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import Files
@@ -45,14 +46,18 @@ class Outset:
     manner: Manner = field(default_factory=Manner)
     overruled: bool = False  # the script had concluded at this checkpoint, and someone who knew has resumed the arm
     turns: bool = False  # the schedule or the data may be others from this checkpoint on
+    leeway: Leeway | None = None  # if the number of ranks may change
 
 
 class ChunkState:
     def __init__(self, outset: Outset, now: float) -> None:
         self._out: list[ev.Instruction] = []
         self.account = Account(outset.choice, outset.contract, outset.pacer, outset.audit, self._out.append)
+        sealed = outset.choice.seal.contract if outset.choice.seal else {}
+        rescaling = Rescaling(outset.leeway, sealed, outset.contract, turns=outset.turns)
+        self._objection = rescaling.objection
         self.hooked = HookedScript(
-            self.account, outset.output, outset.staging, overruled=outset.overruled, turns=outset.turns
+            self.account, rescaling, outset.output, outset.staging, overruled=outset.overruled, turns=outset.turns
         )
         self.watched = WatchedScript(self.account, outset.manner, now)
         self.observed = ObservedScript(self.account, self.watched, outset.manner, outset.staging)
@@ -128,6 +133,8 @@ class ChunkState:
             self.observed.hashing.discard(event.save.update)
         if self._hopeless and not self._lease_valid and _needs_the_lease(event):
             raise self._hopeless
+        if self._objection and not (self.attached or account.refusal) and self._trains_unattached(event):
+            account.distrust(self._objection, account.choice.found)
         match event:
             case ev.Called():
                 self._answer(event, now)
@@ -203,6 +210,17 @@ class ChunkState:
                 account.note_gone(event.found, f"Deleted {event.found.name}: {event.why}.")
             case _:
                 _unknown(event)
+
+    def _trains_unattached(self, event: ev.Event) -> bool:
+        """A script that is known to attach may make a few updates first, as a trial."""
+        match event:
+            case ev.LoggedUpdate() | ev.Called(call=Stepped()):
+                return not self._manner.attaches
+            case ev.Unsealed():
+                return bool(event.present)
+            case ev.Settled() | ev.Called(call=Writing() | Wrote()):
+                return True
+        return False
 
     def _answer(self, event: ev.Called, now: float) -> None:
         call = event.call
@@ -308,6 +326,8 @@ class ChunkState:
 
     def _look_once_more(self, gone: ev.CommandGone) -> None:
         self._gone, self.killed = gone, True
+        if self._objection and gone.by_itself and self._cleared and not (self.attached or self.account.refusal):
+            self.account.distrust(self._objection, self.account.choice.found)
         if self._cleared and not (self.attached or self.account.refusal or self._blind):
             self.observed.keep_the_last(by_itself=gone.by_itself)
             self.account.end_of_reports()

@@ -13,8 +13,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from trainonce.errors import DamagedRecordError
+from trainonce.hooks.own_source import reader_of_the_world_size
 from trainonce.link import connect, to_wire
+from trainonce.protocol import Fitted as Fitted
 from trainonce.protocol import Metrics, Verdict
+from trainonce.rescaling import refusal
 from trainonce.saving.background import BackgroundWriter
 from trainonce.saving.kept import LIGHTNING_NAME as LIGHTNING_NAME
 from trainonce.saving.seal import read_seal
@@ -40,11 +43,15 @@ class Losses:
 class Session:
     """Every rank makes the same calls. Those that only rank 0 need make do nothing on the others."""
 
-    def __init__(self, rank: int, world_size: int) -> None:
-        self._link = link = connect(rank, world_size)
+    def __init__(self, rank: int, world_size: int, *, any_world_size: bool = False) -> None:
+        """An adapter that says `any_world_size` must `fit` its batch before it declares that."""
+        self._link = link = connect(rank, world_size, any_world_size=any_world_size)
         self.rank, self.world_size = link.rank, link.world_size
         self.checkpoint = link.checkpoint  # verified; None at the start of an attempt
         self.resumed_from = link.resumed_from
+        self.saved_by = link.saved_by or link.world_size  # so many ranks saved the checkpoint
+        self.may_change = link.may_change  # the arm allows another number of ranks, so the batch needs to be `fit`
+        self._ranks_before = link.written_for
         self.turns = link.turns  # the script's schedule takes the place of the checkpoint's
         self.output = link.output
         self.later = link.begun  # the arm's one loop has been run, so this one is part of the script's ending
@@ -106,6 +113,30 @@ class Session:
     def declare(self, terms: dict[str, Any]) -> None:
         """What must not change between chunks. Raises ContractError if it has."""
         self._link.declare(terms)
+
+    def fit(self, micro: int, accumulation: int, *, built_in: bool = False) -> Fitted:
+        """What to train with in place of the script's settings, and to declare as `batch` and `accumulation`.
+
+        The `built_in` trainer runs no script, and its ranks can take uneven shares.
+        """
+        reader = reader_of_the_world_size() if self.may_change and not built_in else None
+        fitted = self._link.fit(micro, accumulation, reader, uneven=built_in)
+        self._ranks_before = fitted.global_batch // (micro * accumulation)
+        return fitted
+
+    def compared(self, what: str, terms: dict[str, Any] | None = None) -> None:
+        """Before `begin`, for the record of a change of the ranks: what was found to be the same.
+
+        `terms` follow from the number of ranks, and are given as the checkpoint's would have them. They must be the
+        sealed ones, and may then be declared otherwise.
+        """
+        if self.rank == 0:
+            self._link.compared(what, terms or {})
+
+    def refuse_change(self, why: str, way_on: str = "") -> NoReturn:
+        """Refuse this number of ranks. Neither text ends in a full stop, and by default the way on is to go back."""
+        before = self._ranks_before if self.saved_by == self.world_size else self.saved_by
+        self.refuse(refusal(before, self.world_size, why, way_on))
 
     def report(self, update: int, metrics: Mapping[str, float | None]) -> None:
         """More numbers for an update that has ended, such as an evaluation's."""

@@ -85,4 +85,4 @@ def test_a_process_that_starts_after_the_training_gets_its_last_checkpoint():
     play.update(1)
     play.save(1)
     play.send(ev.HungUp(play.ranks[0]), ev.Called(later := Caller(), Attach(0, 1, 0, {})))
-    assert later.reply == protocol.Attached("/output/checkpoint-1", 1, "/output", later=True)
+    assert later.reply == protocol.Attached("/output/checkpoint-1", 1, "/output", later=True, saved_by=1)
