@@ -28,7 +28,7 @@ class Batches(Dataset[list[Micro]]):
             [stage["start"] for stage in given],
             [len(data) for data in task.data],
             [stage["epochs"] or settings["epochs"] for stage in given],
-            self._micro * self._accumulation * world_size,
+            settings["batch"]["global"],
             settings["schedule"]["updates"],
             [stage.get("skip", ()) for stage in given],
         )

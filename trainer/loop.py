@@ -20,12 +20,18 @@ from trainer.schedule import rate_factor
 from trainer.seeding import seed_all
 from trainer.task import Task, build_task
 from trainer.tensors import to_device
+from trainonce.hooks import zero
+from trainonce.hooks.session import Session
 
 
 def train(run: trainonce.Run, settings: dict[str, Any]) -> None:
     seed, schedule, validation, until = (settings[key] for key in ("seed", "schedule", "validation", "until"))
     if 0 < (gpus := torch.cuda.device_count()) < (ranks := int(os.environ.get("LOCAL_WORLD_SIZE", 1))):
         run.refuse(f"A node has {ranks} ranks, and its GPUs number {gpus}. Make resources.gpus and ranks agree.")
+    session = Session(run.rank, run.world_size)
+    fit = session.fit(settings["batch"]["micro"], settings["batch"]["accumulation"], built_in=True)
+    batch = {**settings["batch"], "micro": fit.micro, "accumulation": fit.accumulation, "global": fit.global_batch}
+    settings = {**settings, "batch": batch}
     device = distributed.start(run.rank, run.world_size, settings["deterministic"])
     task = build_task(run, settings)
     batches = Batches(task, settings, run.rank, run.world_size)
@@ -43,7 +49,8 @@ def train(run: trainonce.Run, settings: dict[str, Any]) -> None:
     engine = build_engine(task.model, settings)
     peaks = [group["lr"] for group in engine.optimizer.param_groups]
     if run.checkpoint:
-        state.restore(run, engine, run.checkpoint)
+        with zero.converting(engine, session):
+            state.restore(run, engine, run.checkpoint)
     reporter = Reporter(run, settings["tensorboard"])
     reporter.describe(batches.stages, until)
     if validation and not run.checkpoint:

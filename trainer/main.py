@@ -27,7 +27,7 @@ def main() -> None:
 
     from trainer.loop import train
 
-    run = trainonce.attach()  # after the imports, which the verifying of the checkpoint hides behind
+    run = trainonce.attach(any_world_size=True)  # after the imports, which verifying the checkpoint hides behind
     try:
         train(run, settings)
     except SystemExit:  # the chunk is over; after an error, leave without waiting for the other ranks

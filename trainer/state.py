@@ -44,7 +44,8 @@ def restore(run: trainonce.Run, engine: Any, folder: Path) -> None:
             run.refuse(f"The optimizer's state of update {run.update} was not loaded from {folder}.")
     replay_cpu_adam(engine.optimizer)
     present = dict(engine.module.named_buffers())
-    for name, saved in torch.load(_buffers_file(folder, run.rank), engine.device, weights_only=True).items():
+    source = run.rank % (run.checkpoint_world_size or run.world_size)  # further ranks begin again at rank 0's
+    for name, saved in torch.load(_buffers_file(folder, source), engine.device, weights_only=True).items():
         if name in present and (present[name].shape, present[name].dtype) == (saved.shape, saved.dtype):
             present[name].copy_(saved)
         else:  # made or grown while training

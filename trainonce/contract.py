@@ -22,6 +22,7 @@ class Contract:
         """With `warn`, a changed term is reported to it and allowed. The world size only if it is released."""
         self.terms: dict[str, Any] = {}
         self.lenient = warn is not None
+        self.explain: Callable[[str], str] | None = None  # words the refusal of a change, where its cause is known
         self._sealed = dict(sealed)
         self._warn = warn
 
@@ -36,6 +37,8 @@ class Contract:
                 )
             if name in self._sealed and self._sealed[name] != value:
                 change = f"{name} was {_show(self._sealed[name])} and is now {_show(value)}"
+                if self._warn is None and self.explain:
+                    raise ContractError(self.explain(change))
                 if self._warn is None or name == WORLD_SIZE:
                     meant = "" if name == WORLD_SIZE else _IF_MEANT
                     raise ContractError(f"The resume was refused: {change}. {_PUT_IT_BACK}{meant}")
@@ -49,7 +52,8 @@ class Contract:
 
     def compare_and_release(self, terms: Mapping[str, Any]) -> None:
         """For terms that follow from the number of ranks, given as the checkpoint's ranks would have them."""
-        Contract(self._sealed, self._warn).declare(terms)
+        self.declare(terms)
+        self.withdraw(terms)
         self.release(terms)
 
     def withdraw(self, names: Iterable[str]) -> None:

@@ -73,6 +73,8 @@ class Rescaling:
         self._size = size
         if self._leeway and able:
             self._contract.release([WORLD_SIZE])
+            if (before := self.saved_by) and before != size:
+                self._contract.explain = lambda change: refusal(before, size, change)
             self._settle_on(self._sealed.get(WRITTEN_FOR) or self.saved_by or self._by_the_resources(self._leeway))
         elif objection := self.objection:
             raise ContractError(objection)

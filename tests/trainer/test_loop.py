@@ -2,25 +2,20 @@
 
 import json
 import os
-import random
 import shutil
 import subprocess
 import sys
-from array import array
 from pathlib import Path
 
 import pytest
 from support import zero
 from support.lab import SCRIPTS
+from support.trainers import CONTEXT, GPT, SECOND_STAGE, UPDATES, describe, lines
 from support.waiting import until
 
-from orchestrator.job.start.launch import free_port, trainer_settings
-from orchestrator.spec.parsing.nodes import Node, Origin
-from orchestrator.spec.resolve import resolve
+from orchestrator.job.start.launch import free_port
 from trainonce.saving import seal
 
-CONTEXT, UPDATES, SECOND_STAGE = 16, 20, 8
-GPT = {"gpt": {"layers": 1, "width": 32, "heads": 2, "context": CONTEXT, "dropout": 0.1}}
 # Stage 1 has 7 updates. Stage 2 has 43 samples, so 6 updates an epoch, of which the last has 3 samples.
 RESTARTS = {
     "in warm-up": 2,
@@ -60,42 +55,6 @@ def train(forker, cpu_adam):
         return (output / "log").read_text()
 
     return from_the_newest_checkpoint
-
-
-def write_data(folder, kind, samples):
-    generator, path = random.Random(samples), folder / f"{samples}.{'jsonl' if kind == 'own' else kind}"
-    text = "".join(generator.choices(["lease ", "seal ", "standby ", "arm "], k=samples * CONTEXT))[
-        : samples * CONTEXT + 1
-    ]
-    records = (
-        {"prompt": text[n : n + 3], "completion": text[n + 3 : n + generator.randint(4, 30)]} for n in range(samples)
-    )
-    lines = "".join(f"{json.dumps(record)}\n" for record in records)
-    path.write_bytes({"txt": text.encode(), "bin": array("H", list(text.encode())).tobytes()}.get(kind, lines.encode()))
-    return path.name
-
-
-def describe(folder, kind="txt", **keys):
-    shutil.copy(SCRIPTS / "own_task.py", folder / "trainer.py")  # the name of our own package
-    trainer = {
-        "model": {"factory": "trainer:build", "options": {"width": 24}} if kind == "own" else GPT,
-        "data": [
-            write_data(folder, kind, 60),
-            {"path": write_data(folder, kind, 43), "start": SECOND_STAGE, "epochs": 3},
-        ],
-        "validation": {"path": write_data(folder, kind, 5), "every": 4},
-        "optimizer": {"lr": 3e-3},
-        "schedule": {"updates": UPDATES, "warmup": 4},
-        "batch": {"micro": 2, "accumulation": 2},
-        **keys,
-    }
-    campaign = {"campaign": "c", "cluster": "local", "trainer": trainer, "resources": {"ranks": 2}, "arms": {"a": {}}}
-    (arm,) = resolve(Node.wrap(campaign, Origin("campaign", None, folder)), folder / "home")
-    return trainer_settings(arm.spec)
-
-
-def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def curve(output):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trainonce.hooks import fallback
-from trainonce.hooks.hf import refusals, resuming, terms
+from trainonce.hooks.hf import ranks, refusals, resuming, terms
 from trainonce.hooks.hf.loop import NEEDS, NothingLeftError, TrainerLoop
 from trainonce.hooks.session import Session
 from trainonce.hooks.wrapping import Call, wrapped
@@ -22,7 +22,7 @@ def patch(module: Any) -> None:
 
     @functools.wraps(module.Trainer.hyperparameter_search)
     def hyperparameter_search(self: Any, *arguments: Any, **options: Any) -> Any:
-        refusals.search(Session(self.args.process_index, self.args.world_size))
+        refusals.search(Session(self.args.process_index, self.args.world_size, any_world_size=True))
 
     @functools.wraps(original)
     def train(self: Any, resume_from_checkpoint: Any = None, *arguments: Any, **options: Any) -> Any:
@@ -35,9 +35,14 @@ def _train(trainer: Any, wanted: Any, train: Callable[[Any], Any]) -> Any:
     """`wanted` is the script's own `resume_from_checkpoint`."""
     if missing := fallback.missing_from(trainer, NEEDS):
         return train(fallback.step_back("transformers", f"Trainer.{missing}") or wanted)
-    session = Session(trainer.args.process_index, trainer.args.world_size)
+    session = Session(trainer.args.process_index, trainer.args.world_size, any_world_size=ranks.can_change(trainer))
     if session.later:
         return _train_later_stage(session, trainer, lambda: train(wanted))
+    with ranks.fitted(session, trainer):
+        return _train_first_loop(session, trainer, wanted, train)
+
+
+def _train_first_loop(session: Session, trainer: Any, wanted: Any, train: Callable[[Any], Any]) -> Any:
     session.declare(terms.of_arguments(trainer))
     _check_output(session, trainer.args)
     _check_resume(session, wanted)

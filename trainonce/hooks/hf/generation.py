@@ -48,9 +48,13 @@ def _replay_shuffles(trainer: Any) -> None:
             next(iter(sampler), None)
 
 
+def generates(trainer: Any) -> bool:
+    return hasattr(trainer, "_buffered_inputs") and hasattr(trainer, "_step")
+
+
 def _batches(trainer: Any) -> int:
     """That are trained on between two generations."""
-    if not (hasattr(trainer, "_buffered_inputs") and hasattr(trainer, "_step")):
+    if not generates(trainer):
         return 1
     return int(getattr(trainer.args, "steps_per_generation", None) or 1) * int(getattr(trainer, "num_iterations", 1))
 

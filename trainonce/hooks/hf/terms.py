@@ -18,7 +18,7 @@ _BATCHES = 1000
 
 def of_arguments(trainer: Any) -> dict[str, Any]:
     """Known before the checkpoint is loaded, which a change in these could make fail in obscure ways."""
-    args, config = trainer.args, _deepspeed_config(trainer)
+    args, config = trainer.args, deepspeed_config(trainer)
     halves = (name for name in ("bf16", "fp16") if getattr(args, name) or config.get(name, {}).get("enabled") is True)
     return {
         "accumulation": args.gradient_accumulation_steps,
@@ -35,7 +35,7 @@ def of_run(trainer: Any) -> dict[str, Any]:
         "kind": kind,
         "warmup": args.get_warmup_steps(total),
         "options": getattr(args, "lr_scheduler_kwargs", None) or None,
-        "deepspeed": _deepspeed_config(trainer).get("scheduler"),
+        "deepspeed": deepspeed_config(trainer).get("scheduler"),
     }
     data = getattr(loader, "dataset", None)
     terms = {
@@ -45,25 +45,24 @@ def of_run(trainer: Any) -> dict[str, Any]:
         **({} if str(kind).startswith("constant") else {"max_steps": total}),
         "data_length": length_of(data),
         "data_order_seed": args.seed if args.data_seed is None else args.data_seed,
-        "data_order": _order(loader),
+        "data_order": order_of(getattr(loader, "batch_sampler", None), data),
         "data_rows": rows_of(data),
     }
     plain: dict[str, Any] = json.loads(json.dumps(terms, default=lambda value: type(value).__name__))
     return plain
 
 
-def _deepspeed_config(trainer: Any) -> Mapping[str, Any]:
+def deepspeed_config(trainer: Any) -> Mapping[str, Any]:
     plugin = getattr(trainer.accelerator.state, "deepspeed_plugin", None)
     return getattr(plugin, "deepspeed_config", None) or {}
 
 
-def _order(loader: Any) -> str | None:
+def order_of(sampler: Any, data: Any) -> str | None:
     """Of the first batches' indices, drawn from a copy of the sampler."""
-    sampler, data = getattr(loader, "batch_sampler", None), getattr(loader, "dataset", None)
     if sampler is None or length_of(data) is None:
         return None
     try:
-        with _borrowed_randomness():
+        with borrowed_randomness():
             batches = itertools.islice(copy.deepcopy(sampler, {id(data): data}), _BATCHES)
             return digest_of([[int(index) for index in batch] for batch in batches])
     except Exception:  # the sampler is the user's, and anything may keep it from being copied
@@ -71,7 +70,7 @@ def _order(loader: Any) -> str | None:
 
 
 @contextmanager
-def _borrowed_randomness() -> Iterator[None]:
+def borrowed_randomness() -> Iterator[None]:
     """Seeded alike in every job, and put back afterwards."""
     generator, numpy = sys.modules["torch"].default_generator, sys.modules["numpy"].random
     states = generator.get_state(), numpy.get_state(), random.getstate()
