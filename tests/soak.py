@@ -18,7 +18,14 @@ import psutil
 from support import zero
 from support.centre import Centre
 
-ARMS = {"one-node": {"ranks": 2}, "two-nodes": {"nodes": 2}}
+ARMS = {
+    "one-node": {
+        "ranks": 2,
+        "queue_ahead": "90s",
+        "alternatives": [{"partition": "scavenge"}, {"nodes": 2, "ranks": 1}],
+    },
+    "two-nodes": {"nodes": 2, "queue_ahead": "90s"},
+}
 
 
 class Faults:
@@ -69,6 +76,14 @@ class Faults:
 
     def scancel_the_standby(self, arm, job):
         self._slurm.run("scancel", "--state=PENDING", self._lab.allocations(arm)[-1]["job_id"] or "0")
+
+    def scancel_a_racer(self, arm, job):
+        waiting = [each["job_id"] for each in self._lab.allocations(arm) if not (each["started_at"] or each["outcome"])]
+        self._slurm.run("scancel", "--state=PENDING", self._chance.choice(waiting[1:]) or "0")
+
+    def bring_the_end_near(self, arm, job):
+        """So that the standby is queued ahead, and the next fault may meet two jobs of the arm."""
+        self._slurm.run("scontrol", "update", f"job={job['job_id']}", "EndTime=now+80")
 
     def fail_a_prolog(self, arm, job):
         self._bad_prolog.touch()
@@ -136,6 +151,7 @@ def storm(lab, faults, chance, wanted):
         look_after(lab)
         arm = chance.choice(list(ARMS))
         running = [each for each in lab.allocations(arm) if each["started_at"] and not each["outcome"]]
+        chance.shuffle(running)
         if not running or not (running[-1]["first_update"] or chance.random() < 0.05):  # mostly, let it train first
             continue
         try:
@@ -158,7 +174,7 @@ def keep(storage, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=51)
+    parser.add_argument("--faults", type=int, default=57)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     began, chance, folder = time.monotonic(), random.Random(options.seed), Path(tempfile.mkdtemp(prefix="soak-"))
@@ -193,6 +209,7 @@ def main():
             time.sleep(1)
         for name in ARMS:
             reference = (f"until={lab.show(name)['update']}", "resources.time=10h", "checkpoints.every=1000000")
+            reference += ("resources.alternatives=[]",)
             lab.submit(f"{name}-unbroken", "--duplicate", "reference", *(f"--set={each}" for each in reference))
         lab.cli("wait", "c")
         print(f"\n{struck.total()} faults: {dict(struck)}")
@@ -202,6 +219,10 @@ def main():
             redone = sum(each["redone"] for each in lab.allocations(name))
             fallbacks = len(lab.events("fell_back", name))
             print(f"{name}: {lab.show(name)['update']} updates, {redone} redone, {fallbacks} fallbacks,")
+            ran = [each for each in lab.allocations(name) if each["outcome"] != "unused"]
+            in_place = len(ran) - len({each["job_id"] for each in ran})
+            relieved = sum(each["reason"].startswith("Made way") for each in ran)
+            print(f"  {in_place} starts in place, {relieved} jobs that made way for an early successor,")
             print(f"  allocations {dict(Counter(lab.outcomes(name)))}; losses and weights equal the unbroken run's")
         left = slurm.run("squeue", "-h", "-a", "-o", "%j %i %T %r").splitlines()
         print(f"left in the queue: {left}")

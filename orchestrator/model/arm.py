@@ -87,8 +87,8 @@ class Evaluate(Errand):
 class Policy(Section):
     max_failures: Positive = Field(
         default=3,
-        description="The arm fails after this many jobs in a row have saved nothing new. Unless you raise it, the same "
-        "traceback twice is enough.",
+        description="The arm fails after this many allocations in a row have saved nothing new. Unless you raise it, "
+        "the same traceback twice is enough.",
     )
     max_running: Positive | None = Field(
         default=None,

@@ -2,7 +2,7 @@
 
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.reasons import Reason
-from orchestrator.model.records import FIRST_LEVEL, Outcome
+from orchestrator.model.records import FIRST_LEVEL, Ending, Outcome
 
 RECENT = 3  # waits
 _AND_A_BIT = 1.25  # a standby that comes early costs a start-up, and one that comes late the rest of its wait
@@ -60,9 +60,11 @@ def may_wait_ahead(history: History, number: int) -> list[Allocation]:
     if not (alone and history.goes_on and history.level > FIRST_LEVEL and history.spec.scheduler == "slurm"):
         return []
     behind = [each for each in history.allocations_here if mine.job_id in each.intent.behind and each.trains]
-    endings = (each.ending for each in behind if each.ending and not each.ending.fatal)
-    if mine.intent.joined or any(
-        each.code is Reason.STOOD_BY or each.outcome is not Outcome.UNUSED for each in endings
-    ):
+    if mine.intent.joined or any(_started_in_vain(each.ending) for each in behind if each.ending):
         return []
     return [each for each in behind if each.pending and each.job_id and not each.intent.in_place]
+
+
+def _started_in_vain(ending: Ending) -> bool:
+    """A shape that Slurm has refused says nothing about the others."""
+    return ending.code is Reason.STOOD_BY or not (ending.outcome is Outcome.UNUSED or ending.fatal)

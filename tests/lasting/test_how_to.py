@@ -17,6 +17,7 @@ from support.lab import SCRIPTS
 RUN_ELSEWHERE = ("trainonce serve", "trainonce join", "trainonce tick --install")
 TESTED = """
     change-an-arm check-before-a-long-run continue-a-run edit-a-checkpoint export-weights follow-an-arm
+    finish-sooner-on-a-busy-cluster
     import-a-job-script manage-the-database move-to-another-cluster roll-back-after-a-spike run-a-wsd-campaign
     run-any-script run-the-service tidy-up train-in-an-interactive-job upgrade use-the-built-in-trainer
 """
@@ -96,6 +97,15 @@ def test_the_readme(lab, slurm, project):
     lab.write("campaign.yaml", re.sub(", partition: gpu|  high: .*", "", campaign))
     lab.write("train.py", f"{SCRIPT}print('trained')")
     assert run(lab, commands_of(README)) == "trained\n"
+
+
+def test_finishing_sooner(lab, slurm, project):
+    campaign = blocks("yaml", "how-to/finish-sooner-on-a-busy-cluster.md")[0]
+    campaign = re.sub("torchrun .* train.py", "python3 train.py", campaign).replace("a100", "main")
+    lab.write("campaign.yaml", campaign.replace("h100", "low").replace("qos: short, ", "partition: scavenge, "))
+    lab.write("train.py", SCRIPT.replace("attach()", "attach(any_world_size=True)"))
+    run(lab, commands_of("finish-sooner-on-a-busy-cluster"))
+    assert lab.wait(arm="low")["update"] == 10
 
 
 def test_the_contributors_page(lab, project):

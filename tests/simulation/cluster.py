@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
+from functools import partial
 
 from orchestrator.model.observation import JobStatus, Phase
 from orchestrator.model.records import Outcome, Submission
@@ -22,6 +23,8 @@ class Job:
     started_at: float | None = None
     ended_at: float | None = None
     released: bool = False
+    after: tuple = ()  # the jobs that it waits behind now
+    turn: object = None  # its latest place in the queue
     again: bool = False  # it is a later run of a job that was requeued
     requeued: bool = False
     state: str | None = None
@@ -42,6 +45,8 @@ class Cluster:
         self.accounting = world.chance(0.5)
         self.busy = lambda: False  # while true, nothing starts
         self.crowded = False  # the same
+        self.waits = (0.1, 0.1, 2, 3 * TTL)
+        self.at_a_limit = set()  # the names of the user's other jobs that are
         self._run_job = run_job
         self._last_id = 0
 
@@ -49,7 +54,7 @@ class Cluster:
         return [job for job in self.jobs if job.phase in (phases or (Phase.PENDING, Phase.RUNNING, Phase.ENDING))]
 
     def accept(self, request, keep=True):
-        job = Job(str(self._last_id + 1), request)
+        job = Job(str(self._last_id + 1), request, after=request.after)
         if keep:  # a job that the controller loses gives its id to the next
             self._last_id += 1
             self.jobs.append(job)
@@ -60,10 +65,16 @@ class Cluster:
     def schedule(self):
         live = {job.id for job in self.live()}
         for job in self.live(Phase.PENDING):
-            if not job.released and live.isdisjoint(job.request.after):
-                job.released = True
-                wait = self.world.random.choice((0.1, 0.1, 2, 3 * TTL)) * self.world.random.random()
-                self.world.after(wait + REQUEUE_DELAY * job.again, lambda job=job: self._start(job))
+            if not job.released and live.isdisjoint(job.after):
+                job.released, job.turn = True, object()
+                wait = self.world.random.choice(self.waits) * self.world.random.random()
+                self.world.after(wait + REQUEUE_DELAY * job.again, partial(self._start, job, job.turn))
+
+    def put_behind(self, job, after):
+        self.world.say(f"job {job.id} now waits behind {after}")
+        self.world.faults["tied again" if after else "queued ahead"] += 1
+        job.after, job.released, job.turn = after, False, None
+        self.schedule()
 
     def stop(self, job, cause):
         """SIGTERM, then SIGKILL. While the job is COMPLETING, a cancel shows no cause."""
@@ -103,16 +114,19 @@ class Cluster:
         job.node_lost = True
         self._end(job, Outcome.NODE_FAILURE)
 
-    def _start(self, job):
+    def _start(self, job, turn):
+        if turn is not job.turn:
+            return
         if job.phase is not Phase.PENDING or self.crowded or self.busy():
             job.released = False
         elif self.down_until > self.world.now:
-            self.world.after(self.down_until - self.world.now + 0.1, lambda: self._start(job))
+            self.world.after(self.down_until - self.world.now + 0.1, lambda: self._start(job, turn))
         elif self.bad_prologs:
             self.bad_prologs, job.state = self.bad_prologs - 1, "CANCELLED"
             self.lose_node(job)
         else:
-            host = f"n{self.world.random.randrange(self.nodes)}"
+            hosts = [f"n{node}" for node in range(self.nodes)]
+            host = self.world.random.choice([each for each in hosts if each not in job.request.avoid] or hosts)
             self.world.say(f"job {job.id} starts on {host}")
             job.phase, job.started_at = Phase.RUNNING, self.world.now
             supervisor = Process(self.world, f"job {job.id}", host, lambda crashed: self._exited(job, crashed))
@@ -198,6 +212,26 @@ class Client:
             raise RefusedError("Unable to contact slurm controller", temporary=True)
         self._cluster.requeue(next(job for job in reversed(self._cluster.jobs) if job.id == job_id))
         self._process.step()
+
+    def would_start_in(self, request):
+        self._process.step()
+        return None if self._silent() else max(self._cluster.waits) - 1
+
+    def put_behind(self, ref, after):
+        self._process.step()
+        silent = self._silent()
+        for job in self._cluster.live(Phase.PENDING):
+            if job.id == ref.job_id and (not silent or self._world.chance(0.5)):
+                self._cluster.put_behind(job, after)
+        self._process.step()
+        if silent:
+            raise SchedulerError("Socket timed out")
+
+    def kept_waiting_by_a_limit(self):
+        self._process.step()
+        if self._silent():
+            raise SchedulerError("Unable to contact slurm controller")
+        return set(self._cluster.at_a_limit)
 
     def _silent(self):
         silent = self._cluster.down_until > self._world.now or self._world.chance(self._world.weather.silence)

@@ -20,7 +20,7 @@ from orchestrator.model.arm import ArmSpec, Branch
 from orchestrator.model.evaluation import those_that_count
 from orchestrator.model.observation import Phase
 from orchestrator.model.reasons import Reason
-from orchestrator.model.records import BranchRequest, Ending, Outcome, RollbackRequest, Runtime, Saved, State
+from orchestrator.model.records import BranchRequest, Ending, Outcome, RollbackRequest, Saved, State
 from orchestrator.rules.evaluations import is_unsettled, must_stop, status_of
 from orchestrator.rules.state import state_of
 from orchestrator.service import requests
@@ -29,7 +29,7 @@ from simulation.cluster import Client, Cluster
 from simulation.disk import Disk, Mount, Truth
 from simulation.job import SCRIPTS, Work, run_job
 from simulation.scripts import UPDATE_TIME
-from simulation.story import ARM, ENDS, NO_JOB_LEFT, ONE_JOB, SITE, SPEC, published
+from simulation.story import ARM, ENDS, NO_JOB_LEFT, ONE_JOB, RUNTIME, SITE, SPEC, published
 from simulation.world import TTL, Process, Weather, World
 from trainonce.entries import SavedEntry
 from trainonce.errors import TrainonceError
@@ -43,7 +43,6 @@ SET_ASIDE = "a rollback goes on from its checkpoint"
 
 ORIGIN, EVERY = 3, 2
 STORM, HORIZON = 12 * TTL, 400 * TTL
-RUNTIME = Runtime(digest="0" * 64, level=BranchRequest.level)
 _KEYS = SPEC.model_dump(exclude_unset=True)
 TRUNK = ArmSpec(**_KEYS, evaluate={"command": "grade", "every": EVERY})
 _LINK = Branch(named="a", update=ORIGIN, parent="c/a", directory=str(TRUNK.directory), digest=TRUNK.digest)

@@ -12,19 +12,20 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.evaluations import EvaluationDirectory
 from orchestrator.job.ending import Blame, exit_of
 from orchestrator.job.lifecycle import Life, Result, await_intent
-from orchestrator.job.loop import Senses, ThisJob
+from orchestrator.job.loop import Senses
 from orchestrator.job.monitors.dependents import DependentsMonitor
 from orchestrator.job.monitors.heartbeat import Heartbeat
 from orchestrator.job.monitors.requests import cadence_of, read_requests
 from orchestrator.job.monitors.scheduler import SchedulerMonitor
+from orchestrator.job.this_job import ThisJob
 from orchestrator.model.records import Ending, Outcome
 from orchestrator.rules.exits import Exit, judge
 from orchestrator.schedulers.base import Placement
 from simulation.checkpoints import SimulatedCheckpoints
-from simulation.cluster import Client
+from simulation.cluster import TIME_LIMIT, Client
 from simulation.disk import Mount
 from simulation.scripts import UPDATE_TIME, UPDATES, PlainScript, Ranks
-from simulation.world import TTL, Bell
+from simulation.world import TTL, Bell, Process
 from trainonce.chunk import events as ev
 from trainonce.chunk.driver import Driver, Workers
 from trainonce.chunk.pacing import Pacer
@@ -34,7 +35,6 @@ from trainonce.contract import Contract
 from trainonce.errors import SupersededError
 
 SCRIPTS = ("one rank", "two ranks", "background", "no hook")
-PER_CHUNK = 2  # updates, about
 
 
 def run_job(story, job, process, work=None):
@@ -48,18 +48,23 @@ def run_job(story, job, process, work=None):
     history = await_intent(directory, number, process, lambda: spare_records.restore(directory, Path(spare)))
     number = history.served_by_the_job_of(number).number
     life = Life(directory, scheduler, process, number, lambda *_: scheduler)
-    if life.begin(placement):
+    if not life.begin(placement):
+        return
+    while number:
         journal = SpokenJournal(process)
         monitor = SchedulerMonitor(directory, scheduler, life.chain, number, 0.0, job.terminated, journal)
         monitor._lock = Turnstile(process)
         dependents = DependentsMonitor(directory, life.dependents, process, number)
         heartbeat = Heartbeat(journal, process, TTL / 4)
         this = ThisJob(directory, number, scheduler, placement, journal, monitor, heartbeat, dependents)
-        work = (work or Work)(story, job, process, this)
+        doing = (work or Work)(story, job, process, this)
         if evaluation:
-            life.run_errand(partial(life.evaluate, directory, work.evaluate), work)
+            life.run_errand(partial(life.evaluate, directory, doing.evaluate), doing)
         else:
-            life.live(placement, work)
+            life.live(placement, doing)
+        if number := life.goes_on_as:
+            story.world.faults["in place"] += 1
+            life = Life(directory, scheduler, process, number, lambda *_: scheduler)
 
 
 class SpokenJournal:
@@ -90,6 +95,8 @@ class Turnstile:
 
 class Work(Workers):
     holds = tuple
+    per_chunk = 2  # updates, about
+    read_every = UPDATE_TIME
 
     def __init__(self, story, job, process, this):
         self.world, self.disk, self.process = story.world, story.disk, process
@@ -106,7 +113,12 @@ class Work(Workers):
         cause = self._this.monitor.interruption()
         return cause and self._ending(Exit(clean=False, cause=cause))
 
+    def time_left(self):
+        return self.world.random.choice((0.0, *[TIME_LIMIT] * 4))
+
     def hold(self, lease):
+        self._this.monitor.leads = True
+
         def confirm(confirm=lease.confirm):
             confirm()
             self._valid_until = self.world.now + lease.valid_for()
@@ -125,12 +137,16 @@ class Work(Workers):
         manner = Manner(logs_updates=not hooked, attaches=hooked)
         pacer = Pacer(cadence_of(directory.history()))
         outset = Outset(paths.output, checkpoints.staging, choice, Contract({}), pacer, manner=manner)
+        self._outset = outset
         self._state = state = ChunkState(outset, self.process.monotonic())
         self._senses = Senses(self._this, lease)
-        self._this.monitor.deadline = self.process.monotonic() + (PER_CHUNK - 0.1) * UPDATE_TIME
+        self._this.monitor.deadline = self.process.monotonic() + (self.per_chunk - 0.1) * UPDATE_TIME
         self._script = script = (Ranks if hooked else PlainScript)(self._job, self, choice)
         self._driver = Driver(state, checkpoints, self, self.process.monotonic, self._act, script.hear_the_logs)
-        self._job.processes.append(script.process.start(lambda: self._pulse(lease, choice.update)))
+        # One that is stuck in a driver outlasts its kill.
+        self._stuck = self.world.chance(0.02) and Process(self.world, "a stuck rank", self.process.host)
+        for ranks in filter(None, (self._stuck, script.process)):
+            self._job.processes.append(ranks.start(partial(self._pulse, ranks, lease, choice.update)))
         self.once("requests", self._read_requests)
         self._events += (ev.Cleared(), ev.Launched())
         script.start(1 + (kind == "two ranks"), background=kind == "background") if hooked else script.start()
@@ -208,14 +224,14 @@ class Work(Workers):
                 raise RuntimeError("planted")
             for event in read_requests(self._this.directory, self._this.number):
                 self.post(event)
-            self.process.sleep(UPDATE_TIME)
+            self.process.sleep(self.read_every)
 
-    def _pulse(self, lease, start):
+    def _pulse(self, ranks, lease, start):
         """Ranks may compute without asking anybody. Only the agent's suspension holds them back."""
         while not (self.suspended and self.process.dead):
             if not self.suspended:
                 self._story.trains(self._job, self._this.directory.attempt, lease.generation, start)
-            self._script.process.sleep(1.0)
+            ranks.sleep(1.0)
 
     def _result(self, paths):
         state, script = self._state, self._script
@@ -223,8 +239,12 @@ class Work(Workers):
         ending = self._ending(exit_of(state, Blame(script.failure), cause, succeeded=script.succeeded))
         if script.failure and ending.outcome is Outcome.CRASHED:
             ending = ending.model_copy(update={"failed_node": self.process.host})
+        if self.world.chance(0.7):
+            self._job.fault = None
         newest = state.account.newest
-        return Result(ending, checkpoint=newest and str(newest.path.relative_to(self._this.directory.paths.folder)))
+        checkpoint = newest and str(newest.path.relative_to(self._this.directory.paths.folder))
+        unfit = "a rank is stuck" if self._stuck else "a monitor has died" if state.broken else None
+        return Result(ending, ranks_dead=not self._stuck, checkpoint=checkpoint, unfit=unfit)
 
     def _ending(self, end):
         return Ending(**vars(judge(end)), time=self.process.now(), sealed=end.sealed, until=UPDATES)

@@ -1,12 +1,13 @@
 from simulation.family import Family
 from simulation.journey import Journey
+from simulation.rush import Rush
 from simulation.safeguards import KNOWN_SEEDS, SAFEGUARDS
 from simulation.story import ENDS, Story
 
 
 def schedule(seed, verbose=False):
-    """One in four moves the arm, and one in eight has a branch and evaluations."""
-    return (Journey if seed % 4 == 3 else Family if seed % 8 == 5 else Story)(seed, verbose)
+    """One in four moves the arm, one in four races and queues ahead, and one in eight has a branch and evaluations."""
+    return (Journey if seed % 4 == 3 else Rush if seed % 4 == 2 else Family if seed % 8 == 5 else Story)(seed, verbose)
 
 
 def play(seed):

@@ -14,11 +14,14 @@ from orchestrator.handoff.receive import arrival
 from orchestrator.handoff.send import departure
 from orchestrator.job import lifecycle
 from orchestrator.job.lifecycle import Life
-from orchestrator.job.monitors import requests
+from orchestrator.job.monitors import requests, scheduler
+from orchestrator.job.monitors.standby import StandbyMonitor
 from orchestrator.model.history import History
 from orchestrator.model.observation import JobStatus, Phase, jobs_of_interest
 from orchestrator.rules import chain as rule
-from simulation import checkpoints, family, job, journey, story
+from orchestrator.rules import in_place, race, waits
+from simulation import checkpoints, family, job, journey, rush, story
+from simulation.cluster import Client
 from simulation.disk import Mount
 from trainonce.chunk.account import Account
 from trainonce.chunk.driver import Driver
@@ -82,6 +85,24 @@ def _prunes_at_once(self, *arguments, saved=Account.saved):
     self._prune(below=self.sealed + 1)
 
 
+def _without(owner, name, result=None):
+    return lambda: mock.patch.object(owner, name, lambda *_: result)
+
+
+def _hopes_for_the_best(*arguments, train=Life._train):
+    result = train(*arguments)
+    return result and replace(result, ranks_dead=True, unfit=None)
+
+
+@contextmanager
+def _keeps_its_number():
+    with (
+        _without(Life, "_is_overtaken")(),
+        mock.patch.object(Life, "_train", lambda life, taken, work: life._wanted(work) and work.train(taken.lease)),
+    ):
+        yield
+
+
 SAFEGUARDS = {
     "pruning waits for a later loss": (lambda: mock.patch.object(Account, "saved", _prunes_at_once), checkpoints.KEPT),
     "a failed check disowns the save under way": (
@@ -140,6 +161,20 @@ SAFEGUARDS = {
         family.NOT_DOUBLED,
     ),
     "a rollback sets later checkpoints aside": (_sets_nothing_aside, family.SET_ASIDE),
+    "no start in place beside old ranks": (
+        lambda: mock.patch.object(Life, "_train", _hopes_for_the_best),
+        story.ONE_TRAINER,
+    ),
+    "leaving nodes that fail twice": (_without(in_place, "obstacle"), rush.GETS_THERE),
+    "a new number for a standby that was passed": (_keeps_its_number, rush.IN_ORDER),
+    "withdrawing a race's losers": (_without(race, "winner_over"), rush.LOSERS_GO),
+    "a racer's scancel leaves the arm alone": (_without(rule, "_ending_of_a_spare_job"), rush.GETS_THERE),
+    "an early successor's scancel leaves it alone": (_without(scheduler, "goes_before"), rush.GETS_THERE),
+    "dropping a shape, and not the arm": (lambda: mock.patch.object(race, "OF_THE_SHAPE", ()), rush.GETS_THERE),
+    "asking the predecessor to leave": (_without(ArmDirectory, "note_ready"), rush.RELIEF),
+    "looking for room before queuing ahead": (_without(StandbyMonitor, "_there_is_room"), rush.NO_CUT),
+    "giving way to jobs at a limit": (_without(Client, "kept_waiting_by_a_limit", set()), rush.NO_CUT),
+    "one early start in vain at most": (_without(waits, "_started_in_vain"), rush.ONE_VAIN_START),
 }
 # Where the search begins. A change to the order of any step moves these, and `--safeguards` then prints the new ones.
 KNOWN_SEEDS = {

@@ -12,13 +12,13 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.chain.advance import Chain
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.observation import Phase
-from orchestrator.model.records import ArmRecord, Outcome, Site, State
+from orchestrator.model.records import SECOND_LEVEL, ArmRecord, Outcome, Runtime, Site, State
 from orchestrator.rules.state import state_of
 from orchestrator.service import requests
 from simulation.checkpoints import SOUND
 from simulation.cluster import Client, Cluster
 from simulation.disk import Disk, Mount, Truth
-from simulation.job import SCRIPTS, run_job
+from simulation.job import SCRIPTS, Work, run_job
 from simulation.scripts import UPDATES
 from simulation.world import TTL, Process, Weather, World
 from trainonce.saving.seal import SEAL_NAME
@@ -45,6 +45,7 @@ SPEC = ArmSpec(
 )
 SITE = Site(python="python", lease_ttl=TTL, host="login", uid=os.getuid(), spool="", home="/home")
 ARM = ArmRecord(id="arm", campaign_id="campaign", time=0, by="user", site=SITE, spec=SPEC)
+RUNTIME = Runtime(digest="0" * 64, level=SECOND_LEVEL)
 FOLDER = Path(SPEC.directory)
 _FAILURES = (Outcome.CRASHED, Outcome.LOST, Outcome.NODE_FAILURE, Outcome.REFUSED, Outcome.SUPERSEDED)
 _RECORD = re.compile(r"(arm|control/\d+|.*/(intent|submitted|started|outcome))\.json")
@@ -53,16 +54,20 @@ HORIZON = 600 * TTL
 
 
 class Story:
+    work = Work
+
     def __init__(self, seed, verbose=False):
         self.world = world = World(seed, verbose)
         self.disk = Disk(world, self._written)
-        self.cluster = Cluster(world, partial(run_job, self))
+        self.cluster = Cluster(world, partial(run_job, self, work=self.work))
         self.faults = world.faults
         # Without a daemon, only the faults that jobs promise to get over by themselves.
         self.daemon = world.chance(0.75)
         self._pick = world.random.choice
         self.script = self._pick(SCRIPTS)
-        self._generations = {}  # by job
+        self.arm = ARM.model_copy(update={"runtime": RUNTIME if world.chance(0.75) else None})
+        self._generations = {}  # the latest, by job
+        self._begun = {}  # the job of each generation that has trained
         self._claimed = self._training = 0  # the highest generation that has done so
         self._saved = Counter()  # by attempt
         self._attempt = 1
@@ -89,23 +94,31 @@ class Story:
     # What happens
 
     def _begin(self):
-        world, pick = self.world, self._pick
+        world = self.world
         setup = self._directory(Process(world, "setup", "login"))
-        setup.bind(ARM)
+        setup.bind(self.arm)
         self.disk.make_folder(SITE.home, "login")
-        world.weather = Weather(
-            crash=pick((0, 0, 0.003, 0.02)) * self.daemon,
-            delay=pick((0, 0.03, 0.15)),
-            stale=pick((0, 0, 0.4 * TTL)),
-            silence=pick((0, 0, 0.2)),
-            lie=pick((0, 0, 0.15)) * self.daemon,
-        )
+        self._weather()
         world.say(f"{world.weather}, daemon={self.daemon}, {self.script}")
         if world.chance(0.5):  # on a full cluster, a job that is not removed would wait for days
             self.cluster.busy = lambda: not self._history().goes_on
         self._command("submit")
         if world.chance(0.3):
             self._command("submit")
+        self._plan_faults()
+
+    def _weather(self):
+        pick = self._pick
+        self.world.weather = Weather(
+            crash=pick((0, 0, 0.003, 0.02)) * self.daemon,
+            delay=pick((0, 0.03, 0.15)),
+            stale=pick((0, 0, 0.4 * TTL)),
+            silence=pick((0, 0, 0.2)),
+            lie=pick((0, 0, 0.15)) * self.daemon,
+        )
+
+    def _plan_faults(self):
+        world, pick = self.world, self._pick
         events = [
             "cancel",
             "cancel_now",
@@ -221,12 +234,12 @@ class Story:
             "cancel": lambda history: requests.cancel(history, "user", process.now(), now=False),
             "cancel_now": lambda history: requests.cancel(history, "user", process.now(), now=True),
             "resume": lambda history: requests.resume(history, "user", process.now()),
-            "restart": lambda history: requests.restart(history, "user", process.now(), SPEC, None),
+            "restart": lambda history: requests.restart(history, "user", process.now(), self.arm.spec, None),
         }.get(verb)
 
         def reconcile():
             if self.faults["purge"]:
-                directory.restore({"arm.json": ARM.model_dump(mode="json")})
+                directory.restore({"arm.json": self.arm.model_dump(mode="json")})
                 spare_records.restore(directory, spare_records.spare_of(directory.history()))
             for attempt in self._directory(process).attempts():
                 chain = Chain(attempt, Client(self.cluster, process), process)
@@ -266,13 +279,12 @@ class Story:
 
     def trains(self, job, attempt, generation, resumed_from):
         world = self.world
-        if generation < self._training or any(
-            other is not job and self._generations[other.processes[0]] == generation for other in self._trained
-        ):
+        if generation < self._training or self._begun.get(generation, job) is not job:
             world.violate(ONE_TRAINER, f"job {job.id} trains after its successor has begun")
         self._training = max(self._training, generation)
-        if job in self._trained:
+        if generation in self._begun:
             return
+        self._begun[generation] = job
         world.say(f"job {job.id} trains from update {resumed_from + 1}")
         self._trained.add(job)
         if generation == self._claimed and resumed_from < self._saved[f"attempt-{attempt}", "before", generation]:

@@ -1,9 +1,22 @@
 """Histories written by hand, for the pure rules."""
 
+from dataclasses import replace
+
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import JobStatus, Phase
-from orchestrator.model.records import KINDS, ArmRecord, Ending, Intent, Outcome, Site, Start, Submission
+from orchestrator.model.records import (
+    KINDS,
+    SECOND_LEVEL,
+    ArmRecord,
+    Ending,
+    Intent,
+    Outcome,
+    Runtime,
+    Site,
+    Start,
+    Submission,
+)
 from orchestrator.model.resources import Resources
 
 TTL = 60.0
@@ -27,6 +40,14 @@ def history(*allocations, requests=(), held=False):
     )
     arm = ArmRecord(id="arm", campaign_id="campaign", time=0, by="me", held=held, site=SITE, spec=SPEC)
     return History(arm, tuple(requests), tuple(numbered))
+
+
+def of_today(past, **spec):
+    """With all its jobs pinned to a release after the first, and those keys of the spec."""
+    pin = {"runtime": Runtime(digest="0" * 64, level=SECOND_LEVEL)}
+    pinned = tuple(replace(each, intent=each.intent.model_copy(update=pin)) for each in past.allocations)
+    arm = past.arm.model_copy(update={**pin, "spec": SPEC.model_copy(update=spec)})
+    return replace(past, arm=arm, allocations=pinned)
 
 
 UNCONFIRMED = {"submitted": False}

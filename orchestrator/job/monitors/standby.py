@@ -79,7 +79,8 @@ class StandbyMonitor:
             self._say("The standby waits for this job's end, as a job would start at once.")
         elif moved := self._move(tied, ahead=True):
             left = format_duration(max(0, round(outlook.stops_in)))
-            message = f"Queued ahead: job {', '.join(moved)} waits for nodes from now on, {left} before this one stops."
+            who = f"job {moved[0]} waits" if len(moved) == 1 else f"jobs {', '.join(moved)} wait"
+            message = f"Queued ahead: {who} for nodes from now on, {left} before this one stops."
             self._job.journal.write(Remark(kind="queue", message=message))
 
     def _there_is_room(self, history: History, standbys: list[Allocation]) -> bool:
