@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.armdir import pythonpath
+from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.runtime import ScriptRuntime, provide_script_runtime
 from orchestrator.armdir.workspace import plain_path, provide_work_folder
 from orchestrator.checkpoints.originals import resume_path
@@ -25,6 +26,7 @@ from orchestrator.checkpoints.shape import shape_of
 from orchestrator.model.arm import ArmSpec, Errand
 from orchestrator.model.evaluation import Evaluation
 from orchestrator.model.history import History
+from orchestrator.model.past_shapes import shape_that_saved
 from orchestrator.model.paths import AllocationPaths, ArmPaths, rest_of
 from orchestrator.model.placeholders import fill, fill_command, is_told_to_resume, names_in, values_of, with_resume_args
 from orchestrator.model.records import spec_in
@@ -216,11 +218,14 @@ def trainer_settings(spec: ArmSpec) -> dict[str, Any]:
 def plan_after(history: History, number: int, checkpoint: Path | None, master_address: str) -> str:
     """Its placeholders describe the run that was trained, such as its world size."""
     paths, checkpoint = _paths(history, number), checkpoint and scripts_part(checkpoint)
-    return _errand(prepare(history, history.spec, paths, checkpoint, master_address), history.spec.after, {})
+    spec = history.spec.in_shape(shape_that_saved(history, history.last_sealed))
+    return _errand(prepare(history, spec, paths, checkpoint, master_address), spec.after, {})
 
 
 def plan_evaluation(evaluation: Evaluation, paths: AllocationPaths, checkpoint: Path, master_address: str) -> str:
-    ground = prepare(evaluation, evaluation.spec, paths, scripts_part(checkpoint), master_address)
+    trained = ArmDirectory(evaluation.spec.directory, attempt=evaluation.attempt).history()
+    spec = evaluation.spec.in_shape(shape_that_saved(trained, evaluation.update))
+    ground = prepare(evaluation, spec, paths, scripts_part(checkpoint), master_address)
     result = _spelled(evaluation.spec.directory, plain_path(evaluation), paths.metrics)
     return _errand(ground, evaluation.spec.evaluate, {"result": result, "update": evaluation.update})
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.armdir.directory import ArmDirectory
+from orchestrator.job.start.launch import plan_after
 from orchestrator.model.past_shapes import shape_that_saved
 from orchestrator.model.records import Ending, Intent, Start
 from trainonce.storage import outline_of
@@ -194,3 +195,4 @@ def test_logs_and_errands_go_by_the_shape_that_each_job_had(lab):
     assert (lab.cli("logs", "a", "--rank", "4").out, lab.show()["logs"]) == ("the last of 5\n", 5)
     assert "from 0 to 4" in lab.cli("logs", "a", "--rank", "5", expect=None).err
     assert shape_that_saved(arm.history(), 4).ranks == 3
+    assert "echo 5 ranks" in plan_after(arm.history(), 3, None, "localhost")
