@@ -109,6 +109,8 @@ class Bench:
             calls = sys.modules[f"{self._package}.trainer.call"]
             stack.enter_context(mock.patch.multiple(kind, fit=kind.fit, _run=kind._run))
             stack.enter_context(mock.patch.dict(vars(calls)))
+            kinds = sys.modules[f"{self._package}.trainer.connectors.accelerator_connector"]._AcceleratorConnector
+            stack.enter_context(mock.patch.multiple(kinds, _choose_strategy=kinds._choose_strategy))
             lightning.patch(sys.modules[kind.__module__])
         return stack
 

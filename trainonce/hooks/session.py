@@ -51,7 +51,7 @@ class Session:
         self.resumed_from = link.resumed_from
         self.saved_by = link.saved_by or link.world_size  # so many ranks saved the checkpoint
         self.may_change = link.may_change  # the arm allows another number of ranks, so the batch needs to be `fit`
-        self._ranks_before = link.written_for
+        self.written_for = self._ranks_before = link.written_for
         self.turns = link.turns  # the script's schedule takes the place of the checkpoint's
         self.output = link.output
         self.later = link.begun  # the arm's one loop has been run, so this one is part of the script's ending
@@ -161,6 +161,12 @@ class Session:
         """Where checkpoints are looked for, if one at that path would not be found."""
         place = self._link.locate(os.path.abspath(checkpoint))
         return None if place.known else self.output / place.pattern
+
+    def sealed_term(self, name: str) -> Any:
+        """What the checkpoint's contract has, if anything."""
+        with suppress(DamagedRecordError, OSError):
+            return read_seal(self.checkpoint).contract.get(name) if self.checkpoint else None
+        return None
 
     def was_asked_for(self, checkpoint: Path) -> bool:
         """Of an earlier job's checkpoint: whether the script would not have saved it by itself."""

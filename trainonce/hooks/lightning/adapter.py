@@ -11,9 +11,11 @@ from typing import Any
 
 from trainonce.hooks import fallback
 from trainonce.hooks.briefing import briefing
-from trainonce.hooks.lightning import needs, terms
+from trainonce.hooks.lightning import needs, rank_files, terms
 from trainonce.hooks.lightning.loop import FitLoop, StoppedForNow
+from trainonce.hooks.lightning.ranks import OtherRanks, is_a_change, note_the_choice
 from trainonce.hooks.observer import adapter as observer
+from trainonce.hooks.randomness import Randomness
 from trainonce.hooks.session import Session
 from trainonce.hooks.wrapping import Call, after, wrap, wrapped
 
@@ -27,7 +29,10 @@ def patch(module: Any) -> None:
     if hasattr(kind, "_run") and hasattr(calls, "_interrupt"):
         wrap(kind, "_run", functools.partial(_run, package))
         wrap(calls, "_interrupt", _interrupt)
-    _let_it_start_its_ranks(sys.modules.get(f"{package}.trainer.connectors.accelerator_connector"))
+    connector = sys.modules.get(f"{package}.trainer.connectors.accelerator_connector")
+    _let_it_start_its_ranks(connector)
+    if hasattr(connectors := getattr(connector, "_AcceleratorConnector", None), "_choose_strategy"):
+        wrap(connectors, "_choose_strategy", note_the_choice)
 
 
 def _let_it_start_its_ranks(connector: Any) -> None:
@@ -70,15 +75,16 @@ def _run(package: str, call: functools.partial[Any]) -> Any:
     with ExitStack() as stack:
 
         def attach(set_up: Call) -> None:
+            outset = Randomness()
             set_up()
-            _attach(trainer, stack)
+            _attach(trainer, stack, outset)
 
         stack.enter_context(wrapped(trainer.strategy, "setup_environment", attach))
         return call()
 
 
-def _attach(trainer: Any, stack: ExitStack) -> None:
-    session = Session(trainer.global_rank, trainer.world_size)
+def _attach(trainer: Any, stack: ExitStack, before_the_set_up: Randomness) -> None:
+    session = Session(trainer.global_rank, trainer.world_size, any_world_size=True)
     if session.later:
         session.warn(
             "fit() was called again. The arm's updates and checkpoints are those of the first loop, and a later one "
@@ -86,13 +92,19 @@ def _attach(trainer: Any, stack: ExitStack) -> None:
         )
         stack.enter_context(wrapped(trainer.fit_loop.epoch_loop, "advance", after(session.show_life)))
         return
-    session.declare(terms.of_arguments(trainer))
+    saved = rank_files.read(session, trainer.strategy.root_device)
+    other_ranks = OtherRanks(trainer, session, saved) if is_a_change(session, saved) else None
+    if other_ranks is None:
+        session.declare(terms.of_arguments(trainer))
+    else:
+        other_ranks.seed_as_the_first(before_the_set_up)
+        stack.enter_context(other_ranks.installed())
     if session.rank == 0:
         print(f"trainonce: attached to Lightning, after update {session.resumed_from}.", file=sys.stderr)
     for callback in trainer.callbacks:  # LightningCLI's refuses to find the file that it wrote in an earlier job
         if hasattr(callback, "config_filename") and not _is_outside_the_arm(trainer.default_root_dir):
             callback.overwrite = True
-    stack.enter_context(FitLoop(trainer, session).installed())
+    stack.enter_context(FitLoop(trainer, session, saved, other_ranks).installed())
 
 
 def _is_outside_the_arm(path: str | Path) -> bool:

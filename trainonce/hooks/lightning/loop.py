@@ -19,17 +19,16 @@ from typing import Any
 
 from trainonce.hooks import randomness
 from trainonce.hooks.briefing import briefing
-from trainonce.hooks.lightning import terms
+from trainonce.hooks.lightning import rank_files, terms
 from trainonce.hooks.lightning.memory import Memory
 from trainonce.hooks.lightning.own_saves import OwnSaves
 from trainonce.hooks.lightning.position import Position
+from trainonce.hooks.lightning.ranks import SEED, OtherRanks
 from trainonce.hooks.randomness import Randomness
 from trainonce.hooks.schedules import OwnSchedule, reacts_to_a_plateau
 from trainonce.hooks.session import LIGHTNING_NAME, Session
 from trainonce.hooks.wrapping import Call, wrapped
 from trainonce.patches.cpu_adam import replay_cpu_adam
-
-_SEED = "PL_GLOBAL_SEED"
 
 
 class StoppedForNow(SystemExit):
@@ -41,18 +40,16 @@ class _UntilReachedError(Exception):
 
 
 class FitLoop:
-    def __init__(self, trainer: Any, session: Session) -> None:
+    def __init__(self, trainer: Any, session: Session, saved: dict[str, Any], other_ranks: OtherRanks | None) -> None:
         self._trainer = trainer
         self._session = session
         self._loop, self._epochs = trainer.fit_loop, trainer.fit_loop.epoch_loop
         self._position, self._memory = Position(trainer, session.warn), Memory(trainer)
         self._own = OwnSaves(trainer, session)
-        file = session.checkpoint and session.checkpoint / f"trainonce-rank-{session.rank}.pt"
-        self._saved: dict[str, Any] = {}  # until training has gone on from it
-        if file and file.is_file():
-            self._saved = sys.modules["torch"].load(file, map_location="cpu", weights_only=False)
+        self._saved = saved  # until training has gone on from it
+        self._other_ranks = other_ranks
         # A split of the data that the script does not seed must be the same in every job.
-        self._outset = self._saved.get("outset") or {"randomness": Randomness().plain(), "seed": os.environ.get(_SEED)}
+        self._outset = self._saved.get("outset") or {"randomness": Randomness().plain(), "seed": os.environ.get(SEED)}
         self._offset: int = self._saved.get("offset", 0)  # the step of a checkpoint of the script's own choice
         self._loaded: dict[str, Any] = {}
         self._terms: dict[str, Any] = {}
@@ -67,7 +64,7 @@ class FitLoop:
         trainer, connector = self._trainer, self._trainer._checkpoint_connector
         if self._saved:
             randomness.restore(self._outset["randomness"])
-            os.environ.update({_SEED: self._outset["seed"]} if self._outset["seed"] else {})
+            os.environ.update({SEED: self._outset["seed"]} if self._outset["seed"] else {})
             self._memory.continue_the_logs(self._saved["memory"])
         with (
             self._position.followed(type(self._loop).__module__.partition(".loops")[0]),
@@ -186,7 +183,7 @@ class FitLoop:
 
     def _go_on(self) -> None:
         saved, self._saved = self._saved, {}
-        self._memory.give_back(saved["memory"])
+        self._memory.give_back(saved["memory"], saved["shares"])
         randomness.restore(saved["randomness"], [*self._position.loaders, *self._memory.validation_loaders])
 
     # Training
@@ -220,6 +217,8 @@ class FitLoop:
                 f"The script resumed from something else: its Trainer is at step {trainer.global_step}, "
                 f"and the checkpoint that was chosen is update {session.resumed_from}."
             )
+        if self._other_ranks:
+            self._other_ranks.check()
         loaders = self._position.loaders
         if session.checkpoint and any(getattr(loader, "persistent_workers", False) for loader in loaders):
             session.remark(
@@ -259,6 +258,8 @@ class FitLoop:
         return bool(by_epochs or 0 <= steps <= self._trainer.global_step or self._loop.max_batches == 0)
 
     def _backward(self, call: functools.partial[Any]) -> Any:
+        if self._other_ranks:
+            call = functools.partial(call.func, self._other_ranks.weigh(call.args[0]), *call.args[1:], **call.keywords)
         loss = call.args[0].detach()
         if "loss" in self._metrics:
             self._metrics["loss"] = self._metrics["loss"].float() + loss.mean()
@@ -321,8 +322,9 @@ class FitLoop:
             "position": self._position.plain(),
             "memory": self._memory.take(),
             "own": self._own.take(),
+            "first": self._other_ranks and self._other_ranks.first,
         }
-        sys.modules["torch"].save(state, folder / f"trainonce-rank-{session.rank}.pt")
+        sys.modules["torch"].save(state, rank_files.path(folder, session.rank))
         with self._own.saving_ours(background=later), session.background.diverting(folder) if later else nullcontext():
             self._trainer.save_checkpoint(folder / LIGHTNING_NAME)
         randomness.restore(state["randomness"], loaders)  # the script's own hooks may have drawn

@@ -22,13 +22,18 @@ class Memory:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self._results = trainer.fit_loop.epoch_loop._results
-        self._sums: dict[str, dict[str, Any]] = {}  # of `self.log(on_epoch=True)`, until each is logged again
+        self._sums: dict[str, list[dict[str, Any]]] = {}  # of `self.log(on_epoch=True)`, until each is logged again
 
     @contextmanager
     def followed(self) -> Iterator[None]:
         def log(call: Any) -> Any:
-            for name, value in self._sums.pop(call.args[0], {}).items():
-                setattr(self._results[call.args[0]], name, value.to(call.args[1].device))
+            if parts := self._sums.pop(call.args[0], None):
+                result = self._results[call.args[0]]
+                for name in parts[0]:
+                    values = sys.modules["torch"].stack([part[name] for part in parts])
+                    extreme = name == "value" and (result.meta.is_max_reduction or result.meta.is_min_reduction)
+                    value = result.meta.reduce_fx(values) if extreme else values.sum(0)
+                    setattr(result, name, value.to(call.args[1].device))
             return call()
 
         def reset(call: Any) -> Any:
@@ -69,7 +74,8 @@ class Memory:
             "logs": [(logger.version, _table_of(logger)) for logger in self._versioned()],
         }
 
-    def give_back(self, saved: dict[str, Any]) -> None:
+    def give_back(self, saved: dict[str, Any], shares: list[dict[str, Any]]) -> None:
+        """`shares` are the memories whose running sums this rank takes on: its own, unless the ranks have changed."""
         trainer, device = self._trainer, self._trainer.strategy.root_device
         loop = trainer.fit_loop.epoch_loop.val_loop
         if saved["validation_workers"] and loop._combined_loader is None:
@@ -79,11 +85,16 @@ class Memory:
         for loader, had_workers in zip(self.validation_loaders, saved["validation_workers"], strict=False):
             if had_workers and not has_workers(loader):
                 iter(loader)  # only its first pass draws a seed
-        self._sums, trainer.should_stop = saved["sums"], saved["should_stop"]
+        self._sums, trainer.should_stop = {}, saved["should_stop"]
+        for key, sums in (item for share in shares for item in share["sums"].items()):
+            self._sums.setdefault(key, []).extend(sums if isinstance(sums, list) else [sums])
         trainer._logger_connector._callback_metrics.update(_on(device, saved["callback_metrics"]))
         for name, metric in self._metrics():
-            for part, value in saved["metrics"].get(name, {}).items():
-                setattr(metric, part, _on(metric.device, value))
+            for part in saved["metrics"].get(name, {}) if shares else ():
+                states = [share["metrics"][name][part] for share in shares]
+                setattr(metric, part, _on(metric.device, _joined(metric, part, states)))
+            if not shares:
+                metric.reset()
             metric._computed = None
         evaluating = set(saved["evaluating"])
         for name, part in trainer.lightning_module.named_modules():
@@ -114,6 +125,20 @@ class Memory:
     def _metrics(self) -> list[tuple[str, Any]]:
         kind = getattr(sys.modules.get("torchmetrics"), "Metric", ())
         return [item for item in self._trainer.lightning_module.named_modules() if isinstance(item[1], kind)]
+
+
+def _joined(metric: Any, part: str, states: list[Any]) -> Any:
+    """As torchmetrics joins that state across ranks."""
+    if len(states) == 1:
+        return states[0]
+    if isinstance(states[0], list):
+        return [*itertools.chain(*states)]
+    if part == "_update_count":
+        return sum(states)
+    torch, reduction = sys.modules["torch"], metric._reductions[part]
+    if getattr(reduction, "__name__", "") == "dim_zero_cat":
+        return reduction(states)
+    return reduction(torch.stack(states)) if reduction else states[0]
 
 
 def _table_of(logger: Any) -> dict[str, Any] | None:

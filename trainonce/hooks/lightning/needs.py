@@ -31,6 +31,17 @@ _OF_CLASSES = {
 }
 
 
+_FOR_OTHER_RANKS = (
+    "_data_connector._prepare_dataloader _accelerator_connector._choose_strategy _accelerator_connector._layer_sync "
+    "_accelerator_connector.use_distributed_sampler fit_loop.epoch_loop._should_check_val_fx "
+    "fit_loop.epoch_loop._build_kwargs lightning_module._on_before_batch_transfer"
+)
+
+
+def missing_for_other_ranks(trainer: Any) -> str | None:
+    return missing_from(trainer, _FOR_OTHER_RANKS.split())
+
+
 def missing(trainer: Any, package: str) -> str | None:
     """The first that this release lacks."""
     if name := missing_from(
