@@ -27,7 +27,7 @@ from trainonce.chunk.account import Account
 from trainonce.chunk.pacing import Pacer, Timings
 from trainonce.chunk.state import Outset
 from trainonce.chunk.watched import Manner
-from trainonce.contract import Contract
+from trainonce.contract import WORLD_SIZE, Contract
 from trainonce.entries import Remark
 from trainonce.errors import ContractError, DamagedRecordError, NewerFormatError, SupersededError
 from trainonce.saving.checkpoints import Choice, Doubt
@@ -116,7 +116,8 @@ class Chunk:
         turns = history.turns_at(choice.update)
         audit = Audit(choice.update, curve, lengthened=lengthened, slack=note.slack if note else 0, turns=turns)
         output, staging = self._checkpoints.output, self._checkpoints.staging
-        leeway = leeway_of(spec, history.allocations[self._job.number - 1].intent.resources)
+        saved_by = choice.seal.contract.get(WORLD_SIZE) if choice.seal else None
+        leeway = leeway_of(spec, history.allocations[self._job.number - 1].intent.resources, saved_by)
         return Outset(output, staging, choice, contract, self._pacer, audit, manner, overruled, turns, leeway)
 
     def _conclude(self, loop: Loop) -> Result:

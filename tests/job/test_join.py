@@ -39,6 +39,17 @@ def test_a_join_replaces_the_queued_job_and_batch_jobs_take_over_at_a_hang_up(la
     assert (lab.trained(), lab.outcomes()) == (list(range(1, last + 1)), ["cancelled", "finished"])
 
 
+def test_a_join_takes_the_first_shape_that_its_job_can_hold(lab, slurm):
+    shell = interactive_job(slurm)
+    lab.tally(total=3, launch="rank", resources={"nodes": 2, "alternatives": [{"nodes": 1, "ranks": 2}]})
+    lab.submit("--hold")
+
+    with joining(lab, shell, "a") as join:
+        assert join.wait(120) == 0, join.said.read_text()
+
+    assert {(each["job"], each["rank"]) for each in lab.record(None)} == {(shell, 0), (shell, 1)}
+
+
 def test_a_join_stops_before_the_limit_of_its_job(lab, slurm):
     lab.tally(**ENDLESS, stop={"margin": "110s"}, resources={"time": "1h"})
     lab.submit("--hold")

@@ -16,9 +16,9 @@ _THE_NUMBER = re.compile(
 )
 
 
-def leeway_of(spec: ArmSpec, shape: Resources) -> Leeway | None:
-    """None for an arm that keeps its number."""
-    if not spec.changes_ranks:
+def leeway_of(spec: ArmSpec, shape: Resources, saved_by: int | None) -> Leeway | None:
+    """None for an arm that keeps its number. A parent may have been given another since its branch was submitted."""
+    if not (spec.changes_ranks or (spec.branch and saved_by not in (None, shape.world_size))):
         return None
     own = spec.resources
     command = " ".join(spec.command) if isinstance(spec.command, list) else spec.command or ""

@@ -60,8 +60,11 @@ def show(context: Context, campaign: str, arm: str) -> ArmDetail:
     with context.database.read() as session:
         row = get_arm(session, campaign, arm)
         detail = queries.detail(session, row, context.clock.now())
-        reshaped = row.spec.get("batch_ranks") or row.spec["resources"] != row.record["spec"]["resources"]
-    if reshaped:
+        now, first = row.spec["resources"], row.record["spec"]["resources"]
+        reshaped = row.spec.get("batch_ranks") or any(
+            now.get(key) != first.get(key) for key in ("nodes", "alternatives")
+        )
+    if reshaped:  # an earlier job may have had more logs than any of today's shapes
         with suppress(OSError, TrainonceError):
             detail.logs = max(most_logs(each.history()) for each in ArmDirectory(Path(detail.directory)).attempts())
     detail.code = read_code(Path(detail.directory), detail.reason) if detail.state is State.FAILED else None

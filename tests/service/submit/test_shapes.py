@@ -1,4 +1,4 @@
-"""Other shapes and another number of ranks, as the verbs take or refuse them. No job runs."""
+"""Other shapes and another number of ranks, as the verbs take or refuse them. Nothing trains."""
 
 import time
 from pathlib import Path
@@ -9,6 +9,7 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.job.start.launch import plan_after
 from orchestrator.model.past_shapes import shape_that_saved
 from orchestrator.model.records import Ending, Intent, Start
+from trainonce.saving.seal import Seal, contents, measure, write_seal
 from trainonce.storage import outline_of
 
 WILLING = "import trainonce\nrun = trainonce.attach(any_world_size=True)\n"
@@ -67,6 +68,7 @@ def test_listing_an_alternative_is_consent_and_its_checkpoints_outlast_it(lab):
     assert ("alternatives" in lab.show()["resources"], ranks(lab)) == (False, (2, 2, True))
 
 
+@pytest.mark.processes
 def test_a_restart_keeps_the_batch_unless_it_takes_other_ranks_or_the_file(lab):
     script(lab, cluster="local", gate="false")
     lab.submit("--hold")
@@ -101,6 +103,31 @@ def test_a_branch_has_the_batch_of_its_parent_unless_its_own_comes_to_the_same(l
     assert [arm["until"] for arm in lab.json("submit", lab.file, "--hold")["arms"]] == [6] * 4
     assert [ranks(lab, f"c/{arm}") for arm in "bcd"] == [(4, 2, True), (4, 4, True), (2, 2, False)]
     assert [arm["notes"][:-1] for arm in lab.json("submit", lab.file)["arms"]] == [[]] * 4  # but that each is held
+
+
+def save(folder, update, ranks):
+    (checkpoint := folder / f"checkpoint-{update}").mkdir(parents=True)
+    (checkpoint / "weights").write_text("1")
+    write_seal(checkpoint, Seal(update, measure(checkpoint, contents(checkpoint)), {"world_size": ranks}))
+
+
+def test_a_run_from_elsewhere_keeps_the_batch_of_the_ranks_that_saved_it(lab):
+    script(lab)
+    save(old := lab.folder / "old", 4, ranks=8)
+    assert "Or add `--accept REASON`" in lab.submit("--hold", "--from", old, expect=3).err
+    assert "its settings give on 8" in lab.submit("--hold", "--from", old, "--accept", "fewer here").out
+    assert "Differs" not in lab.submit("--from", old).out
+    assert ranks(lab) == (2, 8, True)
+
+
+@pytest.mark.processes
+def test_a_rollback_may_change_the_ranks(lab):
+    script(lab, gate="false")
+    lab.submit("--hold")
+    save(Path(lab.show()["output"]), 4, ranks=2)
+    narrower = ("rollback", "a", "--to", "4", "--yes", "--set", "resources.ranks=1")
+    assert "Add `--accept REASON`" in lab.cli(*narrower, expect=3).err
+    assert (DIFFER in lab.cli(*narrower, "--accept", "why").out, ranks(lab)) == (True, (1, 2, True))
 
 
 def test_the_batch_of_a_launcher_that_chose_for_itself_counts_for_what_it_started(lab):

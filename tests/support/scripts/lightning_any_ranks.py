@@ -12,9 +12,10 @@ from torch.utils import data
 
 from trainonce.hooks.lightning import adapter
 
-adapter.patch(sys.modules[lightning.Trainer.__module__])
+if "TRAINONCE_HOOK" not in os.environ:  # no job has installed it
+    adapter.patch(sys.modules[lightning.Trainer.__module__])
 options = json.loads(sys.argv[1])
-output, rank = Path(options["output"]), int(os.environ["RANK"])
+output, rank = Path(options["output"]), int(os.environ.get("LOCAL_RANK", 0))
 
 
 def note(name, *values):

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import pytest
 from support.lab import SCRIPTS
@@ -51,7 +52,6 @@ def test_it_ends_where_an_unbroken_run_does(tmp_path, forker, release, options, 
     for until, ranks in jobs.items():
         assert train(changed, ranks, options, until=until) is None
 
-    print("DIST", distance(unbroken.output / FINAL, changed.output / FINAL))
     assert distance(unbroken.output / FINAL, changed.output / FINAL) < 1e-5
     assert samples_by_update(changed) == samples_by_update(unbroken)
     assert (changed.curve("lr"), changed.curve("epoch")) == (unbroken.curve("lr"), unbroken.curve("epoch"))
@@ -85,6 +85,32 @@ def test_what_would_train_otherwise_is_refused_before_an_update_counts(tmp_path,
 
     assert refusal.startswith(f"The number of ranks cannot change from {written} to {other}: ")
     assert (said in refusal, list(arm.curve("lr"))) == (True, [1]), refusal
+
+
+def test_an_amended_arm_and_the_branch_that_waited_for_it_end_as_an_unbroken_run(lab, forked, forker):
+    """Lightning starts its own ranks. The branch keeps two, and its origin is saved by one."""
+    lab.write("train.py", (SCRIPTS / "lightning_any_ranks.py").read_text())
+    lab.campaign(
+        command=["python3", "train.py", '{"output": "{{output}}", "samples": 29}'],
+        env={"RANKS_TO_USE": "{{ranks}}"},
+        resources={"ranks": 2},
+        arms={"a": {"until": 12}, "b": {"from": "a@6"}},
+    )
+    lab.submit("--hold")
+    lab.cli("amend", "a", "--set", "until=3")
+    lab.cli("resume", "a")
+    lab.wait()
+    lab.cli("amend", "a", "--set", "resources.ranks=1", "--set", "until=12", "--accept", "one is free")
+    lab.wait()
+    lab.cli("resume", "b")
+    lab.wait(arm="b")
+
+    unbroken = Ranks(lab.folder / "unbroken", forker())
+    train(unbroken, 2, {"samples": 29})
+    for arm, change in {"a": "from 2 to 1", "b": "from 1 to 2"}.items():
+        shown = lab.show(arm)
+        assert distance(unbroken.output / FINAL, Path(shown["output"], FINAL)) < 1e-5
+        assert (change in lab.events("ranks", arm)[0], shown["warnings"]) == (True, [])
 
 
 @pytest.mark.frameworks
