@@ -26,7 +26,6 @@ class Leeway:
     written_for: int
     own: int  # of the arm's first shape
     shape: int  # of this job
-    fixed: bool = False  # the command names a number, which does not bear out `written_for`
     reader: str | None = None  # what in the campaign file tells the script the number
 
 
@@ -171,7 +170,7 @@ class Rescaling:
     def _by_the_resources(self, leeway: Leeway, earlier: int | None = None) -> int:
         """The written number, as far as the ranks that have really started bear it out."""
         size, written = self._size, leeway.written_for
-        if size == written or (size == leeway.shape and not leeway.fixed):
+        if size in (written, leeway.shape):
             return written
         if leeway.shape == written:
             return size

@@ -7,7 +7,8 @@ from pathlib import Path
 
 EVERY_CALL = """
 import json, os, sys, trainonce
-run = trainonce.attach(rank=0, world_size=1)
+run = trainonce.attach(rank=0, world_size=1, any_world_size=True)
+assert (run.written_for, run.checkpoint_world_size) == (1, None)
 assert isinstance(run, trainonce.Run)
 seen = {"arguments": sys.argv[1:], "variables": dict(os.environ), "start": [run.checkpoint, run.update]}
 run.declare(batch=8)

@@ -24,6 +24,7 @@ from trainonce.hooks import BRIEFING_VARIABLE
 from trainonce.hooks.briefing import Briefing, briefing
 from trainonce.hooks.hf import adapter as hf
 from trainonce.hooks.lightning import adapter as lightning
+from trainonce.rescaling import Leeway
 from trainonce.saving.checkpoints import Checkpoints, PlainMover, choose
 from trainonce.saving.seal import find_problems, read_seal
 
@@ -37,21 +38,22 @@ class Bench:
         self.warnings, self.remarks = [], []
         self.jobs = 0
 
-    def job(self, script, *, lengthened=False, overruled=False, **cadence):
+    def job(self, script, *, lengthened=False, overruled=False, written_for=None, **cadence):
         """Return what `script(output)` does, or None if the job was stopped."""
         choice = choose(self.checkpoints.find())
         sealed = choice.seal.contract if choice.seal else {}
         contract = Contract({name: term for name, term in sealed.items() if not (lengthened and name in LENGTH)})
         audit = Audit(choice.update, dict(self.curve), lengthened=lengthened)
         pacer = Pacer(Cadence(**cadence))
-        outset = Outset(self.output, self.checkpoints.staging, choice, contract, pacer, audit, overruled=overruled)
+        options = {"overruled": overruled, "leeway": written_for and Leeway(written_for, written_for, 1)}
+        outset = Outset(self.output, self.checkpoints.staging, choice, contract, pacer, audit, **options)
         self._leader = leader = Leader(outset, self.checkpoints, self._act)
         self.account, self.hooked, self.jobs = leader.state.account, leader.state.hooked, self.jobs + 1
         with (
             closing(leader.workers),
             closing(Hub("127.0.0.1", "127.0.0.1", {"rank": leader.inbox.serve})) as hub,
             closing(Channel.connect(hub.address, "rank")) as channel,
-            mock.patch.object(link, "_link", link.Link(channel, 0, 1, 0)),
+            mock.patch.object(link, "_link", link.Link(channel, 0, 1, 0, any_world_size=True)),
             self._hook(hub.address),
             suppress(SystemExit),
         ):

@@ -6,7 +6,6 @@ from orchestrator.model.arm import ArmSpec
 from orchestrator.model.resources import Resources
 from trainonce.rescaling import Leeway
 
-_COUNT = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus|(?:trainer\.)?devices)[= ]+['\"]?(\d+)\b")
 _FOR_THE_LAUNCHER = re.compile(
     r"--(nproc[-_]per[-_]node|nnodes|num[-_](processes|gpus|nodes|machines)|(trainer\.)?(devices|num_nodes))[= ]+"
     r"(\$\(\(.*?\)\)|\{\{.*?\}\}|\S+)|\bnum_(processes|machines): .*"
@@ -18,13 +17,10 @@ _THE_NUMBER = re.compile(
 
 def leeway_of(spec: ArmSpec, shape: Resources, saved_by: int | None) -> Leeway | None:
     """None for an arm that keeps its number. A parent may have been given another since its branch was submitted."""
-    if not (spec.changes_ranks or (spec.branch and saved_by not in (None, shape.world_size))):
+    if not (spec.in_shape(shape).changes_ranks or (spec.branch and saved_by not in (None, shape.world_size))):
         return None
-    own = spec.resources
     command = " ".join(spec.command) if isinstance(spec.command, list) else spec.command or ""
-    count = _COUNT.search(command)
-    borne_out = count and int(count[2]) == own.ranks_per_node and own.world_size == spec.written_for
     texts = (command, *spec.setup, *spec.env.values(), *spec.exports.values(), *spec.templates.values())
     reads = not spec.trainer and any(_THE_NUMBER.search(_FOR_THE_LAUNCHER.sub("", text)) for text in texts)
     reader = "the campaign file" if reads else None
-    return Leeway(spec.written_for, own.world_size, shape.world_size, bool(count and not borne_out), reader)
+    return Leeway(spec.written_for, spec.resources.world_size, shape.world_size, reader)

@@ -12,6 +12,7 @@ from orchestrator.armdir.journal import Journal
 from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.checkpoints import origin
+from orchestrator.checkpoints.layouts.hf import recorded_terms
 from orchestrator.checkpoints.originals import put_back, resume_path
 from orchestrator.checkpoints.pointers import not_understood, point, promote_copies, repoint
 from orchestrator.checkpoints.shape import below_output
@@ -146,7 +147,11 @@ class Preflight:
                 warn(change)
 
     def _choose(self) -> Choice:
-        return choose_checkpoint(self._directory, self._checkpoints.find(), self._checkpoints.shape)
+        choice = choose_checkpoint(self._directory, self._checkpoints.find(), self._checkpoints.shape)
+        if choice.unsealed and choice.path and choice.seal and self._history.spec.changes_ranks:
+            terms = {**recorded_terms(choice.path), **choice.seal.contract}  # they tell its global batch
+            return replace(choice, seal=replace(choice.seal, contract=terms))
+        return choice
 
     def _take_in(self, source: Path) -> None:
         spec = self._history.spec

@@ -39,12 +39,7 @@ def _problems(spec: ArmSpec, folder: Path, arm: ResolvedArm) -> Iterator[tuple[l
             yield [key], f"{key} holds {{{{{name}}}}}, so a job of another shape would look elsewhere. Leave it out."
     others = [ranks for ranks in numbers_of_ranks(spec) if ranks != spec.written_for]
     where = ["resources", "alternatives"] if spec.resources.world_size == spec.written_for else ["resources"]
-    if spec.trainer:
-        size = spec.trainer.batch.of_a_rank * spec.written_for
-        for ranks in (each for each in others if size % each):
-            problem = f"The global batch of {size} cannot be spread evenly over {ranks} ranks."
-            yield where, f"{problem} Choose a number of ranks that divides {size}."
-    elif others:
+    if others and not spec.trainer:
         source = sources_in(folder, spec.science.get("files", {}), arm.code.files if arm.code else None)
         if why := Outlook(spec, source).why_its_ranks_are_fixed():
             problem = f"It cannot go from {format_count(spec.written_for, 'rank')} to {others[0]}: {why}."

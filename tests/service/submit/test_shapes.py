@@ -93,7 +93,8 @@ def test_epochs_and_the_supply_of_data_follow_the_batch_that_is_kept(lab, count)
     assert "Differs" not in lab.submit().out
     lab.cli("amend", "a", "--set", "until=0.5 epochs")
     assert (lab.show()["until"], ranks(lab)) == (3, (count, 2, True))
-    assert "spread evenly over 3" in lab.cli("amend", "a", "--set", "resources.ranks=3", "--accept", "x", expect=3).err
+    lab.cli("amend", "a", "--set", "resources.ranks=3", "--accept", "its ranks can take uneven shares")
+    assert (lab.show()["until"], ranks(lab)) == (3, (3, 2, True))
 
 
 def test_a_branch_has_the_batch_of_its_parent_unless_its_own_comes_to_the_same(lab):

@@ -9,7 +9,7 @@ import pytest
 
 
 @pytest.mark.parametrize("release", ["older", "torch"], ids=["older", "newest"])
-@pytest.mark.parametrize("cases", ["hf_loop_cases.py", "lightning_cases.py"])
+@pytest.mark.parametrize("cases", ["hf_loop_cases.py", "hf_ranks_cases.py", "lightning_cases.py"])
 def test_a_hooked_trainer_ends_as_it_would_by_itself(tmp_path, forker, cases, release):
     environment = os.environ | forker(release)
     environment["LIGHTNING_PACKAGE"] = "pytorch_lightning" if release == "older" else "lightning.pytorch"
