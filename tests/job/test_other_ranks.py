@@ -18,7 +18,8 @@ run.declare(global_batch=4 * run.written_for)
 for update in run.updates(9):
     if run.should_save():
         with run.saving() as folder:
-            (folder / str(run.rank)).write_text(json.dumps([run.world_size, run.checkpoint_world_size, run.written_for]))
+            told = [run.world_size, run.checkpoint_world_size, run.written_for]
+            (folder / str(run.rank)).write_text(json.dumps(told))
 """
 
 
@@ -69,6 +70,23 @@ def test_a_trainer_script_whose_module_reads_the_number_must_first_train_as_writ
     assert lab.trained() == []
 
 
+def test_an_observed_loop_that_submit_let_through_is_refused_and_goes_on_with_its_own_number(lab, forked):
+    line = loops.command(lab, "torch", "RANK=0 WORLD_SIZE=1 python3")
+    with (lab.project / "torch_loop.py").open("a") as script:
+        script.write("\ndef unused():\n    import trainonce\n    trainonce.attach(any_world_size=True)\n")
+    lab.campaign(command=line, until=4)
+    lab.submit()
+    lab.wait()
+    amend(lab, 2, 12)
+
+    assert lab.wait("failed")["reason"].startswith("The number of ranks cannot change from 1 to 2: the script has not")
+    assert lab.checkpoints() == [4]
+    amend(lab, 1, 12)
+    lab.cli("resume", "a")
+    lab.wait()
+    assert loops.weights(lab) == loops.weights_without_us(lab, line)
+
+
 @pytest.mark.cold
 def test_a_zero_2_arm_that_is_amended_to_three_ranks_ends_as_an_unbroken_one(lab, forked):
     trainer = zero.trainer(lab, updates=20, offload=False)
@@ -76,11 +94,10 @@ def test_a_zero_2_arm_that_is_amended_to_three_ranks_ends_as_an_unbroken_one(lab
     arms = {"a": {"until": 7}, "unbroken": {}, "branch": {"from": "a@7", "resources": {"ranks": 1}}}
     lab.campaign(trainer=trainer, resources={"ranks": 2}, arms=arms)
     lab.submit("--duplicate", "the reference")
-    lab.wait()
+    for arm in arms:
+        lab.wait(arm=arm)
     lab.plant("cold")
     amend(lab, 3, 20)
-    lab.wait()
-    lab.lift("cold")
 
     shown = {arm: lab.wait(arm=arm) for arm in arms}
     finals = {arm: Path(each["output"], "final/model.safetensors") for arm, each in shown.items()}
@@ -90,7 +107,7 @@ def test_a_zero_2_arm_that_is_amended_to_three_ranks_ends_as_an_unbroken_one(lab
     assert "Boundary check passed" in lab.events("boundary")[0]
     assert lab.checkpoints() == [7, 20]
     for checkpoint in shown["a"]["checkpoints"]:
-        assert [each["status"] for each in lab.json("verify", checkpoint["path"])] == ["valid"]
+        assert [each["status"] for each in lab.json("verify", checkpoint["path"])["checkpoints"]] == ["valid"]
         lab.cli("export", "a", "--update", checkpoint["update"], "--out", lab.folder / str(checkpoint["update"]))
     assert distance(finals["a"], lab.folder / "20/model.safetensors") == 0
     assert distance(finals["a"], lab.folder / "7/model.safetensors") > 1e-3

@@ -12,7 +12,8 @@ from pathlib import Path
 from trainonce.hooks.briefing import briefing, source_of
 
 _THE_NUMBER = re.compile(
-    r"world_size|device_count|num_processes|num_devices|num_replicas|\bn_gpus?\b|SLURM_\w*(NTASKS|GPUS|NODES)", re.I
+    r"(?<!any_)world_size|device_count|num_processes|num_devices|num_replicas|\bn_gpus?\b|SLURM_\w*(NTASKS|GPUS|NODES)",
+    re.I,
 )
 _FRAMEWORK = re.compile(r"(transformers|lightning|pytorch_lightning)\.")  # wherever it is installed
 

@@ -1,4 +1,4 @@
-"""What the Trainer hook refuses with one rank, in an arm that is written for more. test_in_process.py runs this file."""
+"""What the Trainer hook refuses with one rank, in an arm that is written for more. test_in_process.py runs it."""
 
 import itertools
 from types import SimpleNamespace
@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformers
-from hf_loop_cases import Model, Scored, Steps, build
 from support.bench import Bench
+from support.hf_trainers import Model, Scored, Steps, build
 from torch.utils.data import DataLoader, IterableDataset
 
 from trainonce.errors import ContractError
@@ -60,7 +60,7 @@ def job(tmp_path, options=(), attributes=(), written_for=2):
     try:
         return Bench(tmp_path).job(script, written_for=written_for)
     except ContractError as error:
-        assert steps.seen == []  # noqa: PT017
+        assert steps.seen == []
         return str(error)
 
 
