@@ -71,7 +71,7 @@ def test_a_trainer_script_whose_module_reads_the_number_must_first_train_as_writ
 
 
 def test_an_observed_loop_that_submit_let_through_is_refused_and_goes_on_with_its_own_number(lab, forked):
-    line = loops.command(lab, "torch", "RANK=0 WORLD_SIZE=1 python3")
+    line = loops.command(lab, "torch")
     with (lab.project / "torch_loop.py").open("a") as script:
         script.write("\ndef unused():\n    import trainonce\n    trainonce.attach(any_world_size=True)\n")
     lab.campaign(command=line, until=4)
