@@ -146,7 +146,8 @@ class Rescaling:
         earlier = self._sealed.get(WRITTEN_FOR) or self.saved_by
         # Where the batch may change, an alternative that happens to come to the old one must not bring that back.
         here = size if reader or not self._turns or size != leeway.shape else None
-        for ranks in (here, earlier, leeway.written_for, leeway.own):
+        named = (leeway.written_for, leeway.own) if size == leeway.shape else ()
+        for ranks in (here, earlier, *named):
             if ranks and each * ranks == batch:
                 return ranks
         if batch and not self._turns:

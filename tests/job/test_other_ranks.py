@@ -53,7 +53,7 @@ def test_a_script_with_our_calls_is_told_the_numbers(lab):
 def test_a_command_that_tells_the_script_the_number_may_have_allowed_for_it(lab, command, reads):
     file = lab.campaign(command=command, resources={"ranks": 2, "alternatives": [{"ranks": 4}]})
     (arm,) = resolve(read_document(file), lab.home)
-    leeway = leeway_of(arm.spec, arm.spec.resources.shapes[1])
+    leeway = leeway_of(arm.spec, arm.spec.resources.shapes[1], None)
     assert (leeway.written_for, leeway.shape, bool(leeway.reader)) == (2, 4, reads)
 
 

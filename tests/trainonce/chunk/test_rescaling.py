@@ -87,6 +87,7 @@ def test_nothing_is_scaled_by_a_ratio_that_the_real_ranks_do_not_bear_out():
     assert settings_of(job(2, leeway=Leeway(2, 2, 4))) == (2, 2)
     assert settings_of(job(2, leeway=Leeway(1, 1, 1))) == (2, 2)
     assert_refused(job(4, leeway=Leeway(1, 1, 2)), 1, 2, "a count of its own")
+    assert settings_of(job(2, OF_TWO, (2, 4), Leeway(1, 1, 1), turns=True)) == (2, 4)
     on_two_nodes = job(4, OF_TWO, leeway=Leeway(1, 2, 2))
     assert settings_of(on_two_nodes) == (2, 1)
     assert settings_of(job(8, on_two_nodes.account.contract.terms, leeway=Leeway(1, 4, 4))) == (1, 1)
