@@ -48,6 +48,8 @@ def provide_work_folder(history: History, links: Mapping[str, str], elsewhere: P
         for parent in reversed(Path(name).parents[:-1]):  # or the link would be made in the user's own folder
             if (work / parent).is_symlink() and (work / parent).readlink() == Path(spec.code or "", parent):
                 (work / parent).unlink()
+        if link.is_symlink() and link.exists() and link.readlink() == Path(destination):
+            continue  # a set-up may be using it
         if link.is_symlink():
             link.unlink()
         elif _holds_only_what_we_provided(link, work, spec):

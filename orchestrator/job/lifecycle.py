@@ -198,20 +198,24 @@ class Life:
         """Get ready, ask the job that trains to save and leave, and wait until it has. Return what went wrong."""
         message = f"Started while job {ahead.job_id} trains, which is asked to save once this one is ready."
         work.write(Remark(kind="queue", message=message))
-        if problem := work.prepare(lambda: self._wanted(work)):
-            return problem
-        ttl, began = self._directory.history().site.lease_ttl, self._clock.monotonic()
-        if self._wanted(work):
-            self._directory.note_ready(self._number)
-        ask_at = began + ttl / 2
-        while self._wanted(work):
-            history, now = self._directory.history(), self._clock.monotonic()
-            if not race.predecessor_of(history, history.allocations[self._number - 1]):
-                break
-            if now >= ask_at:  # it may die without a word
+        ttl = self._directory.history().site.lease_ttl
+        ask_at = self._clock.monotonic() + ttl / 2
+
+        def waits() -> bool:
+            nonlocal ask_at
+            if (now := self._clock.monotonic()) >= ask_at:  # that job may die without a word
                 ask_at = now + ttl / 2
                 self.chain.advance(self.chain.observe())
-            self._clock.sleep(min(0.1 + (now - began) / 50, 1.0))
+            history = self._directory.history()
+            return self._wanted(work) and bool(race.predecessor_of(history, history.allocations[self._number - 1]))
+
+        if problem := work.prepare(waits):
+            return problem
+        began = self._clock.monotonic()
+        if waits():
+            self._directory.note_ready(self._number)
+        while waits():
+            self._clock.sleep(min(0.1 + (self._clock.monotonic() - began) / 50, 1.0))
         return None
 
     def _is_overtaken(self, history: History) -> bool:

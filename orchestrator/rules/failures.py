@@ -46,8 +46,10 @@ def verdict(
             continue
         if ending.fatal:
             return _fail("", ending, now)
-        if before and not progress and _crashed_alike(history, before, allocation):
-            return _fail("Two starts in a row ended in the same traceback, with nothing new saved. ", ending, now)
+        # What fails twice in one job may be due to its nodes, or to what the first start has left on them.
+        same_nodes = history.spec.scheduler == "slurm" and before and before.intent.name == allocation.intent.name
+        if before and not (progress or same_nodes) and crashed_alike(history, before, allocation):
+            return _fail("It ended in the same traceback twice in a row, with nothing new saved. ", ending, now)
         before = before if ending.outcome is Outcome.UNUSED else allocation
         if progress or ending.outcome in _NOT_A_FAILURE:
             continue
@@ -65,7 +67,7 @@ def verdict(
     return None
 
 
-def _crashed_alike(history: History, first: Allocation, second: Allocation) -> bool:
+def crashed_alike(history: History, first: Allocation, second: Allocation) -> bool:
     """Then a third would too. Whoever has allowed more failures than usual expects some to pass."""
     if not (first.start and second.start and first.ending and second.ending):
         return False

@@ -8,7 +8,7 @@ from orchestrator.model.history import History
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import FIRST_LEVEL, Ending, Outcome
 from orchestrator.rules import diagnosis
-from orchestrator.rules.failures import verdict
+from orchestrator.rules.failures import crashed_alike, verdict
 from orchestrator.rules.race import shape_of_job, shapes_of
 
 _WORTH_A_START = 2  # times what it takes to get something saved
@@ -38,12 +38,15 @@ def obstacle(history: History, number: int, ending: Ending, time_left: float) ->
         return "the arm's resources, environment or release have changed since this job was queued"
     if diagnosis.blames_the_node(ending.log):
         return "the log blames the node"
-    earlier = [each for each in history.allocations[: number - 1] if each.ending and each.started]
+    before = history.allocations[: number - 1]
+    earlier = [each for each in before if each.started and each.ending and each.ending.outcome is not Outcome.UNUSED]
     saved = [each.ending.sealed or 0 for each in earlier if each.ending]
     last = earlier[-1] if earlier else None
-    failed_here = last and last.intent.name == intent.name and last.ending and last.ending.outcome is not Outcome.UNUSED
-    if failed_here and max(ending.sealed or 0, saved[-1]) <= max(saved[:-1], default=0):
-        return "two starts in a row have saved nothing new on these nodes"
+    if last and last.intent.name == intent.name and (ending.sealed or 0) <= max(saved):
+        if saved[-1] <= max(saved[:-1], default=0):
+            return "two starts in a row have saved nothing new on these nodes"
+        if crashed_alike(history, last, replace(mine, ending=ending)):
+            return "it has failed twice in the same way on these nodes"
     if time_left < (needed := _needed(history, ending)):
         return f"a start needs about {format_duration(math.ceil(needed))}, and it has less time left"
     return None

@@ -1,5 +1,7 @@
 """An arm's shapes, whose jobs race for each chunk: which are still in the race, and which job goes first."""
 
+import math
+
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.observation import Observation, Phase
 from orchestrator.model.reasons import Reason
@@ -35,7 +37,10 @@ def dropped_shapes(history: History) -> dict[int, Ending]:
             continue
         # A checkpoint shows what the batch is meant to be, which that job could not know.
         lapsed = ending.code is Reason.OTHER_RANKS and ending.sealed is None and history.sealed is not None
-        if not lapsed and (index := shape_of_job(shapes_of(history), each.intent)) is not None:
+        if lapsed or (index := shape_of_job(shapes := shapes_of(history), each.intent)) is None:
+            continue
+        shorter = (shapes[index].time or math.inf) < (each.intent.resources.time or math.inf)
+        if not (shorter and ending.code is Reason.JOB_REFUSED):
             dropped[index] = ending
     return dropped
 

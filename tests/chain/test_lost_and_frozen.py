@@ -192,7 +192,6 @@ def test_it_is_used_again_if_there_is_no_other(lab, own_slurm, resources):
     slurm = own_slurm()
     lab.tally(total=4, checkpoints={"every": 1}, resources=resources)
     lab.plant("crash-2", only="1")
-    lab.plant("crash-3", only="2")
     lab.submit()
 
     until(lambda: not slurm.queue(), "the chain to end, with no command run")

@@ -1,5 +1,8 @@
 """A standby waits for nodes while its predecessor trains, and takes over if it gets them early."""
 
+import json
+from pathlib import Path
+
 import pytest
 from support.waiting import until
 
@@ -61,3 +64,39 @@ def test_a_successor_that_goes_before_it_is_ready_leaves_the_job_training(lab, s
     assert slurm.job(lab.allocations()[-1]["job_id"])["Reason"] == "Dependency"
     lab.finish()
     assert lab.outcomes() == ["finished"]
+
+
+def test_an_ordinary_user_queues_ahead_only_while_no_other_job_of_theirs_waits_for_a_limit(own_centre):
+    centre = own_centre("--accounting", "--set", "AccountingStorageEnforce=limits", nodes=1, cache=1)
+    lab, slurm = centre.lab(), centre.slurm
+    slurm.run("sacctmgr", "-i", "add", "account", "lab")
+    slurm.run("sacctmgr", "-i", "add", "user", slurm.run("id", "-un", str(lab.uid)), "account=lab", "MaxJobs=1")
+    lab.tally(**ENDLESS, **AHEAD, arms={"a": {}, "b": {"seed": 1}})
+
+    def standby_waits_for(reason):
+        until(lambda: slurm.job("2")["Reason"] == reason, f"the standby to wait for {reason}")
+
+    lab.submit("a")
+    lab.await_training()
+    standby_waits_for("AssocMaxJobsLimit")
+    lab.submit("b")
+    standby_waits_for("Dependency")
+    lab.cli("cancel", "b")
+    standby_waits_for("AssocMaxJobsLimit")
+    assert sum("a limit keeps other jobs" in each for each in lab.events("queue")) == 1
+
+
+def test_after_a_long_wait_an_arm_does_not_queue_ahead_while_there_is_room(lab, own_slurm):
+    slurm = own_slurm(nodes=1)
+    slurm.run("scontrol", "update", "partition=main", "state=down")
+    lab.tally(**ENDLESS, resources={"time": "20m"}, stop={"margin": "10m"})
+    lab.submit()
+    intent = Path(lab.show()["directory"], "attempt-1/allocations/0001/intent.json")
+    record = json.loads(intent.read_text())
+    intent.write_text(json.dumps({**record, "time": record["time"] - 3600}))
+    slurm.run("scontrol", "update", "partition=main", "state=up")
+
+    until(lambda: any("would start at once" in each for each in lab.events("queue")), "a look at the queue")
+    assert slurm.job("2")["Reason"] == "Dependency"
+    slurm.run("sbatch", "-c", "15", "-t", "60", "-o", "/dev/null", "--wrap", "sleep 600")
+    until(lambda: slurm.job("2")["Reason"] in ("Resources", "Priority"), "the standby to wait for a node")

@@ -91,6 +91,12 @@ def test_amending_a_dropped_shape_away_does_not_fail_the_arm():
     assert acts(racing((1, too_small()), resources=SHAPES[0])) == [(Submit, 0)]
 
 
+def test_a_refused_shape_races_again_once_it_asks_for_less_time():
+    past = racing((0, ended("refused", code=Reason.JOB_REFUSED, fatal=True)))
+    shorter = of_today(past, resources=RESOURCES.model_copy(update={"time": 60.0}))
+    assert (list(dropped_shapes(past)), list(dropped_shapes(shorter))) == ([0], [])
+
+
 @pytest.mark.parametrize(("then", "dropped"), [(None, []), (3, [1])])
 def test_a_number_of_ranks_that_was_refused_for_want_of_a_checkpoint_is_tried_again_with_one(then, dropped):
     refused = (1, ended("refused", code=Reason.OTHER_RANKS, fatal=True, sealed=then))

@@ -63,6 +63,14 @@ def test_what_leaves_it_to_the_next_job(past, end, left, why):
     assert why in found if why else found is None
 
 
+def test_the_same_traceback_twice_in_one_job_is_tried_once_in_another():
+    log = ('  File "train.py", line 3, in <module>', "FileExistsError: /scratch/local/cache")
+    crash = ended("crashed", sealed=5, log=log)
+    assert would_start_again(one_job(crash, RUNNING), 2, crash["ending"])
+    assert "the same way" in obstacle(one_job(crash, RUNNING), 2, crash["ending"], 999)
+    assert not would_start_again(of_today(history(crash, RUNNING)), 2, crash["ending"])
+
+
 def test_a_node_on_which_the_job_has_trained_on_is_not_avoided():
     crashes = [ended("crashed", failed_node="n1", sealed=sealed) for sealed in (2, 4, 4)]
     assert nodes_to_avoid(one_job(*crashes[:2]), now=1) == ()

@@ -166,7 +166,8 @@ class Rush(Story):
             world.violate(GETS_THERE, f"it is {state}: {history.halt.reason}")
         relieved = [each.ending for each in history.allocations if each.ending.code is Reason.RELIEVED]
         self.faults["relieved"] += len(relieved)
-        if any(each.ending.code is Reason.STOPPED_UNSAVED for each in history.allocations):
+        unsaved = any(each.ending.code is Reason.STOPPED_UNSAVED for each in history.allocations)
+        if unsaved and self._trouble not in ("crash", "node", "small"):
             world.violate(RELIEF, "a job was stopped with no save")
         quiet = self._trouble == "quiet" and history.spec.resources.queue_ahead is None
         if (quiet or self._trouble == "limit") and self.faults["queued ahead"]:

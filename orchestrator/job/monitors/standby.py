@@ -7,7 +7,6 @@ start, before the pace, the time limit and the state of the queue are known, and
 import math
 from dataclasses import dataclass, replace
 
-from orchestrator.armdir.environment import recorded_environment
 from orchestrator.chain.advance import job_request
 from orchestrator.clock import Clock
 from orchestrator.job.monitors.scheduler import PATROL_TTLS
@@ -85,7 +84,6 @@ class StandbyMonitor:
 
     def _there_is_room(self, history: History, standbys: list[Allocation]) -> bool:
         job = job_request(history.spec, history.site, history.runtime, history.attempt, self._job.number, "trial")
-        job = replace(job, environment=recorded_environment(history))
         trials = (replace(job, resources=each.intent.resources, avoid=each.intent.avoid) for each in standbys)
         return any(wait is not None and wait < _AT_ONCE for wait in map(self._job.scheduler.would_start_in, trials))
 

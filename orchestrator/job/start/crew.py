@@ -11,7 +11,7 @@ from functools import partial
 from orchestrator.armdir.lease import Lease
 from orchestrator.armdir.logs import read_line
 from orchestrator.job.monitors.nodes import AGENT, Nodes
-from orchestrator.job.start.launch import Launch, can_set_up_early, plan_launch
+from orchestrator.job.start.launch import Launch, can_set_up_early, forget_set_up, plan_launch
 from orchestrator.job.start.preflight import checks_of_inputs
 from orchestrator.job.start.verification import Verification
 from orchestrator.job.this_job import ThisJob
@@ -50,6 +50,7 @@ class Crew:
         if self._hub:
             return
         job, intent, guarded = self._job, self._intent, self.workers.guarded
+        job.directory.storage.patiently(partial(forget_set_up, job.directory.allocation(job.number)))
         roles = {
             "rank": self.inbox.serve,
             "node": guarded("nodes", self.nodes.serve, vital=True),
@@ -96,7 +97,7 @@ class HeadStart:
         self._crew: Crew | None = None
 
     def make(self, wanted: Callable[[], bool]) -> str | None:
-        """Return what went wrong."""
+        """Return what went wrong. What is unfinished when it is no longer `wanted` goes on under the lease."""
         job, history = self._job, self._job.directory.history()
         inputs = Verification([] if history.spec.policy.on_mismatch == "warn" else checks_of_inputs(history.spec))
         inputs.start(lambda: None)
@@ -116,7 +117,7 @@ class HeadStart:
                 if inputs.passed and (not nodes or nodes.ready):
                     self.inputs_as_of = history
                     break
-                time.sleep(0.1)
+                time.sleep(0.2)
             return None
         finally:
             inputs.stop()

@@ -196,8 +196,6 @@ def plan_launch(
     spec = history.spec.model_copy(update={"resources": history.allocations[number - 1].intent.resources})
     ground = prepare(history, spec, _paths(history, number), checkpoint, master_address, port=port, early=early)
     ground = replace(ground, briefing=replace(ground.briefing, hooked=hooked, turns=turns))
-    for mark in ground.paths.folder.glob(".once-*"):  # of a launch that was given up
-        mark.unlink()
     if spec.trainer:
         write_private(ground.paths.folder / "trainer.json", json.dumps(trainer_settings(spec), indent=1))
     stop_file = ground.work / fill(spec.stop.file, ground.values[0]) if spec.stop.file else None
@@ -208,6 +206,12 @@ def plan_launch(
 def _up_to_the_go(plan: NodePlan) -> NodePlan:
     rest = shlex.quote(str(rest_of(Path(plan.script_path))))
     return replace(plan, script=f"{plan.script.partition(_GO)[0]}{_GO}source {rest}\n")
+
+
+def forget_set_up(paths: AllocationPaths) -> None:
+    """What `trainonce_once` has noted, in a launch that was given up."""
+    for mark in paths.folder.glob(".once-*"):
+        mark.unlink()
 
 
 def trainer_settings(spec: ArmSpec) -> dict[str, Any]:
