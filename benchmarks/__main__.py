@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.common import enter_installation
 
 ALL = (
+    "busy",
     "idle",
     "goodput",
     "saves",

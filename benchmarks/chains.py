@@ -20,25 +20,28 @@ _LINKS = 10
 class Chain:
     """The script writes a line to `record` for each update: its job, its number, and when it began and ended."""
 
-    def __init__(self, folder: Path, slurm: Sandbox, script: str, total: int, minutes: int) -> None:
+    def __init__(self, folder: Path, slurm: Sandbox, script: str, total: int, minutes: int, **variables: str) -> None:
         self.folder, self.slurm, self._minutes = folder, slurm, minutes
         self._command = [sys.executable, str(SCRIPTS / script), str(folder), str(total)]
-        self._environment = {**slurm.variables, "TRAINONCE_HOME": str(folder / "home")}
+        self._environment = {**slurm.variables, **variables, "TRAINONCE_HOME": str(folder / "home")}
 
-    def by_trainonce(self, **keys: Any) -> None:
-        resources = {"time": f"{self._minutes}m", "partition": "low", "cpus": 2}
+    def by_trainonce(self, queue_ahead: str = "auto", **keys: Any) -> None:
+        resources = {"time": f"{self._minutes}m", "partition": "low", "cpus": 2, "queue_ahead": queue_ahead}
         usual = {"cluster": "slurm", "resources": resources, "checkpoints": {"every": SAVE_EVERY}}
         submit(self.folder, env=self._environment, command=self._command, **{**usual, **keys})
 
     def by_submitit(self, warning: int = 5) -> None:
         """Slurm looks every 30 s, and signals up to that much earlier than `warning`."""
         options = (self.folder, self._minutes, warning, *self._command)
-        run(sys.executable, SCRIPTS / "requeue.py", *options, env=self._environment)
+        run(sys.executable, SCRIPTS / "requeue.py", *options, cwd=self.folder, env=self._environment)
 
-    def by_sbatch(self) -> None:
-        line, after = f"test -e {self.folder}/done || {shlex.join(self._command)}", []
+    def by_sbatch(self, *, retry: bool = False) -> None:
+        """With `retry`, a job runs the command again when it fails. The job that finishes cancels the rest."""
+        command, done, name = shlex.join(self._command), f"test -e {self.folder}/done", self.folder.name
+        command = f"until {command}; do :; done" if retry else command
+        line, after = f"{done} || {command}; ! {done} || scancel --state=PENDING --name={name}", []
         for _ in range(_LINKS):
-            options = ("--parsable", "--no-requeue", "-p", "low", "-c2", f"-t{self._minutes}", *after)
+            options = ("--parsable", "--no-requeue", "-J", name, "-p", "low", "-c2", f"-t{self._minutes}", *after)
             job = run("sbatch", *options, "--wrap", line, cwd=self.folder, env=self._environment).strip()
             after = [f"--dependency=afterany:{job}"]
 

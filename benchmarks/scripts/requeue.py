@@ -1,5 +1,10 @@
-"""Submits a command under submitit's checkpoint and requeue: FOLDER MINUTES WARNING COMMAND..."""
+"""Submits a command under submitit's checkpoint and requeue: FOLDER MINUTES WARNING COMMAND...
 
+A warning of 0 is for a command that watches the clock itself.
+"""
+
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -23,8 +28,18 @@ class Requeued(submitit.helpers.Checkpointable):
         return submitit.helpers.DelayedSubmission(self, folder, command)
 
 
+class Watchful(submitit.helpers.Checkpointable):
+    """Has submitit requeue the job as soon as the command ends unfinished. By itself, submitit gives up at a crash."""
+
+    def __call__(self, folder: Path, command: list[str]) -> None:
+        subprocess.run(command)
+        if not (folder / "done").exists():
+            os.kill(os.getpid(), signal.SIGUSR2)
+            time.sleep(600)
+
+
 if __name__ == "__main__":
     folder, minutes, warning, *command = sys.argv[1:]
     executor = submitit.SlurmExecutor(Path(folder, "submitit"), max_num_timeout=100)
     executor.update_parameters(time=int(minutes), signal_delay_s=int(warning), partition="low", cpus_per_task=2)
-    executor.submit(Requeued(), Path(folder), command)
+    executor.submit(Requeued() if int(warning) else Watchful(), Path(folder), command)
