@@ -155,6 +155,11 @@ def measure(folder: Path, runs: int) -> Iterator[Row]:
     yield Row("Mean wait between chunks", ours, _beside(gaps, "{:.1f} s"), "80% hidden", hidden >= 0.8)
     for crashes in (False, True):
         yield from _outcomes({way: results[way, crashes] for way in WAYS if (way, crashes) in KINDS}, crashes)
+    idle = {
+        way: sum(result.allocated - UPDATES - result.redone for result in each) / len(_waits(each))
+        for way, each in arms.items()
+    }
+    yield Row("Allocated time outside updates, for each job", f"{idle[OURS]:.1f} s", _beside(idle, "{:.1f} s"))
     restarts = {way: [gap for result in each for gap in result.restarts] for way, each in arms.items()}
     usual = {way: median(each) for way, each in restarts.items()}
     ours = f"{usual[OURS]:.1f} s, at most {max(restarts[OURS]):.1f}"

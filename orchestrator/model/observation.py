@@ -51,6 +51,7 @@ class JobStatus:
     time_limit: float | None = None
     nodes: str | None = None  # that it has, or had
     who: str | None = None  # the other user who cancelled it
+    expected_start: float | None = None  # of one that waits, if the scheduler has an estimate
 
     @property
     def alive(self) -> bool:

@@ -20,6 +20,7 @@ from orchestrator.schedulers.base import JobRequest, Placement, RefusedError, Sc
 
 QUERY_TIMEOUT = 30.0
 _WITNESSES = 20  # earlier jobs, whose rows show that the accounts are kept
+_IN_SECONDS = {"SLURM_TIME_FORMAT": "%s"}  # since the epoch
 LOOPBACK = "127.0.0.1"
 _TRIES, _TERMINATED = 3, (-signal.SIGTERM, 128 + signal.SIGTERM)  # the second, behind a site's wrapper
 _CPUS_PER_TASK = ("SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SRUN_CPUS_PER_TASK")
@@ -183,7 +184,7 @@ class SlurmScheduler:
         try:
             return subprocess.run(
                 command,
-                env=clean_environment(self._site),
+                env={**clean_environment(self._site), **(_IN_SECONDS if command[0] == "squeue" else {})},
                 input=stdin,
                 capture_output=True,
                 encoding="utf-8",

@@ -11,7 +11,7 @@ from orchestrator.model.observation import JobRef, JobStatus, Phase
 from orchestrator.model.records import Outcome, Submission
 
 # The name comes last, since it may hold the separator. A size of nothing turns off padding and cutting.
-SQUEUE_FORMAT = "JobID:|,State:|,PreemptTime:|,TimeLeft:|,TimeLimit:|,Reason:|,NodeList:|,Name:"
+SQUEUE_FORMAT = "JobID:|,State:|,PreemptTime:|,TimeLeft:|,TimeLimit:|,Reason:|,NodeList:|,StartTime:|,Name:"
 SACCT_FORMAT = "JobID,State,NodeList,JobName"
 
 # Every other word, known or not, may be alive.
@@ -29,6 +29,7 @@ _ENDED = {
 # While a job is COMPLETING, that flag hides its state and only the reason tells.
 _REASONS = {"TimeLimit": Outcome.TIME_LIMIT, "NodeDown": Outcome.NODE_FAILURE, "OutOfMemory": Outcome.OUT_OF_MEMORY}
 _NUMBER = re.compile("[0-9]{1,20}")
+_EPOCH = re.compile("[0-9]{9,11}")
 _SENTENCE = re.compile(r"Submitted batch job (\d+)(?: on cluster (\S+))?")
 _PARSABLE = re.compile(r"^\s*(\d+)(?:;(\S+))?\s*$", re.MULTILINE)
 _NO_ANSWER = re.compile(
@@ -87,6 +88,8 @@ def read_squeue(text: str, cluster: str | None) -> Iterator[tuple[str, JobStatus
             cause = Outcome.PREEMPTED
         # An overrun is printed as INVALID, but so is any time beyond a year, and then the limit is too.
         overrun = left == "INVALID" and limit != "INVALID"
+        # A date would be in some time zone, so only seconds since the epoch are believed.
+        start = float(fields[7]) if phase is Phase.PENDING and _EPOCH.fullmatch(fields[7]) else None
         yield (
             fields[-1],
             JobStatus(
@@ -99,6 +102,7 @@ def read_squeue(text: str, cluster: str | None) -> Iterator[tuple[str, JobStatus
                 time_left=0.0 if overrun else parse_slurm_time(left),
                 time_limit=parse_slurm_time(limit),
                 nodes=nodes or None,
+                expected_start=start,
             ),
         )
 

@@ -22,7 +22,19 @@ class AfterView(BaseModel):
     reason: str
 
 
-class ArmSummary(BaseModel):
+class Expected(BaseModel):
+    """Each is null where there is nothing to go by."""
+
+    expected_start: datetime | None = Field(default=None, description="Of its next job, while none is running.")
+    expected_by: Literal["scheduler", "waits"] | None = Field(
+        default=None, description="Whether that start is the scheduler's estimate, or follows from the arm's own waits."
+    )
+    expected_finish: datetime | None = Field(
+        default=None, description="Of its last update, with the waits and start-ups of the jobs still to come."
+    )
+
+
+class ArmSummary(Expected):
     campaign: str
     name: str
     state: State
@@ -74,11 +86,23 @@ class AllocationView(BaseModel):
     first_update: int | None
     last_update: int | None
     redone: int = Field(description="How many of its updates do not count.")
-    waited: float | None = Field(default=None, description="Seconds in the queue, once the job before it had ended.")
+    shape: int | None = Field(default=None, description="Its number in the arm's `shapes`, where 0 is the arm's own.")
+    differs: dict[str, Any] = Field(default_factory=dict, description="Its resources, where they are not the arm's.")
+    pace: float | None = Field(default=None, description="Seconds for each update, with saves and evaluations.")
+    in_place: bool = Field(default=False, description="Whether it went on in the job of an earlier allocation.")
+    waited: float | None = Field(default=None, description="Seconds in the queue, from when it was free to start.")
     ran: float | None = Field(default=None, description="Seconds, so far.")
     queued_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+
+
+class ShapeView(BaseModel):
+    number: int
+    differs: dict[str, Any] = Field(description="From the arm's own resources, which are shape 0.")
+    won: int = Field(description="How many jobs of the newest attempt ran the command in this shape.")
+    pace: float | None = Field(description="Seconds for each update, over those jobs.")
+    dropped: str | None = Field(description="Why it is no longer queued.")
 
 
 class EvaluationView(BaseModel):
@@ -124,12 +148,14 @@ class ArmDetail(ArmSummary):
     cluster: str
     origin: OriginView | None = Field(default=None, description="Of a branch.")
     max_gpu_hours: float | None = None
-    queued_seconds: float = Field(default=0.0, description="What all its jobs have `waited`.")
+    queued_seconds: float = Field(default=0.0, description="What its jobs have `waited`. A race counts once.")
+    queued_ahead_seconds: float = Field(default=0.0, description="The part of that during which an earlier job ran.")
     seed: int
     params: dict[str, Any]
     command: str | list[str] | None
     env: dict[str, str] = Field(description="Secrets are masked.")
     resources: dict[str, Any]
+    shapes: list[ShapeView] = Field(default_factory=list, description="Of an arm with alternatives.")
     logs: int = Field(description="How many each allocation has: one for each node, or with `launch: rank` each rank.")
     attempts: list[AttemptView]
     checkpoints: list[CheckpointView]
@@ -311,7 +337,7 @@ class Promise(BaseModel):
     note: str | None = None
 
 
-class PlannedArm(BaseModel):
+class PlannedArm(Expected):
     campaign: str
     name: str
     new: bool

@@ -25,6 +25,7 @@ from orchestrator.model.paths import ArmPaths
 from orchestrator.model.reasons import Reason, code_of
 from orchestrator.model.records import ArmRecord, RenameRequest, State
 from orchestrator.rules.chain import next_actions
+from orchestrator.rules.forecast import scheduler_start
 from orchestrator.rules.state import code_of_state
 from orchestrator.schedulers.base import SchedulerError
 from orchestrator.schemas.bodies import Selection
@@ -34,6 +35,7 @@ from orchestrator.service.context import Context
 from orchestrator.service.relatives import id_at, tell_parent
 from orchestrator.service.roots import note_root
 from orchestrator.store import polls, records
+from orchestrator.store.forecasts import note_scheduler_starts
 from orchestrator.store.index import index, lock_arm, set_state, wake
 from orchestrator.store.selection import named
 from orchestrator.store.tables import ArmRow, EventRow
@@ -110,6 +112,8 @@ def _pass(context: Context, arm_ids: Sequence[int], ask: bool, problems: list[st
         jobs = _observe(context, key, queue, arm_ids, ask, problems)
         now = context.clock.now()
         stirred = [arm_id for arm_id, rest in queue.resting.items() if jobs and not jobs_are_still(rest, jobs, now)]
+        starts = {arm_id: scheduler_start(jobs, jobs_of(rest)) for arm_id, rest in queue.resting.items() if jobs}
+        note_scheduler_starts(context.database, {arm_id: start for arm_id, start in starts.items() if start})
         for each in itertools.chain(queue.opened, filter(None, (_read(context, each, problems) for each in stirred))):
             context.make_way()
             try:

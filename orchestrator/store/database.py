@@ -19,7 +19,7 @@ from trainonce.errors import NewerFormatError
 _BUSY_TIMEOUT = 60.0
 _WRITERS_LOCK = 0x7472_6169_6E6F_6E64
 # Spares every command the import of Alembic. A test holds it equal to the newest revision.
-HEAD = "0004"
+HEAD = "0005"
 _ADVISORY_LOCK = 0x7472_6169_6E6F_6E63
 
 

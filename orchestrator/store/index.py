@@ -4,6 +4,7 @@ Files are read outside any transaction, and applied only if the arm's version is
 """
 
 import itertools
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -26,15 +27,20 @@ from orchestrator.model.records import (
     RenameRequest,
     Request,
     State,
+    spec_in,
 )
 from orchestrator.model.secrets import Masker, shown_params
 from orchestrator.rules.evaluations import is_unsettled
+from orchestrator.rules.race import dropped_shapes
 from orchestrator.rules.state import after_status, next_step, state_of
+from orchestrator.rules.waits import eligible_since
 from orchestrator.store import records
 from orchestrator.store.database import Database
 from orchestrator.store.evaluations import counting_row, index_evaluations
+from orchestrator.store.forecasts import note_forecast
 from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
 from orchestrator.store.results import results_of
+from orchestrator.store.shapes import place_of
 from orchestrator.store.sketches import store_sketches
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, EventRow, UpdateRow
 from orchestrator.store.trouble import note_trouble
@@ -157,6 +163,8 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
     if requests:
         arm.requests_read, labels = len(history.requests), labels_of(history)
         arm.tags, arm.note = labels.tags, labels.note and mask(labels.note)
+    if any(map(spec_in, requests)):
+        arm.scheduler_start = None  # its job may have been replaced
     if requests and not history.spec.outline:
         arm.spec, arm.digest, arm.params = history.spec.stored(), history.spec.digest, shown_params(history.spec)
         arm.family = history.spec.family
@@ -168,6 +176,7 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
     for attempt, each in zip(arm.attempts, news, strict=True):
         _drop_strays(session, attempt, each.history)
         events += AttemptIndexer(session, arm, attempt, each, jobs, mask).apply()
+        _place_shapes(attempt, each.history, mask, anew=bool(requests))
         events += index_evaluations(session, attempt, each.evaluations, mask, now) if each.whole else []
     if news[-1].evaluations:
         _show_the_latest(session, arm)
@@ -183,6 +192,14 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
         _note_change(arm, news, now)
         arm.results = None if arm.state in (State.RUNNING, State.STOPPING) else results_of(session, arm, history.spec)
         store_sketches(session, arm, moving=State(arm.state).moving)
+
+
+def _place_shapes(attempt: AttemptRow, history: History, mask: Masker, *, anew: bool) -> None:
+    shapes = history.spec.resources.shapes
+    for row, allocation in zip(attempt.allocations, history.allocations, strict=False):
+        if anew or row.differs is None:
+            row.shape, differs = place_of(allocation.intent, shapes)
+            row.differs = mask.within(differs)
 
 
 def _kind_of(request: Request) -> str:
@@ -233,6 +250,8 @@ def _apply_state(session: Session, arm: ArmRow, news: list[News], jobs: Observat
     arm.archived = labels_of(history).archived or (arm.archived and state is State.HANDED_OFF)
     arm.next_step = None if arm.archived else next_step(history, state, reason, after, [*map(State, arm.evaluations)])
     note_trouble(arm, history)
+    note_forecast(arm, history, jobs)
+    arm.dropped_shapes = {str(number): mask(ending.reason) for number, ending in dropped_shapes(history).items()}
     statuses = [jobs.get(job.token) for each in histories for job in jobs_of_interest(each)]
     # There is never any news of another user's jobs.
     unknown = arm.active and now - _last_moment(history) < _LINGERS_AT_MOST
@@ -327,6 +346,7 @@ class AttemptIndexer:
                     token=intent.token,
                     purpose=intent.purpose,
                     gpus=intent.resources.gpus * intent.resources.nodes,
+                    in_place=intent.in_place,
                     queued_at=intent.time,
                 )
             )
@@ -334,12 +354,16 @@ class AttemptIndexer:
         row = self._attempt.allocations[allocation.number - 1]
         if allocation.job_id and row.job_id is None:
             row.job_id = allocation.job_id
-            note(
-                row.queued_at, "queued", f"{'Joined in' if allocation.intent.joined else 'Queued as'} job {row.job_id}."
-            )
+            if not row.in_place:
+                how = "Joined in" if allocation.intent.joined else "Queued as"
+                note(row.queued_at, "queued", f"{how} job {row.job_id}.")
+        here = allocation.number > len(self._history.allocations) - len(self._history.allocations_here)
+        if row.outcome is None and here and (allocation.started or allocation.pending):
+            row.eligible_at = eligible_since(self._history, allocation)
         if allocation.start and allocation.started and row.started_at is None:
             row.started_at, row.nodes = allocation.start.time, allocation.start.nodes
-            note(row.started_at, "started", f"Job {row.job_id} started on {row.nodes}.")
+            how = "went on in place," if row.in_place else "started"
+            note(row.started_at, "started", f"Job {row.job_id} {how} on {row.nodes}.")
         if entries := self._news.entries.get(allocation.number):
             ingest(self._session, self._attempt, row, [entry for entry, _ in entries])
             self._follow_renames()
@@ -351,6 +375,7 @@ class AttemptIndexer:
                     )
         if (ending := allocation.ending) and row.outcome is None and self._news.whole:
             row.outcome, row.reason, row.ended_at = ending.outcome.value, self._mask(ending.reason), ending.time
+            row.stood_aside = allocation.stood_aside
             row.failed_rank, row.failed_node, row.log = (
                 ending.failed_rank,
                 ending.failed_node,
@@ -367,6 +392,7 @@ class AttemptIndexer:
             )
         if (status := self._jobs.get(allocation.token)) and status.state:
             row.scheduler_state, row.scheduler_reason = status.state, status.reason
+            row.time_limit = status.time_limit if status.time_limit and math.isfinite(status.time_limit) else None
 
     def _count(self) -> None:
         """Work out, from the newest allocation back, which updates still count."""
@@ -394,10 +420,5 @@ class AttemptIndexer:
         self._arm.metrics = latest.metrics if latest else {}
         self._arm.updated_at = latest.time if latest else None
         self._arm.loss = loss if isinstance(loss := self._arm.metrics.get("loss"), float) else None
-        self._arm.seconds_per_update = next(filter(None, map(_pace, reversed(self._attempt.allocations))), None)
+        self._arm.seconds_per_update = next((row.pace for row in reversed(self._attempt.allocations) if row.pace), None)
         self._arm.until = min((n for n in (self._history.spec.target, self._attempt.total) if n), default=None)
-
-
-def _pace(row: AllocationRow) -> float | None:
-    updates = (row.last_update or 0) - (row.first_update or 0)
-    return ((row.last_update_at or 0.0) - (row.first_update_at or 0.0)) / updates if updates else None

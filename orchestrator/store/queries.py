@@ -6,7 +6,7 @@ import socket
 from collections import namedtuple
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, func, or_, select
 from sqlalchemy.orm import Session
@@ -32,6 +32,8 @@ from orchestrator.schemas.views import (
     Page,
 )
 from orchestrator.store.database import Database
+from orchestrator.store.forecasts import expected
+from orchestrator.store.shapes import shape_views
 from orchestrator.store.tables import (
     AllocationRow,
     ArmRow,
@@ -48,6 +50,7 @@ _SUMMARY = (
     *("id", "name", "state", "reason", "last_update", "until", "metrics", "seconds_per_update", "after_state"),
     *("after_reason", "next_step", "gpu_seconds", "gpus", "updated_at", "changed_at", "active"),
     *("tags", "note", "archived", "evaluations", "setback", "heard_at", "silent_at"),
+    *("scheduler_start", "forecast_from", "forecast_seconds"),
 )
 _Summary = namedtuple("_Summary", _SUMMARY)  # type: ignore[misc]
 INSTALLATION_NAME = re.compile(r"[a-z0-9-]+-[0-9a-f]{10}")
@@ -150,6 +153,7 @@ def summary(arm: Any, now: float, campaign: str | None = None) -> ArmSummary:
         note=arm.note,
         archived=arm.archived,
         evaluations=arm.evaluations,
+        **(expected(arm, now) if (arm.forecast_from or arm.scheduler_start) and not silent else {}),
     )
 
 
@@ -158,7 +162,8 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
     attempt, mask = arm.attempts[-1], Masker([spec])
     warned = (EventRow.arm_id == arm.id, EventRow.attempt == attempt.number, EventRow.kind == "warning")
     newest = select(EventRow.message).where(*warned).group_by(EventRow.message).order_by(func.max(EventRow.id).desc())
-    waits = {row.id: max(0.0, (row.started_at or now) - since) for _, row, since in turns_in_the_queue(arm, now)}
+    turns = [*turns_in_the_queue(arm, now)]
+    waits = {turn.row.id: turn.waited for turn in turns if not turn.row.in_place}
     return ArmDetail(
         **dict(summary(arm, now)),
         id=arm.record["id"],
@@ -172,13 +177,15 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
         cluster=spec.cluster,
         origin=OriginView(arm=spec.branch.parent, update=spec.branch.update) if spec.branch else None,
         max_gpu_hours=spec.policy.max_gpu_hours,
-        queued_seconds=round(sum(waits.values()), 3),
+        queued_seconds=round(sum(turn.waited for turn in turns if turn.counts), 3),
+        queued_ahead_seconds=round(sum(turn.ahead for turn in turns if turn.counts), 3),
         seed=spec.seed,
         params=mask.within(spec.params),
         command=mask.within(spec.command),
         env=shown_env(spec),
         logs=max(map(spec.processes_in, spec.resources.shapes)),
         resources=mask.within(arm.spec["resources"]),
+        shapes=shape_views(arm, spec.resources, mask),
         attempts=[
             AttemptView(
                 number=each.number,
@@ -197,14 +204,27 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
     )
 
 
-def turns_in_the_queue(arm: ArmRow, now: float) -> Iterator[tuple[AttemptRow, AllocationRow, float]]:
-    """The jobs that ran or still wait, each with when its wait began: a standby's, as the job before it ended."""
+class Turn(NamedTuple):
+    attempt: AttemptRow
+    row: AllocationRow
+    waited: float  # for nodes
+    ahead: float  # the part of that during which an earlier job ran
+    counts: bool  # of jobs that wait side by side, only one does
+
+
+def turns_in_the_queue(arm: ArmRow, now: float) -> Iterator[Turn]:
+    """The allocations that ran, in the order of their starts, and then those that still wait."""
     free_at = 0.0
     for attempt in arm.attempts:
-        for row in attempt.allocations:
-            if row.started_at or row.outcome is None:
-                yield attempt, row, max(row.queued_at, free_at)
-                free_at = max(free_at, row.ended_at or now)
+        for row in sorted((row for row in attempt.allocations if row.started_at), key=lambda row: row.started_at or 0):
+            start, since = row.started_at or now, row.eligible_at or max(row.queued_at, free_at)
+            since = start if row.in_place else min(since, start)
+            yield Turn(attempt, row, start - since, max(0.0, min(free_at, start) - since), not row.stood_aside)
+            free_at = free_at if row.stood_aside else max(free_at, row.ended_at or now)
+        waiting = (row for row in attempt.allocations if not (row.started_at or row.outcome))
+        for place, row in enumerate(sorted(waiting, key=lambda row: row.eligible_at or now)):
+            since = min(row.eligible_at or now, now)
+            yield Turn(attempt, row, now - since, max(0.0, min(free_at, now) - since), place == 0)
 
 
 def attempt_of(arm: ArmRow, number: int | None) -> AttemptRow:
@@ -246,7 +266,7 @@ def _allocation(row: AllocationRow, waited: float | None, now: float) -> Allocat
     if first and row.last_update and row.counts_until is not None:
         redone = max(0, row.last_update - max(row.counts_until, first - 1))
     ran = row.started_at and max(0.0, (row.ended_at or now) - row.started_at)
-    derived = {"first_update": first, "redone": redone, "waited": waited, "ran": ran}
+    derived = {"first_update": first, "redone": redone, "waited": waited, "ran": ran, "differs": row.differs or {}}
     names = (name for name in AllocationView.model_fields if name not in derived)
     return AllocationView.model_validate({**_columns(row, *names), **derived})
 

@@ -101,6 +101,12 @@ class ArmRow(Base):
     gpus: Mapped[int] = mapped_column(default=0)  # that it holds now
     gpu_seconds: Mapped[float] = mapped_column(default=0.0)  # up to changed_at
 
+    # See forecasts.py.
+    scheduler_start: Mapped[float | None]  # of its waiting job, by the scheduler's estimate
+    forecast_from: Mapped[float | None]  # its job's start by its own waits, or when it last trained
+    forecast_seconds: Mapped[float | None]  # from that, or from the scheduler's start, to its last update
+    dropped_shapes: Mapped[dict[str, Any]] = mapped_column(deferred=True, default=dict, server_default="{}")  # and why
+
     family: Mapped[str | None]  # of an arm of a grid: its name in the file
     tags: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
     note: Mapped[str | None]
@@ -191,7 +197,13 @@ class AllocationRow(Base):
     log: Mapped[list[str]] = mapped_column(default=list)
     scheduler_state: Mapped[str | None]
     scheduler_reason: Mapped[str | None]
+    time_limit: Mapped[float | None]  # of its job, as the scheduler last gave it
+    shape: Mapped[int | None]  # among those that the arm has now
+    differs: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))  # from the arm's own shape
+    in_place: Mapped[bool] = mapped_column(default=False, server_default=false())
+    stood_aside: Mapped[bool] = mapped_column(default=False, server_default=false())
     queued_at: Mapped[float]
+    eligible_at: Mapped[float | None]  # when it began to wait for nodes
     started_at: Mapped[float | None]
     training_at: Mapped[float | None]
     ended_at: Mapped[float | None]
@@ -209,6 +221,12 @@ class AllocationRow(Base):
     heartbeat: Mapped[int | None]
     heartbeat_at: Mapped[float | None]  # when that count was first seen
     suspected_at: Mapped[float | None]
+
+    @property
+    def pace(self) -> float | None:
+        """Seconds for each update."""
+        updates = (self.last_update or 0) - (self.first_update or 0)
+        return ((self.last_update_at or 0.0) - (self.first_update_at or 0.0)) / updates if updates else None
 
 
 class CheckpointRow(Base):

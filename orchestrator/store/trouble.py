@@ -4,6 +4,7 @@ import itertools
 
 from orchestrator.model.history import History
 from orchestrator.model.records import Outcome, State
+from orchestrator.store.forecasts import at_work
 from orchestrator.store.tables import AllocationRow, ArmRow
 
 _LEAST_SILENCE, _LEAST_START_UP = 60.0, 300.0
@@ -21,7 +22,7 @@ def note_trouble(arm: ArmRow, history: History) -> None:
     """After its state, its next step and its allocations have been brought up to date."""
     rows = [row for row in arm.attempts[-1].allocations if row.purpose == "train" and row.started_at]
     rows = [row for row in rows if row.outcome != Outcome.UNUSED]
-    running = rows[-1] if rows and rows[-1].outcome is None and arm.state == State.RUNNING else None
+    running = at_work(rows) if arm.state == State.RUNNING else None
     arm.heard_at, arm.silent_at = _listen(running, rows, arm.seconds_per_update) if running else (None, None)
     ended = (row for row in reversed(rows) if row.outcome) if history.goes_on else ()
     failed = [

@@ -162,3 +162,25 @@ def test_all_attempts_are_drawn_and_downloaded(lab, service, page):
         page.get_by_role("link", name="Download CSV").click()
     rows = csv.DictReader(download.value.path().read_text().split())
     assert [row["attempt"] + row["update"] for row in rows] == ["11", "12", "13", "21", "22", "23"]
+
+
+def test_an_arm_that_races_shows_its_shapes_and_one_that_waits_its_start(lab, service, page):
+    showcase.write_race(lab.folder / "runs")()
+    showcase.write_arm(lab.folder / "runs", "c", "waits", [Job(100), Job(100, None, waited=0)], 300)
+    showcase.load(lab)
+    visit(page, f"{service.url}/campaigns/race/arms/a")
+    shapes, jobs = (page.get_by_role("table", name=name).locator("tbody tr") for name in ("Shapes", "Allocations"))
+    expect(shapes.nth(1).get_by_role("cell")).to_have_text(["partition h100", "1", "2 s", ""])
+    expect(shapes.nth(2)).to_contain_text("A GPU ran out of memory.")
+    expect(jobs).to_have_count(6)
+    expect(jobs.nth(1)).to_contain_text("105 (in place)partition h100")
+
+    page.get_by_label("Show 3 jobs that never started").check()
+    expect(jobs).to_have_count(9)
+    assert settings(page) == {"withdrawn": "1"}
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    visit(page, f"{service.url}/campaigns/c/arms/waits")
+    expect(page.locator(".tile", has_text="Expected start")).to_contain_text("by its own waits")
+    expect(page.locator(".tile", has_text="Time left")).to_contain_text("to finish about")

@@ -33,6 +33,20 @@ def job(state="RUNNING", preempted="N/A", left="5:00", limit="10:00", reason="No
     return parse_squeue(f"CLUSTER: x\n7|{state}|{preempted}|{left}|{limit}|{reason}|n1|a.t\n", None)["a.t"]
 
 
+@pytest.mark.parametrize(
+    ("state", "start", "expected"),
+    [
+        ("PENDING", "1798908067|", 1798908067),
+        ("PENDING", "N/A|", None),
+        ("PENDING", "2027-01-02T16:33:51|", None),
+        ("PENDING", "", None),
+        ("RUNNING", "1798908067|", None),
+    ],
+)
+def test_only_a_waiting_job_has_an_expected_start_and_never_by_a_date(state, start, expected):
+    assert parse_squeue(f"7|{state}|N/A|5:00|5:00|Priority||{start}a.t", None)["a.t"].expected_start == expected
+
+
 # Every word that job_state_string() gives in 22.05 to 25.11. Only EXPEDITING (25.11) is not in all of them.
 STATES = [
     ("PENDING", Phase.PENDING, None),

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.evaluations import EvaluationDirectory
 from orchestrator.model.arm import ArmSpec
+from orchestrator.model.reasons import Reason
 from orchestrator.model.records import (
     ArmRecord,
     Due,
@@ -224,6 +225,76 @@ def write_evaluations(directory, results):
         evaluation, now = EvaluationDirectory(directory, number), directory.history().arm.time
         evaluation.begin(Due(checkpoint=Saved(update=update, path="", seal=str(update)), time=now, requests=0))
         evaluation.conclude(Evaluated(metrics=metrics, time=now, job_id=str(5_000_000 + number), gpu_seconds=60.0))
+
+
+def write_race(root, campaign="race", name="a"):
+    """Three shapes, an hour ago and since. Times are seconds after the submit, and allocations are numbered.
+
+    1 to 3 race: 3 is the winner, and runs out of memory. 4 and 5 race: 5 wins, and 4 starts too and stands aside.
+    6 and 7 are standbys. 5 crashes, and goes on in place as 8. 6 is let wait ahead, starts, and goes on as 9,
+    when the function that is returned is called.
+    """
+    resources = {"gpus": 4, "time": "30m", "alternatives": [{"partition": "h100"}, {"gpu_type": "v100", "time": "1h"}]}
+    identity = {"campaign": campaign, "name": name, "science": {"name": [campaign, name]}, "root": str(root)}
+    spec = ArmSpec.model_validate(
+        {**identity, "cluster": "slurm", "command": "a", "until": 900, "resources": resources}
+    )
+    directory, zero, kept = ArmDirectory(spec.directory, _Unsynced()), time.time() - 3600, []
+    ids = {"id": str(uuid.uuid4()), "campaign_id": str(uuid.uuid5(uuid.NAMESPACE_OID, campaign))}
+    directory.bind(ArmRecord(**ids, time=zero, by="me", site=SITE, spec=spec))
+
+    def queue(number, shape, at, job=None, **fields):
+        fields |= {"resources": spec.resources.shapes[shape], "shape": shape, "in_place": job is not None}
+        directory.intend(number, Intent(token=f"{name}{number}", name=f"a{job or number}", time=zero + at, **fields))
+        directory.record_submission(number, Submission(job_id=str(100 + (job or number))))
+
+    def start(number, at, **fields):
+        directory.start(number, Start(time=zero + at, nodes="gpu1", **fields))
+
+    def train(number, at, first, last, saved, pace):
+        paths, job = directory.allocation(number), Job(last, None)
+        entries = _entries(spec, first, job, saved, zero + at, pace, 50, _curve(name, 900), kept)
+        paths.journal.write_text("".join(json.dumps({"format": 1, **entry}) + "\n" for entry in entries))
+        paths.log(0).write_text(f"from {first} to {last}\n")
+
+    def end(number, at, outcome, code=None, job=None, **fields):
+        reason = fields.pop("reason", None) or code.words(job=job)
+        ending = Ending(outcome=outcome, code=code, reason=reason, time=zero + at, **fields)
+        if directory.history().allocations[number - 1].pending:
+            directory.start(number, Start(time=zero + at, withdrawn=ending))
+        else:
+            directory.end(number, ending)
+
+    for number in (1, 2, 3):
+        queue(number, number - 1, 0)
+    start(3, 100)
+    end(1, 101, "unused", Reason.LOST_THE_RACE, 103)
+    end(2, 101, "unused", Reason.LOST_THE_RACE, 103)
+    train(3, 110, 0, 0, 0, 1.0)
+    end(3, 120, "out_of_memory", Reason.GPU_MEMORY, reason="A GPU ran out of memory.", fatal=True)
+    queue(4, 0, 120)
+    queue(5, 1, 120)
+    start(5, 1120)
+    start(4, 1121)
+    end(4, 1123, "unused", Reason.LOST_THE_RACE, 105)
+    queue(6, 0, 1122, behind=("105",))
+    queue(7, 1, 1122, behind=("105",))
+    train(5, 1130, 0, 220, 200, 2.0)
+    end(5, 1572, "crashed", reason="The command exited with status 1.", sealed=200)
+    queue(8, 1, 1572, job=5)
+    start(8, 1573)
+    train(8, 1580, 200, 700, 700, 2.0)
+
+    def hand_over():
+        start(6, 2590, ahead_since=zero + 2090)
+        end(7, 2591, "unused", Reason.LOST_THE_RACE, 106)
+        end(8, 2600, "time_limit", reason="Saved update 700 and stopped.", sealed=700)
+        end(6, 2601, "unused", Reason.RENUMBERED)
+        queue(9, 0, 2601, job=6)
+        start(9, 2601)
+        train(9, 2611, 700, 895, 850, 5.0)
+
+    return hand_over
 
 
 def write_trouble(root, campaign="trouble"):

@@ -1,18 +1,22 @@
 """Arms, events and the like, as text for people."""
 
 import itertools
+import json
 import shlex
 import shutil
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from operator import attrgetter
 
-from orchestrator.cli.output.text import aligned, number, print_table, printable
-from orchestrator.model.fields import format_duration, format_size
+from orchestrator.cli.output.text import aligned, number, print_table, printable, when
+from orchestrator.model.fields import format_count, format_duration, format_size
 from orchestrator.model.reasons import Reason
-from orchestrator.model.records import State
+from orchestrator.model.records import Outcome, State
 from orchestrator.schemas.views import (
     AllocationView,
     ArmDetail,
@@ -20,8 +24,10 @@ from orchestrator.schemas.views import (
     Change,
     EvaluationView,
     EventView,
+    Expected,
     Exported,
     NamedUpdate,
+    ShapeView,
     TokenView,
     UpdateView,
 )
@@ -55,6 +61,25 @@ def time_left(arm: ArmSummary) -> str:
     return "" if arm.seconds_left is None else _roughly(arm.seconds_left)
 
 
+def expected_columns(arms: Sequence[Expected]) -> dict[str, Callable[[Expected], str]]:
+    """Those in which any of the arms has something."""
+    columns = {"START": attrgetter("expected_start"), "FINISH": attrgetter("expected_finish")}
+    return {heading: partial(_cell, read) for heading, read in columns.items() if any(map(read, arms))}
+
+
+def _cell(read: Callable[[Expected], datetime | None], arm: Expected) -> str:
+    return when(read(arm))
+
+
+def _expectation(arm: Expected) -> str:
+    by = "Slurm's estimate" if arm.expected_by == "scheduler" else "its own waits"
+    parts = (
+        f"to start at {when(arm.expected_start)}, by {by}" if arm.expected_start else "",
+        f"to finish at {when(arm.expected_finish)}" if arm.expected_finish else "",
+    )
+    return ", and ".join(filter(None, parts))
+
+
 def print_status(arms: Sequence[ArmSummary], *, filtered: bool = False) -> None:
     if arms:
         print_table(*_status_table(arms))
@@ -85,20 +110,23 @@ def watch_status(look: Callable[[], Sequence[ArmSummary]], *, filtered: bool) ->
 
 
 def _status_table(arms: Sequence[ArmSummary]) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
-    tagged = any(arm.tags for arm in arms)
+    tagged, expected = any(arm.tags for arm in arms), expected_columns(arms)
     rows = (
         (
             *(arm.full_name, arm.state, progress_of(arm), number(arm.metrics.get("loss")), time_left(arm)),
+            *[cell(arm) for cell in expected.values()],
             *([",".join(arm.tags)] if tagged else []),
             reason_of(arm) + advice_while_moving(arm),
         )
         for arm in arms
     )
-    return ("ARM", "STATE", "UPDATE", "LOSS", "LEFT", *(["TAGS"] * tagged), "REASON"), rows
+    return ("ARM", "STATE", "UPDATE", "LOSS", "LEFT", *expected, *(["TAGS"] * tagged), "REASON"), rows
 
 
 def print_detail(arm: ArmDetail) -> None:
-    resources = ", ".join(f"{key} {value}" for key, value in arm.resources.items() if value and value is not True)
+    own = ((key, value) for key, value in arm.resources.items() if key != "alternatives")
+    resources = ", ".join(f"{key} {value}" for key, value in own if value and value is not True)
+    ahead = f", {_roughly(arm.queued_ahead_seconds)} of it while a job ran" * (arm.queued_ahead_seconds >= 1)
     facts = {
         "Arm": arm.full_name,
         "State": f"{arm.state}. {arm.reason}{setback_of(arm)}{advice_while_moving(arm)}",
@@ -108,10 +136,11 @@ def print_detail(arm: ArmDetail) -> None:
         "From": arm.origin and arm.origin.arm + (f"@{arm.origin.update}" if arm.origin.update else ""),
         "After": arm.after and f"{arm.after.state}. {arm.after.reason}",
         "Update": progress_of(arm) + (f", about {time_left(arm)} left" if time_left(arm) else ""),
+        "Expected": _expectation(arm),
         "Metrics": ", ".join(f"{name} {number(value)}" for name, value in arm.metrics.items()),
         "Params": ", ".join(f"{name}={value}" for name, value in {**arm.params, "seed": arm.seed}.items()),
         "Cluster": f"{arm.cluster}: {resources}",
-        "Queued": arm.queued_seconds and _roughly(arm.queued_seconds),
+        "Queued": arm.queued_seconds and _roughly(arm.queued_seconds) + ahead,
         "GPU hours": f"{arm.gpu_hours:.1f} of {arm.max_gpu_hours:g}"
         if arm.max_gpu_hours
         else arm.gpu_hours and f"{arm.gpu_hours:.1f}",
@@ -122,11 +151,13 @@ def print_detail(arm: ArmDetail) -> None:
     for name, fact in facts.items():
         if fact:
             print(printable(f"{name:<10}{fact}"))
+    if arm.shapes:
+        print()
+        print_table(("SHAPE", "WON", "PACE", "DROPPED"), map(_shape_row, arm.shapes))
     for attempt in arm.attempts:
         if attempt.allocations:
             print(f"\nAttempt {attempt.number}")
-            headings = ("ALLOCATION", "JOB", "OUTCOME", "UPDATES", "WAITED", "RAN", "REASON")
-            print_table(headings, map(_allocation_row, _worth_showing(attempt.allocations)))
+            _print_allocations(attempt.allocations, races=bool(arm.shapes))
     _print_evaluations(arm)
     if arm.checkpoints:
         print()
@@ -146,6 +177,16 @@ def print_detail(arm: ArmDetail) -> None:
     _print_last_failure(arm.attempts[-1].allocations)
     if arm.state is State.FAILED:
         print(printable("\n  trainonce ".join(["\nNext:", *_ways_on(arm)])))
+
+
+def _print_allocations(allocations: Sequence[AllocationView], *, races: bool) -> None:
+    shaped = races or any(each.differs for each in allocations)
+    every = _worth_showing(allocations)
+    shown = [each for each in every if not (shaped and each.outcome is Outcome.UNUSED and each.started_at is None)]
+    headings = ("ALLOCATION", "JOB", *(["SHAPE"] * shaped), "OUTCOME", "UPDATES", "WAITED", "RAN", "PACE", "REASON")
+    print_table(headings, (_allocation_row(each, shaped) for each in shown))
+    if left_out := len(every) - len(shown):
+        print(f"Not shown: {format_count(left_out, 'job')} that never started. --json has all.")
 
 
 def _print_evaluations(arm: ArmDetail) -> None:
@@ -282,15 +323,30 @@ def print_exports(exports: Sequence[Exported]) -> None:
             print(printable(f"  {remark}"))
 
 
-def _allocation_row(row: AllocationView) -> tuple[object, ...]:
+def _shape_row(shape: ShapeView) -> tuple[object, ...]:
+    return _shape(shape.differs), shape.won, _pace(shape.pace), shape.dropped
+
+
+def _shape(differs: Mapping[str, object]) -> str:
+    said = (f"{key} {value if isinstance(value, str) else json.dumps(value)}" for key, value in differs.items())
+    return ", ".join(said) or "its own"
+
+
+def _pace(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds:.3g}s" if seconds < 100 else _roughly(seconds)
+
+
+def _allocation_row(row: AllocationView, shaped: bool) -> tuple[object, ...]:
     span = f"{row.first_update}-{row.last_update}" if row.first_update else "(after)" if row.purpose == "after" else ""
     return (
         row.number,
-        row.job_id,
+        f"{row.job_id} (in place)" if row.in_place else row.job_id,
+        *([_shape(row.differs) if row.purpose == "train" else ""] * shaped),
         row.outcome or ("running" if row.started_at else "queued"),
         span + (f" ({row.redone} not kept)" if row.redone else ""),
         None if row.waited is None else _roughly(row.waited),
         None if row.ran is None else _roughly(row.ran),
+        _pace(row.pace),
         row.reason or row.scheduler_reason,
     )
 

@@ -4,7 +4,8 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from orchestrator.cli.output.text import print_table, printable
+from orchestrator.cli.output.arms import expected_columns
+from orchestrator.cli.output.text import print_table, printable, when
 from orchestrator.errors import listed
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import State
@@ -48,17 +49,19 @@ def print_actions(plan: Plan) -> None:
 
 
 def _print_arms(plan: Plan) -> None:
+    expected = expected_columns(plan.arms)
     rows = (
         (
             f"{arm.campaign}/{arm.name}",
             _action(arm, plan.dry_run),
             arm.digest[:12],
             arm.until,
+            *(cell(arm) for cell in expected.values()),
             f"{arm.cluster}: {arm.resources}",
         )
         for arm in plan.arms
     )
-    print_table(("ARM", "ACTION", "DIGEST", "UNTIL", "RESOURCES"), rows)
+    print_table(("ARM", "ACTION", "DIGEST", "UNTIL", *expected, "RESOURCES"), rows)
 
 
 def _print_families(plan: Plan) -> None:
@@ -79,6 +82,8 @@ def _print_families(plan: Plan) -> None:
 def _outlay(plan: Plan, *, large: bool) -> Iterable[str]:
     if large and plan.varies:
         yield "Varies: " + "; ".join(f"{key} ({listed(values)})" for key, values in plan.varies.items()) + "."
+    if large and (starts := [arm.expected_start for arm in plan.arms if arm.expected_start]):
+        yield f"The first job that waits is expected to start at {when(min(starts))}."
     if plan.gpu_hours:
         budget = f" Their budgets come to {plan.max_gpu_hours:,g}." if plan.max_gpu_hours else ""
         yield f"One job of each new arm asks for {plan.gpu_hours:,g} GPU-hours in all.{budget}"

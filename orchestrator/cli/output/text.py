@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -67,6 +68,15 @@ def print_json(value: "BaseModel | Sequence[BaseModel]") -> None:
     items = value if isinstance(value, Sequence) else [value]
     plain = [item.model_dump(mode="json") for item in items]
     print(json.dumps(plain if isinstance(value, Sequence) else plain[0], indent=2))
+
+
+def when(moment: datetime | None) -> str:
+    """In local time, to the minute, with the day unless that is today."""
+    if moment is None:
+        return ""
+    local = moment.astimezone()
+    today = local.date() == datetime.now(local.tzinfo).date()
+    return local.time().isoformat("minutes") if today else f"{local:%Y-%m-%d %H:%M}"
 
 
 def number(value: object) -> str:

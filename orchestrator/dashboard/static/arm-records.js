@@ -2,15 +2,38 @@
 
 import { checkpointButtons } from "./actions.js";
 import { h } from "./dom.js";
-import { duration, moment, number, size, text, whole } from "./format.js";
+import { duration, moment, number, pace, plural, size, text, whole } from "./format.js";
 import { change, setting } from "./view.js";
 import { prose } from "./messages.js";
-import { badge, card, empty, facts, table } from "./widgets.js";
+import { badge, card, empty, facts, table, toggle } from "./widgets.js";
 
 const code = (value) => text(value) && h("code", {}, text(value));
 const pairs = (mapping) => Object.entries(mapping).map(([name, value]) => [name, code(value)]);
 
+const shapeOf = ({ differs }) =>
+  Object.entries(differs)
+    .map(([name, value]) => `${name} ${text(value)}`)
+    .join(", ") || "its own";
+
+export function shapes(arm) {
+  if (!arm.shapes.length) return h("div");
+  const columns = [
+    { title: "Shape", bare: true, cell: shapeOf },
+    { title: "Won", class: "number", cell: (each) => whole(each.won) },
+    { title: "Pace", class: "number", cell: (each) => pace(each.pace) },
+    { title: "Dropped", class: "wraps", cell: (each) => each.dropped && prose(each.dropped) },
+  ];
+  const aside = h("span.muted", {}, "The pace is the time for one update");
+  return card(
+    "Shapes",
+    aside,
+    table("Shapes", columns, arm.shapes, (each) => each.number),
+  );
+}
+
 export function allocations(arm, attempt) {
+  const shaped = arm.shapes.length > 0 || attempt.allocations.some((each) => Object.keys(each.differs).length);
+  const isWithdrawn = (each) => shaped && each.outcome === "unused" && !each.started_at;
   const running = attempt.allocations.some((each) => each.started_at && !each.outcome);
   const state = (each) => each.outcome ?? (each.started_at ? "running" : running ? "standby" : "queued");
   const updates = (each) =>
@@ -24,7 +47,8 @@ export function allocations(arm, attempt) {
     each.reason ?? (!each.started_at && each.scheduler_reason && `The scheduler says: ${each.scheduler_reason}`);
   const columns = [
     { title: "No.", cell: (each) => each.number },
-    { title: "Job", cell: (each) => each.job_id },
+    { title: "Job", cell: (each) => [each.job_id, each.in_place && h("span.muted", {}, " (in place)")] },
+    ...(shaped ? [{ title: "Shape", cell: (each) => each.purpose === "train" && shapeOf(each) }] : []),
     { title: "Outcome", bare: true, cell: (each) => badge(state(each)) },
     {
       title: "Nodes",
@@ -36,13 +60,22 @@ export function allocations(arm, attempt) {
     { title: "Started", cell: (each) => moment(each.started_at) },
     { title: "Waited", class: "number", cell: (each) => duration(each.waited) },
     { title: "Ran", class: "number", cell: (each) => duration(each.ran) },
+    { title: "Pace", class: "number", cell: (each) => pace(each.pace) },
     { title: "Reason", class: "wraps", bare: true, cell: (each) => prose(reason(each) || "") },
   ];
-  const rows = attempt.allocations.toReversed();
+  const [withdrawn, all] = [attempt.allocations.filter(isWithdrawn).length, Boolean(setting("withdrawn"))];
+  const rows = attempt.allocations.filter((each) => all || !isWithdrawn(each)).toReversed();
   const content = rows.length
     ? table("Allocations", columns, rows, (each) => each.number, "tall")
     : empty("No job has been queued");
-  return card("Allocations", arm.attempts.length > 1 && h("span.muted", {}, `Of attempt ${attempt.number}`), content);
+  const aside = h(
+    "span.row",
+    {},
+    withdrawn > 0 &&
+      toggle(`Show ${plural(withdrawn, "job")} that never started`, all, (on) => change({ withdrawn: on && "1" })),
+    arm.attempts.length > 1 && h("span.muted", {}, `Of attempt ${attempt.number}`),
+  );
+  return card("Allocations", aside, content);
 }
 
 export function evaluations(attempt) {
@@ -165,7 +198,7 @@ export function events(told) {
 
 export function settings(arm) {
   const resources = Object.entries(arm.resources)
-    .filter(([, value]) => value && value.length !== 0)
+    .filter(([name, value]) => name !== "alternatives" && value && value.length !== 0)
     .map(([name, value]) => `${name} ${text(value)}`);
   const section = (title, mapping) => Object.keys(mapping).length > 0 && [h("h3", {}, title), facts(pairs(mapping))];
   const general = [

@@ -1,9 +1,9 @@
 import { actionButtons } from "./actions.js";
 import { armPath, campaignPath, get } from "./api.js";
 import { ArmChart, PHASES } from "./arm-chart.js";
-import { allocations, checkpoints, contract, evaluations, events, settings } from "./arm-records.js";
+import { allocations, checkpoints, contract, evaluations, events, settings, shapes } from "./arm-records.js";
 import { h, patch } from "./dom.js";
-import { duration, endsAt, hours, number, percent, whole } from "./format.js";
+import { duration, hours, minute, number, percent, whole } from "./format.js";
 import { labels, linkTo, reasonOf, stateOf } from "./listing.js";
 import { keepDrawing } from "./live.js";
 import { setting } from "./view.js";
@@ -47,6 +47,7 @@ export default function armPage(main, campaign, name) {
     patch(
       records,
       usage(timeline),
+      shapes(arm),
       allocations(arm, attempt),
       evaluations(attempt),
       h("div.halves", {}, checkpoints(arm), contract(attempt, ownChecks)),
@@ -133,13 +134,27 @@ function tiles(arm, timeline) {
       arm.until && [`of ${whole(arm.until)}`, meter(arm.update / arm.until, arm.state)],
     ),
     tile("Loss", number(arm.metrics.loss), arm.metrics.lr != null && `at a rate of ${number(arm.metrics.lr)}`),
-    tile("Time left", duration(arm.seconds_left), arm.seconds_left != null && `about ${endsAt(arm.seconds_left)}`),
+    arm.expected_start &&
+      tile(
+        "Expected start",
+        minute(arm.expected_start),
+        arm.expected_by === "waits" ? "by its own waits" : "by Slurm's estimate",
+      ),
+    tile(
+      "Time left",
+      duration(arm.seconds_left),
+      arm.expected_finish && `to finish about ${minute(arm.expected_finish)}`,
+    ),
     tile(
       "Goodput",
       percent(timeline.goodput),
       timeline.allocated > 0 && `of ${duration(timeline.allocated)} allocated`,
     ),
-    tile("In the queue", arm.queued_seconds && duration(arm.queued_seconds)),
+    tile(
+      "In the queue",
+      arm.queued_seconds && duration(arm.queued_seconds),
+      arm.queued_ahead_seconds >= 1 && `${duration(arm.queued_ahead_seconds)} of it while a job ran`,
+    ),
     tile("GPU hours", hours(arm.gpu_hours), arm.max_gpu_hours && `of a budget of ${number(arm.max_gpu_hours)}`),
   );
 }

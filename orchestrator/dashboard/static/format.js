@@ -23,6 +23,9 @@ export function duration(seconds) {
   return days ? `${days} d ${Math.floor(inDay / 60)} h` : `${Math.floor(inDay / 60)} h ${inDay % 60} min`;
 }
 
+export const pace = (seconds) =>
+  seconds == null ? "" : seconds < 100 ? `${Number(seconds.toPrecision(3))} s` : duration(seconds);
+
 export function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log10(bytes || 1) / 3));
   return bytes == null
@@ -34,6 +37,7 @@ const clock = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digi
 const toTheMinute = new Intl.DateTimeFormat(undefined, clock);
 const toTheSecond = new Intl.DateTimeFormat(undefined, { ...clock, second: "2-digit" });
 export const moment = (time) => (time ? toTheSecond.format(new Date(time)) : "");
+export const minute = (time) => (time ? toTheMinute.format(new Date(time)) : "");
 export const endsAt = (seconds) => toTheMinute.format(Date.now() + seconds * 1000);
 export const ago = (time) =>
   Date.now() - new Date(time) < 60_000 ? "just now" : `${duration((Date.now() - new Date(time)) / 1000)} ago`;

@@ -2,7 +2,7 @@
 
 import { armPath } from "./api.js";
 import { h } from "./dom.js";
-import { duration, endsAt, hours, whole, words } from "./format.js";
+import { duration, endsAt, hours, minute, whole, words } from "./format.js";
 import { change, setting } from "./view.js";
 import { badge, choice, empty, meter, toggle } from "./widgets.js";
 
@@ -51,11 +51,14 @@ export function sorts(sort, column, { usual, descends } = {}) {
   return { ...column, heading: h("th", { scope: "col", class: column.class, "aria-sort": order }, button) };
 }
 
-function timeLeft({ seconds_left: seconds, left_is_a_minimum: more }) {
+function timeLeft({ seconds_left: seconds, left_is_a_minimum: more, expected_finish: finish }) {
+  if (seconds == null) return false;
   const title = more
     ? "And more, for the arms that wait or are silent"
-    : `About ${endsAt(seconds)}, plus any time in the queue`;
-  return seconds != null && h("span", { title }, more && "≥ ", duration(seconds));
+    : finish
+      ? `Of training. With the queue, it is expected to finish about ${minute(finish)}`
+      : `About ${endsAt(seconds)}, plus any time in the queue`;
+  return h("span", { title }, more && "≥ ", duration(seconds));
 }
 
 export const timeColumns = {
@@ -81,7 +84,13 @@ export function stateOf(arm) {
 }
 
 export const reasonOf = (arm) =>
-  [arm.setback, arm.after?.state === "failed" ? arm.after.reason : arm.reason].filter(Boolean).join(" ");
+  [
+    arm.setback,
+    arm.after?.state === "failed" ? arm.after.reason : arm.reason,
+    arm.expected_start && `Expected to start about ${minute(arm.expected_start)}.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
 
 export function stateCounts({ states, attention }) {
   const counts = ORDER.filter((state) => states[state]);

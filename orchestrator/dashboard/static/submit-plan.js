@@ -2,7 +2,7 @@
 
 import { armPath, campaignPath } from "./api.js";
 import { h } from "./dom.js";
-import { hours, plural, size, whole } from "./format.js";
+import { hours, minute, plural, size, whole } from "./format.js";
 import { prose } from "./messages.js";
 import { badge, card, facts, table } from "./widgets.js";
 
@@ -21,6 +21,7 @@ export function planCard(plan, hold, confirm) {
     { title: "Arm", class: "wraps", bare: true, cell: (arm) => h("span.name", {}, arm.name) },
     { title: "Action", bare: true, cell: action },
     { title: "Until", class: "number", cell: (arm) => whole(arm.until) },
+    ...expected(plan.arms),
     { title: "Resources", class: "wraps", bare: true, cell: (arm) => `${arm.cluster}: ${arm.resources}` },
   ];
   const verb = fresh.some((arm) => arm.action) ? "Apply to" : hold ? "Record" : "Queue";
@@ -49,6 +50,7 @@ export function doneCard(plan, names, preface) {
       cell: (arm) => h("a.name", { href: armPath(arm) }, arm.name),
     },
     { title: "State", bare: true, cell: (arm) => arm.state && badge(arm.state) },
+    ...expected(arms),
     { title: "Reason", class: "wraps", bare: true, cell: (arm) => prose(arm.reason) },
   ];
   const states = [...Map.groupBy(arms, (arm) => arm.state)].map(([state, some]) => `${whole(some.length)} ${state}`);
@@ -60,6 +62,12 @@ export function doneCard(plan, names, preface) {
     remarks(plan, (arm) => arm.notes),
     h("div.row.end", {}, h("a.button.primary", { href: campaignPath(plan.campaign) }, "Open the campaign")),
   );
+}
+
+function expected(arms) {
+  return Object.entries({ "Expected start": "expected_start", "Expected finish": "expected_finish" })
+    .filter(([, field]) => arms.some((arm) => arm[field]))
+    .map(([title, field]) => ({ title, cell: (arm) => minute(arm[field]) }));
 }
 
 function outlay(plan) {

@@ -88,7 +88,7 @@ class _Stream:
             offset = offset if allocation.number == number else 0
             number = allocation.number
             text, size = self._file(number).after(offset, final=allocation.ending is not None)
-            if size or allocation.ending is None:
+            if size or (allocation.ending is None and not self._is_overtaken(allocation)):
                 return LogPiece(
                     allocation=number,
                     job_id=allocation.job_id,
@@ -127,6 +127,14 @@ class _Stream:
                     ended=False,
                 )
         return LogPiece(allocation=None, job_id=None, text="", cursor=cursor, more=True, ended=False)
+
+    def _is_overtaken(self, allocation: Allocation) -> bool:
+        """As a standby is by a start in place, or a racer by the winner. It will then never run the command."""
+
+        def has_output(each: Allocation) -> bool:
+            return each.started and self._directory.storage.exists(self._directory.allocation(each.number).log(0))
+
+        return not has_output(allocation) and any(map(has_output, self._allocations(allocation.number + 1)))
 
     def _start(self, number: int, offset: int) -> str | None:
         earlier = () if self._query.allocation else (each.number for each in self._allocations(1))

@@ -32,7 +32,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Moments:
-    eligible: float  # a standby is not waiting for the queue while the job before it runs
+    eligible: float  # when it began to wait for nodes
     started: float
     ended: float  # now, if it lives
     training: float | None = None
@@ -50,8 +50,8 @@ def timeline(context: Context, campaign: str, arm: str) -> Timeline:
 
 def _timeline(session: Session, arm: ArmRow, now: float) -> Timeline:
     spans, saves = [], []
-    for attempt, row, since in turns_in_the_queue(arm, now):
-        moments = _moments(session, row, since, now)
+    for attempt, row, waited, _, counts in turns_in_the_queue(arm, now):
+        moments = _moments(session, row, (row.started_at or now) - waited * counts, now)
         spans += [
             SpanView(attempt=attempt.number, allocation=row.number, phase=phase, start=round(a, 3), end=round(b, 3))
             for phase, a, b in spans_of(moments)

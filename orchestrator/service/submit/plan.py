@@ -17,7 +17,7 @@ from orchestrator.model.records import State
 from orchestrator.model.resources import Resources
 from orchestrator.model.secrets import mask_line
 from orchestrator.schedulers.base import Scheduler
-from orchestrator.schemas.views import LARGE_PLAN, ArmSummary, PlannedArm
+from orchestrator.schemas.views import LARGE_PLAN, ArmSummary, Expected, PlannedArm
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import read_code
 from orchestrator.service.submit.admission import Admission
@@ -121,6 +121,7 @@ def plan_arm(
         promises=outlook.promises(shares_a_path=shared is not None),
         script=script,
         family=without_seed(spec.name) if spec.family is None else spec.family,
+        **({name: getattr(now, name) for name in Expected.model_fields} if now else {}),
     )
 
 

@@ -26,11 +26,13 @@ from orchestrator.service.submit import admission, outlay
 from orchestrator.service.submit.admission import store_code
 from orchestrator.service.submit.command import require_programs, shared_outputs
 from orchestrator.service.submit.plan import Alike, plan_arm
+from orchestrator.service.submit.starts import trial_starts
 from orchestrator.spec.identity.science import beginning_at
 from orchestrator.spec.parsing.documents import parse_document
 from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.ranks import numbers_of_ranks
 from orchestrator.spec.resolve import ResolvedArm, resolve
+from orchestrator.store.forecasts import moment, note_scheduler_starts
 from orchestrator.store.tables import ArmRow, CampaignRow
 from trainonce.contract import WORLD_SIZE
 from trainonce.hashing import hash_json
@@ -66,6 +68,7 @@ def submit_resolved(context: Context, arms: list[ResolvedArm], body: SubmitBody)
             "The campaign, its code or its inputs have changed since the plan was made. Look at the plan again."
         )
     previews = [_preview(context, each, body) for each in admissions]
+    starts = trial_starts(context, [each.spec for each in admissions if each.new and not body.hold])
     if not body.dry_run:
         admissions = _record(context, arms, admissions, body)
     site = context.settings.site()
@@ -78,7 +81,9 @@ def submit_resolved(context: Context, arms: list[ResolvedArm], body: SubmitBody)
             each.notes.append(f"On this cluster a job may not submit a job. {OFFER}")
     ids = [each.arm_id for each in admissions if each.arm_id]
     if not body.dry_run:
+        tried = (each for each in admissions if each.new and each.spec.name in starts)
         reconcile(context, ids, ask=True)
+        note_scheduler_starts(context.database, {each.arm_id or 0: starts[each.spec.name] for each in tried})
     current = context.summaries(ids)
     shared = shared_outputs([*arms, *_siblings(context, arms)] if to_run else [])
     alike = Alike(context, len(arms))
@@ -86,6 +91,8 @@ def submit_resolved(context: Context, arms: list[ResolvedArm], body: SubmitBody)
         plan_arm(context, each, arm.code, current.get(each.arm_id or 0), shared.get(arm.spec.name), body.dry_run, alike)
         for each, arm in zip(admissions, arms, strict=True)
     ]
+    for arm in (arm for arm in planned if body.dry_run and arm.name in starts):
+        arm.expected_start, arm.expected_by = moment(starts[arm.name]), "scheduler"
     campaign = arms[0].spec.campaign
     with context.database.read() as session:
         size = session.scalars(
