@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.evaluations import EvaluationDirectory
+from orchestrator.armdir.runtime import installed_runtime
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import (
@@ -241,10 +242,11 @@ def write_race(root, campaign="race", name="a"):
     )
     directory, zero, kept = ArmDirectory(spec.directory, _Unsynced()), time.time() - 3600, []
     ids = {"id": str(uuid.uuid4()), "campaign_id": str(uuid.uuid5(uuid.NAMESPACE_OID, campaign))}
-    directory.bind(ArmRecord(**ids, time=zero, by="me", site=SITE, spec=spec))
+    directory.bind(ArmRecord(**ids, time=zero, by="me", site=SITE, spec=spec, runtime=installed_runtime()))
 
     def queue(number, shape, at, job=None, **fields):
         fields |= {"resources": spec.resources.shapes[shape], "shape": shape, "in_place": job is not None}
+        fields["runtime"] = installed_runtime()
         directory.intend(number, Intent(token=f"{name}{number}", name=f"a{job or number}", time=zero + at, **fields))
         directory.record_submission(number, Submission(job_id=str(100 + (job or number))))
 
@@ -262,8 +264,7 @@ def write_race(root, campaign="race", name="a"):
         ending = Ending(outcome=outcome, code=code, reason=reason, time=zero + at, **fields)
         if directory.history().allocations[number - 1].pending:
             directory.start(number, Start(time=zero + at, withdrawn=ending))
-        else:
-            directory.end(number, ending)
+        directory.end(number, ending)
 
     for number in (1, 2, 3):
         queue(number, number - 1, 0)

@@ -132,7 +132,8 @@ class _Stream:
         """As a standby is by a start in place, or a racer by the winner. It will then never run the command."""
 
         def has_output(each: Allocation) -> bool:
-            return each.started and self._directory.storage.exists(self._directory.allocation(each.number).log(0))
+            log = self._directory.allocation(each.number).log(0)
+            return each.started and not each.stood_aside and LogFile(log, self._mask, "").size() > 0
 
         return not has_output(allocation) and any(map(has_output, self._allocations(allocation.number + 1)))
 

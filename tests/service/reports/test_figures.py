@@ -156,9 +156,8 @@ def test_a_standby_s_wait_begins_when_the_job_before_it_ends(lab, api):
         lab.folder / "runs", "c", "a", [Job(20, waited=30), Job(40, "finished", waited=9)], 40
     )
     first, standby = (directory.allocation(number).intent for number in (1, 2))
-    standby.write_text(
-        json.dumps({**json.loads(standby.read_text()), "time": json.loads(first.read_text())["time"] + 31})
-    )
+    queued = {"time": json.loads(first.read_text())["time"] + 31, "behind": [directory.history().allocations[0].job_id]}
+    standby.write_text(json.dumps({**json.loads(standby.read_text()), **queued}))
     showcase.load(lab)
 
     assert [each["waited"] for each in lab.allocations()] == pytest.approx([30, 9])

@@ -9,6 +9,7 @@ from datetime import datetime
 import pytest
 from support import showcase
 from support.showcase import Job
+from support.waiting import until
 
 from orchestrator.service import reconciler
 
@@ -24,8 +25,8 @@ def about(seconds):
     return pytest.approx(seconds - 45, abs=46)
 
 
-def write(lab, name, jobs, until, ended=0.0, **resources):
-    showcase.write_arm(lab.folder / "runs", "c", name, jobs, until, ended=ended, resources={"time": "2h", **resources})
+def write(lab, name, jobs, last, ended=0.0, **resources):
+    showcase.write_arm(lab.folder / "runs", "c", name, jobs, last, ended=ended, resources={"time": "2h", **resources})
 
 
 def test_the_finish_counts_the_jobs_to_come_less_what_queuing_ahead_hides(lab, database_url):
@@ -78,12 +79,13 @@ def test_slurms_estimate_is_followed_in_any_time_zone_without_opening_the_arm(la
     assert calls.read_text() == "--test-only\n"
 
     assert re.search(r"UNTIL +START +RESOURCES", lab.submit().out)
-    lab.cli("tick")
+    until(lambda: all("BeginTime" in arm["reason"] for arm in lab.json("tick")["arms"]), "Slurm's reason")
     assert [(from_now(arm, "expected_start"), arm["expected_finish"]) for arm in lab.json("status")] == [
         (about(5 * HOUR), None)
     ] * 2
 
     slurm.run("scontrol", "update", f"job={lab.allocations()[0]['job_id']}", "StartTime=now+7hours")
+    until(lambda: slurm.run("squeue", "-ho%r").split() == ["BeginTime"] * 2, "the same reason")
     with monkeypatch.context() as patch:
         patch.setattr(reconciler, "_mend_and_index", lambda *_: pytest.fail("an arm at rest was mended"))
         moved = lab.json("tick")["arms"][0]
