@@ -31,7 +31,8 @@ def wrap(lab, slurm, monkeypatch):
 
     def write(command, body):
         prelude = f'real() {{ {shutil.which(command)} "$@"; }}; once() {{ mkdir {folder}/used 2>/dev/null; }}'
-        (folder / command).write_text(f"#!/bin/bash\n{prelude}\n{body}\n")
+        trial = '[ "$1" != --test-only ] || { real "$@"; exit; }'  # the faults are meant for jobs
+        (folder / command).write_text(f"#!/bin/bash\n{prelude}\n{trial}\n{body}\n")
         (folder / command).chmod(0o755)
 
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")

@@ -10,10 +10,10 @@ import { badge, card, empty, facts, table, toggle } from "./widgets.js";
 const code = (value) => text(value) && h("code", {}, text(value));
 const pairs = (mapping) => Object.entries(mapping).map(([name, value]) => [name, code(value)]);
 
-const shapeOf = ({ differs }) =>
-  Object.entries(differs)
-    .map(([name, value]) => `${name} ${text(value)}`)
-    .join(", ") || "its own";
+function shapeOf({ differs }) {
+  const lines = Object.entries(differs).map(([name, value]) => h("div", {}, `${name} ${text(value)}`));
+  return lines.length ? lines : "its own";
+}
 
 export function shapes(arm) {
   if (!arm.shapes.length) return h("div");
@@ -41,13 +41,13 @@ export function allocations(arm, attempt) {
       ? "after"
       : each.first_update && [
           `${whole(each.first_update)}–${whole(each.last_update)}`,
-          each.redone > 0 && h("span.muted", {}, ` (${whole(each.redone)} not kept)`),
+          each.redone > 0 && h("div.muted", {}, ` (${whole(each.redone)} not kept)`),
         ];
   const reason = (each) =>
     each.reason ?? (!each.started_at && each.scheduler_reason && `The scheduler says: ${each.scheduler_reason}`);
   const columns = [
     { title: "No.", cell: (each) => each.number },
-    { title: "Job", cell: (each) => [each.job_id, each.in_place && h("span.muted", {}, " (in place)")] },
+    { title: "Job", cell: (each) => [each.job_id, each.in_place && h("div.muted", {}, " (in place)")] },
     ...(shaped ? [{ title: "Shape", cell: (each) => each.purpose === "train" && shapeOf(each) }] : []),
     { title: "Outcome", bare: true, cell: (each) => badge(state(each)) },
     {
