@@ -74,7 +74,7 @@ def test_an_arm_goes_from_a_shell_to_a_batch_job_to_another_cluster_and_ends_lik
         Elsewhere(lab.folder / "second", **second.variables) as there,
     ):
         adopt = ("adopt", bundle, "--map", f"{images}={moved}", "--check-paths", "--hold")
-        assert "world size" in there.cli(*adopt, "--set", "resources.gpus=4", expect=3).err
+        assert "number of ranks" in there.cli(*adopt, "--set", "resources.gpus=4", expect=3).err
         assert (there.json("status"), second.queue()) == ([], {})
         assert "Rewrote 247 paths" in there.cli(*adopt).out
         shown = there.show("M1")

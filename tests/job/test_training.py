@@ -139,7 +139,7 @@ def test_cancel_now_does_not_wait_for_an_update(lab):
 @pytest.mark.parametrize(
     ("change", "status", "cause"),
     [
-        ("resources.gpus=4", 3, "world size of c/a from 2 to 4"),
+        ("resources.gpus=4", 3, "number of ranks of c/a from 2 to 4"),
         ("params.lr=1", 3, "submit it as a new arm"),
         ("resources.memory=lots", 2, "not an amount of memory"),
         ("untill=4", 2, "Did you mean until?"),

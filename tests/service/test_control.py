@@ -12,14 +12,14 @@ def held(lab):
     return lab.show()
 
 
-@pytest.mark.parametrize("change", ["command=true", "env.A=2", "inputs.data=train.py", "code=."])
+@pytest.mark.parametrize("change", ["command=true", "env.A=2", "inputs.data=train.py", "code=.", "resources.ranks=2"])
 def test_a_change_of_science_needs_a_reason(lab, held, change):
     assert "--accept REASON" in lab.cli("amend", "a", "--set", change, expect=3).err
     assert "needs a reason" in lab.cli("amend", "a", "--set", change, "--accept", " ", expect=2).err
     assert lab.show()["digest"] == held["digest"]
 
 
-@pytest.mark.parametrize("change", ["seed=1", "resources.ranks=2", "launch=rank"])
+@pytest.mark.parametrize("change", ["seed=1", "launch=rank"])
 def test_some_changes_are_never_accepted(lab, held, change):
     lab.cli("amend", "a", "--set", change, "--accept", "please", expect=3)
     assert lab.events("amend") == []
