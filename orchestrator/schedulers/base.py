@@ -75,6 +75,9 @@ class Scheduler(Protocol):
     def put_behind(self, job: JobRef, after: Sequence[str]) -> None:
         """Change the jobs that a waiting one is behind. Behind none, it waits only for nodes."""
 
+    def is_quiet(self) -> bool:
+        """Whether it is known that no job of any user waits for nodes."""
+
     def kept_waiting_by_a_limit(self) -> set[str]:
         """The names of this user's jobs that wait because of a limit on their jobs or resources."""
 

@@ -88,6 +88,9 @@ class LocalScheduler:
     def put_behind(self, job: JobRef, after: Sequence[str]) -> None:
         raise RefusedError("the local scheduler starts jobs in the order of their submission")
 
+    def is_quiet(self) -> bool:
+        return False
+
     def kept_waiting_by_a_limit(self) -> set[str]:
         return set()
 

@@ -24,6 +24,7 @@ _IN_SECONDS = {"SLURM_TIME_FORMAT": "%s"}  # since the epoch
 LOOPBACK = "127.0.0.1"
 _TRIES, _TERMINATED = 3, (-signal.SIGTERM, 128 + signal.SIGTERM)  # the second, behind a site's wrapper
 _CPUS_PER_TASK = ("SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SRUN_CPUS_PER_TASK")
+_FOR_NODES = re.compile("Resources|Priority|None|ReqNodeNotAvail|Nodes required")
 _PART_OF_THE_JOB = re.compile(r"--exact|--exclusive|--cpus-per-task|-c")
 
 
@@ -88,6 +89,12 @@ class SlurmScheduler:
             if "denied" in str(error):  # by a site that lets no user change a job
                 raise RefusedError(str(error)) from None
             raise
+
+    def is_quiet(self) -> bool:
+        reasons = self.run("squeue", "--noheader", "--all", "--states=PENDING", "--format=%r").splitlines()
+        if any(map(_FOR_NODES.match, reasons)):
+            return False
+        return not re.search(r"^PrivateData\s*=.*\bjobs\b", self.run("scontrol", "show", "config"), re.MULTILINE)
 
     def kept_waiting_by_a_limit(self) -> set[str]:
         return {name for name, job in slurm_replies.read_squeue(self._listing(None), None) if job.at_a_limit}

@@ -6,17 +6,13 @@ from pathlib import Path
 import pytest
 from support.waiting import until
 
-ENDLESS = {"total": 10**6, "pace": 0.05}
+ENDLESS = {"total": 10**6, "pace": 0.2}
 # The stop is always near, and the limit never.
 AHEAD = {"resources": {"time": "20m", "queue_ahead": "10m"}, "stop": {"margin": "9m59s"}}
 
 
 def running(lab):
     return [each["job_id"] for each in lab.allocations() if each["started_at"] and not each["outcome"]]
-
-
-def no_more_ahead(lab):
-    lab.cli("amend", "a", "--set", "resources.queue_ahead=never")
 
 
 @pytest.mark.parametrize("version", ["22.05", "24.11"])
@@ -34,14 +30,13 @@ def test_an_early_successor_sets_up_beside_the_training_and_then_takes_over_with
     lab.submit()
     until(lambda: (lab.notes / "set-up").exists() and (lab.notes / "set-up").read_text().count("\n") == 2, "a set-up")
     first, second = (lab.notes / "set-up").read_text().split()
-    assert lab.await_training(beyond=max(lab.trained()) + 20)["job"] == first
+    assert lab.await_training(beyond=max(lab.trained()) + 5)["job"] == first
+    slurm.run("scontrol", "hold", until(lambda: {*slurm.queue()} - {first, second}, "its standby").pop())
 
     lab.plant("go")
     lab.await_training(other_than=[first])
     assert lab.allocations()[0]["reason"].startswith("Made way for its successor")
-    assert (lab.notes / "set-up").read_text().split()[:2] == [first, second]
-    assert (lab.notes / "set-up").read_text().split().count(second) == 1
-    no_more_ahead(lab)
+    assert (lab.notes / "set-up").read_text().split() == [first, second]
     last = lab.finish()
     assert lab.trained() == list(range(1, last + 1))
     until(lambda: not slurm.queue(), "an empty queue")
@@ -59,7 +54,7 @@ def test_a_successor_that_goes_before_it_is_ready_leaves_the_job_training(lab, s
         slurm.run("scancel", running(lab)[1])
     assert "and left again" in until(lambda: lab.allocations()[1]["reason"], "the successor to leave")
 
-    lab.await_training(beyond=max(lab.trained()) + 60)
+    lab.await_training(beyond=max(lab.trained()) + 15)
     assert (lab.show()["state"], running(lab)) == ("running", [first])
     assert slurm.job(lab.allocations()[-1]["job_id"])["Reason"] == "Dependency"
     lab.finish()
@@ -74,7 +69,9 @@ def test_an_ordinary_user_queues_ahead_only_while_no_other_job_of_theirs_waits_f
     lab.tally(**ENDLESS, **AHEAD, arms={"a": {}, "b": {"seed": 1}})
 
     def standby_waits_for(reason):
-        until(lambda: slurm.job("2")["Reason"] == reason, f"the standby to wait for {reason}")
+        until(
+            lambda: slurm.job(lab.allocations()[1]["job_id"])["Reason"] == reason, f"the standby to wait for {reason}"
+        )
 
     lab.submit("a")
     lab.await_training()
@@ -96,7 +93,11 @@ def test_after_a_long_wait_an_arm_does_not_queue_ahead_while_there_is_room(lab, 
     intent.write_text(json.dumps({**record, "time": record["time"] - 3600}))
     slurm.run("scontrol", "update", "partition=main", "state=up")
 
-    until(lambda: any("would start at once" in each for each in lab.events("queue")), "a look at the queue")
-    assert slurm.job("2")["Reason"] == "Dependency"
-    slurm.run("sbatch", "-c", "15", "-t", "60", "-o", "/dev/null", "--wrap", "sleep 600")
-    until(lambda: slurm.job("2")["Reason"] in ("Resources", "Priority"), "the standby to wait for a node")
+    until(lambda: any("there is room" in each for each in lab.events("queue")), "a look at the queue")
+    assert slurm.job(lab.allocations()[1]["job_id"])["Reason"] == "Dependency"
+    for _ in ("one that runs", "one that waits"):
+        slurm.run("sbatch", "-c", "15", "-t", "60", "-o", "/dev/null", "--wrap", "sleep 600")
+    until(
+        lambda: slurm.job(lab.allocations()[1]["job_id"])["Reason"] in ("Resources", "Priority"),
+        "the standby to wait for a node",
+    )

@@ -227,6 +227,9 @@ class Client:
         if silent:
             raise SchedulerError("Socket timed out")
 
+    def is_quiet(self):
+        return False  # others' jobs are private
+
     def kept_waiting_by_a_limit(self):
         self._process.step()
         if self._silent():

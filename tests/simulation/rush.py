@@ -132,7 +132,9 @@ class Rush(Story):
 
     def starts_early(self, job):
         self.faults["early start"] += 1
-        before = [each for each in self._early if each.request.after == job.request.after and each.phase is Phase.ENDED]
+        before = [
+            each for each in self._early if each.request.after[0] in job.request.after and each.phase is Phase.ENDED
+        ]
         if self.calm and self.bad_set_up and any(each.ended_at < job.started_at - 0.2 for each in before):
             self.world.violate(ONE_VAIN_START, f"job {job.id} starts early")
         self._early.append(job)

@@ -21,7 +21,7 @@ from trainonce.entries import Remark
 from trainonce.errors import TrainonceError
 
 _LOOKS = 20  # at the queue, while the standby is due to wait
-_AT_ONCE = 5.0  # seconds
+_AT_ONCE, _FAR_TOO_SOON = 5.0, 0.25  # seconds, and a share of the time to the stop
 
 
 @dataclass(frozen=True)
@@ -74,18 +74,22 @@ class StandbyMonitor:
         if self._job.scheduler.kept_waiting_by_a_limit() - {each.intent.name for each in history.allocations}:
             self._say("The standby waits for this job's end, as a limit keeps other jobs of this user waiting.")
             self._move([each for each in standbys if each not in tied], ahead=False)
-        elif tied and history.spec.resources.queue_ahead is None and self._there_is_room(history, tied):
-            self._say("The standby waits for this job's end, as a job would start at once.")
+        elif tied and history.spec.resources.queue_ahead is None and self._there_is_room(history, tied, outlook):
+            self._say("The standby waits for this job's end, as there is room in the queue.")
         elif moved := self._move(tied, ahead=True):
             left = format_duration(max(0, round(outlook.stops_in)))
             who = f"job {moved[0]} waits" if len(moved) == 1 else f"jobs {', '.join(moved)} wait"
             message = f"Queued ahead: {who} for nodes from now on, {left} before this one stops."
             self._job.journal.write(Remark(kind="queue", message=message))
 
-    def _there_is_room(self, history: History, standbys: list[Allocation]) -> bool:
+    def _there_is_room(self, history: History, standbys: list[Allocation], outlook: Outlook) -> bool:
+        """Slurm's estimate is too long on a quiet cluster: it counts jobs that wait for a dependency, ours too."""
+        if self._job.scheduler.is_quiet():
+            return True
+        soon = max(_AT_ONCE, _FAR_TOO_SOON * outlook.stops_in)
         job = job_request(history.spec, history.site, history.runtime, history.attempt, self._job.number, "trial")
         trials = (replace(job, resources=each.intent.resources, avoid=each.intent.avoid) for each in standbys)
-        return any(wait is not None and wait < _AT_ONCE for wait in map(self._job.scheduler.would_start_in, trials))
+        return any(wait is not None and wait < soon for wait in map(self._job.scheduler.would_start_in, trials))
 
     def _move(self, standbys: list[Allocation], *, ahead: bool) -> list[str]:
         """The record is there for as long as the job may start early. Return the ids of those that were moved."""
