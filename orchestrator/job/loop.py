@@ -12,7 +12,7 @@ from orchestrator.job.monitors.copies import Copier, LogPosition
 from orchestrator.job.monitors.requests import READ_EVERY, read_requests
 from orchestrator.job.monitors.saves import SavesMonitor
 from orchestrator.job.monitors.scheduler import PATROL_TTLS
-from orchestrator.job.monitors.standby import StandbyMonitor, outlook_of
+from orchestrator.job.monitors.standby import StandbyMonitor, coming_stop
 from orchestrator.job.start.crew import Crew
 from orchestrator.job.start.verification import Verification
 from orchestrator.job.this_job import ThisJob
@@ -182,7 +182,7 @@ class Loop:
             if frozen := self._job.monitor.thawed():
                 self._workers.once("deadline", partial(self._job.monitor.follow_a_freeze, frozen))
             self._dispatch(ev.Tick())
-            self._standby.outlook = outlook_of(self.state, self._outset, now)
+            self._standby.stop = coming_stop(self.state, self._outset, now)
 
     def _dispatch(self, event: ev.Event) -> None:
         for change in self._senses.changes():

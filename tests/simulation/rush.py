@@ -6,7 +6,7 @@ Half of these have all of a story's faults too. In the others nothing else goes 
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.job.monitors.standby import StandbyMonitor, outlook_of
+from orchestrator.job.monitors.standby import StandbyMonitor, coming_stop
 from orchestrator.model.observation import Phase
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import Outcome, State
@@ -66,7 +66,7 @@ class RushWork(Work):
 
     def _turn(self):
         super()._turn()
-        self._standby.outlook = outlook_of(self._state, self._outset, self.process.monotonic())
+        self._standby.stop = coming_stop(self._state, self._outset, self.process.monotonic())
 
     def _look_after_the_standby(self):
         while self._training:

@@ -25,14 +25,14 @@ _AT_ONCE, _FAR_TOO_SOON = 5.0, 0.25  # seconds, and a share of the time to the s
 
 
 @dataclass(frozen=True)
-class Outlook:
+class ComingStop:
     """Of a chunk that trains, and will not reach the arm's end."""
 
     stops_in: float
     to_make_way: float  # the longest that it may take to come to a save, once it is asked
 
 
-def outlook_of(state: ChunkState, outset: Outset, now: float) -> Outlook | None:
+def coming_stop(state: ChunkState, outset: Outset, now: float) -> ComingStop | None:
     account, pacer = state.account, outset.pacer
     if state.killed or pacer.stop_cause or account.finished or account.update <= account.choice.update:
         return None
@@ -43,50 +43,50 @@ def outlook_of(state: ChunkState, outset: Outset, now: float) -> Outlook | None:
             return None
     on_request = state.attached or outset.manner.stop_by != "checkpoint" or state.observed.saves_on_request
     between_saves = state.watched.rhythm.between_saves if account.sealed else None
-    return Outlook(stops_in, 0.0 if on_request else between_saves or math.inf)
+    return ComingStop(stops_in, 0.0 if on_request else between_saves or math.inf)
 
 
 class StandbyMonitor:
     def __init__(self, job: ThisJob, clock: Clock) -> None:
-        self.outlook: Outlook | None = None  # the chunk's loop keeps it up to date
+        self.stop: ComingStop | None = None  # the chunk's loop keeps it up to date
         self._job = job
         self._clock = clock
         self._look_at = -math.inf
         self._said: set[str] = set()
 
     def look(self) -> None:
-        job, outlook, now = self._job, self.outlook, self._clock.monotonic()
-        if outlook is None or now < self._look_at or not outlook.stops_in <= waits.MOST_OF_A_JOB * job.monitor.limit:
+        job, stop, now = self._job, self.stop, self._clock.monotonic()
+        if stop is None or now < self._look_at or not stop.stops_in <= waits.MOST_OF_A_JOB * job.monitor.limit:
             return
         history = job.directory.history()
-        lead = waits.lead(history, job.monitor.limit, outlook.to_make_way)
-        if not lead or outlook.stops_in > lead or not (standbys := waits.may_wait_ahead(history, job.number)):
+        lead = waits.lead(history, job.monitor.limit, stop.to_make_way)
+        if not lead or stop.stops_in > lead or not (standbys := waits.may_wait_ahead(history, job.number)):
             return
         self._look_at = now + max(1.0, min(lead / _LOOKS, PATROL_TTLS * history.site.lease_ttl))
         try:
-            self._steer(history, standbys, outlook)
+            self._steer(history, standbys, stop)
         except TrainonceError as error:
             self._look_at = math.inf if isinstance(error, RefusedError) else self._look_at
             self._say(f"The standby could not be let wait for nodes ahead of time: {str(error).rstrip('.')}.")
 
-    def _steer(self, history: History, standbys: list[Allocation], outlook: Outlook) -> None:
+    def _steer(self, history: History, standbys: list[Allocation], stop: ComingStop) -> None:
         tied = [each for each in standbys if each.ahead_since is None]
         if self._job.scheduler.kept_waiting_by_a_limit() - {each.intent.name for each in history.allocations}:
             self._say("The standby waits for this job's end, as a limit keeps other jobs of this user waiting.")
             self._move([each for each in standbys if each not in tied], ahead=False)
-        elif tied and history.spec.resources.queue_ahead is None and self._there_is_room(history, tied, outlook):
+        elif tied and history.spec.resources.queue_ahead is None and self._there_is_room(history, tied, stop):
             self._say("The standby waits for this job's end, as there is room in the queue.")
         elif moved := self._move(tied, ahead=True):
-            left = format_duration(max(0, round(outlook.stops_in)))
+            left = format_duration(max(0, round(stop.stops_in)))
             who = f"job {moved[0]} waits" if len(moved) == 1 else f"jobs {', '.join(moved)} wait"
             message = f"Queued ahead: {who} for nodes from now on, {left} before this one stops."
             self._job.journal.write(Remark(kind="queue", message=message))
 
-    def _there_is_room(self, history: History, standbys: list[Allocation], outlook: Outlook) -> bool:
+    def _there_is_room(self, history: History, standbys: list[Allocation], stop: ComingStop) -> bool:
         """Slurm's estimate is too long on a quiet cluster: it counts jobs that wait for a dependency, ours too."""
         if self._job.scheduler.is_quiet():
             return True
-        soon = max(_AT_ONCE, _FAR_TOO_SOON * outlook.stops_in)
+        soon = max(_AT_ONCE, _FAR_TOO_SOON * stop.stops_in)
         job = job_request(history.spec, history.site, history.runtime, history.attempt, self._job.number, "trial")
         trials = (replace(job, resources=each.intent.resources, avoid=each.intent.avoid) for each in standbys)
         return any(wait is not None and wait < soon for wait in map(self._job.scheduler.would_start_in, trials))
