@@ -134,6 +134,12 @@ class ArmDirectory:
             beyond.intent if any(map(self.storage.exists, traces)) and not self.storage.exists(beyond.intent) else None
         )
 
+    def is_slow_to_show(self, record: Path) -> bool:
+        """A host that has looked for a name in vain denies it for a while, though a listing has it already."""
+        storage, folder = self.storage, record.parent
+        hidden = record if storage.exists(folder) else folder
+        return storage.exists(record) or hidden.name in storage.names(hidden.parent)
+
     def is_deleted(self) -> bool:
         """A purge leaves the folders of the records. The arm's own says nothing, since any save makes it again."""
         traces = self.paths.control, self.paths.record, self.paths.lease, self.paths.attempt(1).allocations

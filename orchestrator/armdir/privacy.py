@@ -11,7 +11,7 @@ from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
 from orchestrator.model.paths import ArmPaths
 from orchestrator.model.records import ArmRecord, Intent, Request, Site, Stored, site_in, spec_in
-from orchestrator.model.resources import JobShape, Resources
+from orchestrator.model.resources import Resources, ShapeKeys
 from orchestrator.model.secrets import MASK, change_strings
 from trainonce.storage import Record, Storage, outline_of
 
@@ -107,7 +107,7 @@ def _of_a_spec(spec: ArmSpec) -> ArmSpec:
 def _of_resources(resources: Resources) -> Resources:
     others = (each.model_dump(exclude_unset=True, exclude={"sbatch", "srun"}) for each in resources.alternatives)
     return resources.model_copy(
-        update={"sbatch": [], "srun": [], "alternatives": [*map(JobShape.model_validate, others)]}
+        update={"sbatch": [], "srun": [], "alternatives": [*map(ShapeKeys.model_validate, others)]}
     )
 
 

@@ -25,7 +25,7 @@ from orchestrator.model.fields import (
     word_for_none,
 )
 from orchestrator.model.paths import shared_folder
-from orchestrator.model.resources import JobShape, Resources
+from orchestrator.model.resources import Resources, ShapeKeys
 from orchestrator.model.script import CheckpointPolicy, Stop, Watch
 from orchestrator.model.trainer import Trainer
 from trainonce.hashing import hash_json
@@ -47,8 +47,8 @@ class Errand(Section):
     """A command that gets a checkpoint and a job of its own."""
 
     command: Command
-    resources: JobShape = Field(
-        default=JobShape(),
+    resources: ShapeKeys = Field(
+        default=ShapeKeys(),
         description="Those keys of `resources` in which this job differs from the arm's. It has one node.",
     )
 
@@ -59,13 +59,13 @@ class Errand(Section):
 
     @field_validator("resources")
     @classmethod
-    def _one_node(cls, resources: JobShape) -> JobShape:
+    def _one_node(cls, resources: ShapeKeys) -> ShapeKeys:
         if resources.nodes > 1:
             raise ValueError(f"`{cls.__name__.lower()}` runs on one node")
         return resources
 
     @field_serializer("resources")
-    def _as_given(self, resources: JobShape) -> dict[str, Any]:
+    def _as_given(self, resources: ShapeKeys) -> dict[str, Any]:
         return resources.model_dump(mode="json", exclude_unset=True)
 
 
@@ -266,7 +266,7 @@ class Settings(Section):
     def processes(self) -> int:
         return self.processes_in(self.resources)
 
-    def processes_in(self, shape: JobShape) -> int:
+    def processes_in(self, shape: ShapeKeys) -> int:
         """How many times a job of that shape starts the command. Each has a log of its own."""
         return shape.world_size if self.per_rank else shape.nodes
 

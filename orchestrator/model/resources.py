@@ -72,7 +72,7 @@ Lead = Annotated[
 ]
 
 
-class JobShape(Section):
+class ShapeKeys(Section):
     """What one job asks for."""
 
     nodes: Positive = Field(default=1, description="How many nodes a job has.")
@@ -137,14 +137,14 @@ class JobShape(Section):
         return self.nodes * self.ranks_per_node
 
 
-class Resources(JobShape):
+class Resources(ShapeKeys):
     queue_ahead: Annotated[Lead | None, word_for_none("auto")] = Field(
         default=None,
         exclude_if=lambda lead: lead is None,
         description="How long before the end of a job its standby begins to wait for nodes: a duration, `never`, or by "
         "default `auto`, which is about the arm's last wait. It is at most half a job.",
     )
-    alternatives: Annotated[list[JobShape], Field(max_length=MAX_ALTERNATIVES), Listed] = Field(
+    alternatives: Annotated[list[ShapeKeys], Field(max_length=MAX_ALTERNATIVES), Listed] = Field(
         default_factory=list,
         exclude_if=is_unset,
         description="Other shapes for a job, each as the keys that differ, such as `[{partition: h100, gpus: 2}]`. "
@@ -152,7 +152,7 @@ class Resources(JobShape):
     )
 
     @field_serializer("alternatives")
-    def _as_given(self, alternatives: list[JobShape]) -> list[dict[str, Any]]:
+    def _as_given(self, alternatives: list[ShapeKeys]) -> list[dict[str, Any]]:
         return [each.model_dump(mode="json", exclude_unset=True) for each in alternatives]
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ from trainonce.chunk.pacing import Cadence, Pacer, Timings
 
 
 @dataclass(frozen=True)
-class Measured:
+class LastPace:
     """Of the job that trained last, in seconds."""
 
     pace: float  # for each update, with saves and evaluations
@@ -35,7 +35,7 @@ def usual_start(history: History) -> float | None:
     return min(since) + mean(recent) if since and recent else None
 
 
-def seconds_to_finish(history: History, updates: int, measured: Measured, limit: float, used: float) -> float | None:
+def seconds_to_finish(history: History, updates: int, measured: LastPace, limit: float, used: float) -> float | None:
     """From when a job with that limit is ready to train, `used` seconds after its start."""
     work = updates * measured.pace
     beyond = work - max(0.0, limit - used - _margin(history, measured, limit))
@@ -50,7 +50,7 @@ def seconds_to_finish(history: History, updates: int, measured: Measured, limit:
     return work + max(1, math.ceil(beyond / of_a_job)) * (in_the_open + measured.startup)
 
 
-def _margin(history: History, measured: Measured, limit: float) -> float:
+def _margin(history: History, measured: LastPace, limit: float) -> float:
     pacer = Pacer(Cadence(margin=history.spec.stop.margin), Timings(measured.pace, measured.save))
     pacer.limit = limit
     return pacer.margin()

@@ -61,13 +61,13 @@ def _limit(history: History, row: AllocationRow) -> float | None:
     return known or (math.inf if row.scheduler_state or history.spec.scheduler == "local" else None)
 
 
-def _measure(history: History, row: AllocationRow) -> forecast.Measured | None:
+def _measure(history: History, row: AllocationRow) -> forecast.LastPace | None:
     limit = history.spec.resources.shapes[row.shape or 0].time or _limit(history, row)
     if not (limit and row.pace and row.started_at and row.first_update_at):
         return None
     before_the_first = ((row.first_update or 0) - (row.resumed_from or 0)) * row.pace
     startup = max(0.0, row.first_update_at - before_the_first - row.started_at)
-    return forecast.Measured(row.pace, startup, row.saves[-1][2] if row.saves else None, limit)
+    return forecast.LastPace(row.pace, startup, row.saves[-1][2] if row.saves else None, limit)
 
 
 def note_scheduler_starts(database: Database, starts: Mapping[int, float]) -> None:

@@ -52,6 +52,7 @@ def make_whole(database: Database, arm_id: int, directory: ArmDirectory, now: fl
     # An arm that is coming back gets its later records first.
     shown_by_now = now - histories[-1].site.visible_within
     gaps = [] if histories[-1].handed_off else [attempt.gap(shown_by_now) for attempt in directory.attempts()]
+    gaps = [gap for gap in gaps if gap and not directory.is_slow_to_show(gap)]
     gaps += [directory.paths.request(len(histories[-1].requests) + 1)] * (len(histories[-1].requests) < requests)
     for history in histories:
         if len(history.allocations) < allocations.get(history.attempt, 0) and not history.adoption:

@@ -1,8 +1,10 @@
 """Several login hosts and several users share a home and a root."""
 
 import os
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 from support.centre import BEN, THEIR_GROUP
 
@@ -52,3 +54,14 @@ def test_two_members_of_a_group_train_under_its_root(centre):
 
     assert [lab.wait(arm=lab.folder.name)["update"] for lab in (ann, ben)] == [2, 2]
     assert [(root / "c" / name).stat().st_uid for name in ("ann", "ben")] == [ann.uid, ben.uid]
+
+
+def test_a_host_that_sees_a_races_later_job_before_the_first_takes_it_for_no_purge(own_centre):
+    lab = own_centre(nodes=1, cache=60).lab()
+    lab.tally(total=2, resources={"sbatch": ["--begin=now+1hour"]})
+    lab.submit()
+    allocations = Path(lab.show()["directory"], "attempt-1/allocations")
+    for number in ("0002", "0003"):
+        shutil.copytree(allocations / "0001", allocations / number)
+
+    assert lab.show()["state"] == "queued"

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from trainonce.errors import ContractError
 from trainonce.hooks.hf import sameness
-from trainonce.hooks.hf.sameness import Layout
+from trainonce.hooks.hf.sameness import Sharding
 
 
 class Stream(IterableDataset):
@@ -107,7 +107,7 @@ def test_the_end_of_an_epoch_does_not_matter_to_a_run_that_ends_before_it(tmp_pa
 def test_a_smaller_micro_batch_is_refused_for_a_mean_of_means(tmp_path):
     trainer = build(tmp_path)
     trainer.callback_handler.train_dataloader, trainer.state.max_steps = trainer.get_train_dataloader(), 12
-    assert "4 samples in place of 8" in sameness.difference(trainer, Layout(1, 8, 1), Layout(2, 4, 1))
+    assert "4 samples in place of 8" in sameness.difference(trainer, Sharding(1, 8, 1), Sharding(2, 4, 1))
 
 
 @pytest.mark.parametrize("drop_last", [False, True])
@@ -125,7 +125,10 @@ def test_the_verdict_on_an_epoch_is_that_of_going_through_all_of_it(monkeypatch,
         monkeypatch.setattr(sameness, check, lambda *_: None)
     monkeypatch.setattr(sameness, "_is_a_mean_over_all_tokens", lambda *_: True)
     transformers.TrainingArguments("unused", use_cpu=True, report_to="none")  # it sets up Accelerate's state
-    layouts, verdicts = [Layout(1, 2, 6), Layout(2, 2, 3), Layout(3, 2, 2), Layout(4, 1, 3), Layout(2, 3, 2)], set()
+    layouts, verdicts = (
+        [Sharding(1, 2, 6), Sharding(2, 2, 3), Sharding(3, 2, 2), Sharding(4, 1, 3), Sharding(2, 3, 2)],
+        set(),
+    )
     for samples, (one, other) in itertools.product([*range(7, 12), *range(36, 49)], itertools.combinations(layouts, 2)):
         (_, then), (loader, now) = epoch(samples, one), epoch(samples, other)
         trainer = SimpleNamespace(callback_handler=SimpleNamespace(train_dataloader=loader))

@@ -12,7 +12,7 @@ from typing import Any
 
 from trainonce.hooks import zero
 from trainonce.hooks.hf import generation, sameness, terms
-from trainonce.hooks.hf.sameness import Layout
+from trainonce.hooks.hf.sameness import Sharding
 from trainonce.hooks.session import Session
 from trainonce.hooks.wrapping import Call, wrapped
 
@@ -33,9 +33,9 @@ def fitted(session: Session, trainer: Any) -> Iterator[None]:
     args, module = trainer.args, sys.modules["transformers.trainer"]
     micro, accumulation = args.train_batch_size, args.gradient_accumulation_steps
     fit = session.fit(micro, accumulation)
-    now = Layout(session.world_size, fit.micro, fit.accumulation)
-    written = Layout(fit.global_batch // (micro * accumulation), micro, accumulation)
-    before = Layout(fit.ranks_before, fit.micro_before, fit.accumulation_before)
+    now = Sharding(session.world_size, fit.micro, fit.accumulation)
+    written = Sharding(fit.global_batch // (micro * accumulation), micro, accumulation)
+    before = Sharding(fit.ranks_before, fit.micro_before, fit.accumulation_before)
 
     def load_shards(call: functools.partial[Any]) -> Any:
         with zero.converting(call.args[0], session):
@@ -72,7 +72,7 @@ def _obstacle(trainer: Any) -> str | None:
 
 
 @contextmanager
-def _trained_as(trainer: Any, now: Layout) -> Iterator[None]:
+def _trained_as(trainer: Any, now: Sharding) -> Iterator[None]:
     """The script's own settings are put back for its ending."""
 
     def settle(micro: int, accumulation: int) -> None:
@@ -99,7 +99,7 @@ def _trained_as(trainer: Any, now: Layout) -> Iterator[None]:
         settle(*own)
 
 
-def _check(session: Session, trainer: Any, now: Layout, before: Layout, written: Layout, begin: Call) -> Any:
+def _check(session: Session, trainer: Any, now: Sharding, before: Sharding, written: Sharding, begin: Call) -> Any:
     """Also against the written settings in later jobs, since a run that is lengthened may come to an epoch's end."""
     for other in dict.fromkeys((before, written)):
         if other != now and (difference := sameness.difference(trainer, other, now)):

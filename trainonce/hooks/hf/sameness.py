@@ -16,7 +16,7 @@ _BETWEEN_RANKS = re.compile(r"^(all_gather\w*|all_reduce)$")
 Update = list[list[int]]  # the micro-batches of all ranks
 
 
-class Layout(NamedTuple):
+class Sharding(NamedTuple):
     ranks: int
     micro: int
     accumulation: int
@@ -38,7 +38,7 @@ def sampler_of(loader: Any) -> Any:
     return getattr(_unsharded(loader), "sampler", None)
 
 
-def difference(trainer: Any, one: Layout, other: Layout) -> str | None:
+def difference(trainer: Any, one: Sharding, other: Sharding) -> str | None:
     """For when training is about to begin, with the `other` layout."""
     loader = trainer.callback_handler.train_dataloader
     if obstacle := _of_the_loader(trainer, loader, other) or _of_the_loss(trainer):
@@ -73,7 +73,7 @@ def _unsharded(loader: Any) -> Any:
     return getattr(batches, "batch_sampler", None) if type(batches).__name__ == "BatchSamplerShard" else batches
 
 
-def _of_the_loader(trainer: Any, loader: Any, now: Layout) -> str | None:
+def _of_the_loader(trainer: Any, loader: Any, now: Sharding) -> str | None:
     data, accelerator, batches = getattr(loader, "dataset", None), trainer.accelerator, _unsharded(loader)
     if length_of(data) is None or isinstance(data, sys.modules["torch"].utils.data.IterableDataset):
         return "an iterable dataset does not tell which samples an update gets"
