@@ -6,6 +6,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from support.sandbox import FIRST_JOB, SECOND_JOB
 from support.waiting import until
 
 ONE_UPDATE_A_JOB = {"resources": {"time": "1m"}, "stop": {"margin": "1m"}}
@@ -39,7 +40,7 @@ def test_an_arm_trains_on_by_itself_in_a_partition_that_takes_no_new_job(lab, ow
     lab.lift("pause-1")
 
     lab.reached("pause-3")
-    assert (slurm.job("2")["Restarts"], slurm.job("2")["Requeue"]) == ("1", "0")
+    assert (slurm.job(SECOND_JOB)["Restarts"], slurm.job(SECOND_JOB)["Requeue"]) == ("1", "0")
     slurm.run("scontrol", "update", "partition=main", "state=up")
     lab.lift("pause-3")
     until(lambda: not slurm.queue(), "the chain to end, with no command run")
@@ -56,12 +57,12 @@ def test_a_user_who_may_have_one_job_gets_every_chunk_and_can_scancel_it(own_cen
     lab.tally(total=10**6, **ONE_UPDATE_A_JOB)
     lab.submit()
     lab.await_training(beyond=1)
-    until(lambda: slurm.job("1")["Restarts"] == "2", "it to be held over again")
+    until(lambda: slurm.job(FIRST_JOB)["Restarts"] == "2", "it to be held over again")
 
-    slurm.run("scancel", "1")
+    slurm.run("scancel", FIRST_JOB)
 
     shown = lab.wait("cancelled")
-    assert ({each["job"] for each in lab.record()}, lab.trained(), shown["update"]) == ({"1"}, [1, 2], 2)
+    assert ({each["job"] for each in lab.record()}, lab.trained(), shown["update"]) == ({FIRST_JOB}, [1, 2], 2)
 
 
 def test_an_administrator_s_cancel_says_by_whom_and_is_an_alert(own_centre):
@@ -71,7 +72,7 @@ def test_an_administrator_s_cancel_says_by_whom_and_is_an_alert(own_centre):
     lab.submit()
     lab.await_training()
 
-    centre.slurm.run("scancel", "1")
+    centre.slurm.run("scancel", FIRST_JOB)
 
     until(lambda: "by root" in lab.show()["reason"], "the accounts to name the canceller")
     shown = lab.wait("cancelled")

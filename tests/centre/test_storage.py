@@ -4,6 +4,7 @@ import errno
 from pathlib import Path
 
 import pytest
+from support.sandbox import FIRST_JOB
 from support.waiting import until
 
 ENDLESS = {"total": 10**6, "pace": 0.05, "checkpoints": {"every": 10**6}}
@@ -53,7 +54,7 @@ def test_a_job_that_starts_while_storage_fails_waits_then_goes_back_into_the_que
 def test_a_job_that_ends_while_storage_fails_waits_to_say_so(centre):
     lab = centre.lab()
     lab.tally(total=6, checkpoints={"every": 2})
-    lab.plant("stall-4", only="1")
+    lab.plant("stall-4", only=FIRST_JOB)
     lab.submit()
     lab.reached("stall-4")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.sandbox import FIRST_JOB, SECOND_JOB
 from support.waiting import until, until_dead
 
 ENDLESS = {"total": 10**6, "pace": 0.05, "checkpoints": {"every": 10}}
@@ -51,8 +52,8 @@ def test_the_loss_of_a_node_other_than_the_first_loses_no_update(lab, own_slurm)
 def test_a_frozen_job_that_wakes_after_its_successor_began_publishes_nothing(lab, own_slurm):
     slurm = own_slurm()
     lab.tally(total=12, checkpoints={"every": 4, "keep": "all"})
-    lab.plant("stall-8", only="1")
-    lab.plant("pause-7", only="2")
+    lab.plant("stall-8", only=FIRST_JOB)
+    lab.plant("pause-7", only=SECOND_JOB)
     lab.submit()
     lab.reached("stall-8")
     supervisor, agents, ranks = lab.processes()
@@ -191,7 +192,7 @@ def test_a_node_that_failed_twice_is_avoided(lab, slurm):
 def test_it_is_used_again_if_there_is_no_other(lab, own_slurm, resources):
     slurm = own_slurm()
     lab.tally(total=4, checkpoints={"every": 1}, resources=resources)
-    lab.plant("crash-2", only="1")
+    lab.plant("crash-2", only=FIRST_JOB)
     lab.submit()
 
     until(lambda: not slurm.queue(), "the chain to end, with no command run")

@@ -14,6 +14,7 @@ from support.needs import missing
 from support.waiting import until, until_dead
 
 TOOL = Path(__file__).parents[1] / "tools" / "slurm-sandbox"
+FIRST_JOB, SECOND_JOB = "2", "3"  # on a new cluster, where `submit` uses up an id to ask when a job would start
 
 
 class Sandbox:
