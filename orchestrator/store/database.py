@@ -1,5 +1,6 @@
 """Opening SQLite or PostgreSQL, transactions on either, and migrations."""
 
+import json
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -93,6 +94,11 @@ def _is_damage(error: DBAPIError) -> bool:
     return str(getattr(error.orig, "sqlite_errorname", "")).startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
 
 
+def _from_json(stored: str) -> Any:
+    """Most of the values in a list of arms are empty."""
+    return [] if stored == "[]" else {} if stored == "{}" else json.loads(stored)
+
+
 def _create_engine(text: str) -> tuple[Engine, HostTurns | None]:
     try:
         url = make_url(text)
@@ -111,7 +117,8 @@ def _create_engine(text: str) -> tuple[Engine, HostTurns | None]:
     _keep_to_its_writers(file := Path(url.database or ""))
     turns = None if is_local(file) else HostTurns(file.resolve())
     # Never WAL, which is not safe on a network file system.
-    engine = create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT}, poolclass=NullPool if turns else None)
+    pool = NullPool if turns else None
+    engine = create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT}, poolclass=pool, json_deserializer=_from_json)
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin_sqlite)
     if turns:

@@ -125,17 +125,18 @@ def summaries(session: Session, arm_ids: Sequence[int], now: float) -> dict[int,
     )
     pages = (query.where(ArmRow.id.in_(arm_ids[start : start + PAGE])) for start in range(0, len(arm_ids), PAGE))
     rows = (row for page in pages for row in session.connection().execute(page).all())
-    return {row[1]: summary(_Summary(*row[1:]), now, row[0]) for row in rows}
+    return {row[1]: summary(_Summary._make(row[1:]), now, row[0]) for row in rows}
 
 
 def summary(arm: Any, now: float, campaign: str | None = None) -> ArmSummary:
+    state = State(arm.state)
     left, silent = None, round(now - arm.heard_at, 1) if arm.silent_at and now > arm.silent_at else None
-    if State(arm.state).moving and arm.until and arm.seconds_per_update and not silent:
+    if arm.until and arm.seconds_per_update and state.moving and not silent:
         left = round(max(0, arm.until - arm.last_update) * arm.seconds_per_update, 1)
     return ArmSummary(
         campaign=campaign or arm.campaign.name,
         name=arm.name,
-        state=State(arm.state),
+        state=state,
         reason=arm.reason,
         update=arm.last_update,
         until=arm.until,

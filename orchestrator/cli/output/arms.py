@@ -9,9 +9,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
-from functools import partial
-from operator import attrgetter
 
 from orchestrator.cli.output.text import aligned, number, print_table, printable, when
 from orchestrator.model.fields import format_count, format_duration, format_size
@@ -41,7 +38,7 @@ def progress_of(arm: ArmSummary) -> str:
 
 def reason_of(arm: ArmSummary) -> str:
     after = f" Its `after` is {arm.after.state}. {arm.after.reason}" if arm.after else ""
-    counts = ", ".join(f"{count} {state}" for state, count in sorted(arm.evaluations.items()))
+    counts = arm.evaluations and ", ".join(f"{count} {state}" for state, count in sorted(arm.evaluations.items()))
     return f"{'Archived. ' * arm.archived}{arm.reason}{setback_of(arm)}{after}" + (
         f" Evaluations: {counts}." if counts else ""
     )
@@ -61,14 +58,11 @@ def time_left(arm: ArmSummary) -> str:
     return "" if arm.seconds_left is None else _roughly(arm.seconds_left)
 
 
-def expected_columns(arms: Sequence[Expected]) -> dict[str, Callable[[Expected], str]]:
-    """Those in which any of the arms has something."""
-    columns = {"START": attrgetter("expected_start"), "FINISH": attrgetter("expected_finish")}
-    return {heading: partial(_cell, read) for heading, read in columns.items() if any(map(read, arms))}
-
-
-def _cell(read: Callable[[Expected], datetime | None], arm: Expected) -> str:
-    return when(read(arm))
+def expected_columns(arms: Sequence[Expected]) -> tuple[list[str], list[tuple[str, ...]]]:
+    """The headings of those in which any of the arms has something, and each arm's cells."""
+    times = {"START": [arm.expected_start for arm in arms], "FINISH": [arm.expected_finish for arm in arms]}
+    columns = {name: [when(at) if at else "" for at in each] for name, each in times.items() if any(each)}
+    return [*columns], [*zip(*columns.values(), strict=True)] or [()] * len(arms)
 
 
 def _expectation(arm: Expected) -> str:
@@ -110,15 +104,15 @@ def watch_status(look: Callable[[], Sequence[ArmSummary]], *, filtered: bool) ->
 
 
 def _status_table(arms: Sequence[ArmSummary]) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
-    tagged, expected = any(arm.tags for arm in arms), expected_columns(arms)
+    tagged, (expected, cells) = any(arm.tags for arm in arms), expected_columns(arms)
     rows = (
         (
             *(arm.full_name, arm.state, progress_of(arm), number(arm.metrics.get("loss")), time_left(arm)),
-            *[cell(arm) for cell in expected.values()],
+            *times,
             *([",".join(arm.tags)] if tagged else []),
             reason_of(arm) + advice_while_moving(arm),
         )
-        for arm in arms
+        for arm, times in zip(arms, cells, strict=True)
     )
     return ("ARM", "STATE", "UPDATE", "LOSS", "LEFT", *expected, *(["TAGS"] * tagged), "REASON"), rows
 

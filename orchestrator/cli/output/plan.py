@@ -49,17 +49,17 @@ def print_actions(plan: Plan) -> None:
 
 
 def _print_arms(plan: Plan) -> None:
-    expected = expected_columns(plan.arms)
+    expected, cells = expected_columns(plan.arms)
     rows = (
         (
             f"{arm.campaign}/{arm.name}",
             _action(arm, plan.dry_run),
             arm.digest[:12],
             arm.until,
-            *(cell(arm) for cell in expected.values()),
+            *times,
             f"{arm.cluster}: {arm.resources}",
         )
-        for arm in plan.arms
+        for arm, times in zip(plan.arms, cells, strict=True)
     )
     print_table(("ARM", "ACTION", "DIGEST", "UNTIL", *expected, "RESOURCES"), rows)
 

@@ -61,7 +61,8 @@ def aligned(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[s
 
 
 def _cells(rows: Iterable[Sequence[object]]) -> list[list[str]]:
-    return [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
+    plain = ([cell if type(cell) is str else "" if cell is None else str(cell) for cell in row] for row in rows)
+    return [row if "".join(row).isprintable() else [*map(printable, row)] for row in plain]
 
 
 def print_json(value: "BaseModel | Sequence[BaseModel]") -> None:
@@ -70,10 +71,8 @@ def print_json(value: "BaseModel | Sequence[BaseModel]") -> None:
     print(json.dumps(plain if isinstance(value, Sequence) else plain[0], indent=2))
 
 
-def when(moment: datetime | None) -> str:
+def when(moment: datetime) -> str:
     """In local time, to the minute, with the day unless that is today."""
-    if moment is None:
-        return ""
     local = moment.astimezone()
     today = local.date() == datetime.now(local.tzinfo).date()
     return local.time().isoformat("minutes") if today else f"{local:%Y-%m-%d %H:%M}"
