@@ -26,7 +26,7 @@ _SETTINGS = (
 _USERS = ("daemon", "bin", "sys", "nobody")
 _CPUS, _SECONDS = (1, 2, 2, 4, 4, 8), (20, 160)
 _CPUS_OF_A_NODE = 16
-_BACKLOG = 0.58  # the CPUs that wait, for each that there is
+_BACKLOG = 0.49  # the CPUs that wait, for each that there is
 _SWING, _SPELL = 0.4, 30.0  # the backlog is drawn anew after so many seconds, with this deviation of its logarithm
 _TURN = 2.0
 
