@@ -180,12 +180,14 @@ class Life:
 
     def _await_its_turn(self, work: Work) -> Ending | None:
         """How this allocation ends, if it is not the one to train next."""
+        history = self._directory.history()
+        # Before it queues a standby, which would else have the lower number in its turn.
+        if self._is_overtaken(history) and self._wanted(work):
+            return self._unused_for(Reason.RENUMBERED)
         history, jobs = self._catch_up(work)
         mine = history.allocations[self._number - 1]
         if (rival := race.rival_of(history, mine)) and race.is_a_bystander(history, mine, jobs):
             return self._unused_for(Reason.LOST_THE_RACE, job=rival.job_id)
-        if self._is_overtaken(history) and self._wanted(work):
-            return self._unused_for(Reason.RENUMBERED)
         if ahead := race.predecessor_of(history, mine):
             problem = self._relieve(ahead, work)
             history = self._directory.history()
@@ -220,8 +222,9 @@ class Life:
 
     def _is_overtaken(self, history: History) -> bool:
         """Allocations train in the order of their numbers, and one that began in place has passed those that wait."""
-        later = history.allocations[self._number :]
-        return any(each.started and each.intent.in_place and not each.stood_aside for each in later)
+        mine, *later = history.allocations[self._number - 1 :]
+        passed = any(each.started and each.intent.in_place and not each.stood_aside for each in later)
+        return passed and not race.rival_of(history, mine)
 
     def _catch_up(self, work: Work) -> tuple[History, Observation]:
         """Close the last allocation and queue a standby. If the last job was cancelled, this is where it shows."""
@@ -255,7 +258,8 @@ class Life:
         if not self._wanted(work):
             return None
         # The lease tells of a later allocation even if its records have yet to show.
-        if last and last.attempt == self._directory.attempt and last.allocation > self._number:
+        passed = last and last.attempt == self._directory.attempt and last.allocation > self._number
+        if passed or (last and not last.allocation and self._is_overtaken(self._directory.history())):
             return Result(self._unused_for(Reason.RENUMBERED), checkpoint=takeover.checkpoint)
         return work.train(takeover.lease)
 

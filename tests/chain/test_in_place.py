@@ -42,6 +42,7 @@ def test_two_crashes_cost_no_job_and_the_standby_then_takes_over_with_its_place_
         ("finished", standby, 11),
     ]
     assert [each["update"] for each in lab.json("updates", "a")] == list(range(1, 13))
+    assert [each["outcome"] for each in lab.allocations()[-2:]] == ["finished", "unused"]
     assert "[rank0] update 12" in lab.cli("logs", "a").out
     lab.assert_weights(12, ranks=2)
     until(lambda: not slurm.queue(), "an empty queue")
