@@ -40,7 +40,7 @@ from orchestrator.store.evaluations import counting_row, index_evaluations
 from orchestrator.store.forecasts import note_forecast
 from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
 from orchestrator.store.results import results_of
-from orchestrator.store.shapes import place_of
+from orchestrator.store.shapes import place_of, why_dropped
 from orchestrator.store.sketches import store_sketches
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, EventRow, UpdateRow
 from orchestrator.store.trouble import note_trouble
@@ -251,7 +251,7 @@ def _apply_state(session: Session, arm: ArmRow, news: list[News], jobs: Observat
     arm.next_step = None if arm.archived else next_step(history, state, reason, after, [*map(State, arm.evaluations)])
     note_trouble(arm, history)
     note_forecast(arm, history, jobs)
-    arm.dropped_shapes = {str(number): mask(ending.reason) for number, ending in dropped_shapes(history).items()}
+    arm.dropped_shapes = {str(number): mask(why_dropped(ending)) for number, ending in dropped_shapes(history).items()}
     statuses = [jobs.get(job.token) for each in histories for job in jobs_of_interest(each)]
     # There is never any news of another user's jobs.
     unknown = arm.active and now - _last_moment(history) < _LINGERS_AT_MOST

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.model.records import Intent
+from orchestrator.model.records import Ending, Intent
 from orchestrator.model.resources import Resources
 from orchestrator.model.secrets import Masker
 from orchestrator.rules.race import shape_of_job
@@ -17,6 +17,11 @@ def place_of(intent: Intent, shapes: list[Resources]) -> tuple[int | None, dict[
         return None, {}
     number = shape_of_job(shapes, intent)
     return number, differences(intent.resources if number is None else shapes[number], shapes[0])
+
+
+def why_dropped(ending: Ending) -> str:
+    """Without the advice for an arm that has failed of it."""
+    return f"{ending.reason.partition('. ')[0]}." if ending.code.setting else ending.reason
 
 
 def differences(shape: Resources, own: Resources) -> dict[str, Any]:

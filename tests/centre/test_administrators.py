@@ -14,7 +14,7 @@ ONE_UPDATE_A_JOB = {"resources": {"time": "1m"}, "stop": {"margin": "1m"}}
 
 @pytest.mark.parametrize(("version", "flags"), [("24.11", ["--accounting"]), ("22.05", [])])
 def test_a_job_that_a_prolog_fails_is_replaced(own_centre, tmp_path, version, flags):
-    (prolog := tmp_path / "prolog").write_text('#!/bin/sh\n[ "$SLURM_JOB_ID" != 2 ]\n')
+    (prolog := tmp_path / "prolog").write_text(f'#!/bin/sh\n[ "$SLURM_JOB_ID" != {SECOND_JOB} ]\n')
     prolog.chmod(0o755)
     centre = own_centre(*flags, "--set", f"Prolog={prolog}", version=version, cache=1)
     lab, slurm = centre.lab(), centre.slurm
@@ -45,7 +45,8 @@ def test_an_arm_trains_on_by_itself_in_a_partition_that_takes_no_new_job(lab, ow
     lab.lift("pause-3")
     until(lambda: not slurm.queue(), "the chain to end, with no command run")
 
-    assert [(each["update"], each["job"]) for each in lab.record()][:3] == [(1, "1"), (2, "2"), (3, "2")]
+    first_three = [(each["update"], each["job"]) for each in lab.record()][:3]
+    assert first_three == [(1, FIRST_JOB), (2, SECOND_JOB), (3, SECOND_JOB)]
     assert (lab.wait()["update"], lab.outcomes()) == (4, ["time_limit"] * 3 + ["finished"])
 
 
@@ -77,7 +78,7 @@ def test_an_administrator_s_cancel_says_by_whom_and_is_an_alert(own_centre):
     until(lambda: "by root" in lab.show()["reason"], "the accounts to name the canceller")
     shown = lab.wait("cancelled")
     assert (shown["reason"], "Ask root" in shown["next_step"]) == (
-        "Job 1 was cancelled by root, through the scheduler.",
+        f"Job {FIRST_JOB} was cancelled by root, through the scheduler.",
         True,
     )
     with closing(sqlite3.connect(lab.home / "trainonce.db")) as database:
@@ -89,7 +90,7 @@ def test_a_job_that_a_cold_start_of_the_controller_loses_is_replaced(lab, own_sl
     slurm.run("scontrol", "update", "partition=main", "state=down")
     lab.tally(total=2)
     lab.submit()
-    until(lambda: slurm.run("sacct", "-nX", "-j", "1"), "the accounts to know the job")
+    until(lambda: slurm.run("sacct", "-nX", "-j", FIRST_JOB), "the accounts to know the job")
 
     slurm.stop("slurmctld")
     shutil.rmtree(slurm.folder / "state")
@@ -97,7 +98,8 @@ def test_a_job_that_a_cold_start_of_the_controller_loses_is_replaced(lab, own_sl
     slurm.start("slurmctld")
 
     lab.wait()
-    assert (lab.outcomes(), "controller lost job 1" in lab.allocations()[0]["reason"]) == (["lost", "finished"], True)
+    assert lab.outcomes() == ["lost", "finished"]
+    assert f"controller lost job {FIRST_JOB}" in lab.allocations()[0]["reason"]
 
 
 def test_an_srun_in_the_command_of_a_rank_runs(lab, slurm):

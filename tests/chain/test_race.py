@@ -54,10 +54,12 @@ def test_a_shape_that_is_refused_or_runs_out_of_memory_is_dropped_while_another_
     launcher = 'if [ "$SLURM_JOB_PARTITION" = main ]; then python3 small.py; exit; fi; python3'
     others = [{"partition": "no-such"}, {"partition": "low"}]
     lab.tally(total=3, launcher=launcher, resources={"time": "10m", "alternatives": others})
-    lab.submit()
+    said = " ".join(lab.submit().out.split())
+    assert "also queued with {partition: low}." in said
+    assert "{partition: no-such} is dropped. The scheduler refused" in said
     until(lambda: "out_of_memory" in lab.outcomes(), "the small shape to fail")
     until(lambda: list(jobs(slurm).values()) == [("low", "PENDING")], "only the last shape to wait")
-    assert lab.show()["state"] == "queued"
+    assert (lab.show()["state"], lab.show()["shapes"][0]["dropped"]) == ("queued", "A GPU ran out of memory.")
     slurm.run("scontrol", "update", "partition=low", "state=up")
     lab.wait()
     assert sorted(lab.outcomes()) == ["finished", "out_of_memory", "refused"]

@@ -173,7 +173,8 @@ def record(
             runtime=installed_runtime(),
         )
         message = f"Submitted as a duplicate of {admission.twin}: {reason}" if reason else "Submitted."
-        arm = add_arm(session, campaign, arm_record, spec, " ".join([message, *describe_ranks(spec)]))
+        message = " ".join([f"{message.rstrip('.')}.", *ranks]) if (ranks := describe_ranks(spec)) else message
+        arm = add_arm(session, campaign, arm_record, spec, message)
         admission.arm_id = arm.id
         if not admission.twin:
             session.add(IdentityRow(digest=spec.digest, code_digest=spec.code_digest, arm=arm))

@@ -6,6 +6,8 @@ import os
 import re
 import shlex
 
+from sqlalchemy import select
+
 from orchestrator.armdir.runtime import installed_runtime
 from orchestrator.armdir.spare_records import spare_named
 from orchestrator.chain.advance import job_request
@@ -29,6 +31,7 @@ from orchestrator.spec.identity.snapshot import CodeTree
 from orchestrator.spec.ranks import describe_ranks
 from orchestrator.spec.trainer_section import describe_supply
 from orchestrator.store.results import without_seed
+from orchestrator.store.tables import ArmRow
 
 _NAMED = 8
 
@@ -77,7 +80,7 @@ def plan_arm(
         scheduler = context.schedulers(spec.scheduler, site)
         notes += [
             *outlook.notes(),
-            *_shapes(spec.resources),
+            *_shapes(spec.resources, {} if dry_run else _dropped(context, admission)),
             *describe_ranks(spec),
             *alike.warnings(scheduler, spec),
             *arm_notes(spec, saves_on_request=outlook.saves_on_request),
@@ -141,14 +144,24 @@ def describe_resources(resources: Resources) -> str:
     return "; ".join(filter(None, parts))
 
 
-def _shapes(resources: Resources) -> list[str]:
+def _dropped(context: Context, admission: Admission) -> dict[str, str]:
+    """Slurm may have refused a shape just now."""
+    if not admission.spec.resources.alternatives:
+        return {}
+    with context.database.read() as session:
+        return session.scalar(select(ArmRow.dropped_shapes).where(ArmRow.id == admission.arm_id)) or {}
+
+
+def _shapes(resources: Resources, dropped: dict[str, str]) -> list[str]:
     own, *others = (shape.model_dump(mode="json") for shape in resources.shapes)
     differences = (
         ", ".join(f"{key}: {json.dumps(value)}".replace('"', "") for key, value in other.items() if value != own[key])
         for other in others
     )
-    listing = " and ".join(f"{{{mask_line(each)}}}" for each in differences)
-    return [f"Each job is also queued with {listing}. The first to start trains."] * bool(others)
+    names = {str(number): f"{{{mask_line(each)}}}" for number, each in enumerate(differences, 1)}
+    listing = " and ".join(name for number, name in names.items() if number not in dropped)
+    out = [f"The shape {names.get(number, 'in `resources`')} is dropped. {why}" for number, why in dropped.items()]
+    return [*[f"Each job is also queued with {listing}. The first to start trains."] * bool(listing), *out]
 
 
 def _shared(shared: tuple[str, str] | None) -> list[str]:

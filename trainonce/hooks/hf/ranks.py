@@ -16,6 +16,7 @@ from trainonce.hooks.hf.sameness import Sharding
 from trainonce.hooks.session import Session
 from trainonce.hooks.wrapping import Call, wrapped
 
+_AVERAGED = "average_tokens_across_devices"
 _IN_DEEPSPEED = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "train_batch_size")
 
 
@@ -102,7 +103,7 @@ def _trained_as(trainer: Any, now: Sharding) -> Iterator[None]:
 def _check(session: Session, trainer: Any, now: Sharding, before: Sharding, written: Sharding, begin: Call) -> Any:
     """Also against the written settings in later jobs, since a run that is lengthened may come to an epoch's end."""
     for other in dict.fromkeys((before, written)):
-        if other != now and (difference := sameness.difference(trainer, other, now)):
+        if other != now and (difference := sameness.difference(trainer, other, now, _averaged(session, trainer))):
             session.refuse_change(difference)
     if before != now and session.rank == 0:
         loader = trainer.callback_handler.train_dataloader
@@ -110,6 +111,16 @@ def _check(session: Session, trainer: Any, now: Sharding, before: Sharding, writ
         session.compared("the samples of every update, and their weights in the loss", {"data_order": order})
     trainer.state.train_batch_size = now.micro
     return begin()
+
+
+def _averaged(session: Session, trainer: Any) -> bool | None:
+    """Some releases turn `average_tokens_across_devices` off on one rank, where it makes no difference."""
+    if session.world_size > 1 or session.checkpoint is None or getattr(trainer.args, _AVERAGED, False):
+        return None
+    if session.saved_by == 1:
+        return True
+    saved = sys.modules["torch"].load(Path(session.checkpoint, "training_args.bin"), "cpu", weights_only=False)
+    return bool(getattr(saved, _AVERAGED, False))
 
 
 def _load_randomness(session: Session, args: Any, load: functools.partial[Any]) -> Any:

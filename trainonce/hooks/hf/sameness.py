@@ -38,10 +38,14 @@ def sampler_of(loader: Any) -> Any:
     return getattr(_unsharded(loader), "sampler", None)
 
 
-def difference(trainer: Any, one: Sharding, other: Sharding) -> str | None:
-    """For when training is about to begin, with the `other` layout."""
+def difference(trainer: Any, one: Sharding, other: Sharding, averaged: bool | None = None) -> str | None:
+    """For when training is about to begin, with the `other` layout.
+
+    `averaged` is `average_tokens_across_devices` as several ranks have had it, if that is not the Trainer's own.
+    """
     loader = trainer.callback_handler.train_dataloader
-    if obstacle := _of_the_loader(trainer, loader, other) or _of_the_loss(trainer):
+    averaged = getattr(trainer.args, "average_tokens_across_devices", False) if averaged is None else averaged
+    if obstacle := _of_the_loader(trainer, loader, other) or _of_the_loss(trainer, averaged):
         return obstacle
     samples, batch = len(sampler_of(loader)), one.ranks * one.micro * one.accumulation
     # All full updates are cut alike, so the first stands for them.
@@ -87,7 +91,7 @@ def _of_the_loader(trainer: Any, loader: Any, now: Sharding) -> str | None:
     return None
 
 
-def _of_the_loss(trainer: Any) -> str | None:
+def _of_the_loss(trainer: Any, averaged: bool | None) -> str | None:
     own = written_by_the_user(type(trainer), ("transformers",))
     overridden = {name: kind.__name__ for kind in own for name in vars(kind)}
     if name := next((name for name in _THE_STEP if name in overridden), None):
@@ -100,7 +104,7 @@ def _of_the_loss(trainer: Any) -> str | None:
             f"{overridden['compute_loss']} has a compute_loss of its own, which the Trainer does not divide by the "
             "accumulation, since the model takes num_items_in_batch"
         )
-    if _is_summed(trainer) and not getattr(trainer.args, "average_tokens_across_devices", False):
+    if _is_summed(trainer) and not averaged:
         return "without average_tokens_across_devices, each rank weighs its samples by its own count of tokens"
     return None
 
