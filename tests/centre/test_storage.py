@@ -4,7 +4,7 @@ import errno
 from pathlib import Path
 
 import pytest
-from support.sandbox import FIRST_JOB
+from support.sandbox import FIRST_JOB, SECOND_JOB
 from support.waiting import until
 
 ENDLESS = {"total": 10**6, "pace": 0.05, "checkpoints": {"every": 10**6}}
@@ -61,7 +61,7 @@ def test_a_job_that_ends_while_storage_fails_waits_to_say_so(centre):
     with centre.failing(errno.EIO):
         lab.lift("stall-4")  # the script's own write fails
         until(lambda: not Path(f"/proc/{lab.record()[-1]['pid']}").exists(), "the script to die")
-        assert centre.slurm.queue() == {"1": "RUNNING", "2": "PENDING"}
+        assert centre.slurm.queue() == {FIRST_JOB: "RUNNING", SECOND_JOB: "PENDING"}
     left_alone(centre)
 
     lab.wait()
