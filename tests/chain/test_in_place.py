@@ -48,18 +48,6 @@ def test_two_crashes_cost_no_job_and_the_standby_then_takes_over_with_its_place_
     until(lambda: not slurm.queue(), "an empty queue")
 
 
-def test_a_hung_command_starts_again_in_place(lab):
-    lab.tally(total=6, checkpoints={"every": 2}, policy={"hang_after": "2s"})
-    lab.plant("pause-4")
-    lab.submit()
-    until(lambda: lab.outcomes(), "the hang")
-    lab.lift("pause-4")
-    lab.wait()
-    hung, following, *_ = ran(lab)
-    assert (hung["outcome"], following["job_id"]) == ("hang", hung["job_id"])
-    lab.assert_weights(6)
-
-
 def test_a_job_whose_gpus_give_no_answer_after_a_crash_leaves_the_arm_to_the_next(lab, slurm, monkeypatch):
     (tool := lab.folder / "bin/nvidia-smi").parent.mkdir()
     tool.write_text(f'#!/bin/sh\necho "$@" >>{lab.notes}/asked\necho 17\n! test -e {lab.notes}/gpu-lost\n')

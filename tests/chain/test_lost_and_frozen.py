@@ -117,7 +117,7 @@ def test_a_killed_rank_ends_the_chunk_and_is_named(lab, slurm):
 
     psutil.Process(lab.record(rank=2)[-1]["pid"]).kill()
 
-    lab.await_training(other_than=[first["job"]])
+    until(lambda: lab.record()[-1]["pid"] != first["pid"], "another start")
     lab.finish(ranks=4)
     crashed = lab.allocations()[0]
     assert (crashed["outcome"], crashed["failed_rank"], crashed["failed_node"]) == ("crashed", 2, "n2")

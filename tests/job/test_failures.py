@@ -18,12 +18,13 @@ pytestmark = pytest.mark.slow
 
 def test_a_hang_is_cut_short_with_the_stacks_of_the_rank_that_hung(lab):
     lab.tally(total=6, launch="rank", resources={"ranks": 2}, checkpoints={"every": 2}, policy={"hang_after": "3s"})
-    lab.plant("pause-4", only="local-1/1")
+    lab.plant("pause-4", only="None/1")
     lab.submit()
     lab.wait()
 
     hung = lab.allocations()[0]
     assert (lab.outcomes(), hung["failed_rank"]) == (["hang", "finished"], 1)
+    assert {entry["job"] for entry in lab.record()} == {hung["job_id"]}
     assert (
         hung["reason"]
         == "Nothing moved for 3s after update 4 (policy.hang_after). Rank 1 is behind. Update 2 is saved."

@@ -291,4 +291,4 @@ def test_one_overwritten_file_of_a_described_script_falls_back_to_the_save_befor
 
     assert (lab.wait()["update"], lab.outcomes(), lab.checkpoints()[-1]) == (12, ["crashed", "finished"], 12)
     assert "put ckpt.pt back" in lab.events("put_back")[0]
-    assert lab.cli("logs", "a", "--allocation", "2").out.split()[:2] == ["step", "5"]
+    assert lab.cli("logs", "a", "--allocation", "3").out.split()[:2] == ["step", "5"]

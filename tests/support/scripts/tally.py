@@ -8,7 +8,7 @@ with files in the same folder:
     crash-N       the last rank raises before update N
     nan-N         the loss of update N is not a number
 
-A file that holds a job id, JOB/RANK or a node's name is meant for that one alone.
+A file that holds a job id or a node's name is meant for that one alone, and None/RANK for that rank with no checkpoint.
 """
 
 import argparse
@@ -39,7 +39,7 @@ if arguments.loader:
 
 def planted(name):
     try:
-        return (arguments.folder / name).read_text() in ("", job, node, f"{job}/{run.rank}")
+        return (arguments.folder / name).read_text() in ("", job, node, f"{run.checkpoint}/{run.rank}")
     except FileNotFoundError:
         return False
 
