@@ -170,6 +170,7 @@ def test_a_job_that_the_controller_forgot_is_not_mistaken_for_the_one_that_got_i
     shutil.rmtree(slurm.folder / "state")  # as when it dies before it has saved its state
     shutil.copytree(lab.folder / "state", slurm.folder / "state")
     slurm.start("slurmctld")
+    slurm.run("sbatch", "--test-only", "--wrap", "true")  # it uses up an id, as submit's own trial did
     assert slurm.run("sbatch", "--parsable", "--hold", "--wrap", "true") == ours
 
     assert "vanished from the queue" in lab.wait("failed")["reason"]
