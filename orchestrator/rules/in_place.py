@@ -42,7 +42,8 @@ def obstacle(history: History, number: int, ending: Ending, time_left: float) ->
     earlier = [each for each in before if each.started and each.ending and each.ending.outcome is not Outcome.UNUSED]
     saved = [each.ending.sealed or 0 for each in earlier if each.ending]
     last = earlier[-1] if earlier else None
-    if last and last.intent.name == intent.name and (ending.sealed or 0) <= max(saved):
+    same_node = last and last.ending and ending.failed_node and last.ending.failed_node == ending.failed_node
+    if last and (last.intent.name == intent.name or same_node) and (ending.sealed or 0) <= max(saved):
         if saved[-1] <= max(saved[:-1], default=0):
             return "two starts in a row have saved nothing new on these nodes"
         if crashed_alike(history, last, replace(mine, ending=ending)):

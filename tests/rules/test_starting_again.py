@@ -54,6 +54,7 @@ def test_no_start_follows_the_last_allowed_failure_a_cancel_or_a_join_or_in_an_a
         (one_job(ended("crashed"), RUNNING), ending(sealed=5), 999, None),
         (one_job(ended("crashed"), RUNNING), ending(), 999, "two starts in a row"),
         (of_today(history(ended("crashed"), RUNNING)), ending(), 999, None),
+        (of_today(history(ended("crashed", failed_node="n1"), RUNNING)), ending(failed_node="n1"), 999, "two starts"),
         (of_today(history(RUNNING, RUNNING)), ending(), 999, "job 1 has started"),
         (of_today(history(RUNNING), resources=Resources(memory="2G")), ending(), 999, "resources"),
     ],
