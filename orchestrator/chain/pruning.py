@@ -14,7 +14,7 @@ from orchestrator.clock import Clock
 from orchestrator.errors import BadInputError, ConflictError, listed
 from orchestrator.model.history import History
 from orchestrator.model.observation import Holder
-from orchestrator.model.records import AmendRequest, FailRequest, Request
+from orchestrator.model.records import AmendRequest, FailRequest, Outcome, Request
 from orchestrator.schedulers.base import Scheduler
 from trainonce.errors import TrainonceError
 from trainonce.saving.checkpoints import Checkpoints, Doubt, Mover, PlainMover
@@ -119,10 +119,11 @@ def roll_back(
         before = directory.doubt()
         if to not in checkpoints.find() or (before and before.after < to.update):
             raise ConflictError(f"{name} has lost that checkpoint as it stopped. Choose another, or resume it.")
-        directory.note_doubt(Doubt(to.update, f"the arm was rolled back to update {to.update}"))
+        directory.note_doubt(_rolled_back_to(to.update))
         try:
             requests.append(ask())
         except TrainonceError:
+            before = _of_a_fresh_rollback(directory.history()) or before
             directory.note_doubt(before) if before else directory.clear_doubt()
             raise
         for found in (each for each in checkpoints.find() if each.update > to.update):
@@ -132,3 +133,16 @@ def roll_back(
     if not under_the_lease(directory, scheduler, clock, set_aside):
         raise ConflictError(f"{name} has begun to train again, or has been handed off. Nothing was rolled back.")
     return requests[0]
+
+
+def _rolled_back_to(update: int) -> Doubt:
+    return Doubt(update, f"the arm was rolled back to update {update}")
+
+
+def _of_a_fresh_rollback(history: History) -> Doubt | None:
+    """A command that stalled may have got in first, and its doubt be slow to show. No job has acted on it yet."""
+    if not history.rollbacks:
+        return None
+    last = history.rollbacks[-1]
+    endings = (each.ending for each in history.allocations[last.after :] if each.started and each.ending)
+    return _rolled_back_to(last.to) if all(each.outcome is Outcome.UNUSED for each in endings) else None

@@ -21,7 +21,7 @@ def place_of(intent: Intent, shapes: list[Resources]) -> tuple[int | None, dict[
 
 def why_dropped(ending: Ending) -> str:
     """Without the advice for an arm that has failed of it."""
-    return f"{ending.reason.partition('. ')[0]}." if ending.code.setting else ending.reason
+    return f"{ending.reason.partition('. ')[0].rstrip('.')}." if ending.code.setting else ending.reason
 
 
 def differences(shape: Resources, own: Resources) -> dict[str, Any]:

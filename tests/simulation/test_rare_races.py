@@ -9,8 +9,10 @@ import pytest
 from orchestrator.armdir import spare_records
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.lease import LeaseBook
+from orchestrator.chain import pruning
 from orchestrator.chain.advance import Chain
 from orchestrator.chain.takeover import take_lease
+from orchestrator.errors import ConflictError
 from orchestrator.job.lifecycle import await_intent
 from orchestrator.model.observation import Holder, JobStatus, Phase
 from orchestrator.model.records import (
@@ -161,3 +163,20 @@ def test_the_first_job_after_a_rollback_waits_until_it_sees_the_doubt_that_it_mu
         taken = take_lease(directory, None, process, Holder(1, 1, "token", "1", TTL), lambda: False)
 
     assert (waits.call_count, taken.lease.generation) == (1, 2)
+
+
+def test_a_rollback_that_comes_second_leaves_the_doubt_of_the_first_though_it_cannot_see_it_yet():
+    process = Process(World(0), "rollback", "login")
+    directory = ArmDirectory(FOLDER, Mount(Disk(process.world, lambda *_: None), process))
+    directory.bind(ARM.model_copy(update={"runtime": RUNTIME}))
+    directory.storage.make_folder(directory.paths.attempt(1).folder)
+    directory.append(directory.history(), RollbackRequest(to=1, after=0, **SAID))
+    to, refused = mock.Mock(update=2), mock.Mock(side_effect=ConflictError("It was resumed just now."))
+
+    with (
+        mock.patch.object(pruning, "under_the_lease", lambda *given: given[-1](mock.Mock(find=lambda: [to]))),
+        pytest.raises(ConflictError),
+    ):
+        pruning.roll_back(directory, None, process, to, refused)
+
+    assert directory.doubt().after == 1
