@@ -170,8 +170,9 @@ def test_a_job_that_the_controller_forgot_is_not_mistaken_for_the_one_that_got_i
     shutil.rmtree(slurm.folder / "state")  # as when it dies before it has saved its state
     shutil.copytree(lab.folder / "state", slurm.folder / "state")
     slurm.start("slurmctld")
-    slurm.run("sbatch", "--test-only", "--wrap", "true")  # it uses up an id, as submit's own trial did
-    assert slurm.run("sbatch", "--parsable", "--hold", "--wrap", "true") == ours
+    while int(theirs := slurm.run("sbatch", "--parsable", "--hold", "--wrap", "true")) < int(ours):
+        slurm.run("scancel", theirs)  # submit's trial had used up that id
+    assert theirs == ours
 
     assert "vanished from the queue" in lab.wait("failed")["reason"]
     lab.cli("amend", "a", "--set", "resources.sbatch=[]")

@@ -66,7 +66,8 @@ def test_a_trainer_script_whose_module_reads_the_number_must_first_train_as_writ
     amend(lab, 1, 12)
     lab.cli("resume", "a")
 
-    assert lab.wait("failed")["reason"].startswith("The number of ranks cannot change from 2 to 1: steering.py reads")
+    where = f"line {len((lab.project / 'steering.py').read_text().splitlines())} of steering.py"
+    assert lab.wait("failed")["reason"].startswith(f"The number of ranks cannot change from 2 to 1: {where} reads")
     assert lab.trained() == []
 
 
