@@ -337,7 +337,7 @@ class Wide(Model):
 
 @pytest.fixture
 def wide(monkeypatch):
-    monkeypatch.setitem(globals(), "Model", Wide)
+    monkeypatch.setattr("support.hf_trainers.Model", Wide)
 
 
 def test_saves_in_the_background_have_the_scripts_own_bytes_and_its_best_is_loaded(bench, plain, wide):

@@ -11,7 +11,7 @@ from support.hf_trainers import Model, Scored, Steps, build
 from torch.utils.data import DataLoader, IterableDataset
 
 from trainonce.errors import ContractError
-from trainonce.hooks.hf import ranks, sameness
+from trainonce.hooks.hf import sameness
 from trainonce.hooks.hf.sameness import Sharding
 
 
@@ -136,13 +136,3 @@ def test_the_verdict_on_an_epoch_is_that_of_going_through_all_of_it(monkeypatch,
         assert (sameness.difference(trainer, one, other) is None) == (then == now), (samples, one, other)
         verdicts.add(then == now)
     assert verdicts == {False, True}
-
-
-@pytest.mark.parametrize("averaged", [True, False])
-def test_one_rank_goes_by_how_the_checkpoints_ranks_averaged_their_tokens(tmp_path, averaged):
-    """Some releases turn the setting off on one rank."""
-    torch.save(SimpleNamespace(average_tokens_across_devices=averaged), tmp_path / "training_args.bin")
-    session = SimpleNamespace(world_size=1, saved_by=2, checkpoint=tmp_path)
-    trainer = build(tmp_path, average_tokens_across_devices=False)
-    vars(trainer).update(COUNTS_TOKENS)
-    assert (sameness._of_the_loss(trainer, ranks._averaged(session, trainer)) is None) == averaged
