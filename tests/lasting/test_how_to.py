@@ -145,17 +145,19 @@ def test_moving_an_arm(lab, project, monkeypatch):
 
 @pytest.mark.slow
 def test_submitting_again(lab, project, monkeypatch):
+    lab.write("train.py", SCRIPT.replace("attach()", "attach(any_world_size=True)"))
     lab.campaign(command="python3 train.py", until=2)
     lab.submit("--hold")
     edits = [{"until": 3}, {"until": 3}, {"params": {"mended": True}}, {"seed": 1}]
     said = []
-    *submits, amend = commands_of("change-an-arm")
+    *submits, more_gpus, amend = commands_of("change-an-arm")
     for line, keys in zip(submits, edits, strict=True):
         lab.campaign(command="python3 train.py", **keys)
         said.append(re.search(r"c/a +(\w+)", run(lab, [line]))[1])
     assert (said, lab.wait()["update"]) == (["none", "amended", "accepted", "restarted"], 10)
     monkeypatch.setenv("HF_HOME", "/scratch/me/huggingface")
     assert "recorded another environment: HF_HOME." in run(lab, [amend], {"low": "a"})
+    assert "It trains on 4 ranks" in " ".join(run(lab, [more_gpus], {"low": "a"}).split())
 
 
 def test_tokens_and_reindex(lab, project):
