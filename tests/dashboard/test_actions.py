@@ -188,7 +188,6 @@ def test_a_failure_is_restarted_dismissed_noted_renamed_and_deleted(lab, service
     expect(page).to_have_url(f"{service.url}/campaigns/c")
     expect(page.locator("#said")).to_contain_text("Deleted c/z")
     assert list(campaigns.states(lab)) == ["twin"]
-    page.goto("about:blank")  # or the answer to such a poll could still come
     forgive(page, "409", "404")  # a poll may cross the rename or the deletion
 
 
