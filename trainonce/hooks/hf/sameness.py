@@ -44,7 +44,6 @@ def difference(trainer: Any, one: Sharding, other: Sharding, averaged: bool | No
     `averaged` is `average_tokens_across_devices` as several ranks have had it, if that is not the Trainer's own.
     """
     loader = trainer.callback_handler.train_dataloader
-    averaged = getattr(trainer.args, "average_tokens_across_devices", False) if averaged is None else averaged
     if obstacle := _of_the_loader(trainer, loader, other) or _of_the_loss(trainer, averaged):
         return obstacle
     samples, batch = len(sampler_of(loader)), one.ranks * one.micro * one.accumulation
@@ -104,6 +103,7 @@ def _of_the_loss(trainer: Any, averaged: bool | None) -> str | None:
             f"{overridden['compute_loss']} has a compute_loss of its own, which the Trainer does not divide by the "
             "accumulation, since the model takes num_items_in_batch"
         )
+    averaged = getattr(trainer.args, "average_tokens_across_devices", False) if averaged is None else averaged
     if _is_summed(trainer) and not averaged:
         return "without average_tokens_across_devices, each rank weighs its samples by its own count of tokens"
     return None
