@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 from pathlib import Path
 
 import mlflow
@@ -18,7 +19,7 @@ parser.add_argument("--resume")
 options = parser.parse_args()
 
 job = os.environ.get("SLURM_JOB_ID") or os.environ["TRAINONCE_LOCAL_JOB_ID"]
-job += f"-{os.getpid()}"  # a start after a crash has the same job
+job += time.strftime("-%Y%m%d-%H%M%S")  # a start after a crash has the same job
 wandb.init(id=options.id, dir=options.out, config={"job": job})
 board = SummaryWriter(options.out / f"board-{job}")
 mlflow.set_tracking_uri((options.out / "mlruns").as_uri())
