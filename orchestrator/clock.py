@@ -2,6 +2,7 @@
 
 import threading
 import time
+from datetime import datetime
 
 
 class Clock:
@@ -50,3 +51,10 @@ class _Awake:
 
 
 awake = _Awake()
+
+
+def format_age(moment: datetime) -> str:
+    """How long ago that was, roughly."""
+    seconds = max(1.0, time.time() - moment.timestamp())
+    units = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "m"), (0, 1, "s"))
+    return next(f"{round(seconds / size)}{unit}" for least, size, unit in units if seconds >= least)

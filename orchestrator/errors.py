@@ -27,6 +27,13 @@ class UnavailableError(TrainonceError):
     """The database or the service cannot be used just now."""
 
 
+class UnreachableError(UnavailableError):
+    """A cluster does not answer over SSH, which says nothing about its arms."""
+
+    cluster: str | None = None
+    cut: bool = False  # in the middle of a call, which may have been carried out
+
+
 class NotInSightError(UnavailableError):
     """This host does not see an arm's records, which says nothing about the arm."""
 

@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("support")
 from support.centre import Centre  # noqa: E402
 from support.lab import Lab  # noqa: E402
 from support.postgres import Postgres  # noqa: E402
+from support.remote import Laptop  # noqa: E402
 from support.sandbox import Sandbox  # noqa: E402
 
 pytest_plugins = ["support.tiers", "support.api", "support.shortcuts", "support.frameworks"]
@@ -92,6 +93,16 @@ def own_centre(_own_installation):
 @pytest.fixture
 def centre(own_centre):
     return own_centre()
+
+
+@pytest.fixture
+def laptop(lab, monkeypatch):
+    """`lab` becomes a machine that reaches clusters over SSH. Start them, and then `register` them."""
+    with closing(Laptop(lab.folder / "ssh", lab.home)) as laptop:
+        monkeypatch.setenv("PATH", f"{laptop.bin}{os.pathsep}{os.environ['PATH']}")
+        monkeypatch.delenv("SSH_ASKPASS", raising=False)
+        lab.clean_up = lambda: None  # its jobs end with the clusters
+        yield laptop
 
 
 @pytest.fixture(scope="session")

@@ -17,13 +17,13 @@ __version__ = "0.2.0.dev0"
 __all__ = ["ContractError", "Run", "TrainonceError", "__version__", "attach", "connect"]
 
 
-def connect() -> "Lab":
-    """The installation that the command line works on, by the same variables. It needs no running service."""
+def connect(cluster: str | None = None) -> "Lab":
+    """What the command line works on, by the same variables; or that cluster alone. It needs no running service."""
     try:
         lab, connection = (importlib.import_module(f"orchestrator.sdk.{name}") for name in ("lab", "connection"))
     except ImportError as error:
         raise TrainonceError(f"connect() needs trainonce installed in this environment: {error}.") from None
-    connected: Lab = lab.Lab(connection.connect())
+    connected: Lab = lab.Lab(connection.connect(cluster))
     return connected
 
 

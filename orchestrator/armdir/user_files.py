@@ -4,14 +4,19 @@ import errno
 import os
 import subprocess
 import tempfile
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.model.arm import Input
+from orchestrator.model.paths import SENT_LISTING
 from trainonce.hashing import Hasher, files_under, hash_files, hash_json
+from trainonce.storage import Record, Storage
 
 IGNORE_ALL = "*\n"
 NEVER = {".git", "__pycache__", ".trainonce"}
+_LARGE, _SETTLED = 1 << 24, 60.0  # bytes; and seconds, since a file's times may be coarse or cached
+_DIGESTS: dict[tuple[Path, int, int, int, int], str] = {}
 
 
 def is_environment(path: Path) -> bool:
@@ -46,6 +51,9 @@ def is_empty(path: Path) -> bool:
 
 def not_ignored(folder: Path) -> Iterator[Path]:
     """What git would not ignore, whether or not the folder is a repository."""
+    if sent := _as_sent(folder):
+        yield from (folder / name for name in sent["files"])
+        return
     listing = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     if not listing:  # no repository, or one that ignores this whole folder
         with tempfile.TemporaryDirectory() as empty:
@@ -60,6 +68,16 @@ def not_ignored(folder: Path) -> Iterator[Path]:
             yield from not_ignored(path)
         else:
             yield path
+
+
+def commit_of(folder: Path) -> str | None:
+    if sent := _as_sent(folder):
+        return sent["commit"] and str(sent["commit"])
+    return (git(folder, "rev-parse", "HEAD") or "").strip() or None
+
+
+def _as_sent(folder: Path) -> Record | None:
+    return Storage().read(folder / SENT_LISTING) if os.path.isfile(folder / SENT_LISTING) else None
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -80,7 +98,22 @@ def git(folder: Path, *arguments: str) -> str | None:
     return os.fsdecode(done.stdout)
 
 
-def digest_input(source: Input, hasher: Hasher = hash_files) -> str:
+def hash_once(paths: Sequence[Path]) -> list[str]:
+    """A process reads a large file again only if it may have changed, as between a plan and the deed."""
+    found, settled = [path.stat() for path in paths], time.time() - _SETTLED
+    keys = [
+        (path, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns)
+        for path, each in zip(paths, found, strict=True)
+    ]
+    new = {key: path for key, path in zip(keys, paths, strict=True) if key not in _DIGESTS}
+    fresh = dict(zip(new, hash_files([*new.values()]), strict=True))
+    for key, each in zip(keys, found, strict=True):
+        if key in fresh and each.st_size >= _LARGE and each.st_ctime < settled:
+            _DIGESTS[key] = fresh[key]
+    return [fresh.get(key) or _DIGESTS[key] for key in keys]
+
+
+def digest_input(source: Input, hasher: Hasher = hash_once) -> str:
     """For one file checked by content this is its plain SHA-256. Raises OSError."""
     path = Path(source.path)
     if path.is_dir():

@@ -11,13 +11,24 @@ from typing import Annotated
 import typer
 
 import trainonce
-from orchestrator.cli.commands import arms, campaigns, checkpoints, control, data, housekeeping, installation, moves
+from orchestrator.cli.commands import (
+    arms,
+    campaigns,
+    checkpoints,
+    clusters,
+    control,
+    data,
+    housekeeping,
+    installation,
+    moves,
+)
 from orchestrator.cli.options import rejoin_split_words
 from orchestrator.cli.output.text import printable
 from orchestrator.errors import BadInputError, ConflictError
 from trainonce.errors import TrainonceError
 from trainonce.storage import PASSING
 
+_CLUSTER = "TRAINONCE_CLUSTER"
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for verb in (
     installation.demo,
@@ -48,6 +59,7 @@ for verb in (
     housekeeping.du,
     housekeeping.clean,
     moves.join,
+    moves.move,
     moves.handoff,
     moves.adopt,
     moves.reclaim,
@@ -57,6 +69,7 @@ for verb in (
     installation.serve,
 ):
     app.command()(verb)
+app.command(hidden=True)(clusters.endpoint)
 app.add_typer(data.app, name="data")
 app.add_typer(installation.token_app, name="token")
 
@@ -69,6 +82,10 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Look and act on this cluster alone. `local` is this machine.")
+    ] = None,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Train each experiment once, across as many Slurm jobs as it takes.
@@ -77,6 +94,14 @@ def _options(
 
     Exit status: 0 done, 1 failed, 2 bad input, 3 conflict.
     """
+    if cluster:
+        before, os.environ[_CLUSTER] = os.environ.get(_CLUSTER), cluster
+        context.call_on_close(lambda: os.environ.update({_CLUSTER: before}) if before else os.environ.pop(_CLUSTER))
+    if os.environ.get(_CLUSTER):
+        words = sys.argv[1:]
+        while words and words[0].startswith("-"):
+            words = words[2 if words[0] == "--cluster" else 1 :]
+        clusters.run_there_if_due(context.invoked_subcommand, words)
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from orchestrator.schemas.bodies import LogQuery
 from orchestrator.schemas.views import ArmSummary
 from orchestrator.sdk.connection import find_one
 from orchestrator.service import requests
-from orchestrator.service.moves import Join
+from orchestrator.service.join import Join
 from orchestrator.service.reports.logs import read_logs
 
 _SIGNALS = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)

@@ -52,15 +52,19 @@ def examine(
     overrides: Sequence[str],
     probe_within: float | None,
     progress: Progress,
+    here: Path | None = None,
+    only: Sequence[str] = (),
+    cluster: str | None = None,
 ) -> list[CheckResult]:
-    """With no file, for an arm that has only its cluster's defaults."""
-    here = Path.cwd()
+    """With no file, for an arm that has only its cluster's defaults. `here` is the folder that it is run in."""
+    here = here or Path.cwd()
     bare = Node.wrap({"campaign": "doctor", "command": "true", "arms": {"any": {}}}, Origin("--set", None, here))
     document = read_document(file) if file else bare
     drafts, problems = expand(
         with_includes(document, []),
         parse_overrides(list(overrides), here),
-        Clusters.load(installation.home, document.origin.folder),
+        Clusters.load(installation.home, document.origin.folder, here=cluster),
+        only,
     )
     if problems:
         raise SpecError(problems)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -36,6 +37,23 @@ def copy(source: Path, target: Path, *watchers: Callable[[bytes], None]) -> str:
                 file.truncate(original.tell() - len(block))
                 file.write(block)
                 file.flush()
+            for watch in (digest.update, *watchers):
+                watch(block)
+        os.fsync(file.fileno())
+    return digest.hexdigest()
+
+
+def link(source: Path, target: Path, *watchers: Callable[[bytes], None]) -> str:
+    """As `copy`, for a file that nobody will write to. On one file system it takes neither space nor a write."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    with suppress(OSError):
+        os.link(source, target)
+    if not target.exists():
+        return copy(source, target, *watchers)
+    digest = hashlib.sha256()
+    with target.open("rb") as file:
+        while block := file.read(BLOCK):
             for watch in (digest.update, *watchers):
                 watch(block)
         os.fsync(file.fileno())

@@ -134,7 +134,7 @@ class Settings(Section):
     )
     cluster: str = Field(
         description="`slurm`, `local`, or a name from `clusters.yaml`. By default it is `slurm` if `sbatch` is on the "
-        "`PATH`, and otherwise `local`."
+        "`PATH`, and otherwise `local`. Of a list of clusters with `ssh`, the one that would start it first is taken."
     )
     scheduler: Annotated[Literal["slurm", "local"], Word] = "slurm"
     root: str = Field(
@@ -346,6 +346,7 @@ class ArmSpec(Settings):
     start_from: str | None = None  # a folder of checkpoints from elsewhere, which the attempt continues
     start_digest: str | None = Field(default=None, exclude_if=is_unset)  # of the newest that was there at `submit`
     from_cluster: list[str] = Field(default_factory=list)  # the keys that its cluster gave, which a move leaves behind
+    clusters: list[str] = Field(default_factory=list, exclude_if=is_unset)  # if its file lists several
     # A move changes neither the science nor its digest, though it may rewrite paths and withhold secrets.
     rewritten: dict[str, str] = Field(default_factory=dict)  # the digest that each such input has here
     kept_digest: str | None = None

@@ -206,9 +206,13 @@ class History:
         return self.standing.handoff if isinstance(self.standing, Leaving) else None
 
     @property
-    def failure_before_leaving(self) -> FailRequest | None:
+    def before_leaving(self) -> Self:
         leaving = itertools.takewhile(lambda each: isinstance(each, Leaving), self.requests[::-1])
-        halt = replace(self, requests=self.requests[: len(self.requests) - len(list(leaving))]).halt
+        return replace(self, requests=self.requests[: len(self.requests) - len(list(leaving))])
+
+    @property
+    def failure_before_leaving(self) -> FailRequest | None:
+        halt = self.before_leaving.halt
         return halt if isinstance(halt, FailRequest) else None
 
     @property

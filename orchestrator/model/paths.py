@@ -167,6 +167,10 @@ def rest_of(launch_script: Path) -> Path:
     return launch_script.with_suffix(".go.sh")
 
 
+# In a cluster's copy of another machine's folder: what git lists there, and the cluster as it is known there.
+SENT_LISTING, SENT_CLUSTER = ".trainonce/listing.json", ".trainonce/cluster.yaml"
+
+
 def shared_folder(root: Path, kind: str, digest: str) -> Path:
     """A tree that is stored once under a root, by content, for all the arms that use it."""
     return root / ".trainonce" / kind / digest[:32]

@@ -20,6 +20,9 @@ class CampaignBody(_Strict):
     arms: list[str] = Field(default_factory=list, description="Only these; by default, all.")
     set: list[str] = Field(default_factory=list, description="KEY=VALUE overrides.")
     set_dir: str | None = Field(default=None, description="Where relative paths in `set` start; by default, base_dir.")
+    cluster: str | None = Field(
+        default=None, description="The cluster of this installation that has been chosen. `arms` then has whole names."
+    )
 
 
 class RehearseBody(CampaignBody):
@@ -73,6 +76,7 @@ class ExportOptions(_Strict):
 class ExportBody(ExportOptions):
     names: list[str] = Field(min_length=1, description="If they mean several arms, each gets a folder in `out`.")
     mixed: bool = Field(default=False, description="Allow the arms to be at different updates.")
+    on_cluster: bool = Field(default=False, description="For an arm that is reached over SSH: `out` is a folder there.")
 
 
 class RestartBody(_Strict):
@@ -163,6 +167,19 @@ class AdoptBody(_Strict):
             "Where relative paths in `set` start, and clusters.yaml and `runs` lie; by default, beside the bundle."
         ),
     )
+    hold: bool = False
+    duplicate: str | None = None
+    accept: str | None = Field(default=None, description="Why it goes on with another number of ranks.")
+
+
+class MoveBody(_Strict):
+    to: str = Field(max_length=100, description="A cluster's name.")
+    now: bool = Field(default=False, description="Do not wait for a save.")
+    inputs_up_to: str = Field(default="512M", max_length=20, description="A larger input must be there already.")
+    not_secret: list[str] = Field(default_factory=list)
+    map: list[str] = Field(default_factory=list, description="OLD=NEW path prefixes, besides the clusters' `paths`.")
+    check_paths: bool = False
+    set: list[str] = Field(default_factory=list)
     hold: bool = False
     duplicate: str | None = None
     accept: str | None = Field(default=None, description="Why it goes on with another number of ranks.")

@@ -55,6 +55,11 @@ class ArmSummary(Expected):
     note: str | None = None
     archived: bool = False
     evaluations: dict[State, int] = Field(default_factory=dict, description="How many are in each state.")
+    cluster: str | None = Field(default=None, description="Where it is, among clusters that are reached over SSH.")
+    as_of: datetime | None = Field(
+        default=None, description="When this was last known, if its cluster is out of reach."
+    )
+    moving_to: str | None = Field(default=None, description="The cluster that a `move` has yet to bring it to.")
 
     @property
     def full_name(self) -> str:
@@ -68,7 +73,8 @@ class ArmSummary(Expected):
     @property
     def has_ended(self) -> bool:
         """One that was put on hold is waited for, and one that has spent its budget is not."""
-        return not (self.moving or (self.state is State.HELD and self.next_step is None))
+        pending = self.as_of or self.moving_to or (self.state is State.HELD and self.next_step is None)
+        return not (self.moving or pending)
 
 
 class AllocationView(BaseModel):
@@ -214,6 +220,11 @@ class ArmResult(BaseModel):
     params: dict[str, Any] = Field(description="With any other key that its grid varies.")
     update: int
     metrics: Metrics = Field(description="The last value of each, at whichever update.")
+    cluster: str | None = Field(default=None, exclude_if=lambda name: name is None, description="As for an arm.")
+    as_of: datetime | None = Field(default=None, exclude_if=lambda time: time is None, description="As for an arm.")
+
+
+ResultRow = tuple[ArmResult, dict[str, Any]]  # with the facts that rank and group it
 
 
 class Spread(BaseModel):
@@ -247,6 +258,7 @@ class Usage(BaseModel):
     name: str
     total: int = Field(description="Bytes on disk. A file that arms share counts for the first.")
     kinds: dict[SpaceKind, int]
+    cluster: str | None = Field(default=None, exclude_if=lambda name: name is None, description="As for an arm.")
 
 
 class Freed(BaseModel):
@@ -256,6 +268,7 @@ class Freed(BaseModel):
     path: str
     size: int
     why: str
+    cluster: str | None = Field(default=None, exclude_if=lambda name: name is None, description="As for an arm.")
 
 
 class Deleted(BaseModel):
@@ -266,6 +279,7 @@ class Deleted(BaseModel):
     directory: str
     size: int
     notes: list[str]
+    cluster: str | None = Field(default=None, exclude_if=lambda name: name is None, description="As for an arm.")
 
 
 class Exported(BaseModel):
@@ -331,6 +345,17 @@ class Adopted(BaseModel):
     notes: list[str]
 
 
+class Moved(BaseModel):
+    changed: bool
+    arm: ArmSummary
+    source: str = Field(description="The cluster that it was on.")
+    checkpoints: list[int] = Field(default_factory=list, description="The updates of those that came, newest first.")
+    copied_ahead: int = Field(default=0, description="Bytes, while it still trained or waited.")
+    copied_in_the_pause: int = Field(default=0, description="Bytes, after it had stopped.")
+    pause: float = Field(default=0.0, description="Seconds, from asking it to stop until it was queued again.")
+    notes: list[str] = Field(default_factory=list)
+
+
 class Promise(BaseModel):
     name: str
     holds: bool
@@ -380,6 +405,7 @@ class Pass(BaseModel):
 
     arms: list[ArmSummary]
     problems: list[str]
+    moves: list[str] = Field(default_factory=list, description="Of waiting arms, to a cluster that starts them sooner.")
 
 
 class VerifiedCheckpoint(BaseModel):

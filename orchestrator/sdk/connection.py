@@ -1,32 +1,45 @@
-"""Reaching the backend, on the database or over HTTP, and finding and awaiting arms there."""
+"""Reaching the backend, on the database, over HTTP or over SSH, and finding and awaiting arms there."""
 
 import getpass
+import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import BadInputError
+from orchestrator.errors import BadInputError, UnreachableError
+from orchestrator.progress import Progress, unwatched
 
 if TYPE_CHECKING:
     from orchestrator.schemas.backend import Backend, Viewer
-    from orchestrator.schemas.bodies import Selection, UpdateQuery
-    from orchestrator.schemas.views import ArmSummary, UpdateView
+    from orchestrator.schemas.bodies import LogQuery, Selection, UpdateQuery
+    from orchestrator.schemas.views import ArmSummary, LogPiece, UpdateView
+    from orchestrator.sdk.fleet.backend import Fleet
+    from orchestrator.service.settings import InstallationSettings
 
-POLL_INTERVAL = 0.5
+log = logging.getLogger(__name__)
+POLL_INTERVAL = FOLLOW_INTERVAL = 0.5
+_LONGEST_PAUSE = 60.0
 _LOOKS_AT_THE_QUEUE = (0.3, 1.5, 6.0)
 
 
-def connect() -> "Backend":
+def connect(cluster: str | None = None, progress: Progress = unwatched) -> "Backend":
+    """`progress` is told of the files that go to and from other clusters."""
     from orchestrator.service.settings import InstallationSettings
 
     settings = InstallationSettings.load()
     if settings.url is None:
+        if fleet := connect_to_fleet(settings, cluster):
+            fleet.progress = progress
+            return fleet
         from orchestrator.service.context import open_context
         from orchestrator.service.service import Service
 
         return Service(open_context(settings, actor=user_name()))
+
+    if cluster or settings.cluster:
+        raise BadInputError("A cluster cannot be chosen while TRAINONCE_URL is set. Unset that.")
 
     from orchestrator.api.client import Client
     from orchestrator.urls import is_loopback
@@ -38,12 +51,61 @@ def connect() -> "Backend":
     raise BadInputError(f"TRAINONCE_URL is set, so TRAINONCE_TOKEN must hold the token of {settings.url}.")
 
 
+def connect_to_fleet(settings: "InstallationSettings", cluster: str | None = None) -> "Fleet | None":
+    """None unless some cluster is reached over SSH."""
+    cluster = cluster or settings.cluster
+    if settings.url or not (cluster or (settings.home / "clusters.yaml").exists()):
+        return None
+    from orchestrator.sdk.ssh.entries import LOCAL, read_entries
+
+    if not (entries := read_entries(settings.home)) and cluster in (None, LOCAL):
+        return None
+    from orchestrator.sdk.fleet.backend import Fleet
+    from orchestrator.sdk.fleet.roster import Roster
+
+    return Fleet(Roster(settings, entries, user_name(), cluster))
+
+
+def fleet_of(backend: "Backend") -> "Fleet":
+    from orchestrator.sdk.fleet.backend import Fleet
+
+    if not isinstance(backend, Fleet):
+        raise BadInputError(
+            "That needs clusters with `ssh` in this machine's clusters.yaml, and no TRAINONCE_URL. Add one with "
+            "`trainonce cluster add NAME --ssh HOST`. Between other installations, use `handoff` and `adopt`."
+        )
+    return backend
+
+
+def read_log(backend: "Backend", arm: "ArmSummary", query: "LogQuery", *, follow: bool) -> Iterator["LogPiece"]:
+    """To its end, or with `follow` to the arm's. Then it outlasts a cut connection, and goes on at the same byte."""
+    query, pause = query.model_copy(), 0.0
+    while True:
+        try:
+            piece = backend.logs(arm.campaign, arm.name, query)
+        except UnreachableError as error:
+            if not follow:
+                raise
+            if not pause:
+                log.warning("%s Trying again.", error)
+            time.sleep(pause := min(2 * pause or POLL_INTERVAL, _LONGEST_PAUSE))
+            continue
+        query.cursor, pause = piece.cursor, 0.0
+        yield piece
+        if piece.ended or not (piece.more or follow):
+            return
+        if not piece.more:
+            time.sleep(FOLLOW_INTERVAL)
+
+
 def connect_to_look() -> "Viewer":
     """Spares `status`, `show` and `results` the import of all that acts."""
     from orchestrator.service.settings import InstallationSettings
 
     if (settings := InstallationSettings.load()).url:
         return connect()
+    if fleet := connect_to_fleet(settings):
+        return fleet
     from orchestrator.service.context import open_context
     from orchestrator.service.reports.viewer import LocalViewer
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from orchestrator.errors import BadInputError
 from orchestrator.schemas import bodies, views
 from orchestrator.schemas.backend import Backend, every
-from orchestrator.sdk.connection import await_the_end, find, find_one, updates_of
+from orchestrator.sdk.connection import await_the_end, find, find_one, fleet_of, read_log, updates_of
 from orchestrator.spec.parsing.documents import read_text
 
 BodyT = TypeVar("BodyT", bound=BaseModel)
@@ -23,7 +23,7 @@ Words = str | Iterable[str]
 
 
 class Lab:
-    """One installation. Close it, or use it in a `with` block.
+    """An installation, with the clusters that it reaches over SSH. Close it, or use it in a `with` block.
 
     A name is whatever the command line takes: CAMPAIGN/ARM, a campaign, a short name or a job id. `set` is what
     `--set` is there, as a mapping such as `{"resources.time": "12h"}` or as a list of KEY=VALUE. Nothing asks
@@ -134,13 +134,9 @@ class Lab:
         """One arm's output so far, across its jobs; or that of the evaluation of an update."""
         which = {"attempt": attempt, "allocation": allocation, "evaluation": evaluation}
         query = _body(bodies.LogQuery, tail=tail, rank=rank, supervisor=supervisor, gate=gate, **which)
-        arm, pieces = self._one(name), list[str]()
-        while True:
-            piece = self.backend.logs(*arm, query)
-            query.cursor = piece.cursor
-            pieces.append(piece.text)
-            if not piece.more:
-                return "".join(pieces)
+        return "".join(
+            piece.text for piece in read_log(self.backend, find_one(self.backend, name), query, follow=False)
+        )
 
     def cancel(self, name: str, *more: str, now: bool = False) -> list[views.Change]:
         """Save and stop. With `now`, do not wait for a save."""
@@ -228,10 +224,16 @@ class Lab:
         best: bool = False,
         item: str | None = None,
         mixed: bool = False,
+        on_cluster: bool = False,
     ) -> list[views.Exported]:
         """Write weights for serving into a new or empty folder: by default, of the newest valid checkpoint."""
-        which = {"update": update, "best": best, "item": item, "mixed": mixed}
+        which = {"update": update, "best": best, "item": item, "mixed": mixed, "on_cluster": on_cluster}
         return self.backend.export(_body(bodies.ExportBody, names=[name, *more], out=os.path.abspath(out), **which))
+
+    def move(self, name: str, *more: str, to: str, set: Settings = (), **options: Any) -> list[views.Moved]:
+        """Carry arms on to another cluster. `options` are the other fields of `MoveBody`."""
+        fleet, body = fleet_of(self.backend), _body(bodies.MoveBody, to=to, set=_set(set)["set"], **options)
+        return [fleet.move(arm.campaign, arm.name, body) for arm in find(fleet, [name, *more])]
 
     def handoff(self, name: str, out: str | os.PathLike[str], to: str | None = None, **options: Any) -> views.HandedOff:
         """Stop an arm for good here, and write its bundle. `options` are the other fields of `HandoffBody`."""

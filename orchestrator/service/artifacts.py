@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -56,10 +56,13 @@ def verify(context: Context, campaign: str, arm: str, quick: bool = False) -> li
     return [VerifiedCheckpoint.model_validate({**vars(report), "path": str(report.path)}) for report in reports]
 
 
-def export(context: Context, body: ExportBody) -> list[Exported]:
-    """Write arms' weights for serving, each with a record of where they came from."""
+def export(context: Context, body: ExportBody, homes: Mapping[str, str] | None = None) -> list[Exported]:
+    """Write arms' weights for serving, each with a record of where they came from.
+
+    With `homes`, each goes to OUT/CAMPAIGN/ARM, from where the caller takes it to that folder of its own.
+    """
     ids = list(find_ids(context, body.names))
-    exported = _export([open_arm(context, arm_id) for arm_id in ids], body, context.clock)
+    exported = _export([open_arm(context, arm_id) for arm_id in ids], body, context.clock, homes)
     with context.database.write() as session:
         for arm_id, each in zip(ids, exported, strict=True):
             message = f"Update {each.update} was exported to {each.out} by {context.actor}."
@@ -69,7 +72,9 @@ def export(context: Context, body: ExportBody) -> list[Exported]:
     return exported
 
 
-def _export(directories: Sequence[ArmDirectory], body: ExportBody, clock: Clock) -> list[Exported]:
+def _export(
+    directories: Sequence[ArmDirectory], body: ExportBody, clock: Clock, homes: Mapping[str, str] | None
+) -> list[Exported]:
     """Everything is chosen and checked before anything is written."""
     if not os.path.isabs(body.out):
         raise BadInputError(f"out must be an absolute path, and {body.out!r} is not.")
@@ -77,23 +82,33 @@ def _export(directories: Sequence[ArmDirectory], body: ExportBody, clock: Clock)
         raise BadInputError("--best and --update each name a checkpoint. Choose one.")
     newest = [directory.attempts()[-1] for directory in directories]
     sources = [_choose(each, _best(each) if body.best else body.update) for each in newest]
-    if len({source.found.update for source in sources}) > 1 and not (body.mixed or body.best):
-        lines = (
-            f"  {each.history.spec.full_name}: {each.found.update}. {each.fell_back or ''}".rstrip() for each in sources
-        )
+    require_one_update({each.history.spec.full_name: (each.found.update, each.fell_back) for each in sources}, body)
+    names = [source.history.spec.full_name for source in sources]
+    targets = [Path(body.out, name) for name in names] if homes else export_folders(body.out, names)
+    return [
+        _write(source, target, homes[name] if homes else str(target), body.item, clock)
+        for source, target, name in zip(sources, targets, names, strict=True)
+    ]
+
+
+def require_one_update(found: Mapping[str, tuple[int, str | None]], body: ExportBody) -> None:
+    """`found` has each arm's update, and why it fell back to that."""
+    if len({update for update, _ in found.values()}) > 1 and not (body.mixed or body.best):
+        lines = (f"  {name}: {update}. {why or ''}".rstrip() for name, (update, why) in found.items())
         advice = "Choose one update for all with --update N, or allow this with --mixed. Nothing was written."
         raise ConflictError("\n".join(["The arms' newest valid checkpoints are of different updates:", *lines, advice]))
-    specs = [source.history.spec for source in sources]
-    one_campaign = len({spec.campaign for spec in specs}) == 1
-    targets = [
-        Path(body.out, "" if len(specs) == 1 else spec.name if one_campaign else spec.full_name) for spec in specs
-    ]
+
+
+def export_folders(out: str, names: Sequence[str]) -> list[Path]:
+    """For arms by their full names. Raises unless all are free."""
+    one_campaign = len({name.partition("/")[0] for name in names}) == 1
+    targets = [Path(out, "" if len(names) == 1 else name.partition("/")[2] if one_campaign else name) for name in names]
     for target in targets:
         if file := next((path for path in target.parents if os.path.isfile(path)), None):
             raise BadInputError(f"{target} cannot be made, as {file} is a file. Name another --out.")
         if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
             raise ConflictError(f"{target} exists and is not an empty folder. Name another. Nothing was written.")
-    return [_write(source, target, body.item, clock) for source, target in zip(sources, targets, strict=True)]
+    return targets
 
 
 def _best(directory: ArmDirectory) -> int:
@@ -157,7 +172,7 @@ def _trained_with(directory: ArmDirectory, history: History, update: int) -> Arm
     return replace(history, requests=history.requests[:known]).spec
 
 
-def _write(source: _Source, target: Path, item: str | None, clock: Clock) -> Exported:
+def _write(source: _Source, target: Path, home: str, item: str | None, clock: Clock) -> Exported:
     history, spec, found = source.history, source.spec, source.found
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
@@ -180,7 +195,7 @@ def _write(source: _Source, target: Path, item: str | None, clock: Clock) -> Exp
             source=written.source,
             fell_back=source.fell_back,
             notes=[*written.notes, *([] if history.completion else ["The arm is not complete."])],
-            out=str(target),
+            out=home,
             files=dict(zip(names, hash_files([draft / name for name in names]), strict=True)),
             digest=spec.digest,
             code_digest=spec.code_digest or None,
@@ -191,11 +206,16 @@ def _write(source: _Source, target: Path, item: str | None, clock: Clock) -> Exp
         )
         Storage().replace(draft / RECORD_NAME, record.model_dump(mode="json"))
         if target.is_dir():  # it may be the user's current folder, or a link
-            for name in sorted(os.listdir(draft), key=RECORD_NAME.__eq__):
-                shutil.move(draft / name, target / name)
+            move_export(draft, target)
         else:
             draft.rename(target)
     return record
+
+
+def move_export(draft: Path, target: Path) -> None:
+    """Its record comes last."""
+    for name in sorted(os.listdir(draft), key=RECORD_NAME.__eq__):
+        shutil.move(draft / name, target / name)
 
 
 def reseal(context: Context, campaign: str, arm: str, body: ResealBody) -> Change:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from orchestrator.clock import Clock
 from orchestrator.model.history import History
@@ -14,6 +15,9 @@ from orchestrator.service.settings import InstallationSettings
 from orchestrator.store import queries
 from orchestrator.store.database import Database
 from orchestrator.store.sketches import SketchMemory
+
+if TYPE_CHECKING:
+    from orchestrator.schemas.transfers import Aspirant, Elsewhere
 
 _QUIET = 1.0  # seconds
 
@@ -51,6 +55,7 @@ class Context:
     refreshes: Refreshes
     sketches: SketchMemory
     make_way: Callable[[], None] = lambda: None  # a pass calls it between arms, outside any transaction
+    ask_elsewhere: "Callable[[list[Aspirant]], Elsewhere] | None" = None  # for a caller that knows other clusters
 
     def scheduler_of(self, history: History) -> Scheduler:
         return self.schedulers(history.spec.scheduler, history.site)

@@ -24,7 +24,7 @@ from orchestrator.service.environment import environment_drift, take_environment
 from orchestrator.service.reconciler import make_again_if_gone, open_arm, reconcile, refresh
 from orchestrator.service.reports.arms import describe_change
 from orchestrator.service.requests import check_reason
-from orchestrator.service.submit import admission
+from orchestrator.service.submit import admission, elsewhere
 from orchestrator.service.submit.admission import store_code
 from orchestrator.service.submit.revisions import Revision, drift
 from orchestrator.service.submit.shapes import require_workable_shapes
@@ -214,14 +214,18 @@ def _reached(context: Context, campaign: str, arm: str) -> requests.Reached:
 def claim(context: Context, old: ArmSpec, new: ResolvedArm, request: Request, duplicate: str | None) -> Request:
     """Store an arm's new code and make its new identity its own. Return the request, with any twin on record."""
     store_code(new, context.settings.make_home())
+    unchanged = (new.spec.digest, new.spec.code_digest) == (old.digest, old.code_digest)
     try:
-        with context.database.write() as session:
+        with (
+            elsewhere.announced(context, [] if unchanged else [new.spec], duplicate) as abroad,
+            context.database.write() as session,
+        ):
             twin = admission.Twins(session).of(new)
             if not twin:
                 admission.claim_identity(session, get_arm(session, old.campaign, old.name), new.spec)
     except IntegrityError:
         raise ConflictError("The same experiment was submitted just now. Run this again.") from None
-    unchanged = (new.spec.digest, new.spec.code_digest) == (old.digest, old.code_digest)
+    twin = twin or abroad.get(new.spec.full_name)
     if twin and not (duplicate or unchanged):
         raise admission.twin_conflict(new.spec, twin)
     remark = f" A duplicate, because: {duplicate}" if twin and duplicate else ""

@@ -1,11 +1,11 @@
-"""The use cases that move an arm: to another installation, from one, or into an interactive job."""
+"""The use cases that hand an arm off to another installation, adopt one, and take one back."""
 
 import fcntl
 import os
 import secrets
-import subprocess
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +13,7 @@ from sqlalchemy.exc import IntegrityError
 
 from orchestrator.armdir import snapshots
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.environment import recorded_environment
 from orchestrator.armdir.folders import require_space
-from orchestrator.chain.advance import Chain, job_request
-from orchestrator.clock import Clock
 from orchestrator.errors import BadInputError, ConflictError, NotFoundError
 from orchestrator.handoff import bundle, copying
 from orchestrator.handoff.bundle import Bundle
@@ -28,16 +25,12 @@ from orchestrator.handoff.receive.unpacking import read_history
 from orchestrator.handoff.secrets import Secrets, find_secrets
 from orchestrator.handoff.send import contents, departure, packing
 from orchestrator.handoff.send.readme import next_command
+from orchestrator.model.arm import ArmSpec
 from orchestrator.model.fields import parse_memory
-from orchestrator.model.history import Allocation, History
-from orchestrator.model.records import Ending, Handoff, Intent, Joined, Outcome, Request, Start
-from orchestrator.model.resources import Resources
+from orchestrator.model.history import History
+from orchestrator.model.records import Handoff, Request
 from orchestrator.model.secrets import Masker
 from orchestrator.progress import Progress, unwatched
-from orchestrator.rules.chain import eviction
-from orchestrator.schedulers import slurm_join
-from orchestrator.schedulers.base import Schedulers, clean_environment
-from orchestrator.schedulers.slurm import SlurmScheduler
 from orchestrator.schemas.backend import every
 from orchestrator.schemas.bodies import AdoptBody, HandoffBody, ReclaimBody, UpdateQuery
 from orchestrator.schemas.spreadsheets import updates_as_csv
@@ -59,6 +52,8 @@ from orchestrator.store.queries import INSTALLATION_NAME, installation_name
 from orchestrator.store.tables import IdentityRow
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
+from trainonce.saving.pattern import Found
+from trainonce.saving.seal import seal_path
 from trainonce.storage import Storage
 
 ANYONE = "anyone"
@@ -66,29 +61,37 @@ _NOT_APPLIED = (
     "The options were not applied again. `amend` changes its settings. For another --map, hand it off and adopt it "
     "in a new TRAINONCE_HOME, or give it mended inputs with `amend --set inputs.NAME=PATH --accept REASON`."
 )
-# srun describes its one-node step in variables, which the supervisor's own srun would take for options.
-_OUT_OF_THE_STEP = """
-unset $(compgen -e | grep '^SLURM_' | grep -Ev '^SLURM_(JOB_ID|CONF|CONF_SERVER|JWT|CLUSTER_NAME)$')
-export SLURM_JOB_NODELIST="$0"
-exec "$@"
-"""
 
 
 def installation(context: Context) -> InstallationView:
     return InstallationView(name=installation_name(context.database))
 
 
-def handoff(context: Context, campaign: str, arm: str, body: HandoffBody, progress: Progress = unwatched) -> HandedOff:
+@dataclass(frozen=True)
+class InAMove:
+    """The bundle's folder is our own, and may hold a draft that has been copied already."""
+
+    only_if_it_waits: bool
+
+
+def handoff(
+    context: Context,
+    campaign: str,
+    arm: str,
+    body: HandoffBody,
+    progress: Progress = unwatched,
+    move: InAMove | None = None,
+) -> HandedOff:
     arm_id, out = context.arm_id(campaign, arm), _absolute("out", body.out)
     directory = open_arm(context, arm_id).attempts()[-1]
-    with _alone(context, directory.history()):
+    with alone(context, directory.history().arm.id, directory.history().spec, progress if move else None):
         history = directory.history()
-        handoff = _plan_handoff(context, history, out, body.to)
+        handoff = plan_handoff(context, history, out, body.to)
         place, ours = departure.place_of_bundle(history), packing.handoff_in(out) == handoff.id
         if place and not (ours and place == str(out)):
             raise departure.one_bundle_only(history)
         finished = ours and (out / bundle.SUMS).exists()
-        notes = [] if finished else _pack(context, arm_id, directory, handoff, body, progress)
+        notes = [] if finished else _pack(context, arm_id, directory, handoff, body, progress, move)
         (out / bundle.UNFINISHED).unlink(missing_ok=True)
     reconcile(context, [arm_id], ask=True)
     made = Bundle.open(out)
@@ -122,7 +125,7 @@ def reclaim(context: Context, campaign: str, arm: str, body: ReclaimBody) -> Cha
     return add_request(context, campaign, arm, decide, even_if_handed_off=True)
 
 
-def _plan_handoff(context: Context, history: History, out: Path, to: str | None) -> Handoff:
+def plan_handoff(context: Context, history: History, out: Path, to: str | None) -> Handoff:
     me, earlier = installation(context).name, history.handed_off
     if to is None and not earlier:
         raise BadInputError(
@@ -149,12 +152,34 @@ def _plan_handoff(context: Context, history: History, out: Path, to: str | None)
     return handoff.model_copy(update={"out": str(out)})
 
 
+def secrets_of(history: History, gathered: contents.Contents, harmless: Collection[str]) -> Secrets:
+    return Secrets(
+        [*gathered.tokens(), *find_secrets(history.specs, [os.environ, recorded_variables(history)])], harmless
+    )
+
+
 def _pack(
-    context: Context, arm_id: int, directory: ArmDirectory, handoff: Handoff, body: HandoffBody, progress: Progress
+    context: Context,
+    arm_id: int,
+    directory: ArmDirectory,
+    handoff: Handoff,
+    body: HandoffBody,
+    progress: Progress,
+    move: InAMove | None,
 ) -> list[str]:
-    out, history, small = Path(handoff.out), directory.history(), _bytes(body.inputs_up_to)
+    def ask_to_leave(now: History, time: float) -> Request | None:
+        if move and move.only_if_it_waits and not now.handed_off and (now.running or not now.goes_on):
+            raise ConflictError(f"{spec.full_name} has started or been stopped meanwhile, and stays where it is.")
+        return departure.ask_to_leave(now, context.actor, time, handoff, now=body.now)
+
+    def is_ahead(found: Found) -> bool:
+        """Any other would lengthen the pause."""
+        return move is None or (out / contents.name_in_bundle(directory, seal_path(found.path))).exists()
+
+    out, history, small = Path(handoff.out), directory.history(), largest_input(body.inputs_up_to)
     spec = history.spec
-    packing.check_out(out, directory, handoff.id if history.handed_off else None)
+    if move is None:
+        packing.check_out(out, directory, handoff.id if history.handed_off else None)
     snapshots.restore(history)
     if not history.handed_off:
         if not history.running:
@@ -163,15 +188,9 @@ def _pack(
             size = contents.gather(directory, small).size + contents.size_of_checkpoints(
                 contents.checkpoints_of(directory)[:2]
             )
-            require_space(out, size, "The arm was left as it is. Make room, or name another --out.")
+            require_space(out, 0 if move else size, "The arm was left as it is. Make room, or name another --out.")
     progress("Waiting until it has saved and stopped", 0, 0)
-    add_request(
-        context,
-        spec.campaign,
-        spec.name,
-        lambda now, time: departure.ask_to_leave(now, context.actor, time, handoff, now=body.now),
-        even_if_handed_off=True,
-    )
+    add_request(context, spec.campaign, spec.name, ask_to_leave, even_if_handed_off=True)
     directory = directory.attempts()[-1]
     if (standing := directory.history().handed_off) is None or standing.id != handoff.id:
         raise ConflictError(
@@ -181,19 +200,10 @@ def _pack(
     departure.entomb(directory, scheduler, context.clock, handoff, lambda: reconcile(context, [arm_id], ask=True))
     progress("Verifying its checkpoints", 0, 0)
     history = directory.history()
-    choices, gathered = contents.choose_checkpoints(directory, history), contents.gather(directory, small)
-    packer = packing.Packer(
-        directory,
-        handoff,
-        Secrets(
-            [*gathered.tokens(), *find_secrets(history.specs, [os.environ, recorded_variables(history)])],
-            body.not_secret,
-        ),
-        gathered,
-        choices,
-    )
+    choices, gathered = contents.choose_checkpoints(directory, history, is_ahead), contents.gather(directory, small)
+    packer = packing.Packer(directory, handoff, secrets_of(history, gathered, body.not_secret), gathered, choices)
     packer.notes += [*contents.describe_choice(directory, choices), *contents.describe_ignored(spec)]
-    packer.copy_files(progress)
+    packer.copy_files(progress, linking=move is not None)
     departure.note_bundle(directory, context.actor, context.clock.now(), handoff)
     which = UpdateQuery()
     packer.finish(
@@ -219,17 +229,23 @@ def _void(context: Context, handoff: Handoff, time: float) -> str:
 
 
 @contextmanager
-def _alone(context: Context, history: History) -> Iterator[None]:
-    """Two commands would write the same files. Who owns the arm does not depend on this lock."""
+def alone(context: Context, arm_id: str, spec: ArmSpec, patiently: Progress | None = None) -> Iterator[None]:
+    """Two commands would write the same files. Who owns the arm does not depend on this lock.
+
+    A move waits its turn, since the process of one that was cut may still be finishing its step.
+    """
     locks = context.settings.make_home() / "locks"
     locks.mkdir(exist_ok=True)
-    with (locks / hash_json(history.arm.id)[:16]).open("a") as lock:
+    with (locks / hash_json(arm_id)[:16]).open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise ConflictError(
-                f"Another `handoff` or `adopt` of {history.spec.full_name} is at work. Let it finish."
-            ) from None
+            if patiently is None:
+                raise ConflictError(
+                    f"Another `handoff` or `adopt` of {spec.full_name} is at work. Let it finish."
+                ) from None
+            patiently("Waiting for an earlier command to finish", 0, 0)
+            fcntl.flock(lock, fcntl.LOCK_EX)
         except OSError:  # this file system has no locks
             pass
         yield
@@ -241,25 +257,29 @@ def _absolute(name: str, path: str) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _bytes(size: str) -> int:
+def largest_input(size: str) -> int:
     try:
         return parse_memory(size) << 20
     except ValueError:
         raise BadInputError(f"--inputs-up-to: {size!r} is not a size. Write it as 2G or 800M.") from None
 
 
-def adopt(context: Context, body: AdoptBody, progress: Progress = unwatched) -> Adopted:
+def adopt(
+    context: Context, body: AdoptBody, progress: Progress = unwatched, implied: Mapping[str, str] | None = None
+) -> Adopted:
+    """A move has prefixes that are `implied`, if only none, and its bundle is a copy of our own."""
     check_reason("--duplicate", body.duplicate)
     check_reason("--accept", body.accept)
-    folder, paths = _absolute("bundle", body.bundle), PathMap.parse(body.map)
+    folder, paths = _absolute("bundle", body.bundle), PathMap.parse(body.map, implied)
     changes = parse_overrides(body.set, _absolute("set_dir", body.set_dir) if body.set_dir else folder.parent)
     opened = Bundle.open(folder)
     brought, handoff, me = read_history(opened), opened.record.handoff, installation(context).name
-    with _alone(context, brought):
-        here, notes = _recorded(context, brought), []
+    moving = implied is not None
+    with alone(context, brought.arm.id, brought.spec, progress if moving else None):
+        here, notes = recorded(context, brought.spec.campaign, brought.spec.name), []
         arriving = arrival.kind_of_arrival(here, brought, handoff)
         if arriving is Arrival.DONE:
-            notes = [_NOT_APPLIED] if body.map or body.set or body.hold else []
+            notes = [_NOT_APPLIED] if (body.map or body.set or body.hold) and not moving else []
         else:
             arrival.check_owner(Storage(), folder, handoff, me)
             adoption = Adoption(opened, brought, here, changes, paths, context.settings.home)
@@ -271,11 +291,12 @@ def adopt(context: Context, body: AdoptBody, progress: Progress = unwatched) -> 
                 require_workable_shapes(ResolvedArm(adoption.spec, None), folder / "code")
                 remarks = (
                     body.accept and f"Accepted, because: {body.accept}",
-                    _check_twin(context, brought, body.duplicate),
+                    check_twin(context, brought.spec, body.duplicate, known=bool(brought.arm.duplicate_reason)),
                 )
                 remark = " ".join(filter(None, remarks))
                 site = recorded_site(context, [adoption.spec.root])
-                adopter = Adopter(me, context.actor, site, context.clock.now(), body.hold, body.check_paths, remark)
+                now = context.clock.now()
+                adopter = Adopter(me, context.actor, site, now, body.hold, body.check_paths, remark, linking=moving)
                 adoption.carry_out(adopter, progress)
                 here, notes = ArmDirectory(adoption.spec.directory).attempts()[-1].history(), adoption.notes
     assert here is not None
@@ -290,19 +311,19 @@ def adopt(context: Context, body: AdoptBody, progress: Progress = unwatched) -> 
     )
 
 
-def _recorded(context: Context, brought: History) -> History | None:
+def recorded(context: Context, campaign: str, arm: str) -> History | None:
     try:
-        return open_arm(context, context.arm_id(brought.spec.campaign, brought.spec.name)).attempts()[-1].history()
+        return open_arm(context, context.arm_id(campaign, arm)).attempts()[-1].history()
     except NotFoundError:
         return None
 
 
-def _check_twin(context: Context, brought: History, duplicate: str | None) -> str | None:
-    spec = brought.spec
+def check_twin(context: Context, spec: ArmSpec, duplicate: str | None, *, known: bool) -> str | None:
+    """It is `known` to be a duplicate if it was submitted as one."""
     with context.database.read() as session:
         owner = session.get(IdentityRow, (spec.digest, spec.code_digest))
         twin = owner.arm.full_name if owner and owner.arm.full_name != spec.full_name else None
-    if twin and not (duplicate or brought.arm.duplicate_reason):
+    if twin and not (duplicate or known):
         raise admission.twin_conflict(spec, twin)
     return f"A duplicate of {twin}, because: {duplicate}" if twin and duplicate else None
 
@@ -331,125 +352,3 @@ def _unrecorded(folder: Path, handoff: Handoff) -> History:
             "or take that arm in with `trainonce reindex`."
         )
     return here
-
-
-class Join:
-    """An allocation that runs in the user's own interactive job. It needs no database, as that may be on another host.
-
-    Its supervisor is a step of that job, in a session of its own, so the terminal's signals reach only the command
-    that started it. That command passes a stop on by a file: srun would turn a signal into a kill.
-    """
-
-    def __init__(
-        self, directory: ArmDirectory, schedulers: Schedulers, clock: Clock, job_id: str | None, gpus: str | None
-    ) -> None:
-        """Raises unless the job can hold the arm. Changes nothing."""
-        history = directory.history()
-        _require_free(history)
-        scheduler = schedulers(history.spec.scheduler, history.site)
-        if not isinstance(scheduler, SlurmScheduler):
-            raise BadInputError(
-                f"{history.spec.full_name} is on the local scheduler, whose jobs run on this machine anyway. "
-                "Use `trainonce resume`."
-            )
-        job_id = job_id or os.environ.get("SLURM_JOB_ID")
-        if not job_id:
-            raise BadInputError("This shell is in no Slurm job. Start one with `salloc`, or name one with --job ID.")
-        if not scheduler.within_reach() or os.environ.get("SLURM_CONF") not in (
-            None,
-            history.site.environment.get("SLURM_CONF", os.environ.get("SLURM_CONF")),
-        ):
-            raise ConflictError(
-                f"{history.spec.full_name} was submitted by another user, or to another cluster. "
-                "Join it as that user, there."
-            )
-        self._directory, self._clock = directory, clock
-        self._environment = recorded_environment(history)
-        self._shape, self._resources, self._joined = _first_to_fit(scheduler, job_id, history.spec.resources, gpus)
-        self._chain = Chain(directory, scheduler, clock)
-        self.number = 0
-
-    @property
-    def allocation(self) -> Allocation:
-        return self._directory.history().allocations[self.number - 1]
-
-    def start(self) -> subprocess.Popen[bytes]:
-        """Take the place of any queued job, and start the supervisor."""
-        directory, token = self._directory, secrets.token_hex(8)
-        while True:
-            history = directory.history()
-            _require_free(history)
-            self.number = len(history.allocations) + 1
-            job = job_request(history.spec, history.site, history.runtime, history.attempt, self.number, token)
-            intent = Intent(
-                token=token,
-                name=job.name,
-                time=self._clock.now(),
-                resources=self._resources,
-                shape=self._shape,
-                requests=len(history.requests),
-                joined=self._joined,
-                runtime=history.runtime,
-                environment=history.site.recorded,
-            )
-            if directory.intend(self.number, intent):
-                break
-        history = self._chain.advance({})
-        if history.running or not self.allocation.pending:
-            self.close("Another job began to train first.")
-            raise ConflictError(
-                f"{history.spec.full_name} has just started in another job, or been stopped. See `trainonce show`."
-            )
-        srun = slurm_join.step(self._joined, self._joined.nodes[:1], f"--job-name={job.name}", "--unbuffered")
-        with job.log.open("ab") as log:
-            return subprocess.Popen(
-                [*srun, "bash", "-c", _OUT_OF_THE_STEP, ",".join(self._joined.nodes), *job.command],
-                cwd=job.folder,
-                env=clean_environment(history.site, self._environment),
-                umask=self._environment.umask if self._environment else -1,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-
-    def ask_to_leave(self) -> None:
-        self._directory.allocation(self.number).leave.touch()
-
-    def leave_now(self) -> None:
-        sealed = self._directory.sealed_by(self.number)
-        self._directory.end(self.number, eviction("from the terminal", self._clock.now(), sealed))
-
-    def close(self, why: str) -> None:
-        """For when the supervisor has gone, or will not come: batch jobs take over."""
-        unused = Ending(outcome=Outcome.UNUSED, reason=why, time=self._clock.now())
-        self._directory.start(self.number, Start(time=unused.time, withdrawn=unused))
-        self._chain.advance(self._chain.observe())
-
-
-def _first_to_fit(
-    scheduler: SlurmScheduler, job_id: str, resources: Resources, gpus: str | None
-) -> tuple[int, Resources, Joined]:
-    """If no shape does, the error is that of the arm's own."""
-    refusals: dict[tuple[int, int], ConflictError] = {}
-    for place, shape in enumerate(resources.shapes):
-        try:
-            if (shape.nodes, shape.gpus) not in refusals:
-                return place, shape, scheduler.examine_for_join(job_id, shape, gpus)
-        except ConflictError as error:
-            refusals[shape.nodes, shape.gpus] = error
-    raise next(iter(refusals.values()))
-
-
-def _require_free(history: History) -> None:
-    name = history.spec.full_name
-    if history.spec.branch and history.awaits_origin:
-        raise ConflictError(f"{name} is waiting for {history.spec.branch.origin}. Join it once that is saved.")
-    if history.completion:
-        raise ConflictError(f"{name} is complete. To train it further, amend `until`.")
-    for each in history.allocations:
-        if each.running or (each.pending and each.intent.joined):
-            raise ConflictError(
-                f"{name} is running in job {each.job_id}. To move it here, cancel it, "
-                "wait until it has stopped, and join."
-            )

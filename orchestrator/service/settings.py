@@ -52,6 +52,11 @@ class InstallationSettings(BaseSettings):
         description="The owner's token for `serve`, and any token for a command that talks to a service. By default it "
         "is the file `token` in the home, which is sent only to a service on loopback.",
     )
+    cluster: str | None = Field(
+        default=None,
+        description="Look and act on this cluster alone, as `trainonce --cluster NAME` does. `local` is this machine. "
+        "By default it is this machine and every cluster with `ssh`.",
+    )
     host: str = Field(default="127.0.0.1", description="The address that `serve` listens on.")
     port: Annotated[int, Field(ge=0, le=65535)] = Field(default=8642, description="The port that `serve` listens on.")
     allowed_hosts: str = Field(

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -33,6 +33,7 @@ class Draft:
     grid: dict[str, str] = field(default_factory=dict)
     branch: Branch | None = None
     branch_line: Origin | None = None
+    clusters: tuple[str, ...] = ()  # if it may be on several
 
     def origin(self, *path: str | int) -> Origin:
         return self.tree.nearest(path).origin
@@ -42,10 +43,55 @@ class Draft:
         return self.base_name if self.grid else None
 
 
+@dataclass(frozen=True)
+class Stacked:
+    """An arm as its files have it, before its cluster has had a say. Nothing in it has been checked."""
+
+    name: str
+    family: str | None
+    tree: Node
+
+
 def expand(
-    document: Node, overrides: Node, clusters: Clusters, only: str | None = None
+    document: Node, overrides: Node, clusters: Clusters, only: Collection[str] | None = None
 ) -> tuple[list[Draft], list[Problem]]:
-    """The arms that are valid, with parents before their branches, and what is wrong with the others."""
+    """The arms that are valid, with parents before their branches, and what is wrong with the others.
+
+    With `only`, which has arms' whole names, those that differ from them in more than the seed are left out.
+    """
+    drafts, problems = dict[str, Draft](), set[Problem]()
+    labels = only and {*only, *(re.sub(r"-s[0-9]+$", "", name) for name in only)}
+    for name, label, point, stacked in _points(document, overrides, problems):
+        if not labels or composed(label) in labels:
+            _expand_point(name, label, point, stacked, clusters, drafts, problems)
+    try:
+        depth = depths(_parents([*drafts.values()]))
+    except SpecError as error:
+        problems.update(error.problems)
+        depth = {}
+    return sorted(drafts.values(), key=lambda draft: depth.get(draft.base_name, 0)), sorted(problems, key=str)
+
+
+def stack_arms(document: Node, overrides: Node) -> list[Stacked]:
+    """For a machine that has neither the cluster's files nor its variables."""
+    arms, problems = [], set[Problem]()
+    for name, label, point, layers in _points(document, overrides, problems):
+        tree = _with_defaults(replace(_stack_point(point, layers), origin=document.origin), document.origin)
+        family = composed(name) if point.typed else None
+        arms += [Stacked(composed(each), family, seeded) for each, seeded in _seeds(label, tree, problems)]
+    if problems:
+        raise SpecError(problems)
+    return arms
+
+
+def _stack_point(point: GridPoint, layers: list[Node]) -> Node:
+    return functools.reduce(stack, [*layers, *filter(None, [point.layer])]).without("grid")
+
+
+def _points(
+    document: Node, overrides: Node, problems: set[Problem]
+) -> Iterator[tuple[str, str, GridPoint, list[Node]]]:
+    """Each with its arm's name in the file, its own name but for the seed, and its layers."""
     arms = _arms_of(document, overrides)
     arm_overrides = (overrides.get("arms") or Node({}, overrides.origin)).mapping("arms")
     for name, node in arm_overrides.items():
@@ -53,7 +99,6 @@ def expand(
             raise node.origin.error(f"There is no arm {name}. {suggest(name, arms.value, 'arms')}")
 
     layers: dict[str, tuple[list[Node], Grid]] = {}
-    problems: set[Problem] = set()
     for name, arm in arms.value.items():
         try:
             own = _arm_layer(name, arm) if name or document.get("arms") else arm
@@ -68,18 +113,9 @@ def expand(
         except SpecError as error:
             problems.update(error.problems)
     _check_count(arms, layers.values())
-    drafts: dict[str, Draft] = {}
     for name, (stacked, grid) in layers.items():
         for point in grid.points():
-            label = "-".join(filter(None, (name, point.label)))
-            if only is None or only.startswith(composed(label)):
-                _expand_point(name, label, point, stacked, clusters, drafts, problems)
-    try:
-        depth = depths(_parents([*drafts.values()]))
-    except SpecError as error:
-        problems.update(error.problems)
-        depth = {}
-    return sorted(drafts.values(), key=lambda draft: depth.get(draft.base_name, 0)), sorted(problems, key=str)
+            yield name, "-".join(filter(None, (name, point.label))), point, stacked
 
 
 def _arms_of(document: Node, overrides: Node) -> Node:
@@ -104,7 +140,9 @@ def _expand_point(
 ) -> None:
     (document, arm, *_), tree = layers, None
     try:
-        tree = functools.reduce(stack, [*layers, *filter(None, [point.layer])]).without("grid")
+        tree = _stack_point(point, layers)
+        listed = tree.nearest(["cluster"]).value
+        several = (*dict.fromkeys(str(each.text or each.value) for each in listed),) if isinstance(listed, list) else ()
         tree = replace(
             _with_defaults(_on_its_cluster(tree, clusters, problems), document.origin), origin=document.origin
         )
@@ -117,7 +155,9 @@ def _expand_point(
             if full_name in drafts:
                 raise arm.origin.error(f"Two arms would be named {full_name}.")
             draft = make_draft(full_name, composed(name), seeded)
-            drafts[full_name] = replace(draft, grid=point.typed, branch=branch, branch_line=where)
+            drafts[full_name] = replace(
+                draft, grid=point.typed, branch=branch, branch_line=where, clusters=several if several[1:] else ()
+            )
     except SpecError as error:
         problems.update(error.problems, *((check_placeholders(tree), check_paths(tree)) if tree else ()))
 

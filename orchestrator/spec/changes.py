@@ -117,7 +117,7 @@ def turning_at(old: ArmSpec, new: ArmSpec, update: int) -> ArmSpec:
 def with_settings_of(old: ArmSpec, new: ArmSpec) -> ArmSpec:
     """For two of the same science. The code stays, and so does the command line of an arm of edition 1."""
     keys = [*AMENDABLE, *_MAY_HOLD_SECRETS, "launch", "inputs", "render", "templates", "trainer", "trainer_as_written"]
-    keys += ["from_cluster", "source", "batch_ranks", *(["spellings"] if old.edition > 1 else [])]
+    keys += ["from_cluster", "clusters", "source", "batch_ranks", *(["spellings"] if old.edition > 1 else [])]
     return old.model_copy(update={key: getattr(new, key) for key in keys})
 
 
@@ -184,7 +184,8 @@ def resolve_again(spec: ArmSpec, changes: Node, home: Path, digests: Mapping[Inp
     tree = stack(as_tree(spec, recorded, Origin(spec.full_name, None, changes.origin.folder, literal=True)), changes)
     draft = replace(make_draft(spec.name, spec.name, tree), grid=spec.grid, branch=spec.branch)
     arm = _resolver(spec, [draft], not_code([], home), digests).resolve(draft)
-    unchanged = {key: getattr(spec, key) for key in ("source", "from_cluster", "family", "first_name", "start_digest")}
+    kept = ("source", "from_cluster", "clusters", "family", "first_name", "start_digest")
+    unchanged = {key: getattr(spec, key) for key in kept}
     return replace(arm, spec=carry_over(spec, beginning_at(arm.spec, **unchanged)))
 
 
@@ -192,6 +193,8 @@ def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> Resol
     """None if the file has no such arm any more. Inputs that are where they were are not read again."""
     path = Path(source.file)
     files, clusters = [path], Clusters.load(home, path.parent)
+    if not clusters.here and any(map(clusters.is_remote, clusters.known)):  # it may have been moved here
+        clusters = Clusters.load(home, path.parent, here=spec.cluster)
     layers = [with_includes(read_document(path), files), parse_overrides(source.set, Path(source.set_dir))]
     for index, layer in enumerate(layers):  # a file may hold thousands of other arms
         if arms := layer.get("arms"):
@@ -199,7 +202,7 @@ def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> Resol
             layers[index] = replace(layer, value={**layer.value, "arms": arms.without(*others)})
     if not (layers[0].nearest(["arms"]).value or (spec.family == "" and layers[0].get("grid"))):
         return None
-    drafts, problems = expand(layers[0], layers[1], clusters, only=spec.name)
+    drafts, problems = expand(layers[0], layers[1], clusters, only=[spec.name])
     if problems:
         raise SpecError(problems)
     resolver = _resolver(spec, drafts, not_code([*files, *clusters.files], home), known_digests(spec))

@@ -20,7 +20,7 @@ _NAMES_PATHS = (
     *("command", "trainer", "trainer_as_written", "params", "spellings", "edition"),
     *("env", "inputs", "render", "templates"),
 )
-_NO_PATHS = ("campaign", "name", "science", "accepted", "rewritten", "grid", "family", "tags", "note")
+_NO_PATHS = ("campaign", "name", "science", "accepted", "rewritten", "grid", "family", "tags", "note", "clusters")
 _WORLD = ("nodes", "gpus", "ranks")
 _SITE_WORDS = ("partition", "account", "qos")
 
@@ -54,10 +54,13 @@ def relocate(stored: dict[str, Any], brought: ArmSpec, changes: Node, home: Path
     folder = changes.origin.folder
     origin = Origin(brought.full_name, None, folder, literal=True)
     clusters = Clusters.load(home, folder)
-    stored = stored if back else {**stored, "source": None}  # its campaign file stays behind
+    file = (stored["source"] or {}).get("file")
+    if not (back or (brought.source and file != brought.source.file and Path(file or "").is_file())):
+        stored = {**stored, "source": None}  # its campaign file stays behind
     tree = Node.wrap(stored, origin)
     if changes.get("cluster") or not back:
-        usual = Node.wrap({"cluster": stored["cluster"]} if stored["cluster"] in clusters.known else {}, origin)
+        known = stored["cluster"] in clusters.known and not clusters.is_remote(stored["cluster"])
+        usual = Node.wrap({"cluster": stored["cluster"]} if known else {}, origin)
         profile = clusters.under(
             changes.without(*changes.value.keys() - {"cluster"}) if changes.get("cluster") else usual
         )

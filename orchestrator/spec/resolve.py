@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator.armdir.folders import nearest_existing
 from orchestrator.armdir.user_files import digest_input
@@ -15,7 +16,7 @@ from orchestrator.model.fields import answers_to, composed
 from orchestrator.model.placeholders import PER_ALLOCATION, values_of
 from orchestrator.model.rendering import render
 from orchestrator.model.script import OUTPUT_PREFIX
-from orchestrator.spec.arms import Draft, expand, spellings_in
+from orchestrator.spec.arms import Draft, Stacked, expand, spellings_in
 from orchestrator.spec.identity.science import describe_science, named_paths
 from orchestrator.spec.identity.snapshot import CodeTree, scan
 from orchestrator.spec.parsing.documents import parse_overrides, read_utf8
@@ -24,6 +25,8 @@ from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.parsing.validation import check_gpus, check_placeholders, known_in, unknown_in
 from orchestrator.spec.ranks import keeping_the_batch
 from orchestrator.spec.trainer_section import check_supply, count_epochs
+
+NamedT = TypeVar("NamedT", Draft, Stacked)
 
 
 @dataclass(frozen=True)
@@ -54,16 +57,18 @@ def resolve(
     overrides_folder: Path | None = None,
     *,
     counted: bool = True,
+    here: str | None = None,
 ) -> list[ResolvedArm]:
     """Resolve the arms named in `only`, or all. Raises SpecError with every problem found."""
     folder = document.origin.folder
     files = [folder / document.origin.file]
-    clusters = Clusters.load(home, folder)
+    clusters = Clusters.load(home, folder, here=here)
     changes = parse_overrides(list(overrides), overrides_folder or folder)
-    drafts, problems = expand(with_includes(document, files), changes, clusters)
+    # Where the cluster has been chosen, the file's other arms may name what only other clusters have.
+    drafts, problems = expand(with_includes(document, files), changes, clusters, only if clusters.here else None)
     resolver = Resolver(drafts, leave_out=not_code([*files, *clusters.files], home))
     arms = []
-    for draft in drafts if problems else _select(drafts, only):
+    for draft in drafts if problems else _select(drafts, only, exactly=clusters.here is not None):
         try:
             arm = resolver.resolve(draft)
             arms.append(arm.counted() if counted else arm)
@@ -79,15 +84,20 @@ def not_code(read: Collection[Path], home: Path) -> set[Path]:
     return {home.resolve(), *(path.parent.resolve() / path.name for path in read)}
 
 
-def _select(drafts: list[Draft], only: Sequence[str]) -> list[Draft]:
-    def is_meant(draft: Draft, name: str) -> bool:
-        return answers_to(composed(name).removeprefix(f"{draft.settings.campaign}/"), draft.name, draft.family)
-
+def select_named(arms: list[NamedT], campaign: str, only: Sequence[str]) -> list[NamedT]:
+    meant = set[str]()
     for name in only:
-        if not any(is_meant(draft, name) for draft in drafts):
-            hint = suggest(name, (draft.name for draft in drafts), "arms")
-            raise BadInputError(f"The campaign file has no arm {name}. {hint}")
-    return [draft for draft in drafts if not only or any(is_meant(draft, name) for name in only)]
+        typed = composed(name).removeprefix(f"{campaign}/")
+        if not (found := {arm.name for arm in arms if answers_to(typed, arm.name, arm.family)}):
+            raise BadInputError(f"The campaign file has no arm {name}. {suggest(name, (a.name for a in arms), 'arms')}")
+        meant |= found
+    return [arm for arm in arms if not only or arm.name in meant]
+
+
+def _select(drafts: list[Draft], only: Sequence[str], *, exactly: bool) -> list[Draft]:
+    if exactly and (names := set(only)):
+        return [draft for draft in drafts if draft.name in names]
+    return select_named(drafts, drafts[0].settings.campaign, only)
 
 
 class Resolver:
@@ -158,6 +168,7 @@ class Resolver:
             templates=templates,
             trainer_as_written=draft.trainer_as_written,
             from_cluster=keys_from_cluster(draft.tree),
+            clusters=[*draft.clusters],
             science={},
         )
         _check_rendering(spec)

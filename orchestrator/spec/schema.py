@@ -36,6 +36,7 @@ def campaign_schema() -> Schema:
     keys = {**_keys(Settings), "seeds": {**_of(list[int]), "description": _SEEDS}}
     keys |= {"grid": {"type": ["object", "null"], "description": _GRID}, "from": {**_SCALAR, "description": _FROM}}
     del keys["scheduler"]
+    keys["cluster"] = {**_of(list[str]), "description": keys["cluster"]["description"]}
     shared = {name: {"$ref": f"#/$defs/{name}"} for name in keys}
     arm = _mapping({name: value for name, value in shared.items() if name != "campaign"})
     top = {

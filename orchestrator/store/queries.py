@@ -166,7 +166,7 @@ def detail(session: Session, arm: ArmRow, now: float) -> ArmDetail:
     turns = [*turns_in_the_queue(arm, now)]
     waits = {turn.row.id: turn.waited for turn in turns if not turn.row.in_place}
     return ArmDetail(
-        **dict(summary(arm, now)),
+        **{key: value for key, value in summary(arm, now) if key != "cluster"},
         id=arm.record["id"],
         campaign_id=arm.record["campaign_id"],
         digest=arm.digest,

@@ -12,9 +12,9 @@ from sqlalchemy import ColumnElement, Text, cast, select
 from sqlalchemy.orm import Session
 
 from orchestrator.errors import BadInputError
+from orchestrator.model.conditions import Condition
 from orchestrator.model.placeholders import leaves
 from orchestrator.store.queries import storable
-from orchestrator.store.selection import Condition
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, CampaignRow
 
 _TERMS = 10

@@ -44,7 +44,7 @@ class Centre:
         self.storage.mkdir()
         self._cache, self._hosts = cache, {}
         (stage := self.folder / "stage").mkdir()
-        self._script = "umask 022\n" + "\n".join(shlex.join(map(str, each)) for each in _for_all_to_see(stage)) + _MOUNT
+        self._script = "umask 022\n" + "\n".join(shlex.join(map(str, each)) for each in for_all_to_see(stage)) + _MOUNT
         source = Path(__file__).with_name("faults.c")
         subprocess.run(["gcc", "-shared", "-fPIC", "-o", self.folder / "faults.so", source, "-ldl"], check=True)
         self.nodes = [f"n{number + 1}" for number in range(nodes)]
@@ -113,7 +113,7 @@ class Member(Lab):
         return self._serving(self.start("serve", "--port", port, host="login1"))
 
 
-def _for_all_to_see(stage):
+def for_all_to_see(stage):
     """Commands that show Python and the checkout in a host's own mounts, if they lie in a folder such as /root."""
     closed = {}
     for needed in {Path(each).resolve() for each in (sys.base_prefix, sys.prefix, Path(__file__).parents[2])}:

@@ -24,6 +24,7 @@ _BY_FIXTURE = {
     "postgres": "service",
     "app": "service",
     "browser": "service",
+    "laptop": "processes",
     "slurm": "slurm",
     "own_slurm": "slurm",
     "centre": "slurm",

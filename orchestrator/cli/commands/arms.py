@@ -1,7 +1,6 @@
 """The verbs that look at arms."""
 
 import sys
-import time
 from functools import partial
 from typing import Annotated, Any
 
@@ -22,9 +21,8 @@ from orchestrator.cli.options import (
 )
 from orchestrator.cli.output.text import log_text, print_json
 from orchestrator.errors import BadInputError
-from orchestrator.sdk.connection import connect, connect_to_look, find, find_one, updates_of
+from orchestrator.sdk.connection import connect, connect_to_look, find, find_one, read_log, updates_of
 
-FOLLOW_INTERVAL = 0.5
 Attempt = Annotated[int | None, typer.Option(min=1, max=10**9, help="An earlier attempt. By default, the newest.")]
 
 
@@ -170,17 +168,11 @@ def logs(
     arm = find_one(backend, name)
     query = LogQuery(tail=tail, rank=rank, attempt=attempt, allocation=allocation, supervisor=supervisor, gate=gate)
     query.evaluation, shown = evaluation, None
-    while True:
-        piece = backend.logs(arm.campaign, arm.name, query)
-        query.cursor = piece.cursor
+    for piece in read_log(backend, arm, query, follow=follow):
         if piece.text and piece.allocation != shown:
             shown = piece.allocation
             print(f"--- allocation {shown}, job {piece.job_id} ---", file=sys.stderr, flush=True)
         print(log_text(piece.text, colours=sys.stdout.isatty()), end="", flush=True)
-        if piece.ended or not (piece.more or follow):
-            break
-        if not piece.more:
-            time.sleep(FOLLOW_INTERVAL)
     if shown is None and tail != 0:
         print(f"{arm.full_name} has no output here. See `trainonce show`, or add --supervisor.", file=sys.stderr)
 

@@ -15,7 +15,7 @@ from orchestrator.cli.commands import installation
 from orchestrator.cli.options import AsJson, Duplicate, Yes, asks_first, duration
 from orchestrator.cli.output.text import print_json, printable
 from orchestrator.errors import BadInputError, ConflictError
-from orchestrator.sdk.connection import connect
+from orchestrator.sdk.connection import connect, connect_to_fleet
 from trainonce.errors import TrainonceError
 
 
@@ -94,7 +94,8 @@ def submit(
             question = "Train {} again from zero?" if restart else "Go on with these changes in {}?"
             typer.confirm(printable(question.format(", ".join(revised))), abort=True, err=True)
         body.confirm = plan.fingerprint
-    plan = connect().submit(body)
+    with steps(quietly=True) as progress:
+        plan = connect(progress=progress).submit(body)
     (print_json if as_json else print_plan)(plan)
     offer = plan.wants_a_tick and not (dry_run or as_json or os.environ.get("TRAINONCE_URL")) and asks_first(yes)
     if offer and typer.confirm("Install the tick in your scrontab now?", default=True, err=True):
@@ -186,28 +187,19 @@ def doctor(
 
     Example: trainonce doctor campaign.yaml --probe
     """
+    from orchestrator.cli.output.plan import print_findings
     from orchestrator.cli.output.progress import steps
     from orchestrator.doctor.examination import examine
+    from orchestrator.sdk.fleet.checking import examine_fleet
     from orchestrator.service.settings import InstallationSettings
 
     usual = Path("campaign.yaml")
     path = file or (usual if usual.exists() else None)
+    settings, within = InstallationSettings.load(), max(duration("--timeout", timeout), 1.0) if probe else None
     with steps() as progress:
-        findings = examine(
-            InstallationSettings.load(),
-            path and path.absolute(),
-            overrides or [],
-            max(duration("--timeout", timeout), 1.0) if probe else None,
-            progress,
-        )
-    if as_json:
-        print_json(findings)
-    for each in () if as_json else findings:
-        print(
-            printable(f"{each.status if each.status == 'ok' else each.status.upper():<8} {each.check}: {each.message}")
-        )
-        if each.fix and each.arms:
-            print(printable(f"{'':<8} Arms: {', '.join(each.arms[:10])}{', ...' * bool(each.arms[10:])}"))
-        if each.fix:
-            print(printable(f"{'':<8} Fix: {each.fix}"))
+        if fleet := connect_to_fleet(settings):
+            findings = examine_fleet(fleet.roster, path and path.absolute(), overrides or [], within, progress)
+        else:
+            findings = examine(settings, path and path.absolute(), overrides or [], within, progress)
+    (print_json if as_json else print_findings)(findings)
     raise typer.Exit(any(each.status == "problem" for each in findings))

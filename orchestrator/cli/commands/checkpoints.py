@@ -80,6 +80,9 @@ def export(
         str | None, typer.Option(metavar="NAME", help="The part of the checkpoint that holds the weights.")
     ] = None,
     mixed: Annotated[bool, typer.Option("--mixed", help="Allow the arms to be at different updates.")] = False,
+    on_cluster: Annotated[
+        bool, typer.Option("--on-cluster", help="For an arm on a cluster with `ssh`: DIR is there, by its whole path.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write weights for serving, with a record of where they came from.
@@ -90,9 +93,10 @@ def export(
     from orchestrator.cli.output.progress import working
     from orchestrator.schemas.bodies import ExportBody
 
-    body = ExportBody(names=names, out=os.path.abspath(out), update=update, best=best, item=item, mixed=mixed)
-    with working("Verifying and exporting"):
-        exported = connect().export(body)
+    folder = str(out) if on_cluster else os.path.abspath(out)
+    body = ExportBody(names=names, out=folder, update=update, best=best, item=item, mixed=mixed, on_cluster=on_cluster)
+    with working("Verifying and exporting") as progress:
+        exported = connect(progress=progress).export(body)
     (print_json if as_json else print_exports)(exported)
 
 

@@ -46,7 +46,8 @@ def tick(
 ) -> None:
     """Bring all arms up to date once, mend any broken chain, and send alerts. For cron and scrontab.
 
-    It prints only problems, unless on a terminal.
+    It also moves arms that wait, if another of their clusters would start them much sooner. It prints only that and
+    problems, unless on a terminal.
 
     Example: trainonce tick
     """
@@ -62,6 +63,8 @@ def tick(
         print_json(done)
     elif sys.stdout.isatty():  # cron mails whatever is printed
         print(f"Brought {len(done.arms)} active arm{'' if len(done.arms) == 1 else 's'} up to date.")
+    for line in () if as_json else done.moves:
+        print(printable(line))
     _fail_on(done.problems)
 
 

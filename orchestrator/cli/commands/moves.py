@@ -3,13 +3,31 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.options import AsJson, Duplicate, OneArm
+from orchestrator.cli.commands.clusters import run_on
+from orchestrator.cli.options import Arms, AsJson, Duplicate, OneArm
 from orchestrator.cli.output.text import print_json, printable
-from orchestrator.sdk.connection import connect, find_one, user_name
+from orchestrator.errors import BadInputError
+from orchestrator.sdk.connection import connect, find, find_one, fleet_of, user_name
+
+if TYPE_CHECKING:
+    from orchestrator.schemas.views import Moved
+
+Now = Annotated[bool, typer.Option("--now", help="Do not wait for a save.")]
+NotSecret = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Do not withhold this variable.")]
+Prefixes = Annotated[
+    list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rewrite a path prefix, also inside text inputs.")
+]
+CheckPaths = Annotated[
+    bool, typer.Option("--check-paths", help="Refuse unless each path rewritten in an input exists.")
+]
+Hold = Annotated[bool, typer.Option("--hold", help="Record the arm, and queue it at `resume`.")]
+OtherRanks = Annotated[
+    str | None, typer.Option(metavar="REASON", help="Go on with another number of ranks, at the same global batch.")
+]
 
 
 def join(
@@ -28,7 +46,69 @@ def join(
     from orchestrator.cli.terminal import run_join
 
     backend = connect()
-    raise typer.Exit(run_join(backend, find_one(backend, name), job, gpus, user_name()))
+    arm = find_one(backend, name)
+    if arm.cluster not in (None, "local"):
+        if job is None:
+            raise BadInputError(f"{arm.full_name} is on {arm.cluster}. Name your interactive job there with --job ID.")
+        words = ["join", f"--job={job}", *([f"--gpus={gpus}"] if gpus else []), "--", arm.full_name]
+        raise typer.Exit(run_on(fleet_of(backend).roster.named(arm.cluster), words))
+    raise typer.Exit(run_join(backend, arm, job, gpus, user_name()))
+
+
+def move(
+    names: Arms,
+    to: Annotated[str, typer.Option(metavar="CLUSTER", help="Where it goes on. Its old cluster calls a cut move off.")],
+    now: Now = False,
+    prefixes: Prefixes = None,
+    check_paths: CheckPaths = False,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as resources, for that cluster.")
+    ] = None,
+    inputs_up_to: Annotated[
+        str, typer.Option(metavar="SIZE", help="A larger input is not copied, and must be there already.")
+    ] = "512M",
+    not_secret: NotSecret = None,
+    hold: Hold = False,
+    accept: OtherRanks = None,
+    duplicate: Duplicate = None,
+    as_json: AsJson = False,
+) -> None:
+    """Carry arms on to another cluster, in mid-training. They pause only for their newest checkpoint.
+
+    If it is interrupted, run it again.
+
+    Example: trainonce move ablation/M1 --to leo
+    """
+    from orchestrator.cli.output.progress import steps
+    from orchestrator.schemas.bodies import MoveBody
+
+    fleet, moved = fleet_of(connect()), []
+    paths = {"map": prefixes or [], "check_paths": check_paths, "inputs_up_to": inputs_up_to[:20]}
+    reasons = {"accept": accept, "duplicate": duplicate, "not_secret": not_secret or []}
+    body = MoveBody.model_validate(
+        {"to": to[:100], "now": now, "set": assignments or [], "hold": hold, **paths, **reasons}
+    )
+    for arm in find(fleet, names):
+        with steps() as progress:
+            moved.append(done := fleet.move(arm.campaign, arm.name, body, progress))
+        if not as_json:
+            _say(_describe(done, to), *done.notes, f"It is {done.arm.state}. {done.arm.reason}")
+    if as_json:
+        print_json(moved)
+    if any(each.changed and each.arm.state == "failed" for each in moved):
+        raise typer.Exit(1)
+
+
+def _describe(done: "Moved", to: str) -> str:
+    from orchestrator.model.fields import format_duration, format_size
+
+    if not done.pause:
+        return f"{done.arm.full_name} {'stays' if done.changed else 'is'} on {to}{'' if done.changed else ' already'}."
+    at = f" at update {done.checkpoints[0]}" if done.checkpoints else ""
+    return (
+        f"{done.arm.full_name} was moved from {done.source} to {to}{at}. {format_size(done.copied_ahead)} went ahead, "
+        f"and {format_size(done.copied_in_the_pause)} in a pause of {format_duration(max(1, round(done.pause)))}."
+    )
 
 
 def handoff(
@@ -38,11 +118,11 @@ def handoff(
         str | None,
         typer.Option(metavar="INSTALLATION", help="Required: what `installation` prints there, or `anyone`."),
     ] = None,
-    now: Annotated[bool, typer.Option("--now", help="Do not wait for a save.")] = False,
+    now: Now = False,
     inputs_up_to: Annotated[
         str, typer.Option(metavar="SIZE", help="A larger input goes by its digest alone.")
     ] = "512M",
-    not_secret: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Do not withhold this variable.")] = None,
+    not_secret: NotSecret = None,
     as_json: AsJson = False,
 ) -> None:
     """Stop an arm for good here, and write a folder from which another installation carries it on.
@@ -84,20 +164,13 @@ def handoff(
 
 def adopt(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A bundle that `handoff` made.")],
-    prefixes: Annotated[
-        list[str] | None,
-        typer.Option("--map", metavar="OLD=NEW", help="Rewrite a path prefix, also inside text inputs."),
-    ] = None,
-    check_paths: Annotated[
-        bool, typer.Option("--check-paths", help="Refuse unless each path rewritten in an input exists.")
-    ] = False,
+    prefixes: Prefixes = None,
+    check_paths: CheckPaths = False,
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as cluster, root or resources.")
     ] = None,
-    hold: Annotated[bool, typer.Option("--hold", help="Record the arm, and queue it at `resume`.")] = False,
-    accept: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Go on with another number of ranks, at the same global batch.")
-    ] = None,
+    hold: Hold = False,
+    accept: OtherRanks = None,
     duplicate: Duplicate = None,
     as_json: AsJson = False,
 ) -> None:

@@ -11,12 +11,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from orchestrator.cli.output.text import aligned, number, print_table, printable, when
+from orchestrator.clock import format_age
 from orchestrator.model.fields import format_count, format_duration, format_size
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import Outcome, State
 from orchestrator.schemas.views import (
     AllocationView,
     ArmDetail,
+    ArmResult,
     ArmSummary,
     Change,
     EvaluationView,
@@ -44,6 +46,10 @@ def reason_of(arm: ArmSummary) -> str:
     )
 
 
+def cluster_of(arm: ArmSummary | ArmResult) -> str:
+    return f"{arm.cluster} ({format_age(arm.as_of)} ago)" if arm.as_of else arm.cluster or ""
+
+
 def setback_of(arm: ArmSummary) -> str:
     return f" {arm.setback}" if arm.setback else ""
 
@@ -51,7 +57,11 @@ def setback_of(arm: ArmSummary) -> str:
 def advice_while_moving(arm: ArmSummary) -> str:
     """Its reason tells nothing of that."""
     silence = f"Silent for {_roughly(arm.silent_for)}. " if arm.silent_for else ""
-    return f" NEEDS ATTENTION: {silence}{arm.next_step}" if arm.next_step and arm.state.moving else ""
+    return (
+        f" NEEDS ATTENTION: {silence}{arm.next_step}"
+        if arm.next_step and arm.state.moving
+        else f" {arm.next_step}" * bool(arm.moving_to)
+    )
 
 
 def time_left(arm: ArmSummary) -> str:
@@ -105,16 +115,20 @@ def watch_status(look: Callable[[], Sequence[ArmSummary]], *, filtered: bool) ->
 
 def _status_table(arms: Sequence[ArmSummary]) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
     tagged, (expected, cells) = any(arm.tags for arm in arms), expected_columns(arms)
+    spread = any(arm.cluster for arm in arms)
     rows = (
         (
-            *(arm.full_name, arm.state, progress_of(arm), number(arm.metrics.get("loss")), time_left(arm)),
+            arm.full_name,
+            *([cluster_of(arm)] if spread else []),
+            *(arm.state, progress_of(arm), number(arm.metrics.get("loss")), time_left(arm)),
             *times,
             *([",".join(arm.tags)] if tagged else []),
             reason_of(arm) + advice_while_moving(arm),
         )
         for arm, times in zip(arms, cells, strict=True)
     )
-    return ("ARM", "STATE", "UPDATE", "LOSS", "LEFT", *expected, *(["TAGS"] * tagged), "REASON"), rows
+    first = "ARM", *(["CLUSTER"] * spread), "STATE", "UPDATE", "LOSS", "LEFT"
+    return (*first, *expected, *(["TAGS"] * tagged), "REASON"), rows
 
 
 def print_detail(arm: ArmDetail) -> None:

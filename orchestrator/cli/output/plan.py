@@ -1,4 +1,4 @@
-"""The plan of a submit, or the report of its rehearsal, as text for people."""
+"""The plan of a submit, and the reports of a rehearsal and of the doctor, as text for people."""
 
 import shlex
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.cli.output.arms import expected_columns
 from orchestrator.cli.output.text import print_table, printable, when
+from orchestrator.doctor.findings import CheckResult
 from orchestrator.errors import listed
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import State
@@ -108,6 +109,16 @@ def print_rehearsals(reports: Sequence[Rehearsed]) -> None:
         ]
         print(printable("\n  ".join(filter(None, lines))))
     print("\nThis was a rehearsal: nothing was recorded.")
+
+
+def print_findings(findings: Sequence[CheckResult]) -> None:
+    for each in findings:
+        status = each.status if each.status == "ok" else each.status.upper()
+        print(printable(f"{status:<8} {each.check}: {each.message}"))
+        if each.fix and each.arms:
+            print(printable(f"{'':<8} Arms: {', '.join(each.arms[:10])}{', ...' * bool(each.arms[10:])}"))
+        if each.fix:
+            print(printable(f"{'':<8} Fix: {each.fix}"))
 
 
 def _next_steps(plan: Plan, new: list[PlannedArm]) -> Iterable[str]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
@@ -28,15 +28,20 @@ def wait_for(backend: Backend, names: Sequence[str], timeout: float) -> list[Arm
     return arms
 
 
-def working(what: str) -> AbstractContextManager[object]:
-    """A spinner, on a terminal."""
-    console = Console(stderr=True)
-    return console.status(what) if console.is_terminal else nullcontext()
+@contextmanager
+def working(what: str) -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on a terminal, and nothing elsewhere."""
+    with steps(quietly=True) as show:
+        show(what, 0, 0)
+        yield show
 
 
 @contextmanager
-def steps() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on a terminal. Elsewhere, a line for each step and one now and then."""
+def steps(*, quietly: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on a terminal. Elsewhere, a line for each step and one now and then, unless `quietly`.
+
+    The bar begins with the first step, since ssh may have to ask for a password before that.
+    """
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -50,13 +55,17 @@ def steps() -> Iterator[Callable[[str, int, int], None]]:
     def show(what: str, done: int, total: int) -> None:
         size = f"{format_size(done)} of {format_size(total)}" if total else ""
         if console.is_terminal:
+            bar.start()
             bar.update(task, description=printable(what), completed=done, total=total or None, size=size)
-        elif what not in said or (total and time.monotonic() - said[what] > LINE_INTERVAL):
+        elif not quietly and (what not in said or (total and time.monotonic() - said[what] > LINE_INTERVAL)):
             said[what] = time.monotonic()
             console.out(f"{what}: {size}" if total else f"{what}.", highlight=False)
 
-    with bar if console.is_terminal else nullcontext():
+    try:
         yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()
 
 
 class _Bars:

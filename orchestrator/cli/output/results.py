@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from orchestrator.cli.output.arms import cluster_of
 from orchestrator.cli.output.text import number, print_table, printable
 from orchestrator.errors import BadInputError, listed, suggest
 from orchestrator.model.fields import format_count
@@ -14,16 +15,16 @@ _BOOKKEEPING = ("lr", "epoch", "stage", "grad_norm", "update_norm", "peak_memory
 
 
 def print_results(results: Sequence[ArmResult], wanted: Sequence[str]) -> None:
-    keys, metrics = _columns(results, wanted)
+    (keys, metrics), spread = _columns(results, wanted), any(each.cluster for each in results)
     rows = (
         (
-            *(f"{each.campaign}/{each.name}", each.state, each.update),
+            *(f"{each.campaign}/{each.name}", *[cluster_of(each)] * spread, each.state, each.update),
             *(_param(params.get(key)) for params in [leaves(each.params)] for key in keys),
             *(number(each.metrics.get(name)) for name in metrics),
         )
         for each in results
     )
-    print_table(("ARM", "STATE", "UPDATE", *map(printable, (*keys, *metrics))), rows)
+    print_table(("ARM", *["CLUSTER"] * spread, "STATE", "UPDATE", *map(printable, (*keys, *metrics))), rows)
 
 
 def print_groups(groups: Sequence[ResultGroup], wanted: Sequence[str]) -> None:

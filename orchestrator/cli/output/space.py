@@ -9,10 +9,14 @@ from orchestrator.model.records import SpaceKind
 from orchestrator.schemas.views import Deleted, Freed, Usage
 
 
+def _named(arm: Usage | Deleted) -> str:
+    return f"{arm.campaign}/{arm.name}" + (f" on {arm.cluster}" if arm.cluster else "")
+
+
 def print_usage(arms: Sequence[Usage]) -> None:
     kinds = get_args(SpaceKind)
     rows = {
-        f"{each.campaign}/{each.name}": [each.total, *(each.kinds.get(kind, 0) for kind in kinds)]
+        _named(each): [each.total, *(each.kinds.get(kind, 0) for kind in kinds)]
         for each in sorted(arms, key=lambda each: -each.total)
     }
     if len(rows) > 1:
@@ -32,13 +36,10 @@ def print_freed(freed: Sequence[Freed], *, done: bool, in_full: bool = True) -> 
 
 def print_deletions(arms: Sequence[Deleted], *, done: bool) -> None:
     if not done:
-        rows = (
-            (f"{each.campaign}/{each.name}", each.state, each.update, format_size(each.size), each.directory)
-            for each in arms
-        )
+        rows = ((_named(each), each.state, each.update, format_size(each.size), each.directory) for each in arms)
         print_table(("ARM", "STATE", "UPDATE", "SIZE", "DIRECTORY"), rows)
     for each in arms:
         for note in each.notes:
-            print(printable(f"{each.campaign}/{each.name}: {note}"))
+            print(printable(f"{_named(each)}: {note}"))
     count, size = format_count(len(arms), "arm"), format_size(sum(each.size for each in arms))
     print(f"Deleted {count}, and freed {size}." if done else f"That would delete {count}, and free {size}.")

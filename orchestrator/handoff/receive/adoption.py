@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,6 +46,57 @@ class Adopter:
     hold: bool
     check_paths: bool
     remark: str | None
+    linking: bool = False  # the bundle is deleted afterwards, so its checkpoints need no copy
+
+
+def spec_here(
+    brought: ArmSpec, withheld: Mapping[str, bool], former: ArmSpec | None, changes: Node, paths: PathMap, home: Path
+) -> tuple[ArmSpec, dict[str, str]]:
+    """Before its inputs have been looked for; and the values that its secrets get here."""
+    relocation.check_changes(changes, brought, withheld)
+    secrets = _find_secrets(withheld, former, changes)
+    stored = fill_in(brought.stored(), secrets)
+    if hash_json(stored["science"]) == brought.digest:
+        stored["kept_digest"] = None
+    stored = relocation.with_paths(stored, paths)
+    stored = relocation.as_it_was_here(stored, brought, former) if former else stored
+    return relocation.relocate(stored, brought, changes, home, back=former is not None), secrets
+
+
+def _find_secrets(withheld: Mapping[str, bool], former: ArmSpec | None, changes: Node) -> dict[str, str]:
+    given = changes.get("env")
+    typed = {
+        name: "" if node.value is None else node.string(name) for name, node in (given.value if given else {}).items()
+    }
+    known = {
+        **({each.name: each.value for each in find_secrets([former], [])} if former else {}),
+        **os.environ,
+        **typed,
+    }
+    if needed := [name for name, needed in withheld.items() if needed and name not in known]:
+        raise BadInputError(
+            f"The arm needs {', '.join(needed)}, which the bundle leaves out as a secret. Export a variable of that "
+            f"name, or add --set env.{needed[0]}=VALUE. Nothing was adopted."
+        )
+    return known
+
+
+def require_inputs(spec: ArmSpec, changes: Node, wanted: Mapping[str, Collection[str]], *, read: bool) -> None:
+    """Those that a bundle will leave behind, each with the digests that will do."""
+    for name, digests in wanted.items():
+        source = spec.all_inputs()[name]
+        place = _named_place(changes, name) or source.path
+        if not os.path.exists(place) or (read and digest_input(Input(path=place, check=source.check)) not in digests):
+            raise BadInputError(
+                f"The input {name} is too large to go along, and {place} "
+                f"{'holds something else' if os.path.exists(place) else 'does not exist'} there. Name its folder under "
+                "`paths` for both clusters, or add --map OLD=NEW; or have it copied with --inputs-up-to SIZE."
+            )
+
+
+def _named_place(changes: Node, name: str) -> str | None:
+    node = (changes.get("inputs") or Node({}, changes.origin)).get(name)
+    return str((node.get("path") or node).path(f"inputs.{name}")) if node else None
 
 
 class Adoption:
@@ -56,17 +108,14 @@ class Adoption:
         self.notes: list[str] = []
         self._bundle = bundle
         self._brought = brought
-        self._former = former = here.spec if here else None
+        self._former = here.spec if here else None
         self._changes = changes
         self._paths = paths
-        relocation.check_changes(changes, brought.spec, bundle.record.withheld)
-        self._secrets = self._find_secrets()
-        stored = fill_in(brought.spec.stored(), self._secrets)
-        if hash_json(stored["science"]) == brought.spec.digest:
-            stored["kept_digest"] = None
-        stored = relocation.with_paths(stored, paths)
-        stored = relocation.as_it_was_here(stored, brought.spec, former) if former else stored
-        self.spec = relocation.relocate(stored, brought.spec, changes, home, back=former is not None)
+        self.spec, self._secrets = spec_here(brought.spec, bundle.record.withheld, self._former, changes, paths, home)
+        for name in bundle.record.withheld.keys() - self._secrets.keys():
+            self.notes.append(
+                f"{name} was withheld and is not set here, so the arm has none. `amend --set env.{name}=VALUE` adds it."
+            )
         self._check_start()
         if len(self.spec.resources.alternatives) < len(brought.spec.resources.alternatives):
             self.notes.append("Alternatives of the other cluster stay behind. `amend` sets resources.alternatives.")
@@ -97,12 +146,12 @@ class Adoption:
             raise BadInputError(
                 f"--map: {', '.join(absent)} does not exist. Nothing was adopted. Bring it there, or correct the path."
             )
-        found = unpacker.copy_checkpoints()
+        found = unpacker.copy_checkpoints(linking=adopter.linking)
         self._settle_templates(unpacker)
         self._settle_code(target / unpacker.own / "code")
         unpacker.make_links(PathMap({**self._paths.prefixes, **moves, str(self._brought.spec.directory): str(target)}))
         unpacker.provide_code(self.spec, adopter.site.spares)
-        unused = [old for old in self._paths.prefixes if not self._paths.used[old]]
+        unused = [old for old in self._paths.prefixes if not (self._paths.used[old] or old in self._paths.implied)]
         self.notes += [
             *(f"--map {old}=... matched no path." for old in unused),
             *(note for note in self._bundle.record.notes if "left out" in note),
@@ -150,30 +199,6 @@ class Adoption:
         else:
             storage.move(staged.paths.folder, target)
 
-    def _find_secrets(self) -> dict[str, str]:
-        given = self._changes.get("env")
-        typed = {
-            name: "" if node.value is None else node.string(name)
-            for name, node in (given.value if given else {}).items()
-        }
-        known = {
-            **({each.name: each.value for each in find_secrets([self._former], [])} if self._former else {}),
-            **os.environ,
-            **typed,
-        }
-        withheld = self._bundle.record.withheld
-        if needed := [name for name, needed in withheld.items() if needed and name not in known]:
-            raise BadInputError(
-                f"The arm needs {', '.join(needed)}, which the bundle leaves out as a secret. "
-                "Export a variable of that "
-                f"name, or add --set env.{needed[0]}=VALUE. Nothing was adopted."
-            )
-        for name in withheld.keys() - known.keys():
-            self.notes.append(
-                f"{name} was withheld and is not set here, so the arm has none. `amend --set env.{name}=VALUE` adds it."
-            )
-        return known
-
     def _check_start(self) -> None:
         spec, saved = self.spec, max((each.update for each in self._bundle.record.checkpoints), default=0)
         if self._changes.get("until") and (spec.until or saved) < saved:
@@ -188,7 +213,7 @@ class Adoption:
 
     def _settle_inputs(self, unpacker: Unpacker, check: bool) -> dict[str, str]:
         """Return the new path of each, by its old one."""
-        brought, former, named = self._brought.spec, self._former, self._changes.get("inputs")
+        brought, former = self._brought.spec, self._former
         moves, rewritten, old = {}, {}, brought.all_inputs()
         for number, (name, source) in enumerate(self.spec.all_inputs().items(), 1):
             listed, original = self._bundle.record.inputs[name], brought.science["inputs"][name]
@@ -199,8 +224,8 @@ class Adoption:
             }
             bundled = unpacker.place(listed.place) if listed.place else None
             places = [*([source.path] if source.path != old[name].path else []), str(bundled or source.path)]
-            if node := named and named.get(name):
-                places = [str((node.get("path") or node).path(f"inputs.{name}"))]
+            if named := _named_place(self._changes, name):
+                places = [named]
             wanted = _WantedInput(name, old[name], {*right, listed.digest}, places, bundled)
             # What the built-in trainer reads is content: a path in it is text to learn.
             paths = self._paths if name in self.spec.inputs else PathMap({})

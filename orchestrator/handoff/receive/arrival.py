@@ -15,6 +15,8 @@ from orchestrator.model.history import History
 from orchestrator.model.records import Handoff, MoveRequest
 from trainonce.storage import Storage
 
+RECEIPT = "receipt-"
+
 
 class Arrival(Enum):
     NEW = auto()
@@ -29,9 +31,10 @@ def kind_of_arrival(here: History | None, brought: History, handoff: Handoff) ->
     name = here.spec.full_name
     if here.arm.id != brought.arm.id:
         raise ConflictError(
-            f"Another arm is on record here as {name}. Adopt the bundle in another TRAINONCE_HOME and root."
+            f"Another arm is on record here as {name}. Rename or delete that, or adopt the bundle in another "
+            "TRAINONCE_HOME and root."
         )
-    ours, theirs = _moves(here), _moves(brought)
+    ours, theirs = moves_of(here), moves_of(brought)
     if ours == [*theirs, (len(brought.requests), "adopt", handoff.id)]:
         return Arrival.DONE
     if here.handed_off and ours == theirs:
@@ -74,6 +77,17 @@ def leave_receipt(storage: Storage, bundle: Path, handoff: Handoff, installation
                 "adopting it too. Move it to a folder that you can write to."
             ) from None
     check_owner(storage, bundle, handoff, installation)
+
+
+def turn_away(storage: Storage, here: History | None, inbox: Path, handoff: Handoff, time: float) -> bool:
+    """Whether this installation will never adopt that hand-off from that folder, now or from a command under way.
+
+    The sender's receipt takes the place of ours, and only one of the two can be made.
+    """
+    if here and here.moves_since(handoff.id):
+        return False
+    storage.create(_receipt(inbox, handoff), {"installation": handoff.source, "time": time})
+    return receipt_of(storage, inbox, handoff) == handoff.source
 
 
 def receipt_of(storage: Storage, bundle: Path, handoff: Handoff) -> str | None:
@@ -130,7 +144,7 @@ def is_coming_back(directory: ArmDirectory, history: History) -> bool:
     )
 
 
-def _moves(history: History) -> list[tuple[int, str, str]]:
+def moves_of(history: History) -> list[tuple[int, str, str]]:
     return [
         (index, each.kind, each.handoff.id)
         for index, each in enumerate(history.requests)
@@ -139,4 +153,4 @@ def _moves(history: History) -> list[tuple[int, str, str]]:
 
 
 def _receipt(bundle: Path, handoff: Handoff) -> Path:
-    return bundle / f"receipt-{handoff.id}.json"  # a hub's folder may still hold that of an earlier bundle
+    return bundle / f"{RECEIPT}{handoff.id}.json"  # a hub's folder may still hold that of an earlier bundle

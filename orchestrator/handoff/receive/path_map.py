@@ -8,7 +8,7 @@ import re
 import struct
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -33,8 +33,9 @@ class Rewriting:
 
 
 class PathMap:
-    def __init__(self, prefixes: Mapping[str, str]) -> None:
-        self.prefixes = dict(prefixes)
+    def __init__(self, prefixes: Mapping[str, str], implied: Collection[str] = ()) -> None:
+        """The user has not asked for those that are `implied`, which may well match nothing."""
+        self.prefixes, self.implied = dict(prefixes), implied
         self.used: Counter[str] = Counter()
         # JSON writers may escape slashes, and what is not ASCII.
         forms = (
@@ -57,7 +58,7 @@ class PathMap:
         self._pattern = re.compile(b"(?:%s)%s" % (b"|".join(alternatives) or b"(?!)", _AFTER), re.DOTALL)
 
     @classmethod
-    def parse(cls, words: Sequence[str]) -> "PathMap":
+    def parse(cls, words: Sequence[str], implied: Mapping[str, str] | None = None) -> "PathMap":
         prefixes: dict[str, str] = {}
         for word in words:
             old, _, new = (part.rstrip("/") for part in word.partition("="))
@@ -73,7 +74,8 @@ class PathMap:
                 )
             if prefixes.setdefault(old, new) != new:
                 raise BadInputError(f"--map gives {old} two new places. Give it one.")
-        return cls(prefixes)
+        implied = {old: new for old, new in (implied or {}).items() if old != new and old not in prefixes}
+        return cls({**implied, **prefixes}, implied)
 
     def __call__(self, text: str) -> str:
         return os.fsdecode(self._pattern.sub(lambda match: self._rule(match)[1], os.fsencode(text)))

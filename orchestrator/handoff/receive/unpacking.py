@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from orchestrator.armdir import snapshots
@@ -87,13 +87,15 @@ class Unpacker:
         for name in self._bundle.sums.keys() & record.executable:
             self.place(name).chmod(self.place(name).stat().st_mode | 0o111)
 
-    def copy_checkpoints(self) -> list[Found]:
+    def copy_checkpoints(self, *, linking: bool = False) -> list[Found]:
         """The valid ones, newest first. What is left of a damaged one stays in the bundle alone."""
         valid, faults = list[Found](), []
         for each in self._bundle.record.checkpoints:
             output = self._paths.output
             found = kept_place(output, each.update) if each.kept else Found(each.update, output / each.name, each.name)
-            if problems := self._copy(each.files) or self._against_the_seal(found):
+            if problems := self._copy(each.files, copying.link if linking else copying.copy) or self._against_the_seal(
+                found
+            ):
                 faults.append(f"{each.name} is damaged ({'; '.join(problems[:3])})")
                 for path in (*map(self.place, self._bundle.sums.keys() & each.files), found.path):
                     Storage().remove(path)
@@ -166,13 +168,13 @@ class Unpacker:
     def _leads_somewhere(self, link: Path) -> bool:
         return link.exists() or self.place(f"arm/{os.readlink(link).rpartition(f'/{self._name}/')[2]}").exists()
 
-    def _copy(self, names: Iterable[str]) -> list[str]:
+    def _copy(self, names: Iterable[str], copy: Callable[..., str] = copying.copy) -> list[str]:
         problems = []
         for name in names:
             source = self._bundle.folder / name
             listed = name in self._bundle.sums and source.is_file()
             problems.append(
-                _problem(self._bundle, name, copying.copy(source, self.place(name), self._meter) if listed else None)
+                _problem(self._bundle, name, copy(source, self.place(name), self._meter) if listed else None)
             )
         return list(filter(None, problems))
 

@@ -3,7 +3,7 @@
 import filecmp
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -83,7 +83,7 @@ def gather(directory: ArmDirectory, small: int) -> Contents:
     contents.files.update({name_in_bundle(directory, path): (path, "code") for path in _left_by_the_script(work, code)})
     for number, (name, source) in enumerate(spec.all_inputs().items(), 1):
         path, digest, place = Path(source.path), spec.input_digest(name), None
-        if _is_small(path, small):
+        if goes_along(path, small):
             if (digest := digest_input(source)) != spec.input_digest(name) and spec.policy.on_mismatch == "fail":
                 raise ConflictError(
                     f"The input {name} ({path}) has changed since the arm was submitted. Put it back first."
@@ -116,8 +116,13 @@ def require_a_checkpoint(directory: ArmDirectory, history: History) -> None:
         )
 
 
-def choose_checkpoints(directory: ArmDirectory, history: History) -> list[Choice]:
-    """The newest valid one, a fallback, and those that are best or have yet to be evaluated. Reads every byte."""
+def choose_checkpoints(
+    directory: ArmDirectory, history: History, will_do: Callable[[Found], bool] = lambda _: True
+) -> list[Choice]:
+    """The newest valid one, a fallback that `will_do`, and those that are best or have yet to be evaluated.
+
+    It reads every byte.
+    """
     found, shape = checkpoints_of(directory), shape_of(history.spec)
     newest = choose_checkpoint(directory, found, shape)
     if newest.found is None and history.last_sealed:
@@ -125,10 +130,10 @@ def choose_checkpoints(directory: ArmDirectory, history: History) -> list[Choice
             f"{history.spec.full_name} has no valid checkpoint ({newest.describe_rejected() or 'none is there'}). "
             "Restore one and hand off again, or take the arm back with `trainonce reclaim`."
         )
-    fallback = choose_checkpoint(directory, [each for each in found if each.update < newest.update], shape)
-    held = sorted((each for each in CheckpointHolds(directory)(branches=False) if each < fallback.update), reverse=True)
+    fallback = choose_checkpoint(directory, [e for e in found if e.update < newest.update and will_do(e)], shape)
+    held = {each for each in CheckpointHolds(directory)(branches=False) if each < newest.update} - {fallback.update}
     older = (choose_checkpoint(directory, [each for each in found if each.update == update], shape) for update in held)
-    return [each for each in (newest, fallback, *older) if each.found]
+    return sorted((each for each in (newest, fallback, *older) if each.found), key=lambda each: -each.update)
 
 
 def describe_ignored(spec: ArmSpec) -> list[str]:
@@ -154,7 +159,8 @@ def describe_choice(directory: ArmDirectory, choices: list[Choice]) -> list[str]
     return [*notes, *([f"Older checkpoints stay behind: {', '.join(older)}."] if older else [])]
 
 
-def _is_small(path: Path, limit: int) -> bool:
+def goes_along(path: Path, limit: int) -> bool:
+    """Whether an input is small enough for a bundle."""
     walked = (Path(parent, name) for parent, _, names in os.walk(path, followlinks=True) for name in names)
     for file in walked if path.is_dir() else [path]:
         if (limit := limit - max(size_of(file), 4096)) < 0:  # so that a million tiny files are large too

@@ -65,19 +65,23 @@ class Packer:
         self._checkpoints: list[BundledCheckpoint] = []
         self._masked: list[str] = []
         self._in_code: set[str] = set()
+        self._linking = False
 
-    def copy_files(self, progress: Progress) -> None:
-        total = self._contents.size + sum(choice.seal.size for choice in self._choices if choice.seal)
-        there = sum(map(copying.size_of, self._out.rglob("*")))
+    def copy_files(self, progress: Progress, *, linking: bool = False) -> dict[str, str]:
+        """Return the digests so far. A bundle that stays below the root and is soon gone may link its checkpoints."""
+        saved, self._linking = sum(choice.seal.size for choice in self._choices if choice.seal), linking
+        total = self._contents.size + saved
+        there = saved if linking else sum(map(copying.size_of, self._out.rglob("*")))
         require_space(self._out, total - there, "Run this again with more room, or with another --out.")
         self._out.mkdir(parents=True, exist_ok=True)
         make_private(self._out)  # not every secret can be found
         Storage().replace(self._out / bundle.UNFINISHED, {"handoff": {"id": self._handoff.id}})
-        meter = CopyMeter(progress, "Copying", total)
+        meter = CopyMeter(progress, "Packing" if linking else "Copying", total)
         for choice in self._choices:
             self._copy_checkpoint(choice, meter)
         for name, (path, kind) in self._contents.files.items():
             self._copy_file(name, path, kind, meter)
+        return self._sums
 
     def finish(self, updates: Iterable[str]) -> None:
         """For when the bundle is on record, so that its history says so too."""
@@ -115,7 +119,7 @@ class Packer:
         paths: dict[Path, str | None] = {member(found.path, name): file["sha256"] for name, file in seal.files.items()}
         for path, sealed in {**paths, **({} if choice.unsealed else {seal_path(found.path): None})}.items():
             name = name_in_bundle(self._directory, path)
-            if secrets := self._copy(name, path, meter):
+            if secrets := self._copy(name, path, meter, linking=self._linking):
                 self._leave_out(name)
                 raise ConflictError(
                     f"{path} holds the value of {secrets[0]}, and a checkpoint cannot be changed on the "
@@ -148,10 +152,10 @@ class Packer:
                 if each.place and f"{name}/".startswith(f"{each.place}/"):
                     self._contents.inputs[key] = BundledInput(digest=each.digest, place=None)
 
-    def _copy(self, name: str, path: Path, meter: CopyMeter) -> list[str]:
+    def _copy(self, name: str, path: Path, meter: CopyMeter, *, linking: bool = False) -> list[str]:
         """Return the names of the secrets that it holds."""
         scanner = self._secrets.scanner()
-        self._sums[name] = copying.copy(path, self._out / name, meter, scanner)
+        self._sums[name] = (copying.link if linking else copying.copy)(path, self._out / name, meter, scanner)
         return sorted(scanner.found)
 
     def _leave_out(self, name: str) -> None:

@@ -13,9 +13,8 @@ from orchestrator.errors import BadInputError, suggest
 from orchestrator.model.arm import ArmSpec
 from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import ResultQuery
-from orchestrator.schemas.views import ArmResult, ResultGroup, Spread
+from orchestrator.schemas.views import ArmResult, ResultGroup, ResultRow, Spread
 from orchestrator.service.context import Context
-from orchestrator.service.reports.arms import select_arms
 from orchestrator.store.results import results_of, without_seed
 from orchestrator.store.tables import ArmRow, CampaignRow
 
@@ -35,8 +34,7 @@ _HIGHER_IS_BETTER = re.compile(
 )
 
 
-def results(context: Context, names: Sequence[str], query: ResultQuery) -> list[ArmResult]:
-    rows = _rows(context, names, query)
+def results(rows: Sequence[ResultRow], query: ResultQuery) -> list[ArmResult]:
     found = [result for result, _ in rows]
     bests = (facts["best"] for _, facts in rows)
     if query.sort is None:
@@ -45,9 +43,9 @@ def results(context: Context, names: Sequence[str], query: ResultQuery) -> list[
     return sorted(ranked, key=lambda arm: arm.state == "failed")
 
 
-def groups(context: Context, names: Sequence[str], query: ResultQuery) -> list[ResultGroup]:
+def groups(rows: Sequence[ResultRow], query: ResultQuery) -> list[ResultGroup]:
     """Best first: by `sort`, by the metric of `checkpoints.best`, or by a loss."""
-    rows, members = _rows(context, names, query), defaultdict(list)
+    members = defaultdict(list)
     for result, facts in rows:
         members[result.campaign, facts["setting"]].append(result)
     found = [_group(arms) for alike in members.values() for arms in with_each_seed_once(alike)]
@@ -67,8 +65,8 @@ def groups(context: Context, names: Sequence[str], query: ResultQuery) -> list[R
     return ranked
 
 
-def _rows(context: Context, names: Sequence[str], query: ResultQuery) -> list[tuple[ArmResult, dict[str, Any]]]:
-    ids, rows, computed = select_arms(context, names, query), [], []
+def result_rows(context: Context, ids: Sequence[int]) -> list[ResultRow]:
+    rows, computed = [], []
     columns = ArmRow.id, CampaignRow.name, ArmRow.name, ArmRow.state, ArmRow.params, ArmRow.last_update, ArmRow.results
     with context.database.read() as session:
         for start in range(0, len(ids), PAGE):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import ResultQuery, Selection
-from orchestrator.schemas.views import ArmDetail, ArmResult, ArmSummary, Page, ResultGroup
+from orchestrator.schemas.views import ArmDetail, ArmResult, ArmSummary, Page, ResultGroup, ResultRow
 from orchestrator.service.context import Context
 from orchestrator.service.reports import arms, results
 
@@ -22,10 +22,13 @@ class LocalViewer:
         return arms.show(self._context, campaign, arm)
 
     def results(self, names: Sequence[str] = (), query: ResultQuery | None = None) -> list[ArmResult]:
-        return results.results(self._context, names, query or ResultQuery())
+        return results.results(self._rows(names, query), query or ResultQuery())
 
     def result_groups(self, names: Sequence[str] = (), query: ResultQuery | None = None) -> list[ResultGroup]:
-        return results.groups(self._context, names, query or ResultQuery())
+        return results.groups(self._rows(names, query), query or ResultQuery())
 
     def names(self, start: str = "") -> list[str]:
         return arms.names_starting(self._context, start)
+
+    def _rows(self, names: Sequence[str], query: ResultQuery | None) -> list[ResultRow]:
+        return results.result_rows(self._context, arms.select_arms(self._context, names, query or ResultQuery()))

@@ -1,7 +1,7 @@
 """Decides, for each submitted arm, whether it is new, already known, or in conflict; and records the new."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +32,7 @@ class Admission:
     arm_id: int | None = None
     new: bool = True
     twin: str | None = None
+    twin_elsewhere: str | None = None  # or that another cluster could not be asked
     notes: list[str] = field(default_factory=list)
     revision: Revision | None = None  # of one that is on record
 
@@ -143,6 +144,12 @@ def _compare_with(sibling: ArmSpec, arms: Sequence[ResolvedArm], admissions: lis
             admission.notes.append(f"Its code differs from that of {sibling.full_name}{which}.")
 
 
+def note_twins(admissions: Sequence[Admission], elsewhere: Mapping[str, str]) -> None:
+    for each in (each for each in admissions if each.new and not each.twin and each.spec.full_name in elsewhere):
+        each.twin_elsewhere = elsewhere[each.spec.full_name]
+        each.notes.append(f"A duplicate of {each.twin_elsewhere}, on record.")
+
+
 def record(
     session: Session,
     admissions: Sequence[Admission],
@@ -160,7 +167,8 @@ def record(
     for admission in admissions:
         if not admission.new:
             continue
-        spec, reason = admission.spec, duplicate if admission.twin else None
+        twin = admission.twin or admission.twin_elsewhere
+        spec, reason = admission.spec, duplicate if twin else None
         identity = {"id": str(uuid.uuid4()), "campaign_id": campaign.id}
         arm_record = ArmRecord(
             **identity,
@@ -172,7 +180,7 @@ def record(
             spec=spec,
             runtime=installed_runtime(),
         )
-        message = f"Submitted as a duplicate of {admission.twin}: {reason}" if reason else "Submitted."
+        message = f"Submitted as a duplicate of {twin}: {reason}" if reason else "Submitted."
         message = " ".join([f"{message.rstrip('.')}.", *ranks]) if (ranks := describe_ranks(spec)) else message
         arm = add_arm(session, campaign, arm_record, spec, message)
         admission.arm_id = arm.id

@@ -230,8 +230,8 @@ def _not_applied(old: ArmSpec, changes: Differences, obstacle: str | None, *, ra
 
 def _stays(key: str, value: str) -> str:
     return (
-        f"Its {key} stays {value}. To carry it on elsewhere, use `trainonce handoff`; to train it anew there, "
-        "give it another name and submit with `--duplicate REASON`."
+        f"Its {key} stays {value}. To carry it on elsewhere, use `trainonce move` or `handoff`; to train it anew "
+        "there, give it another name and submit with `--duplicate REASON`."
     )
 
 

@@ -22,7 +22,7 @@ from orchestrator.service.cron import OFFER, wants_a_tick
 from orchestrator.service.environment import recorded_site
 from orchestrator.service.reconciler import reconcile
 from orchestrator.service.requests import check_reason
-from orchestrator.service.submit import admission, outlay
+from orchestrator.service.submit import admission, elsewhere, outlay
 from orchestrator.service.submit.admission import store_code
 from orchestrator.service.submit.command import require_programs, shared_outputs
 from orchestrator.service.submit.plan import Alike, plan_arm
@@ -69,8 +69,16 @@ def submit_resolved(context: Context, arms: list[ResolvedArm], body: SubmitBody)
         )
     previews = [_preview(context, each, body) for each in admissions]
     starts = trial_starts(context, [each.spec for each in admissions if each.new and not body.hold])
-    if not body.dry_run:
-        admissions = _record(context, arms, admissions, body)
+    aspiring = [
+        each.revision.arm.spec if each.revision else each.spec
+        for each in admissions
+        if each.new or (each.revision and (each.revision.changes.science or each.revision.changes.code))
+    ]
+    with elsewhere.announced(context, aspiring, body.duplicate, dry_run=body.dry_run) as abroad:
+        if not body.dry_run:
+            admissions = _record(context, arms, admissions, body, abroad)
+        else:
+            admission.note_twins(admissions, abroad)
     site = context.settings.site()
     unchained = {name for name in {arm.spec.cluster for arm in arms} if wants_a_tick(context.settings.home, name, site)}
     for each, notes in zip(admissions, previews, strict=True):
@@ -129,7 +137,7 @@ def resolve_campaign(context: Context, body: CampaignBody) -> list[ResolvedArm]:
     else:
         document = Node.wrap(body.spec, Origin(body.file, None, folder))
     set_dir = folder / (body.set_dir or "")
-    arms = resolve(document, context.settings.home, body.set, body.arms, set_dir, counted=False)
+    arms = resolve(document, context.settings.home, body.set, body.arms, set_dir, counted=False, here=body.cluster)
     match body.spec:
         case {"include": [str(file)], **rest} if not rest:  # as the dashboard names a file
             path = folder / file
@@ -140,7 +148,11 @@ def resolve_campaign(context: Context, body: CampaignBody) -> list[ResolvedArm]:
 
 
 def _record(
-    context: Context, arms: list[ResolvedArm], admissions: list[admission.Admission], body: SubmitBody
+    context: Context,
+    arms: list[ResolvedArm],
+    admissions: list[admission.Admission],
+    body: SubmitBody,
+    abroad: dict[str, str],
 ) -> list[admission.Admission]:
     """Snapshots and the environment first: once an arm is in the database, anyone may queue it."""
     for arm, each in zip(arms, admissions, strict=True):
@@ -154,6 +166,7 @@ def _record(
         try:
             with context.database.write() as session:
                 admissions = admission.admit(session, arms, body, admissions)
+                admission.note_twins(admissions, abroad)
                 now = context.clock.now()
                 admission.record(
                     session, admissions, site, context.actor, now, hold=body.hold, duplicate=body.duplicate

@@ -130,7 +130,7 @@ def _with_names(value: Any, name: str, spellings: Mapping[str, str]) -> Any:
 _MISSING = object()
 _SETTINGS = {
     *("cluster", "root", "launch", "resume_args", "links", "setup", "exports", "wrap", "gate", "resources", "until"),
-    *("checkpoints", "stop", "watch", "hook", "after", "evaluate", "policy", "tags", "note"),
+    *("checkpoints", "stop", "watch", "hook", "after", "evaluate", "policy", "tags", "note", "clusters"),
 }
 _FILES = 20
 NOT_SET = "(not set)"

@@ -11,7 +11,16 @@ from pathlib import Path
 
 from orchestrator.armdir import snapshots
 from orchestrator.armdir.folders import make_store, store_once
-from orchestrator.armdir.user_files import NEVER, beside, git, is_bundle, is_empty, is_environment, not_ignored, walk
+from orchestrator.armdir.user_files import (
+    NEVER,
+    beside,
+    commit_of,
+    is_bundle,
+    is_empty,
+    is_environment,
+    not_ignored,
+    walk,
+)
 from orchestrator.errors import BadInputError, SpecError
 from orchestrator.model.arm import Settings, Snapshot
 from orchestrator.model.fields import format_size
@@ -54,7 +63,7 @@ class CodeTree:
             digest=self._digest(without=self.campaigns),
             files=len(self.files),
             size=self.size,
-            commit=(git(self.folder, "rev-parse", "HEAD") or "").strip() or None,
+            commit=commit_of(self.folder),
             stored_as=hash_json([self._digest(without=()), os.getuid()]),
             links=self.inputs,
             left_out=self.left_out,

@@ -61,6 +61,9 @@ _PATHS = (
     "trainer.validation.path",
     "trainer.deepspeed",
 )
+HF_PATHS = ("trainer.model.hf", "trainer.model.hf.name", "trainer.model.hf.path")  # or a name on the hub
+# Those that an arm reads as it runs, with the short form of `trainer.data` and a model's folder.
+DATA_PATHS = (*_PATHS[3:-1], "trainer.data", "trainer.data.path", *HF_PATHS)
 _NULL_IS_A_VALUE = ("params", "science", "trainer_as_written")
 _FILE_ONLY_KEYS = ("include", "arms", "seeds", "grid", "from")
 _MAPPING = "must be a mapping of `key: value` lines"

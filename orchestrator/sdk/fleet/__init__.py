@@ -1,0 +1,1 @@
+"""Several installations as one: this machine's, and those that `clusters.yaml` reaches over SSH."""

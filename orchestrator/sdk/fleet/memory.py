@@ -1,0 +1,139 @@
+"""What this machine last saw of a cluster, for when that cannot be reached. Losing it loses nothing else."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import BadInputError
+from orchestrator.model.conditions import Condition
+from orchestrator.model.fields import answers_to, composed
+from orchestrator.model.placeholders import leaves
+from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas.station import Sight
+from orchestrator.schemas.views import ArmResult, ArmSummary, ResultRow
+from trainonce.errors import TrainonceError
+from trainonce.storage import Storage
+
+_WRITE_EVERY, _RESULTS_EVERY = 10.0, 60.0  # seconds
+_MANY = 500  # arms, beyond which their results are fetched only when they are asked for
+
+
+class ClusterMemory:
+    def __init__(self, path: Path, host: str) -> None:
+        self._path, self._host = path, host
+        self._lock = threading.RLock()
+        self._written = 0.0
+
+    @cached_property
+    def _known(self) -> dict[str, Any]:
+        with suppress(TrainonceError, OSError):
+            if (record := Storage().read(self._path)) and record.get("host") == self._host:
+                return dict(record)
+        return {"host": self._host, "arms": {}}
+
+    def get(self, key: str) -> Any:
+        return self._known.get(key)
+
+    def set(self, key: str, value: Any) -> None:
+        with self._lock:
+            if self._known.get(key) != value:
+                self._known[key] = value
+                self._write()
+
+    @property
+    def seen_at(self) -> datetime | None:
+        return self._known.get("time") and datetime.fromtimestamp(self._known["time"], UTC)
+
+    def wants_results(self) -> bool:
+        return len(self._known["arms"]) < _MANY and time.time() - self._known.get("results_time", 0) > _RESULTS_EVERY
+
+    def note(self, names: Sequence[str], which: Selection, sight: Sight) -> None:
+        now, rows = time.time(), {f"{row[0].campaign}/{row[0].name}": row for row in sight.results or ()}
+        with self._lock:
+            arms, news = self._known["arms"], False
+            if not (which.state or which.tag or which.where):  # what it does not list is gone, or archived
+                asked = {name for word in names for name in self._meant(word)} if names else arms.keys()
+                for name in asked - {arm.full_name for arm in sight.arms}:
+                    if which.archived or not arms[name]["arm"]["archived"]:
+                        news = bool(arms.pop(name))
+            for arm in sight.arms:
+                old, row = arms.get(arm.full_name, {}), rows.get(arm.full_name)
+                new = {"time": now, "arm": arm.model_dump(mode="json", exclude={"cluster", "as_of"})}
+                news |= any(old.get("arm", {}).get(key) != new["arm"][key] for key in ("state", "archived"))  # type: ignore[index]
+                arms[arm.full_name] = {**old, **new}
+                if row:
+                    arms[arm.full_name]["row"] = [now, row[0].model_dump(mode="json"), row[1]]
+            self._known |= {"time": now, **({"results_time": now} if rows and not names else {})}
+            if news and not rows:
+                self._known["results_time"] = 0
+            if news or now - self._written > _WRITE_EVERY:
+                self._write()
+
+    def note_arm(self, arm: ArmSummary) -> None:
+        self.note([arm.full_name], Selection(state=[arm.state]), Sight(arms=[arm]))
+
+    def forget(self, names: Sequence[str]) -> None:
+        with self._lock:
+            self._known["arms"] = {name: each for name, each in self._known["arms"].items() if name not in names}
+            self._write()
+
+    def names(self) -> list[str]:
+        with self._lock:
+            return [*self._known["arms"]]
+
+    def recall(self, names: Sequence[str], which: Selection) -> Sight:
+        """As the cluster would have answered then."""
+        with self._lock:
+            known = dict(self._known["arms"])
+            meanings = {word: {name: known[name]["arm"]["archived"] for name in self._meant(word)} for word in names}
+        rows: list[ResultRow] = []
+        sight = Sight(meanings={word: found for word, found in meanings.items() if found})
+        for name, each in known.items():
+            if (
+                any(name in found for found in meanings.values())
+                if names
+                else which.archived or not each["arm"]["archived"]
+            ):
+                with suppress(ValueError):  # another release wrote it
+                    arm = ArmSummary.model_validate({**each["arm"], "as_of": each["time"]})
+                    if _is_selected(arm, row := _row_of(arm, each.get("row")), which):
+                        sight.arms.append(arm)
+                        rows.append(row)
+        sight.results, sight.knows_the_params = rows, bool(rows)
+        return sight
+
+    def _meant(self, word: str) -> list[str]:
+        campaign, _, short = composed(word).rpartition("/")
+        parts = [name.split("/") for name in self._known["arms"]]
+        whole = [each for each in parts if not (campaign and short) and each[0] == (campaign or short)]
+        within = [each for each in parts if campaign in ("", each[0])]
+        found = whole or [each for each in within if each[1] == short]
+        return ["/".join(each) for each in found or (each for each in within if answers_to(short, each[1], ""))]
+
+    def _write(self) -> None:
+        self._written = time.time()
+        with suppress(OSError):  # a full disk must not keep anyone from cancelling
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            Storage().replace(self._path, self._known, private=True)
+
+
+def _row_of(arm: ArmSummary, known: list[Any] | None) -> ResultRow:
+    said = arm.model_dump(include={"campaign", "name", "state", "update", "metrics", "as_of"})
+    if known:  # it may be older than the arm's own news
+        newer = {**said, "metrics": {**known[1]["metrics"], **arm.metrics}} if arm.update != known[1]["update"] else {}
+        return ArmResult.model_validate({**known[1], **newer, "state": arm.state, "as_of": known[0]}), known[2]
+    return ArmResult(seed=0, params={}, **said), {"setting": arm.full_name, "best": None}
+
+
+def _is_selected(arm: ArmSummary, row: ResultRow, which: Selection) -> bool:
+    params = leaves({**row[0].params, "seed": row[0].seed})
+    try:
+        meets = all(Condition(text, params).holds(params) for text in which.where)
+    except BadInputError:
+        meets = False
+    return meets and arm.state in (which.state or [arm.state]) and all(composed(tag) in arm.tags for tag in which.tag)

@@ -1,0 +1,1 @@
+"""Calling another cluster's installation through the user's own OpenSSH."""

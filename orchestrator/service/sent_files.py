@@ -1,0 +1,70 @@
+"""The copy that a cluster keeps of files from the user's own machine, and the arms that depend on it."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from sqlalchemy import select
+
+from orchestrator.armdir.folders import make_store
+from orchestrator.errors import BadInputError, ConflictError, listed
+from orchestrator.model.arm import ArmSpec
+from orchestrator.model.records import State
+from orchestrator.schemas.transfers import Grounds, Sources
+from orchestrator.service.context import Context
+from orchestrator.spec.identity.science import named_paths
+from orchestrator.spec.parsing.layers import CLUSTERS_FILE
+from orchestrator.spec.parsing.nodes import Node, Origin
+from orchestrator.store.queries import get_arm, installation_name
+from orchestrator.store.tables import ArmRow
+
+
+def grounds(context: Context, root: str, caller: str, paths: dict[str, str]) -> Grounds:
+    origin = Origin(CLUSTERS_FILE, None, Path.home())
+    folder = Node(root, origin).path("root")
+    try:
+        sent = make_store(folder, "sent") / caller if caller else ""
+    except OSError as error:
+        raise BadInputError(
+            f"{CLUSTERS_FILE}: the root {folder} cannot be written to: {error.strerror}. Name a folder of yours there."
+        ) from None
+    places = {
+        name: (os.path.expanduser(os.path.expandvars(text)), str(Node(text, origin).path(f"paths.{name}")))
+        for name, text in paths.items()
+    }
+    return Grounds(installation=installation_name(context.database), root=str(folder), sent=str(sent), paths=places)
+
+
+def sources(context: Context, campaign: str, arm: str) -> Sources:
+    with context.database.read() as session:
+        spec = ArmSpec.model_validate(get_arm(session, campaign, arm).spec)
+    snapshot = spec.snapshot
+    return Sources(
+        file=spec.source and spec.source.file,
+        code=spec.code,
+        not_code=[*snapshot.links, *snapshot.left_out] if snapshot else [],
+        named=sorted(named_paths(spec, spec.spellings)),
+        files=[*spec.render.values()],
+        inputs=[each.path for each in spec.all_inputs().values()],
+    )
+
+
+def require_unused(context: Context, inputs: Collection[Path]) -> None:
+    """An edit on the user's machine must not fail arms that are at work here."""
+    if not inputs:
+        return
+    moving = [state.value for state in State if state.moving]
+    with context.database.read() as session:
+        specs = map(ArmSpec.model_validate, session.scalars(select(ArmRow.spec).where(ArmRow.state.in_(moving))).all())
+    used = {
+        spec.full_name: path
+        for spec in specs
+        for each in spec.all_inputs().values()
+        for path in inputs
+        if path.is_relative_to(each.path) or Path(each.path).is_relative_to(path)
+    }
+    if used:
+        raise ConflictError(
+            f"{next(iter(used.values()))} has changed, and {listed([*used])} would fail without the old one. Give the "
+            "new one another name, or cancel first. Nothing was changed."
+        )
