@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import Any
 
 import uvicorn
@@ -23,6 +23,7 @@ from orchestrator.api.authentication import SIGN_IN, Doorkeeper, Guard
 from orchestrator.api.problems import ProblemDetails
 from orchestrator.api.routes import arms, campaigns, events, installation, logs
 from orchestrator.api.routing import handle
+from orchestrator.api.served import Served
 from orchestrator.api.traffic import CountTraffic, Traffic
 from orchestrator.dashboard import pages
 from orchestrator.errors import BadInputError, UnavailableError
@@ -53,7 +54,7 @@ class _App(FastAPI):
         return document
 
 
-def create_app(service: Service, token: str, hosts: Iterable[str] = ()) -> FastAPI:
+def create_app(service: Served, token: str, hosts: Iterable[str] = ()) -> FastAPI:
     """`token` is the owner's, and `hosts` are further names by which the service may be reached."""
     background = Background(service)
 
@@ -92,7 +93,7 @@ def create_app(service: Service, token: str, hosts: Iterable[str] = ()) -> FastA
 class Background:
     """What runs beside the routes: the reconciler, and the sending of alerts, which must not hold it up."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Served) -> None:
         self.reconciled_at = 0.0
         self.traffic = Traffic()
         self._service = service
@@ -131,7 +132,12 @@ class Background:
                 return
 
 
-def serve(settings: InstallationSettings, announce: Callable[[str], None]) -> None:
+def serve(
+    settings: InstallationSettings,
+    announce: Callable[[str], None],
+    widen: Callable[[Service], AbstractContextManager[Served]] = nullcontext,
+) -> None:
+    """`widen` may join other installations to this host's own."""
     token = settings.token.get_secret_value() if settings.token else _stored_token(settings)
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
@@ -140,7 +146,7 @@ def serve(settings: InstallationSettings, announce: Callable[[str], None]) -> No
         raise UnavailableError(
             f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. Try another --port."
         ) from None
-    with listener, Service(open_context(settings, actor=OWNER)) as service:
+    with listener, Service(open_context(settings, actor=OWNER)) as own, widen(own) as service:
         app = create_app(service, token, [settings.host, *settings.allowed_hosts.replace(",", " ").split()])
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         url = f"http://{f'[{host}]' if family == socket.AF_INET6 else host}:{listener.getsockname()[1]}"

@@ -25,6 +25,7 @@ from orchestrator.schemas.bodies import (
     HandoffBody,
     LabelBody,
     LogQuery,
+    MoveBody,
     ReclaimBody,
     RehearseBody,
     ReindexBody,
@@ -46,6 +47,7 @@ from orchestrator.schemas.views import (
     ArmSummary,
     CampaignDetail,
     Change,
+    ClusterView,
     Curve,
     Deleted,
     EventView,
@@ -54,6 +56,7 @@ from orchestrator.schemas.views import (
     HandedOff,
     InstallationView,
     LogPiece,
+    Moved,
     Overview,
     Page,
     Pass,
@@ -223,6 +226,13 @@ class Client:
     def adopt(self, body: AdoptBody, progress: Progress = unwatched) -> Adopted:
         progress("Adopting, in the service", 0, 0)
         return Adopted.model_validate(self._post("/adoptions", body))
+
+    def clusters(self) -> list[ClusterView]:
+        return [ClusterView.model_validate(each) for each in self._send("GET", "/clusters").json()]
+
+    def move(self, campaign: str, arm: str, body: MoveBody, progress: Progress = unwatched) -> Moved:
+        progress("Moving, in the service", 0, 0)
+        return Moved.model_validate(self._post(f"{_path(campaign, arm)}/move", body))
 
     def reclaim(self, campaign: str, arm: str, body: ReclaimBody) -> Change:
         return Change.model_validate(self._post(f"{_path(campaign, arm)}/reclaim", body))

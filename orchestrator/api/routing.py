@@ -16,11 +16,11 @@ from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse
 
 from orchestrator.api.problems import MEDIA_TYPE, ProblemDetails
+from orchestrator.api.served import Served
 from orchestrator.api.validation import explain
 from orchestrator.dashboard.pages import nearest_page, problem_page
 from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.views import ItemT, Page
-from orchestrator.service.service import Service
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 ARM = "/campaigns/{campaign}/arms/{arm}"
@@ -42,8 +42,8 @@ def _router(tag: str) -> APIRouter:
     )
 
 
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
+async def _service(request: Request) -> Served:
+    service: Served = request.app.state.service
     return service.acting_as(request.state.caller.name)
 
 
@@ -95,7 +95,7 @@ def in_query(model: type[ModelT], without: Collection[str] = ()) -> Any:
     return Depends(read)
 
 
-Using = Annotated[Service, Depends(_service)]
+Using = Annotated[Served, Depends(_service)]
 Names = Annotated[list[str] | None, Query(description="CAMPAIGN/ARM, a campaign, a short name or a job id.")]
 Paging = Annotated[_Paging, Depends()]
 

@@ -8,7 +8,10 @@ from pydantic import BaseModel, Field
 from orchestrator.model.records import Handoff
 from orchestrator.progress import Progress, unwatched
 from orchestrator.schemas.backend import Backend
-from orchestrator.schemas.bodies import CampaignBody, ExportBody, MoveBody, Selection
+from orchestrator.schemas.bodies import CampaignBody, ExportBody, MoveBody, Search, Selection, UpdateQuery
+from orchestrator.schemas.differences import ArmDifferences
+from orchestrator.schemas.shares import EventBatch, Likeness, Lineup, OverviewShare, Portion, Statistics
+from orchestrator.schemas.sketches import ArmVersion, Figures, Tracing
 from orchestrator.schemas.transfers import (
     Aspirant,
     FilePart,
@@ -34,6 +37,28 @@ class Sight(BaseModel):
 
 class Station(Backend, Protocol):
     def look(self, names: Sequence[str], which: Selection, with_results: bool) -> Sight: ...
+
+    def overview_share(self, search: Search, left_out: Sequence[str]) -> Portion[OverviewShare]: ...
+
+    def statistics_share(self, left_out: Sequence[str]) -> Portion[Statistics]: ...
+
+    def lineup_share(self, campaign: str, search: Search, left_out: Sequence[str]) -> Portion[Lineup | None]: ...
+
+    def figures(self, arms: Sequence[ArmVersion], metric: str) -> dict[int, Figures]: ...
+
+    def summaries(self, arms: Sequence[ArmVersion]) -> dict[int, ArmSummary]: ...
+
+    def tracings(
+        self, groups: Sequence[tuple[list[ArmVersion], str]], first: int, last: int | None
+    ) -> list[Tracing]: ...
+
+    def news(self, cursors: dict[str, int]) -> EventBatch: ...
+
+    def likeness(self, full_name: str) -> Likeness: ...
+
+    def differences(self, left: str, right: str, *, with_code: bool) -> ArmDifferences: ...
+
+    def metric_names(self, campaign: str, arm: str, which: UpdateQuery) -> list[str]: ...
 
     def twins(self, aspirants: Sequence[Aspirant]) -> dict[str, str]: ...
 

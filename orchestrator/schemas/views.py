@@ -325,6 +325,14 @@ class InstallationView(BaseModel):
     name: str
 
 
+class ClusterView(BaseModel):
+    """One that the service reaches over SSH."""
+
+    name: str
+    problem: str | None = Field(description="Why it cannot be asked just now. Its arms are then as they were seen.")
+    seen_at: datetime | None = Field(description="When its arms were last seen.")
+
+
 class HandedOff(BaseModel):
     changed: bool
     arm: ArmSummary

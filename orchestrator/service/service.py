@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
+from orchestrator.errors import BadInputError
 from orchestrator.progress import Progress, unwatched
 from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import (
@@ -18,6 +19,7 @@ from orchestrator.schemas.bodies import (
     HandoffBody,
     LabelBody,
     LogQuery,
+    MoveBody,
     ReclaimBody,
     RehearseBody,
     RenameBody,
@@ -30,10 +32,12 @@ from orchestrator.schemas.bodies import (
 )
 from orchestrator.schemas.comparison import CampaignComparison, ComparisonQuery
 from orchestrator.schemas.differences import ArmDifferences
+from orchestrator.schemas.shares import Statistics
 from orchestrator.schemas.views import (
     Adopted,
     CampaignDetail,
     Change,
+    ClusterView,
     Curve,
     Deleted,
     EventView,
@@ -42,6 +46,7 @@ from orchestrator.schemas.views import (
     HandedOff,
     InstallationView,
     LogPiece,
+    Moved,
     Overview,
     Page,
     Pass,
@@ -55,7 +60,6 @@ from orchestrator.schemas.views import (
 from orchestrator.service import artifacts, control, housekeeping, moves, reconciler, reindex, rollback
 from orchestrator.service.context import Context
 from orchestrator.service.reports import arms, comparison, curves, differences, logs, overview, timeline
-from orchestrator.service.reports.overview import Statistics
 from orchestrator.service.reports.viewer import LocalViewer
 from orchestrator.service.submit import branching, rehearsal, submission
 from orchestrator.service.tokens import Tokens
@@ -195,6 +199,15 @@ class Service(LocalViewer):
 
     def differences(self, left: str, right: str, *, with_code: bool) -> ArmDifferences:
         return differences.differences(self._context, left, right, with_code=with_code)
+
+    def clusters(self) -> list[ClusterView]:
+        return []
+
+    def move(self, campaign: str, arm: str, body: MoveBody) -> Moved:
+        raise BadInputError(
+            "The service reaches no cluster over SSH, so it has nowhere to move an arm to. On its host, run "
+            "`trainonce cluster add NAME --ssh HOST`, and start it again. Or use `handoff` and `adopt`."
+        )
 
     def statistics(self) -> Statistics:
         return overview.statistics(self._context)

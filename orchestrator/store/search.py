@@ -14,6 +14,8 @@ from sqlalchemy.orm import Session
 from orchestrator.errors import BadInputError
 from orchestrator.model.conditions import Condition
 from orchestrator.model.placeholders import leaves
+from orchestrator.model.records import State
+from orchestrator.schemas.views import ArmSummary
 from orchestrator.store.queries import storable
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, CampaignRow
 
@@ -63,13 +65,29 @@ def search_ids(session: Session, typed: str, among: Sequence[ColumnElement[bool]
         states = (state, "failed") if after == "failed" or '"failed"' in evaluations else (state,)
         text = "\n".join((fold("\n".join((f"{campaign}/{name}", *filter(None, said)))), *states, *labels, spelled))
         arms.append(_Arm(arm_id, text, values, state, labels))
+    return _meeting(session, typed, arms)
+
+
+def search_summaries(typed: str, summaries: Sequence[tuple[ArmSummary, dict[str, Any]]]) -> list[int]:
+    """The places of those that meet every term. Each comes with its params. Their job ids are not known."""
+    arms = []
+    for place, (arm, params) in enumerate(summaries):
+        (values, spelled), labels = _params(json.dumps(params)), tuple(map(fold, arm.tags))
+        failed = State.FAILED in (arm.after and arm.after.state, *arm.evaluations)
+        said = (arm.full_name, arm.reason, arm.after.reason if arm.after else None, arm.setback, arm.note)
+        text = "\n".join((fold("\n".join(filter(None, said))), arm.state, *["failed"] * failed, *labels, spelled))
+        arms.append(_Arm(place, text, values, arm.state, labels))
+    return _meeting(None, typed, arms)
+
+
+def _meeting(session: Session | None, typed: str, arms: list[_Arm]) -> list[int]:
     known = {key for arm in arms for key in arm.params}
     for term in _TERM.findall(re.sub(rf"\s*({_OPERATOR})\s*", r"\1", fold(typed)))[:_TERMS]:
         arms = [*filter(_test(session, term.replace('"', ""), known), arms)]
     return [arm.id for arm in arms]
 
 
-def _test(session: Session, term: str, known: set[str]) -> Callable[[_Arm], bool]:
+def _test(session: Session | None, term: str, known: set[str]) -> Callable[[_Arm], bool]:
     if (label := re.fullmatch(r"(tag|state)(!=|==|=|:)(.+)", term)) and label[1] not in known:
         return lambda arm: (label[3] in (arm.tags if label[1] == "tag" else (arm.state,))) != (label[2] == "!=")
     with suppress(BadInputError):  # it is no condition on a param
@@ -78,7 +96,7 @@ def _test(session: Session, term: str, known: set[str]) -> Callable[[_Arm], bool
             return lambda arm: condition.holds(arm.params)
         return lambda arm: condition.concerns(arm.params)
     owners = select(AttemptRow.arm_id).join(AllocationRow).where(AllocationRow.job_id == term)
-    by_job, number = set(session.scalars(owners) if storable(term) else ()), _number(term)
+    by_job, number = set(session.scalars(owners) if session and storable(term) else ()), _number(term)
     return lambda arm: term in arm.text or arm.id in by_job or (number is not None and number in arm.params.values())
 
 

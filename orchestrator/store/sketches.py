@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
+from orchestrator.schemas.sketches import ArmVersion, Figures, Outline
 from orchestrator.store.buckets import Stat, Stats, merge, stats_of
 from orchestrator.store.queries import among
 from orchestrator.store.results import last_values
@@ -22,24 +23,6 @@ from orchestrator.store.tables import ArmRow, AttemptRow, SketchRow
 POINTS = 128  # at most
 _REMEMBERED = 20_000
 _RENEW_FOR, _LAGS_AT_MOST = 0.2, 60.0  # seconds
-
-
-class Figures(NamedTuple):
-    last: Any
-    low: float | None
-    low_at: int | None
-    high: float | None
-    high_at: int | None
-
-
-class Outline(NamedTuple):
-    """A point for each stretch of `stride` updates that has a value. Strides are powers of two, so any two align."""
-
-    stride: int
-    updates: list[int]  # that of its one value, or else its middle
-    means: list[float | None]  # None if a value is not finite
-    sizes: list[int]
-    origin: tuple[int, float] | None  # of a branch: its parent's last value up to there
 
 
 class Sketch(NamedTuple):
@@ -113,14 +96,6 @@ def store_sketches(session: Session, arm: ArmRow, *, moving: bool) -> None:
         session.execute(insert(SketchRow), rows)
 
 
-class ArmVersion(NamedTuple):
-    """An arm as it stands. SQLite gives a deleted arm's id out again."""
-
-    id: int
-    created_at: float
-    version: int
-
-
 class SketchMemory:
     """Those that are not stored: of arms that move, or that ended under an earlier release, and of zooms."""
 
@@ -145,7 +120,7 @@ class Sketches:
 
     def outlines(self, arms: Sequence[ArmVersion], metric: str, first: int, last: int | None) -> dict[int, Outline]:
         stored = _stored(self._session, SketchRow.outline, arms, metric) if (first, last) == (1, None) else ()
-        found = {arm_id: Outline(*each) for arm_id, each in stored}
+        found = {arm_id: Outline._make([*columns, origin and tuple(origin)]) for arm_id, (*columns, origin) in stored}
         made = self._make([arm for arm in arms if arm.id not in found], metric, first, last)
         return found | {arm_id: each.outline for arm_id, each in made.items()}
 

@@ -7,6 +7,9 @@ import json
 import sys
 from pathlib import Path
 
+# The only fields that an answer may lack: it has them among clusters that are reached over SSH.
+AMONG_CLUSTERS = {"ArmResult": {"cluster", "as_of"}, "Usage": {"cluster"}, "Freed": {"cluster"}, "Deleted": {"cluster"}}
+
 
 def routes_in(document):
     """For each route: the fields that it takes, those that it needs, and a schema of its answer."""
@@ -23,7 +26,8 @@ def routes_in(document):
         if "anyOf" in schema:
             kept["anyOf"] = [shape(each) for each in schema["anyOf"]]
         if fields := schema.get("properties"):
-            kept |= {"properties": {name: shape(each) for name, each in fields.items()}, "required": list(fields)}
+            always = [name for name in fields if name not in AMONG_CLUSTERS.get(schema.get("title"), ())]
+            kept |= {"properties": {name: shape(each) for name, each in fields.items()}, "required": always}
         return kept
 
     def in_json(part):

@@ -34,6 +34,7 @@ from orchestrator.service.bodies import (
     ExportBody,
     HandoffBody,
     LogQuery,
+    MoveBody,
     ReclaimBody,
     RehearseBody,
     ResealBody,
@@ -157,6 +158,16 @@ def change_and_move(client, lab):
     assert client.reindex(root=str(lab.project / "runs")).problems == []
 
 
+def move_among_clusters(lab, monkeypatch):
+    """To where it is already, which takes no second installation."""
+    (lab.home / "clusters.yaml").write_text("here: {scheduler: local}")
+    monkeypatch.setenv("TRAINONCE_CLUSTER", "here")
+    with lab.service() as server, Client(server.url, "sesame") as client:
+        assert client.clusters() == []
+        assert not client.move("c", "a", MoveBody(to="here")).changed
+    monkeypatch.delenv("TRAINONCE_CLUSTER")
+
+
 def test_every_method_and_route_answers_as_it_did(lab, answers, monkeypatch):
     for name, value in {"TOKEN": "sesame", "HOST": "127.0.0.2", "ALLOWED_HOSTS": "one.example,lab.example"}.items():
         monkeypatch.setenv(f"TRAINONCE_{name}", value)
@@ -175,6 +186,7 @@ def test_every_method_and_route_answers_as_it_did(lab, answers, monkeypatch):
         today = routes_in(http.get("/api/v1/openapi.json").json())
     with pytest.raises(UnavailableError), Client(url=server.url, token="sesame") as client:
         client.arms()
+    move_among_clusters(lab, monkeypatch)
 
     assert RELEASED
     for route, shown in (*RELEASED, *today.items()):

@@ -17,6 +17,7 @@ from orchestrator.schemas.bodies import (
     ExportOptions,
     HandoffBody,
     LabelBody,
+    MoveBody,
     ReclaimBody,
     RenameBody,
     ResealBody,
@@ -34,6 +35,7 @@ from orchestrator.schemas.views import (
     Deleted,
     Exported,
     HandedOff,
+    Moved,
     Plan,
     Timeline,
     UpdateView,
@@ -167,6 +169,12 @@ def reseal(campaign: str, arm: str, body: ResealBody, service: Using) -> Change:
 def handoff(campaign: str, arm: str, body: HandoffBody, service: Using) -> HandedOff:
     """Stop the arm for good here, and write its bundle on the service's host. Sending it again finishes the job."""
     return service.handoff(campaign, arm, body)
+
+
+@writes.post(f"{ARM}/move")
+def move(campaign: str, arm: str, body: MoveBody, service: Using) -> Moved:
+    """Move the arm to another of the service's clusters. It waits for the copy. Sending it again finishes the job."""
+    return service.move(campaign, arm, body)
 
 
 @writes.post(f"{ARM}/reclaim")

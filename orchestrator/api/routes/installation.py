@@ -9,10 +9,10 @@ from prometheus_client.registry import Collector
 from pydantic import BaseModel
 
 from orchestrator.api.routing import Using, new_routers
+from orchestrator.api.served import Served
 from orchestrator.model.records import Outcome, State
 from orchestrator.schemas.bodies import AdoptBody, ExportBody, ReindexBody, TickBody
-from orchestrator.schemas.views import Adopted, Exported, InstallationView, Pass
-from orchestrator.service.service import Service
+from orchestrator.schemas.views import Adopted, ClusterView, Exported, InstallationView, Pass
 
 reads, writes = new_routers()
 unlisted = APIRouter(include_in_schema=False)
@@ -33,6 +33,12 @@ def me(request: Request) -> Me:
 def installation(service: Using) -> InstallationView:
     """The name to give as `to` when an arm is handed off to here."""
     return service.installation()
+
+
+@reads.get("/clusters")
+def clusters(service: Using) -> list[ClusterView]:
+    """The clusters that the service reaches over SSH, and why any of them cannot be asked just now."""
+    return service.clusters()
 
 
 @writes.post("/adoptions")
@@ -67,7 +73,7 @@ def metrics(request: Request) -> Response:
 
 
 class _Figures(Collector):
-    def __init__(self, service: Service, reconciled_at: float) -> None:
+    def __init__(self, service: Served, reconciled_at: float) -> None:
         self._service = service
         self._reconciled_at = reconciled_at
 
@@ -89,6 +95,11 @@ class _Figures(Collector):
         yield GaugeMetricFamily(
             "trainonce_reconciled_timestamp_seconds", "When a pass last ended.", self._reconciled_at
         )
+        if clusters := self._service.clusters():
+            up = GaugeMetricFamily("trainonce_cluster_reachable", "1 if it answers over SSH.", labels=["cluster"])
+            for cluster in clusters:
+                up.add_metric([cluster.name], cluster.problem is None)
+            yield up
         for name, text in (
             ("update", "newest update"),
             ("until", "last update"),

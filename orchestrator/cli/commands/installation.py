@@ -1,6 +1,7 @@
 """The verbs that run trainonce itself, and those for the service's tokens."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,7 @@ import typer
 from orchestrator.cli.options import AsJson
 from orchestrator.cli.output.text import print_json, printable
 from orchestrator.errors import BadInputError
-from orchestrator.sdk.connection import connect, user_name
+from orchestrator.sdk.connection import connect, connect_to_fleet, user_name
 
 if TYPE_CHECKING:
     from orchestrator.schemas.views import Pass
@@ -119,7 +120,13 @@ def serve(
     from orchestrator.service.settings import InstallationSettings
 
     given = {name: value for name, value in (("host", host), ("port", port)) if value is not None}
-    app.serve(InstallationSettings.load().model_copy(update=given), lambda line: print(line, flush=True))
+    settings, announce = InstallationSettings.load().model_copy(update=given), partial(print, flush=True)
+    if fleet := connect_to_fleet(settings.model_copy(update={"url": None})):  # that may well be its own address
+        from orchestrator.sdk.fleet.served import serving
+
+        app.serve(settings, announce, partial(serving, fleet))
+    else:
+        app.serve(settings, announce)
 
 
 @token_app.command()

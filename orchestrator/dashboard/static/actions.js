@@ -4,6 +4,7 @@ import { branch, isUsable, rollBack, verify } from "./checkpoint-verbs.js";
 import { named, openDialog } from "./dialog.js";
 import { h } from "./dom.js";
 import { whole } from "./format.js";
+import { canMove, move } from "./move-verb.js";
 import { amend, cancel, restart, resume } from "./run-verbs.js";
 import { archive, note, remove, rename, tag, unarchive } from "./tidy-verbs.js";
 
@@ -21,6 +22,7 @@ const VERBS = [
   { label: "Amend", open: amend, fits: isHere, front: always, does: "Change its settings, and keep its checkpoints" },
   { label: "Resume", open: resume, fits: (arm) => isHere(arm) && isStopped(arm), front: always, inBar: true },
   { label: "Cancel", open: cancel, fits: (arm) => isMoving(arm) || arm.state === "held", front: always, inBar: true },
+  { label: "Move", open: move, fits: canMove, front: always, does: "Take it to another cluster" },
   { label: "Branch", open: branch, fits: hasTrained, does: "Begin a new arm at a checkpoint" },
   { label: "Roll back", open: rollBack, fits: hasTrained, does: "Go on from an earlier checkpoint" },
   { label: "Restart", open: restart, fits: isHere, does: "Begin again from zero" },

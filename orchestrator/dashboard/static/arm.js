@@ -2,8 +2,9 @@ import { actionButtons } from "./actions.js";
 import { armPath, campaignPath, get } from "./api.js";
 import { ArmChart, PHASES } from "./arm-chart.js";
 import { allocations, checkpoints, contract, evaluations, events, settings, shapes } from "./arm-records.js";
+import { clusters } from "./clusters.js";
 import { h, patch } from "./dom.js";
-import { duration, hours, minute, number, percent, whole } from "./format.js";
+import { ago, duration, hours, minute, number, percent, whole } from "./format.js";
 import { labels, linkTo, reasonOf, stateOf } from "./listing.js";
 import { keepDrawing } from "./live.js";
 import { setting } from "./view.js";
@@ -16,9 +17,14 @@ export default function armPage(main, campaign, name) {
   const path = armPath({ campaign, name });
   const [head, records, rest] = [h("div.stack"), h("div.stack"), h("div.stack")];
   const [chart, logs] = [new ArmChart(path), new Logs(path)];
-  main.append(h("div.stack", {}, head, chart.card, records, logs.card, rest));
+  const details = h("div.stack", {}, chart.card, records, logs.card, rest);
+  main.append(h("div.stack", {}, head, details));
 
-  keepDrawing(main, async () => {
+  keepDrawing(main, async (checked) => {
+    await checked;
+    const lost = clusters().some((each) => each.problem) && (await remembered(campaign, name));
+    details.hidden = Boolean(lost);
+    if (lost) return patch(head, heading(lost), outOfReach(lost));
     const armAndCurves = async () => {
       const arm = await get(path);
       const attempt = arm.attempts[setting("attempt") - 1] ?? arm.attempts.at(-1);
@@ -57,6 +63,30 @@ export default function armPage(main, campaign, name) {
   });
 }
 
+async function remembered(campaign, name) {
+  const arms = await get("/arms", { name: `${campaign}/${name}`, archived: true });
+  return arms.find((arm) => arm.name === name && arm.as_of);
+}
+
+function outOfReach(arm) {
+  const progress = arm.until && [`of ${whole(arm.until)}`, meter(arm.update / arm.until, arm.state)];
+  return [
+    h(
+      "div.card.callout.warn",
+      {},
+      h("p", {}, `${arm.cluster} cannot be reached, so this is the arm as it was ${ago(arm.as_of)}.`),
+      h("p", {}, "Its jobs do not need this machine. Its curves, logs and verbs are back when the cluster is."),
+    ),
+    h(
+      "div.tiles",
+      {},
+      tile("Update", whole(arm.update), progress),
+      tile("Loss", number(arm.metrics.loss)),
+      tile("GPU hours", hours(arm.gpu_hours)),
+    ),
+  ];
+}
+
 function heading(arm) {
   const trail = h(
     "div",
@@ -70,6 +100,7 @@ function heading(arm) {
     {},
     h("h1", {}, arm.name),
     h("span", { id: "state", "aria-live": "polite" }, stateOf(arm)),
+    clusters().length > 0 && h("span.muted", {}, `on ${arm.cluster}`),
     labels(arm),
   );
   const after =
@@ -79,7 +110,7 @@ function heading(arm) {
     "div",
     {},
     trail,
-    h("div.row.apart", {}, title, actionButtons(arm)),
+    h("div.row.apart", {}, title, !arm.as_of && actionButtons(arm)),
     !arm.next_step && !arm.setback && h("p.muted", {}, prose(arm.reason)),
     arm.origin &&
       h(

@@ -1,5 +1,6 @@
 // A campaign's groups and arms, ranked. Each column sorts and filters.
 
+import { clusterColumn } from "./clusters.js";
 import { lookOf, MOST_CURVES } from "./curves.js";
 import { h } from "./dom.js";
 import { number, plural, spread, whole } from "./format.js";
@@ -100,6 +101,7 @@ export function armsTable(found, aside) {
     column("name", { title: "Arm", class: "wraps", bare: true, cell: (arm) => [armLink(arm, arm.name), labels(arm)] }),
     !found.group.length && { title: "Draw", cell: (arm) => drawBox(found, arm.name) },
     column("state", { title: "State", class: "state", bare: true, cell: stateOf }),
+    ...clusterColumn(found.arms),
     figure("last", (arm) => number(arm.last)),
     figure("best", (arm) => arm.best_at && [number(arm.best), h("small.muted.under", {}, `at ${whole(arm.best_at)}`)]),
     ...found.params.map(param),

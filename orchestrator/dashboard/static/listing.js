@@ -43,11 +43,9 @@ export function toolbar(orders, usual) {
 export function sorts(sort, column, { usual, descends } = {}) {
   const [active, reversed] = [setting("sort", usual) === sort, Boolean(setting("reverse"))];
   const order = active && (reversed !== Boolean(descends) ? "descending" : "ascending");
-  const button = h(
-    "button",
-    { type: "button", onclick: () => change({ sort, reverse: active && !reversed && "1" }) },
-    column.title,
-  );
+  // A second press may come before the first has been drawn, so it goes by the address and not by this drawing.
+  const onclick = () => change({ sort, reverse: setting("sort", usual) === sort && !setting("reverse") && "1" });
+  const button = h("button", { type: "button", onclick }, column.title);
   return { ...column, heading: h("th", { scope: "col", class: column.class, "aria-sort": order }, button) };
 }
 

@@ -3,6 +3,7 @@
 
 import { ApiError } from "./api.js";
 import { announce, asOf, noteDrawn } from "./banner.js";
+import { checkClusters } from "./clusters.js";
 import { h } from "./dom.js";
 import { prose } from "./messages.js";
 import { restoreScroll } from "./view.js";
@@ -13,7 +14,10 @@ let again = () => {};
 
 export const refresh = () => again();
 
-/** Calls `draw` now, every two seconds while the tab is seen, and after each change; never twice at once. */
+/**
+ * Calls `draw` now, every two seconds while the tab is seen, and after each change; never twice at once.
+ * It is given the promise that `clusters()` is up to date.
+ */
 export function keepDrawing(main, draw) {
   let [busy, due, timer] = [false, false, 0];
   again = async () => {
@@ -24,7 +28,7 @@ export function keepDrawing(main, draw) {
     while (due) {
       due = false;
       try {
-        await draw();
+        await draw(checkClusters().catch(() => {})); // if the service is away, the drawing says so
         noteDrawn();
         announce("drawing");
         if (!due) restoreScroll();

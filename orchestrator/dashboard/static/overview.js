@@ -1,5 +1,6 @@
 import { actionButtons } from "./actions.js";
 import { campaignPath, get } from "./api.js";
+import { clusterColumn } from "./clusters.js";
 import { h, patch } from "./dom.js";
 import { ago, number, percent, plural, whole } from "./format.js";
 import {
@@ -34,8 +35,8 @@ const ORDERS = Object.entries({
 });
 
 export default function overview(main) {
-  keepDrawing(main, async () => {
-    const found = await get("/overview", searchQuery());
+  keepDrawing(main, async (checked) => {
+    const [found] = await Promise.all([get("/overview", searchQuery()), checked]);
     document.title = `${found.needing_attention ? `(${found.needing_attention}) ` : ""}trainonce`;
     const content =
       Object.keys(found.states).length + found.archived
@@ -111,6 +112,7 @@ function lists(found) {
       ],
     }),
     { title: "State", class: "state", bare: true, cell: stateOf },
+    ...clusterColumn(found.arms),
     sorts("progress", progressColumn, { descends: true }),
     ...figureColumns((arm) => arm.metrics.loss),
     {
@@ -157,6 +159,7 @@ function attention(found) {
           {},
           armLink(arm),
           stateOf(arm),
+          arm.cluster && h("span.muted", {}, `on ${arm.cluster}`, arm.as_of && `, seen ${ago(arm.as_of)}`),
           h(
             "span.muted",
             {},

@@ -96,7 +96,9 @@ class Fleet:
         return self.at(campaign, arm, lambda station: station.events(campaign, arm, cursor, limit, which))
 
     def stream_events(self, after: int | None = None) -> Iterator[views.EventView]:
-        raise NotImplementedError
+        from orchestrator.sdk.fleet.events import follow_events
+
+        return follow_events(self.roster, after)
 
     def updates(
         self, campaign: str, arm: str, which: bodies.UpdateQuery, cursor: str | None = None, limit: int = PAGE
@@ -119,10 +121,14 @@ class Fleet:
         return self.at(campaign, arm, lambda station: station.timeline(campaign, arm))
 
     def overview(self, search: bodies.Search) -> views.Overview:
-        raise NotImplementedError
+        from orchestrator.sdk.fleet.overview import overview
+
+        return overview(self.roster, self.surveyor, search)
 
     def campaign(self, campaign: str, search: bodies.Search) -> views.CampaignDetail:
-        raise NotImplementedError
+        from orchestrator.sdk.fleet.comparison import campaign_detail
+
+        return campaign_detail(self.roster, self.surveyor, campaign, search)
 
     def submit(self, body: bodies.SubmitBody) -> views.Plan:
         from orchestrator.sdk.fleet.submitting import submit

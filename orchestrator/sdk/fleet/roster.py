@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -42,6 +43,7 @@ class Member:
         self.remote = Remote(entry, self._answer) if entry else None
         self._failures, self._failure = 0, UnreachableError()
         self._shunned = 0.0, 0.0  # until when, by looks and by other calls
+        self.attended = False  # then, once it has failed, it is tried again by its attendant alone
         self._grounds: dict[str, Grounds] = {}
         self._local: Station | None = None
         self._opening = threading.Lock()
@@ -54,14 +56,19 @@ class Member:
         return ClusterMemory(state_folder(self._roster.settings.home) / f"{self.name}.json", self.remote.entry.host)
 
     @property
+    def outage(self) -> UnreachableError | None:
+        """Why the last call got no answer."""
+        return self._failure if self._failures else None
+
+    @property
     def station(self) -> "Station":
         """Its calls wait for as long as it takes."""
         return self._station(None)
 
-    def ask(self, question: "Callable[[Station], T]", *, patient: bool = True) -> T:
+    def ask(self, question: "Callable[[Station], T]", *, patient: bool = True, attendant: bool = False) -> T:
         """A cluster that has just failed to answer is not tried again at once, or a site might bar this machine."""
         began = time.monotonic()
-        if began < self._shunned[patient]:
+        if not attendant and (self._failures if self.attended else began < self._shunned[patient]):
             raise self._failure.with_traceback(None)
         try:
             answer = question(self._station(None if patient else PATIENCE))
@@ -73,6 +80,7 @@ class Member:
                 self._shunned = now + max(pause, 5 * spent), now + spent * (patient and spent > PATIENCE)
             raise
         except TrainonceError as error:
+            self._failures = 0
             raise self._told_here(error) from None
         self._failures, self._shunned = 0, (0.0, 0.0)
         return answer
@@ -197,7 +205,7 @@ class Roster:
             except Exception as error:
                 answers[member] = error
 
-        threads = [threading.Thread(target=run, args=(member,), daemon=True) for member in answers]
+        threads = [threading.Thread(target=copy_context().run, args=(run, each), daemon=True) for each in answers]
         for thread in threads:
             thread.start()
         for thread in threads:

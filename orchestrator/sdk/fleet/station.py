@@ -28,6 +28,7 @@ from orchestrator.schemas.transfers import (
 )
 from orchestrator.schemas.views import Exported
 from orchestrator.sdk.fleet.mirror import Mirror, ThisMachine
+from orchestrator.sdk.ssh.wire import ACTOR
 from orchestrator.service.context import Context, open_context
 from orchestrator.service.reports import sight
 from orchestrator.service.reports.viewer import LocalViewer
@@ -40,6 +41,9 @@ PICKUP = "pickup"  # below a root's own folder: exports that wait to be fetched
 _OF_A_MOVE = (
     *("whereabouts", "waiting", "prospectus", "foresee", "pack_ahead", "depart", "arrive"),
     *("turn_away", "take_back", "note_arrival"),
+)
+_OF_A_VIEW = (
+    *("overview_share", "statistics_share", "lineup_share", "figures", "summaries", "tracings", "news", "likeness"),
 )
 
 
@@ -57,6 +61,10 @@ class LocalStation(ThisMachine):
             from orchestrator.service import transit
 
             return partial(getattr(transit, method), self._context)
+        if method in _OF_A_VIEW:
+            from orchestrator.service.reports import shares
+
+            return partial(getattr(shares, method), self._context)
         if hasattr(LocalViewer, method):
             return getattr(LocalViewer(self._context), method)
         from orchestrator.service.service import Service
@@ -68,7 +76,7 @@ class LocalStation(ThisMachine):
         with self._opening:
             if self._opened is None:
                 self._opened = replace(open_context(self._settings, self._actor), ask_elsewhere=self._ask_elsewhere)
-            return self._opened
+            return replace(self._opened, actor=actor) if (actor := ACTOR.get()) else self._opened
 
     def close(self) -> None:
         if self._opened:

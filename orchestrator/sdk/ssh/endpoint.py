@@ -14,7 +14,7 @@ from typing import Any
 
 from orchestrator.errors import ImpossibleError
 from orchestrator.sdk.ssh.release import release
-from orchestrator.sdk.ssh.wire import FrameKind, Signature, Wire, WireCutError, dump_error
+from orchestrator.sdk.ssh.wire import ACTOR, FrameKind, Signature, Wire, WireCutError, dump_error
 from trainonce.errors import TrainonceError
 
 _IDLE = 600.0  # seconds; a laptop that was shut says no goodbye
@@ -73,6 +73,7 @@ class _Endpoint(logging.Handler):
             raise ImpossibleError(
                 f"The cluster's trainonce cannot do `{method}`. Run `trainonce cluster upgrade NAME`."
             )
+        ACTOR.set(call.get("actor"))
         signature = Signature(getattr(Station, method))
         ours = {"progress": self._progress, "blocks": blocks}
         ours = {name: each for name, each in ours.items() if name in signature.parameters.parameters}

@@ -104,7 +104,7 @@ class SshHost:
             raise self.unreachable("a login is still under way")
         with ExitStack() as turns:
             turns.callback(self._login.release)
-            if self._ssh("-O", "check", *self._options).returncode == 0:
+            if self.is_connected():
                 turns.close()
                 return self._await_the_shell(self._launch(line, "-o", "BatchMode=yes"), patience, None)
             turn = turns.enter_context(ExitStack())
@@ -112,6 +112,10 @@ class SshHost:
                 turn.enter_context(_terminal)
             process = self._launch(line, *([] if self.prompts else ["-o", "BatchMode=yes"]))
             return self._await_the_shell(process, patience, turn if on_a_terminal else None)
+
+    def is_connected(self) -> bool:
+        """Whether the shared connection is open. Asking sends nothing to the host."""
+        return self._ssh("-O", "check", *self._options).returncode == 0
 
     def disconnect(self) -> None:
         """Let the shared connection end with its last use, unless it is the user's own."""

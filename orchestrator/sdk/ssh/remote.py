@@ -15,7 +15,7 @@ from orchestrator.progress import Progress, unwatched
 from orchestrator.sdk.ssh.entries import SshEntry
 from orchestrator.sdk.ssh.openssh import SshHost, SshProcess
 from orchestrator.sdk.ssh.release import release
-from orchestrator.sdk.ssh.wire import Signature, WireCutError, load_error
+from orchestrator.sdk.ssh.wire import ACTOR, Signature, WireCutError, load_error
 
 log = logging.getLogger(__name__)
 LAUNCHER = ".local/share/trainonce/bin/trainonce"  # below the home, where `cluster add` puts it
@@ -77,7 +77,8 @@ class Remote:
             progress: Progress = given.pop("progress", unwatched)
             blocks: Iterable[bytes] | None = given.pop("blocks", None)
             del given["self"]
-            wire.send_json("call", {"method": method, "arguments": signature.dump(given), "paths": self.entry.paths})
+            call = {"method": method, "arguments": signature.dump(given), "paths": self.entry.paths}
+            wire.send_json("call", {**call, "actor": ACTOR.get()})
             if blocks is not None:
                 for block in filter(None, blocks):
                     wire.send("data", block)

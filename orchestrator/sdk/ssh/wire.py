@@ -11,6 +11,7 @@ import os
 import selectors
 import time
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import asdict
 from typing import Any, Literal, get_type_hints
 
@@ -23,6 +24,7 @@ from trainonce.errors import TrainonceError
 MARK = "trainonce-frame"
 BLOCK = 1 << 18
 FrameKind = Literal["shell", "hello", "call", "taken", "progress", "log", "question", "answer", "data", "done", "error"]
+ACTOR: ContextVar[str | None] = ContextVar("actor", default=None)  # whose calls these are, if not the user's own
 _LONGEST_HEAD = 100
 
 

@@ -6,14 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
-
-from orchestrator.model.records import State
 from orchestrator.schemas.comparison import Band
-from orchestrator.store.queries import among
-from orchestrator.store.sketches import ArmVersion, Outline, Sketches
-from orchestrator.store.tables import AttemptRow, EvaluationRow
+from orchestrator.schemas.sketches import Outline, Tracing
 
 
 class _Column(NamedTuple):
@@ -22,11 +16,9 @@ class _Column(NamedTuple):
     means: Sequence[Any]  # one for each arm
 
 
-def band_of(
-    sketches: Sketches, session: Session, arms: Sequence[ArmVersion], metric: str, first: int, last: int | None
-) -> Band:
-    outlines = sketches.outlines(arms, metric, first, last).values()
-    band = Band(stride=max((each.stride for each in outlines), default=1))
+def band_of(tracing: Tracing, first: int) -> Band:
+    outlines = tracing.outlines
+    band = Band(stride=max((each.stride for each in outlines), default=1), evaluated=tracing.evaluated)
     alike = defaultdict(list)  # most seeds have their points in the same places, and are turned into columns at once
     for each in (_coarsened(outline, band.stride) for outline in outlines):
         alike[tuple(each.updates), tuple(each.sizes)].append(each.means)
@@ -46,9 +38,6 @@ def band_of(
         band.highs.append(max(values) if finite else None)
         band.arms.append(len(values))
         band.sizes.append(max(each.size for each in columns))
-    done = (EvaluationRow.counts, EvaluationRow.state == State.COMPLETED.value, AttemptRow.live)
-    evaluated = select(EvaluationRow.of_update).join(AttemptRow).distinct()
-    band.evaluated = sorted(session.scalars(evaluated.where(*done, among(AttemptRow.arm_id, [a.id for a in arms]))))
     return band
 
 

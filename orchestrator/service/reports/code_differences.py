@@ -13,7 +13,9 @@ from orchestrator.model.arm import ArmSpec
 from orchestrator.model.fields import format_count, format_size
 from orchestrator.model.secrets import MASK, WELL_KNOWN, Masker
 from orchestrator.schemas.differences import CodeDifferences, DifferingFile, FileChange
-from orchestrator.spec.identity.snapshot import is_campaign_file
+from orchestrator.schemas.shares import Likeness
+from orchestrator.spec.identity.snapshot import hash_text, is_campaign_file
+from trainonce.hashing import hash_file
 
 MAX_FILES = 200
 MAX_FILE_BYTES, MAX_FILE_LINES = 500_000, 10_000  # difflib's time grows faster than a file does
@@ -47,6 +49,35 @@ def code_differences(old: ArmSpec, new: ArmSpec, *, with_text: bool) -> CodeDiff
         return _compare(old, new, with_text=with_text)
     except OSError as error:
         return CodeDifferences(same=False, notes=[f"The code cannot be read: {error.strerror} ({error.filename})."])
+
+
+def file_digests(spec: ArmSpec) -> dict[str, str] | None:
+    """By name. None unless all of its code can be read."""
+    try:
+        if _why_unreadable(spec) or (stored := _StoredCode.of(spec)).lacking:
+            return None
+        return {
+            _printable(name): hash_text(_printable(_target(path) or f"{hash_file(path)} {_is_executable(path)}"))
+            for name, path in stored.paths.items()
+            if path.is_symlink() or not is_campaign_file(path)
+        }
+    except OSError:
+        return None
+
+
+def files_that_differ(left: Likeness, right: Likeness) -> CodeDifferences:
+    if left.code_digest == right.code_digest:
+        return CodeDifferences(same=True, notes=[] if left.code_digest else ["Neither arm has a code folder."])
+    if (old := left.files) is None or (new := right.files) is None:
+        return CodeDifferences(same=False, notes=["The code of one of them cannot be read in full, as after a purge."])
+    names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+    files = [
+        DifferingFile(path=name, change="added" if name not in old else "changed" if name in new else "removed")
+        for name in names[:MAX_FILES]
+    ]
+    notes = ["Code may hold secrets and stays on its cluster, so the files that differ are only named."]
+    notes += [f"More files differ. These are the first {MAX_FILES}."] * bool(names[MAX_FILES:])
+    return CodeDifferences(same=False, files=files, notes=notes)
 
 
 def _why_unreadable(spec: ArmSpec) -> str | None:

@@ -1,17 +1,10 @@
 """Which arm of a campaign wins: its arms filtered, ranked and grouped, and which of them to draw in which colour."""
 
-import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from sqlalchemy import Text, cast, func, select
-from sqlalchemy.orm import Session
-
-from orchestrator.model.placeholders import leaves
 from orchestrator.model.records import State
 from orchestrator.schemas.bodies import Search
 from orchestrator.schemas.comparison import (
@@ -25,15 +18,16 @@ from orchestrator.schemas.comparison import (
     RankedArm,
     RankedGroup,
 )
+from orchestrator.schemas.shares import Entrant, Lineup
+from orchestrator.schemas.sketches import ArmVersion, Figures, Tracing
+from orchestrator.schemas.views import ArmSummary
 from orchestrator.service.context import Context
 from orchestrator.service.reports import overview
 from orchestrator.service.reports.bands import band_of
+from orchestrator.service.reports.entrants import StoredEntrants
 from orchestrator.service.reports.results import USUAL_METRICS, lowest_wins, spread, with_each_seed_once
-from orchestrator.store.queries import among, summaries
-from orchestrator.store.results import setting_of, without_seed
+from orchestrator.store.results import without_seed
 from orchestrator.store.search import fold, passes, text_of
-from orchestrator.store.sketches import ArmVersion, Figures, Sketches
-from orchestrator.store.tables import ArmRow, AttemptRow, CampaignRow, CheckpointRow
 
 T = TypeVar("T")
 COLOURS = 12
@@ -42,42 +36,40 @@ _OF_GROUPS = "group."
 _NOTHING = Figures(None, None, None, None, None)
 
 
-class _Design(NamedTuple):
-    """What is needed of an arm's spec."""
-
-    seed: int
-    setting: str
-    best: dict[str, str] | None
-    budget: float | None
-    trainer: dict[str, Any]
+Groups = dict[str, list[Entrant]]
 
 
-@dataclass
-class _Entrant:
-    key: ArmVersion
-    name: str
-    seed: int
-    design: _Design
-    params: dict[str, Any]
-    metrics: list[str]
-    cells: dict[str, Any]  # by column
-    best_at: int | None = None
+class EntrantSource(Protocol):
+    """A comparison calls each method at most once, since each may be a round trip to every cluster."""
 
+    def lineup(self, campaign: str, search: Search) -> Lineup | None: ...
 
-Groups = dict[str, list[_Entrant]]
+    def figures(self, arms: Sequence[ArmVersion], metric: str) -> dict[int, Figures]: ...
+
+    def summaries(self, arms: Sequence[ArmVersion]) -> dict[int, ArmSummary]: ...
+
+    def tracings(
+        self, groups: Sequence[tuple[list[ArmVersion], str]], first: int, last: int | None
+    ) -> list[Tracing]: ...
 
 
 def compare(context: Context, campaign: str, query: ComparisonQuery) -> CampaignComparison:
     with context.database.read() as session:
-        return _Contest(context, session, campaign, query).report()
+        return compare_from(StoredEntrants(context, session), campaign, query)
+
+
+def compare_from(source: EntrantSource, campaign: str, query: ComparisonQuery) -> CampaignComparison:
+    lineup = source.lineup(campaign, Search(search=query.search, state=query.state, archived=query.archived))
+    if lineup is None:
+        raise overview.no_such_campaign(campaign)
+    return _Contest(source, lineup, query).report()
 
 
 class _Contest:
-    def __init__(self, context: Context, session: Session, campaign: str, query: ComparisonQuery) -> None:
-        self._session, self._query, self._now = session, query, context.clock.now()
-        self._sketches = Sketches(session, context.sketches)
-        self._summary = overview.summary_of(session, campaign, self._now)
-        self._everyone = everyone = _entrants(session, campaign, self._now)
+    def __init__(self, source: EntrantSource, lineup: Lineup, query: ComparisonQuery) -> None:
+        self._source, self._lineup, self._query = source, lineup, query
+        self._everyone = everyone = lineup.entrants
+        _fill_in(everyone)
         self._params, self._shared = overview.split_params([arm.params for arm in everyone])
         self._names = names = sorted({name for arm in everyone for name in arm.metrics})
         bests = [arm.design.best for arm in everyone if arm.design.best]
@@ -104,12 +96,16 @@ class _Contest:
         leaders = sorted(means.keys() - {*out}, key=lambda name: (means[name] * (1 if self._lowest else -1), name))
         candidates = groups if by else {arm.name: [arm] for arm in arms}
         metrics = set(self._metrics)
-        drawable = [name for name, each in candidates.items() if any(metrics.intersection(a.metrics) for a in each)]
+        drawable = [
+            name
+            for name, each in candidates.items()
+            if any(arm.in_reach and metrics.intersection(arm.metrics) for arm in each)
+        ]
         against = next((name for name in (query.against, *by, *self._params) if name in self._params), None)
-        shown = summaries(self._session, [arm.key.id for arm in arms[: query.limit]], self._now)
+        shown = self._source.summaries([arm.key for arm in arms[: query.limit]])
         return CampaignComparison(
-            summary=self._summary,
-            outlay=_outlay(self._session, self._everyone),
+            summary=self._lineup.summary,
+            outlay=_outlay(self._lineup),
             params=self._params,
             shared={name: text_of(value) for name, value in self._shared.items()},
             metric_names=self._names,
@@ -126,18 +122,14 @@ class _Contest:
             finals=[*_finals(groups, against)] if against else [],
         )
 
-    def _matching(self) -> list[_Entrant]:
-        query, session = self._query, self._session
-        search = Search(search=query.search, state=query.state, archived=query.archived)
-        wanted = overview.conditions(session, search, self._now, [CampaignRow.name == self._summary.name])
-        ids = set(session.scalars(select(ArmRow.id).join(CampaignRow).where(*wanted)))
-        arms, figures = [arm for arm in self._everyone if arm.key.id in ids], dict[int, Figures]()
+    def _matching(self) -> list[Entrant]:
+        arms, figures = [arm for arm in self._everyone if arm.matches], dict[int, Figures]()
         for metric in self._metrics[:1]:
-            figures = self._sketches.figures([a.key for a in arms if metric in a.metrics], metric)
+            figures = self._source.figures([a.key for a in arms if metric in a.metrics], metric)
         for arm in arms:
             arm.cells["last"], low, low_at, high, high_at = figures.get(arm.key.id, _NOTHING)
             arm.cells["best"], arm.best_at = (low, low_at) if self._lowest else (high, high_at)
-        filters = [each for each in query.filter if not each.startswith(_OF_GROUPS)]
+        filters = [each for each in self._query.filter if not each.startswith(_OF_GROUPS)]
         return [arm for arm in arms if _meets(arm.cells, filters)]
 
     def _ranked(self, rows: list[T], cells_of: Callable[[T], dict[str, Any]]) -> list[T]:
@@ -160,57 +152,27 @@ class _Contest:
     def _drawn(self, candidates: Groups, names: list[str]) -> list[Drawn]:
         """One that is named stays, though a search hides its row."""
         members = {**(self._families if self._by else {arm.name: [arm] for arm in self._everyone}), **candidates}
+        names = [name for name in names if any(arm.in_reach for arm in members.get(name, ()))]
         drawn = _looks(names, self._families, grouped=bool(self._by))
         few = sum(len(members[each.name]) for each in drawn) <= _ZOOMED_ARMS
-        window = (self._query.first, self._query.last) if few else (1, None)
+        first, last = (self._query.first, self._query.last) if few else (1, None)
         for each in drawn:
             arms = members[each.name]
             each.version = f"{arms[0].key.created_at}:{sum(arm.key.version for arm in arms)}"
-            for metric in self._metrics if self._by else ():
-                having = [arm.key for arm in arms if metric in arm.metrics]
-                each.bands[metric] = band_of(self._sketches, self._session, having, metric, *window)
+        wanted = [(each, metric) for each in drawn for metric in self._metrics if self._by]
+        having = [([arm.key for arm in members[each.name] if metric in arm.metrics], metric) for each, metric in wanted]
+        for (each, metric), tracing in zip(wanted, self._source.tracings(having, first, last), strict=True):
+            each.bands[metric] = band_of(tracing, first)
         return drawn
 
 
-def _entrants(session: Session, campaign: str, now: float) -> list[_Entrant]:
-    columns = {
-        "state": ArmRow.state,
-        "update": ArmRow.last_update,
-        "left": overview.seconds_left(now),
-        "gpu_hours": overview.gpu_seconds(now) / 3600,
-    }
-    own = (
-        ArmRow.id,
-        ArmRow.created_at,
-        ArmRow.version,
-        ArmRow.name,
-        cast(ArmRow.spec, Text).label("spec"),
-        ArmRow.params,
-    )
-    query = (
-        select(*own, AttemptRow.metric_names, *columns.values())
-        .join(CampaignRow)
-        .outerjoin(AttemptRow, (AttemptRow.arm_id == ArmRow.id) & AttemptRow.live)
-        .where(CampaignRow.name == campaign)
-        .order_by(ArmRow.id)
-    )
-    entrants, rows = [], session.connection().execute(query).all()
-    designs = [_design(row.spec) for row in rows]
-    varied, _ = overview.split_params([each.trainer for each in designs if each.trainer])  # which count as params too
-    for (arm_id, created, version, name, _, params, metrics, *cells), design in zip(rows, designs, strict=True):
-        flat = {**{key: design.trainer[key] for key in varied if key in design.trainer}, **leaves(params)}
-        row = {"name": name, **dict(zip(columns, cells, strict=True)), **{f"params.{k}": v for k, v in flat.items()}}
-        row["failed"] = row["state"] == State.FAILED
-        key = ArmVersion(arm_id, created, version)
-        entrants.append(_Entrant(key, name, design.seed, design, flat, metrics or [], row))
-    return entrants
-
-
-@lru_cache(maxsize=1 << 12)
-def _design(stored: str) -> _Design:
-    spec = json.loads(stored)
-    best, budget = spec["checkpoints"].get("best"), spec["policy"].get("max_gpu_hours")
-    return _Design(spec["seed"], setting_of(spec), best, budget, leaves({"trainer": spec["trainer"] or {}}))
+def _fill_in(arms: list[Entrant]) -> None:
+    """The trainer's settings that differ count as params too."""
+    varied, _ = overview.split_params([arm.design.trainer for arm in arms if arm.design.trainer])
+    for arm in arms:
+        arm.params = {**{key: arm.design.trainer[key] for key in varied if key in arm.design.trainer}, **arm.params}
+        arm.cells |= {f"params.{key}": value for key, value in arm.params.items()}
+        arm.cells |= {"name": arm.name, "failed": arm.cells["state"] == State.FAILED}
 
 
 def _meets(cells: dict[str, Any], filters: Sequence[str]) -> bool:
@@ -221,7 +183,7 @@ def _meets(cells: dict[str, Any], filters: Sequence[str]) -> bool:
     return True
 
 
-def _by_setting(arms: list[_Entrant]) -> Groups:
+def _by_setting(arms: list[Entrant]) -> Groups:
     alike = defaultdict(list)
     for arm in arms:
         alike[arm.design.setting].append(arm)
@@ -239,7 +201,7 @@ def _few(names: Iterable[str]) -> str:
     return ", ".join([first, *others]) if len(others) < 3 else f"{first} and {len(others)} more"
 
 
-def _by_params(arms: list[_Entrant], by: list[str]) -> Groups:
+def _by_params(arms: list[Entrant], by: list[str]) -> Groups:
     groups = defaultdict(list)
     for arm in arms:
         parts = (f"{key}={text_of(arm.params[key])}" if key in arm.params else f"no {key}" for key in by)
@@ -247,13 +209,13 @@ def _by_params(arms: list[_Entrant], by: list[str]) -> Groups:
     return groups
 
 
-def _narrowed(groups: Groups, arms: list[_Entrant]) -> Groups:
+def _narrowed(groups: Groups, arms: list[Entrant]) -> Groups:
     kept = {arm.key for arm in arms}
     narrowed = {name: [arm for arm in members if arm.key in kept] for name, members in groups.items()}
     return {name: members for name, members in narrowed.items() if members}
 
 
-def _group_view(name: str, members: list[_Entrant], family: list[_Entrant], *, seeds: bool) -> RankedGroup:
+def _group_view(name: str, members: list[Entrant], family: list[Entrant], *, seeds: bool) -> RankedGroup:
     """Archiving a seed that has diverged does not make its setting a good one."""
     last, best = ([arm.cells[key] for arm in members if arm.cells[key] is not None] for key in ("last", "best"))
     return RankedGroup(
@@ -268,7 +230,7 @@ def _group_view(name: str, members: list[_Entrant], family: list[_Entrant], *, s
     )
 
 
-def _group_cells(view: RankedGroup, members: list[_Entrant]) -> dict[str, Any]:
+def _group_cells(view: RankedGroup, members: list[Entrant]) -> dict[str, Any]:
     """With any other column in which all its arms agree."""
     agreed = {key: value for key, value in members[0].cells.items() if all(a.cells.get(key) == value for a in members)}
     means = {"last": view.last and view.last.mean, "best": view.best and view.best.mean}
@@ -302,17 +264,16 @@ def _finals(groups: Groups, against: str) -> Iterable[Final]:
             yield Final(arm=arm.name, group=name, x=text_of(arm.params[against]), y=last if finite else None)
 
 
-def _arm_view(arm: _Entrant, summary: dict[str, Any], params: list[str]) -> RankedArm:
+def _arm_view(arm: Entrant, summary: dict[str, Any], params: list[str]) -> RankedArm:
     own = {name: text_of(arm.params[name]) for name in params if name in arm.params}
     return RankedArm(**summary, params=own, last=arm.cells["last"], best=arm.cells["best"], best_at=arm.best_at)
 
 
-def _outlay(session: Session, arms: list[_Entrant]) -> Outlay:
-    budgets = [(arm.design.budget, arm.cells["gpu_hours"]) for arm in arms if arm.design.budget]
-    sizes = select(func.sum(CheckpointRow.size)).join(AttemptRow)
+def _outlay(lineup: Lineup) -> Outlay:
+    budgets = [(arm.design.budget, arm.cells["gpu_hours"]) for arm in lineup.entrants if arm.design.budget]
     return Outlay(
         max_gpu_hours=sum(budget for budget, _ in budgets),
         budgeted=len(budgets),
         budget_used=round(sum(used for _, used in budgets), 3),
-        checkpoints=session.scalar(sizes.where(among(AttemptRow.arm_id, [arm.key.id for arm in arms]))) or 0,
+        checkpoints=lineup.checkpoints,
     )

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Double, Select, case, cast, func, select
@@ -12,7 +11,8 @@ from orchestrator.errors import NotFoundError
 from orchestrator.model.placeholders import leaves
 from orchestrator.model.records import State
 from orchestrator.schemas.bodies import Search
-from orchestrator.schemas.views import ArmSummary, CampaignDetail, CampaignSummary, ComparedArm, Overview
+from orchestrator.schemas.shares import Statistics
+from orchestrator.schemas.views import CampaignDetail, CampaignSummary, ComparedArm, Overview
 from orchestrator.service.context import Context
 from orchestrator.store.queries import among, storable, summary
 from orchestrator.store.search import search_ids
@@ -26,22 +26,14 @@ _PROGRESS = case(
     else_=0.0,
 )
 _ABSENT = object()
-
-
-@dataclass(frozen=True)
-class Statistics:
-    """The figures that monitoring asks for."""
-
-    states: dict[str, int]
-    needing_attention: int
-    outcomes: dict[str, int]
-    gpu_seconds: dict[str, float]  # by campaign
-    running: list[ArmSummary]
+Within = Sequence[ColumnElement[bool]]
 
 
 def overview(context: Context, search: Search) -> Overview:
     with context.database.read() as session:
-        return _overview(session, search, context.clock.now())
+        found = overview_of(session, search, context.clock.now())
+    found.campaigns = in_order(found.campaigns, search)[: search.limit]
+    return found
 
 
 def campaign(context: Context, name: str, search: Search) -> CampaignDetail:
@@ -51,25 +43,25 @@ def campaign(context: Context, name: str, search: Search) -> CampaignDetail:
 
 def statistics(context: Context) -> Statistics:
     with context.database.read() as session:
-        return _statistics(session, context.clock.now())
+        return statistics_of(session, context.clock.now())
 
 
-def _overview(session: Session, search: Search, now: float) -> Overview:
-    wanted, needy = conditions(session, search, now), _needs_someone(now)
-    states = session.execute(
-        select(ArmRow.state, func.count(), func.count(case((needy, 1)))).where(~ArmRow.archived).group_by(ArmRow.state)
-    ).all()
+def overview_of(session: Session, search: Search, now: float, within: Within = ()) -> Overview:
+    """With all the campaigns that match, in no order."""
+    wanted, needy = conditions(session, search, now, within), _needs_someone(now)
+    counts = select(ArmRow.state, func.count(), func.count(case((needy, 1))))
+    states = session.execute(counts.where(*within, ~ArmRow.archived).group_by(ArmRow.state)).all()
     searched = (
         [ArmRow.campaign_id.in_(_arms(ArmRow.campaign_id).where(*wanted))] if search.search or search.state else []
     )
-    campaigns = _campaigns(session, [*searched, *([] if search.archived else [~ArmRow.archived])], now)
+    campaigns = campaigns_of(session, [*within, *searched, *([] if search.archived else [~ArmRow.archived])], now)
     newest = _rows().where(*wanted, needy).order_by(ArmRow.changed_at.desc(), ArmRow.id).limit(search.limit)
     return Overview(
         states={State(state): count for state, count, _ in states},
         needing_attention=sum(count for *_, count in states),
-        archived=_count(session, [ArmRow.archived.is_(True)]),
+        archived=_count(session, [*within, ArmRow.archived.is_(True)]),
         attention=[summary(arm, now) for arm in session.scalars(newest)],
-        campaigns=_sorted(campaigns, search)[: search.limit],
+        campaigns=campaigns,
         arms=[summary(arm, now) for arm in session.scalars(_listing(wanted, search, now))],
         matching={
             "attention": _count(session, [*wanted, needy]),
@@ -103,10 +95,14 @@ def _campaign_detail(session: Session, name: str, search: Search, now: float) ->
 
 
 def summary_of(session: Session, campaign: str, now: float) -> CampaignSummary:
-    found = _campaigns(session, [CampaignRow.name == campaign], now) if storable(campaign) else []
+    found = campaigns_of(session, [CampaignRow.name == campaign], now) if storable(campaign) else []
     if not found:
-        raise NotFoundError(f"There is no campaign {campaign!r}. The overview lists them.")
+        raise no_such_campaign(campaign)
     return found[0]
+
+
+def no_such_campaign(campaign: str) -> NotFoundError:
+    return NotFoundError(f"There is no campaign {campaign!r}. The overview lists them.")
 
 
 def split_params(arms: Sequence[dict[str, Any]]) -> tuple[list[str], dict[str, Any]]:
@@ -146,9 +142,7 @@ def _count(session: Session, wanted: list[ColumnElement[bool]]) -> int:
     return int(session.scalars(_arms(func.count()).where(*wanted)).one())
 
 
-def conditions(
-    session: Session, search: Search, now: float, within: Sequence[ColumnElement[bool]] = ()
-) -> list[ColumnElement[bool]]:
+def conditions(session: Session, search: Search, now: float, within: Within = ()) -> list[ColumnElement[bool]]:
     wanted = [*within, *([] if search.archived else [~ArmRow.archived])]
     if search.state:
         wanted.append(_needs_someone(now) if search.state == "attention" else ArmRow.state == search.state.value)
@@ -176,7 +170,7 @@ def _listing(wanted: list[ColumnElement[bool]], search: Search, now: float) -> S
     return _rows().where(*wanted).order_by(*order, ArmRow.id).limit(search.limit)
 
 
-def _campaigns(session: Session, wanted: list[ColumnElement[bool]], now: float) -> list[CampaignSummary]:
+def campaigns_of(session: Session, wanted: list[ColumnElement[bool]], now: float) -> list[CampaignSummary]:
     sums = (
         func.count(case((_needs_someone(now), 1))),
         func.sum(_PROGRESS),
@@ -219,7 +213,7 @@ def _campaigns(session: Session, wanted: list[ColumnElement[bool]], now: float) 
     return summaries
 
 
-def _sorted(campaigns: list[CampaignSummary], search: Search) -> list[CampaignSummary]:
+def in_order(campaigns: list[CampaignSummary], search: Search) -> list[CampaignSummary]:
     def key(each: CampaignSummary) -> Any:
         moving = any(state.moving for state in each.states)
         return {
@@ -236,12 +230,14 @@ def _sorted(campaigns: list[CampaignSummary], search: Search) -> list[CampaignSu
     return known + [each for each in campaigns if key(each) is None]
 
 
-def _statistics(session: Session, now: float) -> Statistics:
+def statistics_of(session: Session, now: float, within: Within = ()) -> Statistics:
     outcomes = select(AllocationRow.outcome, func.count()).group_by(AllocationRow.outcome)
-    used = select(CampaignRow.name, func.sum(gpu_seconds(now))).join(ArmRow).group_by(CampaignRow.name)
+    outcomes = outcomes.join(AttemptRow).join(ArmRow).where(*within) if within else outcomes
+    used = select(CampaignRow.name, func.sum(gpu_seconds(now))).join(ArmRow).where(*within).group_by(CampaignRow.name)
+    states = select(ArmRow.state, func.count()).where(*within).group_by(ArmRow.state)
     return Statistics(
-        states=dict(session.execute(select(ArmRow.state, func.count()).group_by(ArmRow.state)).all()),
-        needing_attention=session.scalars(select(func.count()).where(_needs_someone(now))).one(),
+        states=dict(session.execute(states).all()),
+        needing_attention=session.scalars(select(func.count()).where(*within, _needs_someone(now))).one(),
         outcomes={outcome: count for outcome, count in session.execute(outcomes) if outcome},
         gpu_seconds=dict(session.execute(used).all()),
         running=[summary(arm, now) for arm in session.scalars(select(ArmRow).where(ArmRow.state == "running"))],
