@@ -171,6 +171,11 @@ def rest_of(launch_script: Path) -> Path:
 SENT_LISTING, SENT_CLUSTER = ".trainonce/listing.json", ".trainonce/cluster.yaml"
 
 
+def trash_of(folder: Path, arm_id: str) -> Path:
+    """Where an arm's directory is while it is being deleted."""
+    return folder.with_name(f".deleted-{arm_id}")
+
+
 def shared_folder(root: Path, kind: str, digest: str) -> Path:
     """A tree that is stored once under a root, by content, for all the arms that use it."""
     return root / ".trainonce" / kind / digest[:32]

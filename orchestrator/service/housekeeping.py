@@ -19,7 +19,7 @@ from orchestrator.model.arm import ArmSpec
 from orchestrator.model.fields import MAX_TAGS, Note, Tag, check_name, format_size
 from orchestrator.model.history import History
 from orchestrator.model.labels import labels_of
-from orchestrator.model.paths import ArmPaths
+from orchestrator.model.paths import ArmPaths, trash_of
 from orchestrator.model.records import AmendRequest, HandoffRequest, Labels, RenameRequest, Request
 from orchestrator.rules.evaluations import is_unsettled
 from orchestrator.schemas.bodies import CleanBody, DeleteBody, LabelBody, RenameBody, Selection
@@ -205,7 +205,7 @@ def delete(context: Context, body: DeleteBody) -> list[Deleted]:
     for arm_id in reversed(ids):  # branches first
         with context.database.read() as session:
             folder, record = session.execute(select(ArmRow.directory, ArmRow.record).where(ArmRow.id == arm_id)).one()
-        trash, arm = Path(folder).with_name(f".deleted-{record['id']}"), summaries[arm_id]
+        trash, arm = trash_of(Path(folder), record["id"]), summaries[arm_id]
         size = usage.space_freed_by(Path(folder), trash)
         if not body.dry_run:
             _delete(context, arm_id, arms.get(arm_id), Path(folder), trash)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.evaluations import evaluation_directories
-from orchestrator.errors import BadInputError, NotFoundError, listed
+from orchestrator.errors import BadInputError, NotFoundError, NotInSightError, listed
 from orchestrator.model.history import Allocation, History
 from orchestrator.model.past_shapes import most_logs
+from orchestrator.model.paths import trash_of
 from orchestrator.model.secrets import Masker
 from orchestrator.rules.slots import next_purpose
 from orchestrator.schemas.bodies import LogQuery
@@ -18,16 +19,32 @@ from orchestrator.schemas.views import LogPiece
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import open_arm, refresh
 from orchestrator.service.reports.log_file import PIECE_BYTES, LogFile
+from orchestrator.store.queries import get_arm
+from trainonce.errors import DamagedRecordError
 
 SEARCH_SECONDS = 0.5  # for one request
 
 
 def logs(context: Context, campaign: str, arm: str, query: LogQuery) -> LogPiece:
     first = not (query.cursor or query.before)
-    piece = read_logs(open_arm(context, context.arm_id(campaign, arm), check_records=first), query)
+    try:
+        piece = read_logs(open_arm(context, context.arm_id(campaign, arm), check_records=first), query)
+    except (OSError, NotInSightError, DamagedRecordError):
+        _require_it_still_there(context, campaign, arm)
+        raise
     if not (piece.more or piece.ended):  # a follower must learn of a job that died without a word
         refresh(context, campaign, arm)
     return piece
+
+
+def _require_it_still_there(context: Context, campaign: str, arm: str) -> None:
+    """A page's poll may cross a rename or a deletion, whose moving of the directory is no damage."""
+    with context.database.read() as session:
+        row = get_arm(session, campaign, arm)
+        trash = trash_of(Path(row.directory), row.record["id"])
+    if os.path.lexists(trash):
+        raise NotFoundError(f"{campaign}/{arm} is being deleted. If no `delete` is at work, run it again.")
+    context.arm_id(campaign, arm)  # the deletion may have ended meanwhile
 
 
 def read_logs(directory: ArmDirectory, query: LogQuery) -> LogPiece:
