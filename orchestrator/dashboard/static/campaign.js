@@ -1,6 +1,7 @@
 import { address, campaignPath, get } from "./api.js";
 import { CampaignCharts } from "./campaign-charts.js";
 import { armsTable, groupsTable, sortChoices } from "./campaign-tables.js";
+import { clusters } from "./clusters.js";
 import { updateWindow } from "./curves.js";
 import { h, patch } from "./dom.js";
 import { duration, endsAt, hours, number, percent, plural, size, spread, whole } from "./format.js";
@@ -10,6 +11,7 @@ import { change, setting, settingList } from "./view.js";
 import { card, choice, facts, meter, tile } from "./widgets.js";
 
 const MEASURED_UNASKED = 100; // arms; a shared file system takes long over more
+const measuresUnasked = ({ arms }) => arms <= MEASURED_UNASKED && !clusters().some((each) => each.problem);
 
 export default function campaign(main, name) {
   document.title = `${name} · trainonce`;
@@ -17,7 +19,7 @@ export default function campaign(main, name) {
   const [charts, disk] = [new CampaignCharts(name), new DiskUse(name)];
   main.append(h("div.stack", {}, head, charts.curves, tables, charts.finals, rest));
 
-  keepDrawing(main, async () => {
+  keepDrawing(main, async (checked) => {
     const lists = ["metric", "group", "filter", "draw"].map((key) => [key, settingList(key)]);
     const found = await get(`${campaignPath(name)}/comparison`, {
       ...searchQuery(),
@@ -26,12 +28,13 @@ export default function campaign(main, name) {
       wins: setting("wins"),
       against: setting("against"),
     });
+    await checked;
     const results = h("a.button", { href: address("/results.csv", { name }), download: true }, "Download all results");
     patch(head, heading(found, disk), verdict(found), toolbar(sortChoices(found), "last"));
     patch(tables, groupsTable(found), armsTable(found, results));
     patch(rest, Object.keys(found.shared).length > 0 && shared(found));
     await charts.draw(found);
-    if (found.summary.arms <= MEASURED_UNASKED && !disk.asked) disk.measure();
+    if (measuresUnasked(found.summary) && !disk.asked) disk.measure();
   });
 }
 
@@ -85,7 +88,7 @@ function heading({ summary, outlay }, disk) {
       ),
       stateTile("attention", "Need attention", summary.attention),
       tile("GPU hours", hours(summary.gpu_hours), budget),
-      disk.tile(outlay.checkpoints, summary.arms <= MEASURED_UNASKED),
+      disk.tile(outlay.checkpoints, measuresUnasked(summary)),
     ),
   ];
 }

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 LAUNCHER = ".local/share/trainonce/bin/trainonce"  # below the home, where `cluster add` puts it
 # One line that sh, csh and fish all read alike. Slurm and modules are often on the PATH of a login shell alone.
 _USUAL = f"""sh -c 'test -x ~/{LAUNCHER} && exec ~/{LAUNCHER} endpoint; exec bash -lc "exec trainonce endpoint"'"""
-_AT_ONCE = 6  # sshd allows 10 sessions on a connection
+_AT_ONCE, _LOOKS_AT_ONCE = 6, 3  # sshd allows 10 sessions on a connection
 _IDLE = 300.0  # seconds; the other end waits twice as long
 _SLOWEST_LOOK = 30.0
 
@@ -42,6 +42,7 @@ class Remote:
         self._answer = answer
         self._idle: list[tuple[SshProcess, float]] = []
         self._turns = threading.Semaphore(_AT_ONCE)
+        self._looks = threading.Semaphore(_LOOKS_AT_ONCE)  # which must not wait behind copies, or calls that hang
 
     def close(self) -> None:
         while self._idle:
@@ -103,7 +104,7 @@ class Remote:
 
     @contextmanager
     def _process(self, patience: float | None) -> Iterator[SshProcess]:
-        with self._turns:
+        with self._looks if patience else self._turns:
             process = self._reuse() or self._start(patience)
             try:
                 yield process

@@ -9,13 +9,16 @@ import pytest
 from sqlalchemy import select
 from support import showcase
 from support.showcase import Job
+from support.waiting import until
 
-from orchestrator.errors import NotFoundError
+from orchestrator.errors import NotFoundError, UnreachableError
 from orchestrator.schemas.bodies import EventQuery, Search, Selection
 from orchestrator.schemas.comparison import ComparisonQuery
 from orchestrator.schemas.station import Station
+from orchestrator.schemas.views import Pass
 from orchestrator.sdk.connection import connect_to_fleet
-from orchestrator.sdk.fleet import comparison, overview
+from orchestrator.sdk.fleet import comparison, overview, served
+from orchestrator.sdk.fleet.attendant import Attendant
 from orchestrator.sdk.fleet.events import EventLog
 from orchestrator.sdk.fleet.station import LocalStation
 from orchestrator.sdk.ssh.remote import Remote
@@ -37,6 +40,7 @@ class World:
 
     def __init__(self, lab, stack):
         self.down, self.calls, self.sent, self.stations = set(), [], [], {}
+        self.why = "Connection refused"
         settings = InstallationSettings.load()
         self.whole = stack.enter_context(Service(open_context(settings, "me")))
         for name in CLUSTERS:
@@ -68,7 +72,7 @@ class World:
     def call(self, remote, method, *arguments, **options):
         """Through JSON both ways, as on the wire."""
         if (name := remote.entry.name) in self.down:
-            raise remote.host.unreachable("Connection refused")
+            raise remote.host.unreachable(self.why)
         self.calls.append((name, method))
         signature = Signature(getattr(Station, method))
         given = {
@@ -209,3 +213,49 @@ def test_events_are_numbered_once_and_keep_their_numbers(world):
     submitted = [event for event in early + later if event.kind == "submitted"]
     assert log.page(which=EventQuery(kind=["submitted"], tail=2)).items == submitted[-2:]
     assert log.page(limit=2).cursor == str(early[1].id)
+
+
+def test_a_service_asks_a_lost_cluster_in_no_request_and_never_prompts_once_it_has_started(world, monkeypatch):
+    monkeypatch.setattr(Attendant, "attend", lambda *_: None)
+    monkeypatch.setattr(served, "_tick", lambda *_: None)
+    leo = world.fleet.roster.remotes["leo"]
+    leo.remote.host.prompts = True
+    with served.serving(world.fleet, world.whole) as service:
+        world.down.add("leo")
+        service.overview(Search())
+        world.down.clear()
+        world.calls.clear()
+
+        assert [arm.name for arm in service.overview(Search(search="other")).arms if arm.as_of] == ["x-s2"]
+        with pytest.raises(UnreachableError, match="leo cannot be reached: Connection refused"):
+            service.timeline("other", "x-s2")
+        assert {name for name, _ in world.calls} == {"newton", "mars"}
+        assert [each.name for each in service.clusters() if each.problem] == ["leo"]
+        assert not leo.remote.host.prompts
+
+
+def test_retries_slow_down_and_a_refused_login_is_hardly_repeated(world):
+    leo, pauses = world.fleet.roster.remotes["leo"], []
+    attendant = Attendant(leo, world.fleet.surveyor, EventLog(world.fleet.roster), 60)
+    world.down.add("leo")
+    for world.why in [*["Connection refused"] * 8, "me@leo: Permission denied (publickey)"]:
+        attendant.visit()
+        pauses.append(attendant._pause())
+    world.down.clear()
+    attendant.visit()
+
+    assert pauses == [2, 4, 8, 16, 32, 64, 120, 120, 900]
+    assert (attendant.view().problem, attendant._pause()) == (None, 60)
+
+
+def test_a_service_ticks_and_logs_each_move_and_a_lasting_problem_once(world, monkeypatch, caplog):
+    passes = [Pass(arms=[], moves=[move], problems=["c/b was not moved."]) for move in ("One moved.", "Two moved.")]
+    monkeypatch.setattr(Attendant, "attend", lambda *_: None)
+    monkeypatch.setattr(served, "_SHORTEST_TICK", 0.01)
+    monkeypatch.setattr(world.fleet.roster.settings, "poll_interval", 0.01)
+    monkeypatch.setattr(world.fleet, "tick", lambda: passes.pop(0) if passes else Pass(arms=[], problems=["The end."]))
+
+    with served.serving(world.fleet, world.whole):
+        until(lambda: "The end." in caplog.messages, "three passes")
+
+    assert caplog.messages == ["One moved.", "c/b was not moved.", "Two moved.", "The end."]
