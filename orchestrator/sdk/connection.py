@@ -12,6 +12,7 @@ from orchestrator.errors import BadInputError, UnreachableError
 from orchestrator.progress import Progress, unwatched
 
 if TYPE_CHECKING:
+    from orchestrator.api.client import Client
     from orchestrator.schemas.backend import Backend, Viewer
     from orchestrator.schemas.bodies import LogQuery, Selection, UpdateQuery
     from orchestrator.schemas.views import ArmSummary, LogPiece, UpdateView
@@ -75,6 +76,13 @@ def fleet_of(backend: "Backend") -> "Fleet":
             "`trainonce cluster add NAME --ssh HOST`. Between other installations, use `handoff` and `adopt`."
         )
     return backend
+
+
+def mover_of(backend: "Backend") -> "Fleet | Client":
+    """A service moves arms among its own clusters."""
+    from orchestrator.api.client import Client
+
+    return backend if isinstance(backend, Client) else fleet_of(backend)
 
 
 def read_log(backend: "Backend", arm: "ArmSummary", query: "LogQuery", *, follow: bool) -> Iterator["LogPiece"]:

@@ -11,7 +11,7 @@ from orchestrator.cli.commands.clusters import run_on
 from orchestrator.cli.options import Arms, AsJson, Duplicate, OneArm
 from orchestrator.cli.output.text import print_json, printable
 from orchestrator.errors import BadInputError
-from orchestrator.sdk.connection import connect, find, find_one, fleet_of, user_name
+from orchestrator.sdk.connection import connect, find, find_one, fleet_of, mover_of, user_name
 
 if TYPE_CHECKING:
     from orchestrator.schemas.views import Moved
@@ -82,7 +82,7 @@ def move(
     from orchestrator.cli.output.progress import steps
     from orchestrator.schemas.bodies import MoveBody
 
-    fleet, moved = fleet_of(connect()), []
+    fleet, moved = mover_of(connect()), []
     paths = {"map": prefixes or [], "check_paths": check_paths, "inputs_up_to": inputs_up_to[:20]}
     reasons = {"accept": accept, "duplicate": duplicate, "not_secret": not_secret or []}
     body = MoveBody.model_validate(

@@ -1,5 +1,8 @@
 """`serve` on a laptop, in front of real sshds."""
 
+import os
+from unittest import mock
+
 import httpx2
 import pytest
 from support.waiting import until
@@ -47,8 +50,9 @@ def test_a_service_shows_controls_and_moves_the_arms_of_all_clusters_and_outlast
 
         with pytest.raises(BadInputError, match="no cluster 'mars'"):
             client.move("c", "a", MoveBody(to="mars"))
-        moved = client.move("c", "a", MoveBody(to="leo"))
-        assert (moved.source, moved.arm.cluster) == ("newton", "leo")
+        with mock.patch.dict(os.environ, TRAINONCE_URL=server.url, TRAINONCE_TOKEN=token):
+            (moved,) = lab.json("move", "c/a", "--to", "leo")
+        assert (moved["source"], moved["arm"]["cluster"]) == ("newton", "leo")
         whole = client.overview(Search(archived=True))
         assert ([arm.cluster for arm in whole.arms], whole.archived, whole.campaigns[0].arms) == (["leo"] * 2, 0, 2)
         assert "ann" in {event.by for event in client.events("c", "a").items[-2:]}
