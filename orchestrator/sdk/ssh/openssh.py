@@ -39,6 +39,8 @@ _STEPS = re.compile(
     re.MULTILINE,
 )
 _SLOWEST_STEP = 30.0  # seconds, for a host that is known to be up
+_SLOWEST_SHELL = 120.0
+_SPEAK = f"printf '%s shell 0\\n' {MARK}"  # which is no frame in the trace of `set -x`
 _VERBOSE = re.compile(r"debug\d: |OpenSSH_|Authenticated (to|using) |Transferred: |Bytes per second")
 _HEAD_START = 1.0  # seconds that a login has to itself before the next one begins, unless its host has answered
 _terminal = threading.Lock()  # one login at a time may ask for a password
@@ -79,6 +81,10 @@ class SshProcess:
         lines = (line.strip() for line in self.log().split("\n")[:-1])
         return [line for line in lines if line and not _VERBOSE.match(line)]
 
+    def last_words(self) -> list[str]:
+        self.status()
+        return [_plain(line)[-400:].rstrip(".") for line in self.said()[-1:]]
+
     def status(self) -> int | None:
         """Once its output has ended."""
         with suppress(subprocess.TimeoutExpired):
@@ -93,6 +99,7 @@ class SshHost:
     def __init__(self, name: str, host: str) -> None:
         self.name, self.host = name, host
         self.prompts = _has_a_terminal() or bool(os.environ.get("SSH_ASKPASS"))
+        self.has_let_us_in = False
         self._login = threading.Lock()
 
     def start(self, line: str, patience: float | None = None) -> SshProcess:
@@ -134,14 +141,15 @@ class SshHost:
         return f"{said}. To log in, run `trainonce cluster list` in a terminal" if unasked else said
 
     def _launch(self, line: str, *options: str) -> SshProcess:
-        return SshProcess([*options, *self._options, "-v", "-T", "-x", "--", self.host, f"echo {MARK} shell 0; {line}"])
+        return SshProcess([*options, *self._options, "-v", "-T", "-x", "--", self.host, f"{_SPEAK}; {line}"])
 
     def _await_the_shell(self, process: SshProcess, patience: float | None, turn: ExitStack | None) -> SshProcess:
-        since, steps, shown = time.monotonic(), list[str | None](), 0
+        since, steps, shown, nudged = time.monotonic(), list[str | None](), 0, 0.0
         try:
             while True:
                 with suppress(TimeoutError):
                     process.wire.receive(0.05)
+                    self.has_let_us_in = True
                     return process
                 if (taken := [step.lastgroup for step in _STEPS.finditer(process.log())]) != steps:
                     since, steps = time.monotonic(), taken
@@ -152,6 +160,13 @@ class SshHost:
                     shown = len(said)
                 elif turn and waited > _HEAD_START:
                     turn.close()
+                if last == "started" and waited > _SLOWEST_SHELL:
+                    raise self.unreachable(
+                        "your shell there does not get past its start-up files. See that `ssh HOST true` ends"
+                    )
+                if last == "started" and waited > nudged + 1:  # a start-up file may be waiting for a line
+                    nudged = waited
+                    process.wire.write(b"\n")
                 limit = patience and (_SLOWEST_STEP if last in ("answered", "started") else patience)
                 if limit and waited > limit and not (self.prompts and last == "answered"):
                     raise self.unreachable(f"{self.host} has not answered within {limit:.0f} s")

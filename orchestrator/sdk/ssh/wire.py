@@ -26,6 +26,7 @@ BLOCK = 1 << 18
 FrameKind = Literal["shell", "hello", "call", "taken", "progress", "log", "question", "answer", "data", "done", "error"]
 ACTOR: ContextVar[str | None] = ContextVar("actor", default=None)  # whose calls these are, if not the user's own
 _LONGEST_HEAD = 100
+_PIECE = 4096 - _LONGEST_HEAD  # Linux puts so much into a pipe at once
 
 
 class WireCutError(Exception):
@@ -35,11 +36,15 @@ class WireCutError(Exception):
 class Wire:
     def __init__(self, reading: int, writing: int) -> None:
         self._reading, self._writing = reading, writing
-        self._buffer = bytearray()
+        self._buffer, self._pieces = bytearray(), list[bytes]()
         self.noise = b""  # the end of what was passed over
 
     def send(self, kind: FrameKind, payload: bytes = b"") -> None:
-        self.write(f"{MARK} {kind} {len(payload)}\n".encode() + payload)
+        """A start-up file's background job may print into the middle of a long write. Files have their digests."""
+        last = 0 if kind == "data" else max(0, len(payload) - 1) // _PIECE * _PIECE
+        for start in range(0, last, _PIECE):
+            self.write(f"{MARK} piece {_PIECE}\n".encode() + payload[start : start + _PIECE])
+        self.write(f"{MARK} {kind} {len(payload) - last}\n".encode() + payload[last:])
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -54,6 +59,12 @@ class Wire:
 
     def receive(self, within: float | None = None) -> tuple[str, bytes]:
         """Raises TimeoutError if no frame has begun within so many seconds. It may then be called again."""
+        while (frame := self._frame(within))[0] == "piece":
+            self._pieces.append(frame[1])
+        pieces, self._pieces = self._pieces, []
+        return (frame[0], b"".join([*pieces, frame[1]])) if pieces else frame
+
+    def _frame(self, within: float | None) -> tuple[str, bytes]:
         buffer, deadline = self._buffer, None if within is None else time.monotonic() + within
         while (start := buffer.find(MARK.encode())) < 0 or (end := buffer.find(b"\n", start)) < 0:
             self._pass_over(max(0, len(buffer) - _LONGEST_HEAD))
@@ -64,7 +75,7 @@ class Wire:
                 first = end + 1 - start
             case _:  # as when a shell traces its commands
                 self._pass_over(end + 1)
-                return self.receive(deadline and max(0.0, deadline - time.monotonic()))
+                return self._frame(deadline and max(0.0, deadline - time.monotonic()))
         while len(buffer) < first + int(length):
             self._read(None)
         payload = bytes(memoryview(buffer)[first : first + int(length)])
