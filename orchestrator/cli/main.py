@@ -70,6 +70,7 @@ for verb in (
 ):
     app.command()(verb)
 app.command(hidden=True)(clusters.endpoint)
+app.add_typer(clusters.app, name="cluster")
 app.add_typer(data.app, name="data")
 app.add_typer(installation.token_app, name="token")
 

@@ -49,6 +49,10 @@ SHOWN = {
     "serve": "--host 127.0.0.1 --port 8642",
     "data prepare a.txt --tokenizer bytes --out tokens": "more/ --revision main --seed 1 --validation 0 --split line "
     "--split file --field body --eos END --json",
+    "cluster add newton --ssh login": "--python python3.12 --setup true --root /scratch --template generic --json",
+    "cluster upgrade": "newton leo --json",
+    "cluster list": "--json",
+    "cluster remove newton": "--yes -y --json",
     "token create grafana": "--write --json",
     "token list": "--json",
     "token revoke grafana": "--json",

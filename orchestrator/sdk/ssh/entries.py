@@ -22,6 +22,7 @@ class SshEntry:
     host: str
     command: str | None = None  # a shell line that starts trainonce there
     paths: dict[str, str] = field(default_factory=dict)  # as typed, for the cluster to expand
+    installed: Path | None = None  # a file that changes whenever this machine installs trainonce there
 
 
 def state_folder(home: Path) -> Path:
@@ -38,13 +39,17 @@ def read_entries(home: Path) -> dict[str, SshEntry]:
         if state_folder(home).exists():
             raise
         return {}  # it has never had one, and `cancel` must work in spite of a typing error
-    entries = {name: _entry(name, node) for name, node in clusters.items() if node.get("ssh")}
+    return entries_among(clusters, home)
+
+
+def entries_among(clusters: dict[str, Node], home: Path) -> dict[str, SshEntry]:
+    entries = {name: _entry(name, node, home) for name, node in clusters.items() if node.get("ssh")}
     if len(entries) > MAX_CLUSTERS:
         raise clusters[[*entries][-1]].origin.error(f"At most {MAX_CLUSTERS} clusters may have `ssh`. Remove some.")
     return entries
 
 
-def _entry(name: str, cluster: Node) -> SshEntry:
+def _entry(name: str, cluster: Node, home: Path) -> SshEntry:
     ssh = cluster.value["ssh"]
     if not CLUSTER_NAME.fullmatch(name) or name in (LOCAL, "slurm"):
         raise cluster.origin.error(
@@ -61,8 +66,8 @@ def _entry(name: str, cluster: Node) -> SshEntry:
         raise ssh.origin.error(
             "ssh must name one host, as you would after `ssh`: HOST or USER@HOST. Options go in ~/.ssh/config."
         )
-    command = ssh.get("command")
-    return SshEntry(name, host, command.string("ssh.command").strip() if command else None, _paths(cluster))
+    command = node.string("ssh.command").strip() if (node := ssh.get("command")) else None
+    return SshEntry(name, host, command, _paths(cluster), state_folder(home) / f"{name}.installed")
 
 
 def _paths(cluster: Node) -> dict[str, str]:

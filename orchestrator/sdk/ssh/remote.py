@@ -2,10 +2,11 @@
 
 import json
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,7 +21,11 @@ from orchestrator.sdk.ssh.wire import ACTOR, Signature, WireCutError, load_error
 log = logging.getLogger(__name__)
 LAUNCHER = ".local/share/trainonce/bin/trainonce"  # below the home, where `cluster add` puts it
 # One line that sh, csh and fish all read alike. Slurm and modules are often on the PATH of a login shell alone.
-_USUAL = f"""sh -c 'test -x ~/{LAUNCHER} && exec ~/{LAUNCHER} endpoint; exec bash -lc "exec trainonce endpoint"'"""
+# Its start-up files get neither our input nor our output.
+_USUAL = (
+    f"sh -c 'test -x ~/{LAUNCHER} && exec ~/{LAUNCHER} endpoint; "
+    """exec bash -lc "exec trainonce endpoint <&7 >&8 7<&- 8>&-" 7<&0 8>&1 </dev/null >&2'"""
+)
 _AT_ONCE, _LOOKS_AT_ONCE = 6, 3  # sshd allows 10 sessions on a connection
 _IDLE = 300.0  # seconds; the other end waits twice as long
 _SLOWEST_LOOK = 30.0
@@ -39,14 +44,22 @@ class Remote:
         """`answer` is for what the cluster asks in the middle of a call."""
         self.entry, self.host = entry, SshHost(entry.name, entry.host)
         self.hello: Hello | None = None
+        self.warns = True  # of a release that differs
         self._answer = answer
-        self._idle: list[tuple[SshProcess, float]] = []
+        self._idle: list[tuple[SshProcess, float, bytes]] = []
         self._turns = threading.Semaphore(_AT_ONCE)
         self._looks = threading.Semaphore(_LOOKS_AT_ONCE)  # which must not wait behind copies, or calls that hang
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop()[0].close()
+
+    def retire(self) -> None:
+        """After an installation. No process of this machine, such as `serve`, calls the old one again."""
+        self.close()
+        if stamp := self.entry.installed:
+            stamp.parent.mkdir(mode=0o700, exist_ok=True)
+            stamp.write_text(secrets.token_hex(8))
 
     def greet(self, patience: float | None = None) -> Hello:
         with self._process(patience):
@@ -105,7 +118,8 @@ class Remote:
     @contextmanager
     def _process(self, patience: float | None) -> Iterator[SshProcess]:
         with self._looks if patience else self._turns:
-            process = self._reuse() or self._start(patience)
+            stamp = self._stamp()
+            process = self._reuse(stamp) or self._start(patience)
             try:
                 yield process
             except BaseException as error:
@@ -117,15 +131,20 @@ class Remote:
                     raise
                 finally:
                     process.close()
-            self._idle.append((process, time.time()))  # a clock that goes on while a laptop sleeps
+            self._idle.append((process, time.time(), stamp))  # a clock that goes on while a laptop sleeps
 
-    def _reuse(self) -> SshProcess | None:
+    def _stamp(self) -> bytes:
+        with suppress(OSError):
+            return self.entry.installed.read_bytes() if self.entry.installed else b""
+        return b""
+
+    def _reuse(self, stamp: bytes) -> SshProcess | None:
         while True:
             try:
-                process, since = self._idle.pop()
+                process, since, then = self._idle.pop()
             except IndexError:
                 return None
-            if time.time() - since < _IDLE and not process.wire.has_closed():
+            if then == stamp and time.time() - since < _IDLE and not process.wire.has_closed():
                 return process
             process.close()
 
@@ -138,7 +157,7 @@ class Remote:
             with process:
                 raise self._did_not_start(process, ended=isinstance(error, WireCutError)) from None
         first, self.hello = self.hello is None, Hello(said["release"], said["python"])
-        if first and self.hello.release != ours:
+        if first and self.warns and self.hello.release != ours:
             log.warning("%s", self._differs(self.hello.release))
         return process
 
@@ -146,7 +165,7 @@ class Remote:
         if not ended or process.status() == 255:
             return self.host.unreachable(self.host.why_cut(process) if ended else "trainonce is slow to start there")
         name, why = self.entry.name, self.host.why_cut(process)
-        mend = "Mend its `ssh.command`, or install" if self.entry.command else "Install"
+        mend = "Mend its `ssh.command`, or take that out and install" if self.entry.command else "Install"
         return self.host.unreachable(
             f"trainonce does not start there ({why}). {mend} it with `trainonce cluster upgrade {name}`"
         )
