@@ -25,6 +25,7 @@ ALL = (
     "memory",
     "growth",
     "history",
+    "laptop",
 )
 
 

@@ -20,6 +20,7 @@ TESTED = """
     finish-sooner-on-a-busy-cluster
     import-a-job-script manage-the-database move-to-another-cluster roll-back-after-a-spike run-a-wsd-campaign
     run-any-script run-the-service tidy-up train-in-an-interactive-job upgrade use-the-built-in-trainer
+    work-from-a-laptop
 """
 SCRIPT = """
 import json, struct, trainonce

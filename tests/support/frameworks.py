@@ -67,6 +67,7 @@ def launchers(_framework_variables, monkeypatch):
     """Lets jobs use torchrun and its kin as users write them, and yet listen on loopback alone."""
     for name, value in _framework_variables.items():
         monkeypatch.setenv(name, value)
+    return _framework_variables
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,6 @@ from trainonce.errors import TrainonceError
 from trainonce.storage import Storage
 
 _WRITE_EVERY, _RESULTS_EVERY = 10.0, 60.0  # seconds
-_MANY = 500  # arms, beyond which their results are fetched only when they are asked for
 
 
 class ClusterMemory:
@@ -49,8 +48,11 @@ class ClusterMemory:
     def seen_at(self) -> datetime | None:
         return self._known.get("time") and datetime.fromtimestamp(self._known["time"], UTC)
 
-    def wants_results(self) -> bool:
-        return len(self._known["arms"]) < _MANY and time.time() - self._known.get("results_time", 0) > _RESULTS_EVERY
+    def wants_results(self, names: Sequence[str]) -> bool:
+        with self._lock:
+            arms = self._known["arms"]
+            asked = [arms[name] for word in names for name in self._meant(word)] if names else [*arms.values()]
+        return not asked or any(map(_has_a_stale_row, asked))
 
     def note(self, names: Sequence[str], which: Selection, sight: Sight) -> None:
         now, rows = time.time(), {f"{row[0].campaign}/{row[0].name}": row for row in sight.results or ()}
@@ -67,10 +69,9 @@ class ClusterMemory:
                 news |= any(old.get("arm", {}).get(key) != new["arm"][key] for key in ("state", "archived"))  # type: ignore[index]
                 arms[arm.full_name] = {**old, **new}
                 if row:
+                    news |= _has_a_stale_row(arms[arm.full_name])
                     arms[arm.full_name]["row"] = [now, row[0].model_dump(mode="json"), row[1]]
-            self._known |= {"time": now, **({"results_time": now} if rows and not names else {})}
-            if news and not rows:
-                self._known["results_time"] = 0
+            self._known["time"] = now
             if news or now - self._written > _WRITE_EVERY:
                 self._write()
 
@@ -101,9 +102,10 @@ class ClusterMemory:
             ):
                 with suppress(ValueError):  # another release wrote it
                     arm = ArmSummary.model_validate({**each["arm"], "as_of": each["time"]})
-                    if _is_selected(arm, row := _row_of(arm, each.get("row")), which):
+                    row = _row_of(arm, each["row"]) if "row" in each else None
+                    if _is_selected(arm, row, which):
                         sight.arms.append(arm)
-                        rows.append(row)
+                        rows += [row] if row else []
         sight.results, sight.knows_the_params = rows, bool(rows)
         return sight
 
@@ -122,16 +124,21 @@ class ClusterMemory:
             Storage().replace(self._path, self._known, private=True)
 
 
-def _row_of(arm: ArmSummary, known: list[Any] | None) -> ResultRow:
-    said = arm.model_dump(include={"campaign", "name", "state", "update", "metrics", "as_of"})
-    if known:  # it may be older than the arm's own news
-        newer = {**said, "metrics": {**known[1]["metrics"], **arm.metrics}} if arm.update != known[1]["update"] else {}
-        return ArmResult.model_validate({**known[1], **newer, "state": arm.state, "as_of": known[0]}), known[2]
-    return ArmResult(seed=0, params={}, **said), {"setting": arm.full_name, "best": None}
+def _has_a_stale_row(known: dict[str, Any]) -> bool:
+    then, row, _ = known.get("row") or (0.0, {}, {})
+    arm = known["arm"]
+    return bool(row.get("state") != arm["state"] or (arm["active"] and time.time() - then > _RESULTS_EVERY))
 
 
-def _is_selected(arm: ArmSummary, row: ResultRow, which: Selection) -> bool:
-    params = leaves({**row[0].params, "seed": row[0].seed})
+def _row_of(arm: ArmSummary, known: list[Any]) -> ResultRow:
+    """It may be older than the arm's own news."""
+    then, row, facts = known
+    newer = {"update": arm.update, "metrics": {**row["metrics"], **arm.metrics}} if arm.update != row["update"] else {}
+    return ArmResult.model_validate({**row, **newer, "state": arm.state, "as_of": then}), facts
+
+
+def _is_selected(arm: ArmSummary, row: ResultRow | None, which: Selection) -> bool:
+    params = leaves({**row[0].params, "seed": row[0].seed}) if row else {}
     try:
         meets = all(Condition(text, params).holds(params) for text in which.where)
     except BadInputError:

@@ -14,7 +14,7 @@ import shutil
 import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Protocol
 
 from orchestrator.armdir.folders import require_space
@@ -97,8 +97,6 @@ class Mirror:
         for name, target in shipment.links.items():
             Storage().remove(link := self._room_for(name))
             link.symlink_to(target)
-        for name in shipment.whole:
-            (self.folder / name).mkdir(parents=True, exist_ok=True)
         for name, file in shipment.files.items():
             found = (self.folder / name).stat()
             if bool(found.st_mode & stat.S_IXUSR) != file.executable:
@@ -130,6 +128,7 @@ class Mirror:
 
     def _prune(self, shipment: Shipment, spared: Collection[str]) -> None:
         for top in shipment.whole:
+            self._make_folder(top)
             for parent, folders, names in os.walk(self.folder / top):
                 folders[:] = [each for each in folders if each != _OURS]
                 for path in (Path(parent, each) for each in (*names, *folders)):
@@ -138,12 +137,16 @@ class Mirror:
                     if not listed_here and (path.is_symlink() or not path.is_dir()):
                         path.unlink()
 
-    def _room_for(self, name: str) -> Path:
-        """Nothing is written through a link, and a file may have become a folder."""
-        for parent in reversed(PurePosixPath(name).parents[:-1]):
-            if (place := self.folder / parent).is_symlink() or place.is_file():
+    def _make_folder(self, name: str) -> None:
+        """Nothing is written or removed through a link, and a file may have become a folder."""
+        place = self.folder
+        for part in filter(None, name.split("/")):
+            if (place := place / part).is_symlink() or place.is_file():
                 place.unlink()
             place.mkdir(exist_ok=True)
+
+    def _room_for(self, name: str) -> Path:
+        self._make_folder(name.rpartition("/")[0])
         if (place := self.folder / name).is_dir() and not place.is_symlink():
             shutil.rmtree(place)
         return place

@@ -82,8 +82,8 @@ class LocalStation(ThisMachine):
         if self._opened:
             self._opened.database.close()
 
-    def look(self, names: Sequence[str], which: Selection, with_results: bool) -> Sight:
-        seen = sight.look(self._context, names, which, with_results)
+    def look(self, names: Sequence[str], which: Selection, results_up_to: int) -> Sight:
+        seen = sight.look(self._context, names, which, results_up_to)
         for arm in (each for each in seen.arms if each.state is State.HANDED_OFF and not each.archived):
             with suppress(TrainonceError, OSError):  # its reason says so
                 arm.moving_to = (found := self.whereabouts(arm.campaign, arm.name)) and found.to

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from trainonce.errors import TrainonceError
 log = logging.getLogger(__name__)
 _STILL_THERE = 10.0  # seconds, for which an arm is taken to be where it was seen
 _BY_JOB = 3
+_FEW = 200  # arms, whose results are fetched unasked, to be remembered
 
 
 @dataclass
@@ -113,7 +115,9 @@ class Surveyor:
         self, names: list[str], which: Selection, with_results: bool, patient: bool, members: Iterable[Member]
     ) -> tuple[dict[Member, Sight], dict[Member, TrainonceError]]:
         def look(member: Member) -> Sight:
-            wanted = with_results or bool(member.remote and not names and member.memory.wants_results())
+            wanted = (
+                sys.maxsize if with_results else _FEW if member.remote and member.memory.wants_results(names) else 0
+            )
             waits = patient or member is self._roster.only
             sight = member.ask(lambda station: station.look(names, which, wanted), patient=waits)
             if member.remote:

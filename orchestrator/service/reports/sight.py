@@ -12,8 +12,9 @@ from orchestrator.service.reports.results import result_rows
 from orchestrator.store.selection import named
 
 
-def look(context: Context, names: Sequence[str], which: Selection, with_results: bool) -> Sight:
-    sight = Sight(results=[] if with_results else None)
+def look(context: Context, names: Sequence[str], which: Selection, results_up_to: int) -> Sight:
+    """Their results come along unless there are more arms than that."""
+    sight = Sight()
     if any(name.removeprefix("local-").isdigit() for name in names):
         reconcile_active(context, ask=False)  # a job that a job has queued is not in the database until someone looks
     with context.database.read() as session:
@@ -34,5 +35,5 @@ def look(context: Context, names: Sequence[str], which: Selection, with_results:
     unfiltered = Selection(archived=which.archived)
     sight.knows_the_params = bool(which.where and select_arms(context, [*sight.meanings], unfiltered, fresh=False))
     sight.arms = [*context.summaries(ids).values()]
-    sight.results = result_rows(context, ids) if with_results else None
+    sight.results = result_rows(context, ids) if len(ids) <= results_up_to else None
     return sight
