@@ -1,4 +1,4 @@
-"""`status` over three clusters, and copies between them, through real sshds with a round trip of 50 ms. It needs root."""
+"""`status` over three clusters, and copies, through real sshds with a round trip of 50 ms. It needs root."""
 
 import hashlib
 import os

@@ -125,9 +125,10 @@ class ClusterMemory:
 
 
 def _has_a_stale_row(known: dict[str, Any]) -> bool:
-    then, row, _ = known.get("row") or (0.0, {}, {})
-    arm = known["arm"]
-    return bool(row.get("state") != arm["state"] or (arm["active"] and time.time() - then > _RESULTS_EVERY))
+    if "row" not in known:
+        return True
+    (then, row, _), arm = known["row"], known["arm"]
+    return bool(row["state"] != arm["state"] or (arm["active"] and time.time() - then > _RESULTS_EVERY))
 
 
 def _row_of(arm: ArmSummary, known: list[Any]) -> ResultRow:
