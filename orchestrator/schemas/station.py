@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from orchestrator.model.records import Handoff
 from orchestrator.progress import Progress, unwatched
 from orchestrator.schemas.backend import Backend
-from orchestrator.schemas.bodies import CampaignBody, ExportBody, MoveBody, Search, Selection, UpdateQuery
+from orchestrator.schemas.bodies import CampaignBody, CleanBody, ExportBody, MoveBody, Search, Selection, UpdateQuery
 from orchestrator.schemas.differences import ArmDifferences
 from orchestrator.schemas.shares import EventBatch, Likeness, Lineup, OverviewShare, Portion, Statistics
 from orchestrator.schemas.sketches import ArmVersion, Figures, Tracing
@@ -23,7 +23,7 @@ from orchestrator.schemas.transfers import (
     WaitingArm,
     Whereabouts,
 )
-from orchestrator.schemas.views import Adopted, ArmSummary, Exported, ResultRow
+from orchestrator.schemas.views import Adopted, ArmSummary, Exported, Freed, ResultRow
 
 
 class Sight(BaseModel):
@@ -63,6 +63,8 @@ class Station(Backend, Protocol):
     def twins(self, aspirants: Sequence[Aspirant]) -> dict[str, str]: ...
 
     def grounds(self, root: str, caller: str, paths: dict[str, str]) -> Grounds: ...
+
+    def clean_abandoned(self, root: str, body: CleanBody) -> list[Freed]: ...
 
     def sources(self, campaign: str, arm: str) -> Sources: ...
 

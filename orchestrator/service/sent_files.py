@@ -1,4 +1,4 @@
-"""The copy that a cluster keeps of files from the user's own machine, and the arms that depend on it."""
+"""What a cluster keeps for the user's own machine: a copy of its files, and what is on its way to or from it."""
 
 import os
 from collections.abc import Collection
@@ -6,17 +6,23 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from orchestrator.armdir import usage
 from orchestrator.armdir.folders import make_store
 from orchestrator.errors import BadInputError, ConflictError, listed
+from orchestrator.handoff.receive.arrival import RECEIPT
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.records import State
+from orchestrator.schemas.bodies import CleanBody
 from orchestrator.schemas.transfers import Grounds, Sources
+from orchestrator.schemas.views import Freed
 from orchestrator.service.context import Context
 from orchestrator.spec.identity.science import named_paths
 from orchestrator.spec.parsing.layers import CLUSTERS_FILE
 from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.store.queries import get_arm, installation_name
 from orchestrator.store.tables import ArmRow
+
+_ABANDONED = 86400.0  # seconds
 
 
 def grounds(context: Context, root: str, caller: str, paths: dict[str, str]) -> Grounds:
@@ -47,6 +53,26 @@ def sources(context: Context, campaign: str, arm: str) -> Sources:
         files=[*spec.render.values()],
         inputs=[each.path for each in spec.all_inputs().values()],
     )
+
+
+def clean_abandoned(context: Context, root: str, body: CleanBody) -> list[Freed]:
+    """Copies for a move or an export that nobody has gone on with. A receipt stays, and so does a bundle in force."""
+    with context.database.read() as session:
+        roots = {Path(root), *(Path(each).parents[1] for each in session.scalars(select(ArmRow.directory)))}
+    folders = [
+        path for each in sorted(roots) for kind in ("moves", "pickup") for path in each.glob(f".trainonce/{kind}/*")
+    ]
+    freed, long_ago = [], context.clock.now() - _ABANDONED
+    for folder in (each for each in folders if each.is_dir() and each.stat().st_uid == os.getuid()):
+        parts = [path for path in folder.iterdir() if not path.name.startswith(RECEIPT)]
+        in_force = folder.name.startswith("out-") and folder.with_suffix(".json").exists()
+        idle = parts and not in_force and all(path.lstat().st_mtime < long_ago for path in (folder, *parts))
+        if idle and (body.only is None or str(folder) in body.only):
+            said = {"path": str(folder), "size": usage.space_freed_by(*parts), "why": "a copy that was never finished"}
+            freed.append(Freed.model_validate({"campaign": "", "name": "", "kind": "set_aside", **said}))
+            for path in () if body.dry_run else parts:
+                usage.remove(path)
+    return freed
 
 
 def require_unused(context: Context, inputs: Collection[Path]) -> None:

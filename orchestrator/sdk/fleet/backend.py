@@ -183,7 +183,10 @@ class Fleet:
 
     def delete(self, body: bodies.DeleteBody) -> list[views.Deleted]:
         """With what they have left on the clusters that they have moved from, which would still count as twins."""
-        arms = self.surveyor.look(body.names, Selection(archived=True)).by_member(with_left_behind=True)
+        found = self.surveyor.look(body.names, Selection(archived=True))
+        for _, arm in (each for each in found.arms if each[1].moving_to):
+            raise ConflictError(f"{arm.full_name}: {arm.reason} {arm.next_step} Nothing was deleted.")
+        arms = found.by_member(with_left_behind=True)
         if len(arms) > 1 and not body.dry_run:  # all is checked before anything is removed
             self._each(arms, lambda station, names: station.delete(bodies.DeleteBody(names=names, dry_run=True)))
         deleted = self._each(arms, lambda station, names: station.delete(body.model_copy(update={"names": names})))
@@ -198,7 +201,9 @@ class Fleet:
 
     def clean(self, body: bodies.CleanBody) -> list[views.Freed]:
         arms = self._with_copies(body.names)
-        return self._each(arms, lambda station, names: station.clean(body.model_copy(update={"names": names})))
+        freed = self._each(arms, lambda station, names: station.clean(body.model_copy(update={"names": names})))
+        roots = {member: [member.grounds().root] for member in arms if member.remote and not body.names}
+        return freed + self._each(roots, lambda station, root: station.clean_abandoned(root[0], body))
 
     def verify(self, campaign: str, arm: str, quick: bool = False) -> list[views.VerifiedCheckpoint]:
         return self.at(campaign, arm, lambda station: station.verify(campaign, arm, quick))
@@ -230,6 +235,12 @@ class Fleet:
         return member.ask(lambda station: station.adopt(body, progress))
 
     def reclaim(self, campaign: str, arm: str, body: bodies.ReclaimBody) -> views.Change:
+        member = self.surveyor.place_of(campaign, arm)
+        for other, copy in self.surveyor.look([f"{campaign}/{arm}"], members=self.roster.everyone, patient=True).arms:
+            if other is not member:
+                raise ConflictError(
+                    f"{copy.full_name} has gone on at {other.name}. Bring it back with `trainonce move`."
+                )
         return self._change(campaign, arm, lambda station: station.reclaim(campaign, arm, body))
 
     def move(self, campaign: str, arm: str, body: bodies.MoveBody, progress: Progress = unwatched) -> views.Moved:

@@ -22,11 +22,11 @@ from orchestrator.progress import Progress
 from orchestrator.schemas.transfers import Shipment, ShippedFile, Sources
 from orchestrator.sdk.fleet.mirror import ThisMachine, copy
 from orchestrator.sdk.fleet.roster import Member, paths_of
-from orchestrator.spec.arms import Stacked, spellings_in
+from orchestrator.spec.arms import Stacked, spellings_in, stack_arms
 from orchestrator.spec.identity.science import files_of_module, named_paths
 from orchestrator.spec.identity.snapshot import scan
 from orchestrator.spec.parsing.documents import read_document
-from orchestrator.spec.parsing.layers import Clusters, is_of_the_cluster, with_includes
+from orchestrator.spec.parsing.layers import CLUSTERS_FILE, Clusters, is_of_the_cluster, with_includes
 from orchestrator.spec.parsing.nodes import Node
 from orchestrator.spec.parsing.validation import DATA_PATHS, rewrite
 from trainonce.hashing import files_under
@@ -104,8 +104,10 @@ class Project:
         for path in file.values():
             self.files.add(path)
             self.folders.add(path.parent)
+            self.not_code.add(path.with_name(CLUSTERS_FILE))
             with suppress(SpecError):  # the cluster will say so, if it matters
-                self.add_document(read_document(path), path)
+                self.add_document(document := read_document(path), path)
+                self.add_arms(stack_arms(with_includes(document, []), Node({}, document.origin)), needed=())
         return {**code, **file, **files, **inputs}
 
     def send(self, member: Member, progress: Progress) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 
 from orchestrator.model.records import State
 from orchestrator.progress import Progress, unwatched
-from orchestrator.schemas.bodies import CampaignBody, ExportBody, Selection
+from orchestrator.schemas.bodies import CampaignBody, CleanBody, ExportBody, Selection
 from orchestrator.schemas.station import Sight
 from orchestrator.schemas.transfers import (
     Aspirant,
@@ -26,7 +26,7 @@ from orchestrator.schemas.transfers import (
     ShippedFile,
     Sources,
 )
-from orchestrator.schemas.views import Exported
+from orchestrator.schemas.views import Exported, Freed
 from orchestrator.sdk.fleet.mirror import Mirror, ThisMachine
 from orchestrator.sdk.ssh.wire import ACTOR
 from orchestrator.service.context import Context, open_context
@@ -98,6 +98,11 @@ class LocalStation(ThisMachine):
         from orchestrator.service.sent_files import grounds
 
         return grounds(self._context, root, caller, paths)
+
+    def clean_abandoned(self, root: str, body: CleanBody) -> list[Freed]:
+        from orchestrator.service.sent_files import clean_abandoned
+
+        return clean_abandoned(self._context, root, body)
 
     def sources(self, campaign: str, arm: str) -> Sources:
         from orchestrator.service.sent_files import sources

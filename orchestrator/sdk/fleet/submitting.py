@@ -171,7 +171,8 @@ def on_each_cluster(
     for place in range(1 if first else max(map(len, lists.values()))):
         for share in campaign.shares({arm: names[place] for arm, names in lists.items() if names[place:]}):
             with campaign.sent(share, body) as there:
-                found += share.member.ask(lambda _, share=share, there=there: work(share, there))  # type: ignore[misc]
+                pass  # the work may wait in the queue for hours, which must not hold up other commands
+            found += share.member.ask(lambda _, share=share, there=there: work(share, there))  # type: ignore[misc]
     return found
 
 

@@ -1,4 +1,6 @@
 import json
+import shutil
+import subprocess
 import threading
 
 import pytest
@@ -97,3 +99,43 @@ def test_an_export_brings_the_weights_of_all_clusters_home(lab, two, connect):
         session.export("a", out=out / "a")
     lab.cli("export", "b", "--on-cluster", "--out", leo.home / "b")
     assert (leo.home / "b/model.safetensors").read_bytes() == (out / "b/model.safetensors").read_bytes()
+
+
+def test_every_other_verb_works_from_the_laptop(lab, two_slurms, connect, monkeypatch):
+    newton, leo = two_slurms
+    monkeypatch.chdir(lab.project)
+    lab.write("train.py", SCRIPT.replace("updates(10)", "updates(1000)"))
+    lab.write("note.txt", "a relative input")
+    session = connect()
+    keys = {"command": "python3 train.py", "until": 10, "checkpoints": {"every": 4, "keep": 5}}
+    file = lab.campaign(cluster="newton", **keys)
+    assert "ok       newton: sbatch: It would take the job script." in lab.cli("doctor").out
+    assert [each.verdict for each in session.rehearse(file, updates=2)] == ["exact"]
+    session.submit(file)
+    session.wait("a")
+
+    assert session.rollback("a", 4, set={"inputs.note": "note.txt"}, accept="one more input").changed
+    session.wait("a")
+    assert [row["update"] for row in session.updates("a")] == list(range(1, 11))
+    assert {each.cluster for each in session.clean("a")} == {"newton"}
+    assert [each.status for each in session.verify("a")] == ["valid"] * 3
+    assert not session.reseal("a", "nothing was edited").changed
+    assert session.rename("a", "b").arm.name == session.note("b", "a note")[0].arm.name == "b"
+    assert "rename" in {event.kind for event in session.events("b")}
+    assert [(each.cluster, each.total > 0) for each in session.du()] == [("newton", True)]
+
+    there = connect("leo")
+    session.handoff("b", newton.folder / "home/bundle", there.installation())
+    bundle = shutil.copytree(newton.home / "bundle", leo.folder / "bundle")
+    subprocess.run(["chown", "-R", str(leo.uid), bundle], check=True)
+    assert there.adopt(bundle).directory == str(leo.root / "c/b")
+
+    lab.campaign(cluster="newton", **keys, arms={"cool": {"from": "b@8", "until": 12}})
+    assert [arm.cluster for arm in session.submit(file).arms] == ["leo"]
+    assert [arm.update for arm in session.wait("cool")] == [12]
+
+    session.submit(lab.campaign(cluster="leo", **keys, seed=5, arms={"joined": {}}), hold=True)
+    job = leo.run("sbatch --parsable -o /dev/null --wrap 'sleep 999'").strip()
+    until(lambda: leo.slurm.queue().get(job) == "RUNNING", "the interactive job")
+    assert "Name your interactive job there" in lab.cli("join", "joined", expect=2).err
+    assert "c/joined is completed" in lab.cli("join", "joined", "--job", job).err

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,7 @@ def test_the_pause_is_for_the_newest_checkpoint_and_a_cut_copy_goes_on(lab, lapt
     lab.reached(f"pause-{paused}")
     with pytest.raises(UnreachableError, match="Nothing is lost"):
         session.move("a", to="leo", inputs_up_to="1M")
-    assert owners(two) == ["newton"]
+    assert (owners(two), [each for each in connect().clean(dry_run=True) if not each.name]) == (["newton"], [])
 
     def go_on_once_it_is_to_leave(what, *_):
         if what.startswith("Waiting until"):
@@ -128,6 +129,9 @@ def test_a_move_is_called_off_only_once_the_other_side_has_turned_the_arm_away(l
     assert (arm.state, arm.moving_to, arm.has_ended, owners(two)) == ("handed_off", "leo", False, [])
     assert "trainonce move c/a --to leo" in arm.next_step
 
+    with pytest.raises(ConflictError, match="It is on its way to leo"):
+        connect().delete("a")
+
     leo.relay.mode = "down"
     leo.relay.cut()
     assert "leo cannot be reached" in lab.cli("move", "a", "--to", "newton", expect=1).err
@@ -141,5 +145,23 @@ def test_a_move_is_called_off_only_once_the_other_side_has_turned_the_arm_away(l
     trains_beyond(lab, max(lab.trained()))
     assert session.move("a", to="local", set={"root": lab.folder / "runs"})[0].arm.cluster == "local"
     assert session.move("a", to="leo")[0].arm.cluster == "leo"
+    with pytest.raises(ConflictError, match="c/a has gone on at leo"):
+        connect("newton").reclaim("a", "a mistake")
     trains_beyond(lab, max(lab.trained()))
     assert (trained := lab.trained()) == list(range(1, len(trained) + 1))
+
+
+def test_clean_frees_the_copies_of_a_move_that_was_given_up(lab, laptop, two, tally, connect):
+    session = connect()
+    session.submit(tally(total=2, pace=0, options=f"--ballast {MB}"))
+    session.wait("a")
+    with Cutter(laptop, ["done"]).once(lambda _, method: method == "receive_files" and leftovers(two[1])):
+        with pytest.raises(UnreachableError):
+            session.move("a", to="leo")
+    for path in (path for each in two for path in (each.root / ".trainonce/moves").rglob("*")):
+        os.utime(path, (0, 0))
+
+    freed = connect().clean()
+
+    assert [(each.cluster, each.size > MB) for each in freed] == [("newton", False), ("leo", True)]
+    assert ([*map(leftovers, two)], [each.status for each in session.verify("a")]) == ([[], []], ["valid"])

@@ -87,7 +87,7 @@ def test_what_a_campaign_names_is_sent_and_the_laptops_secrets_are_not(lab, lapt
     assert "code: ballast.py (new)" in " ".join(session.submit(file).arms[0].notes)
     before = newton.relay.bytes_in
     lab.write("train.py", f"{READS}# edited")
-    assert "train.py (changed)" in session.amend("a", accept="today's code")[0].message
+    assert "code: ballast.py (new), train.py (changed). " in session.amend("a", accept="today's code")[0].message
     assert newton.relay.bytes_in - before < 50_000
 
     lab.campaign(cluster="newton", command="true", inputs={"gone": "gone.txt"}, arms={"b": {}})
