@@ -72,6 +72,15 @@ class InAMove:
     """The bundle's folder is our own, and may hold a draft that has been copied already."""
 
     only_if_it_waits: bool
+    number: int  # which that folder has
+
+    def require_wanted(self, now: History) -> None:
+        """Of the very history that its request is added to."""
+        name = now.spec.full_name
+        if len(arrival.moves_of(now.before_leaving)) != self.number:
+            raise ConflictError(f"{name} was moved or taken back while this command was at work. Run it again.")
+        if self.only_if_it_waits and not now.handed_off and (now.running or not now.goes_on):
+            raise ConflictError(f"{name} has started or been stopped meanwhile, and stays where it is.")
 
 
 def handoff(
@@ -168,8 +177,8 @@ def _pack(
     move: InAMove | None,
 ) -> list[str]:
     def ask_to_leave(now: History, time: float) -> Request | None:
-        if move and move.only_if_it_waits and not now.handed_off and (now.running or not now.goes_on):
-            raise ConflictError(f"{spec.full_name} has started or been stopped meanwhile, and stays where it is.")
+        if move:
+            move.require_wanted(now)
         return departure.ask_to_leave(now, context.actor, time, handoff, now=body.now)
 
     def is_ahead(found: Found) -> bool:

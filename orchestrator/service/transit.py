@@ -1,11 +1,16 @@
 """The two ends of a `move`. The user's machine calls them in turn, and any call may be cut and made again.
 
-ROOT/.trainonce/moves/out-ID-N/      the bundle, at first a draft, of the arm's Nth move
-ROOT/.trainonce/moves/out-ID-N.json  where it is bound, until it has arrived
-ROOT/.trainonce/moves/in-ID/         the other side's copy of it, of which only the receipt stays
+ROOT/.trainonce/moves/out-ID-N/         the bundle, at first a draft, of the arm's Nth move
+ROOT/.trainonce/moves/out-ID-N.TO.json  which cluster the installation TO is, until the arm has arrived there
+ROOT/.trainonce/moves/in-ID/            the other side's copy of the bundle, of which only the receipt stays
+HOME/moves/HANDOFF.json                 on that side, the one such folder in which the hand-off's receipt counts
+
+A call that was cut may go on, and act on what it read long ago.
 """
 
 import json
+import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -54,8 +59,26 @@ def inbox(root: str, arm_id: str) -> Path:
 
 def _outbox(history: History) -> Path:
     """Each move has its own, so the finished bundle of an earlier one is never taken for this one's."""
-    number = len(arrival.moves_of(history.before_leaving))
-    return shared_folder(Path(history.spec.root), _MOVES, f"out-{hash_json(history.arm.id)[:16]}-{number}")
+    return shared_folder(Path(history.spec.root), _MOVES, f"out-{hash_json(history.arm.id)[:16]}-{_number(history)}")
+
+
+def _number(history: History) -> int:
+    return len(arrival.moves_of(history.before_leaving))
+
+
+def _note(out: Path | str, to: str | None) -> Path:
+    """Two commands may set out for two clusters at once, and only one of them gets to hand the arm off."""
+    return Path(f"{out}.{to}.json")
+
+
+def _agreed_inbox(context: Context, handoff: Handoff, proposed: Path) -> Path:
+    """Callers may differ about this cluster's root, and receipts in two folders would not keep each other out."""
+    storage, folder = Storage(), context.settings.make_home() / _MOVES
+    storage.make_folder(folder)
+    storage.create(record := folder / f"{hash_json(handoff.id)[:16]}.json", {"inbox": str(proposed)})
+    if (agreed := storage.read(record)) is None:
+        raise ImpossibleError(f"{record} was made just now, and cannot be read yet. Run this again.")
+    return Path(agreed["inbox"])
 
 
 def _directory(context: Context, campaign: str, arm: str) -> ArmDirectory:
@@ -65,13 +88,15 @@ def _directory(context: Context, campaign: str, arm: str) -> ArmDirectory:
 def whereabouts(context: Context, campaign: str, arm: str) -> Whereabouts | None:
     if (history := moves.recorded(context, campaign, arm)) is None:
         return None
-    bound = (Storage().read(_outbox(history).with_suffix(".json")) if history.handed_off else None) or {}
+    if (leaving := history.handed_off) is None and history.last_adoption:
+        reconcile(context, [context.arm_id(campaign, arm)])  # its return may have been cut before the database heard
+    bound = (Storage().read(_note(leaving.out, leaving.to)) if leaving else None) or {}
     return Whereabouts(
         id=history.arm.id,
         campaign=campaign,
         name=arm,
         requests=len(history.requests),
-        leaving=history.handed_off,
+        leaving=leaving,
         to=bound.get("to"),
         unasked=bound.get("unasked", False),
     )
@@ -195,15 +220,26 @@ def depart(
     history = _directory(context, campaign, arm).history()
     out = Path(history.handed_off.out) if history.handed_off else _new_outbox(history)
     if not history.handed_off:
-        Storage().replace(out.with_suffix(".json"), {"to": body.to, "unasked": unasked})
+        Storage().replace(_note(os.path.realpath(out), to), {"to": body.to, "unasked": unasked})
     options = HandoffBody(out=str(out), to=to, now=body.now, inputs_up_to=body.inputs_up_to, not_secret=body.not_secret)
-    done = moves.handoff(context, campaign, arm, options, progress, moves.InAMove(only_if_it_waits=unasked))
+    move = moves.InAMove(only_if_it_waits=unasked, number=_number(history))
+    done = moves.handoff(context, campaign, arm, options, progress, move)
     made = Bundle.open(out := Path(done.out))
     return _shipment(out, {**made.sums, **{name: hash_file(out / name) for name in (bundle.RECORD, bundle.SUMS)}})
 
 
-def arrive(context: Context, arm_id: str, landing: Landing, progress: Progress) -> Adopted:
-    brought = read_history(Bundle.open(inbox(landing.root, arm_id)))
+def arrive(context: Context, arm_id: str, landing: Landing, progress: Progress) -> Adopted | None:
+    """Return None if this installation has turned that hand-off away."""
+    opened = Bundle.open(folder := inbox(landing.root, arm_id))
+    brought, handoff = read_history(opened), opened.record.handoff
+    agreed = _agreed_inbox(context, handoff, folder)
+    if arrival.receipt_of(Storage(), agreed, handoff) == handoff.source:
+        return None
+    if os.path.realpath(agreed) != os.path.realpath(folder):
+        raise ConflictError(
+            f"The move of {brought.spec.full_name} was begun with another root, in {agreed}. Finish it with that "
+            "`root` in the cluster's entry."
+        )
     here = moves.recorded(context, brought.spec.campaign, brought.spec.name)
     return moves.adopt(context, _adopting(landing, arm_id, here, hold=_was_stopped(brought)), progress, landing.paths)
 
@@ -211,7 +247,7 @@ def arrive(context: Context, arm_id: str, landing: Landing, progress: Progress) 
 def turn_away(context: Context, arm: Whereabouts, root: str) -> None:
     """Return only if this installation will never adopt the arm from the hand-off by which it is leaving."""
     assert arm.leaving is not None
-    (folder := inbox(root, arm.id)).mkdir(mode=0o700, exist_ok=True)
+    (folder := _agreed_inbox(context, arm.leaving, inbox(root, arm.id))).mkdir(mode=0o700, parents=True, exist_ok=True)
     here = moves.recorded(context, arm.campaign, arm.name)
     if not arrival.turn_away(Storage(), here, folder, arm.leaving, context.clock.now()):
         raise ConflictError(f"It has adopted {arm.campaign}/{arm.name}, or has begun to. Finish that move first.")
@@ -263,10 +299,12 @@ def _new_outbox(history: History) -> Path:
 
 
 def _remove_outboxes(history: History, *, but_the_present: bool) -> None:
+    """Never a later one, which a move may have made since that history was read."""
     present = _outbox(history)
-    for path in sorted(present.parent.glob(f"{present.name.rpartition('-')[0]}-*")):  # each folder before its note
-        if not (but_the_present and path.stem == present.name):
-            Storage().remove(path)
+    pattern = re.compile(rf"{present.name.rpartition('-')[0]}-(\d+)(\..*)?")
+    for name in sorted(Storage().names(present.parent)):  # each folder before its note
+        if (found := pattern.fullmatch(name)) and int(found[1]) <= _number(history) - but_the_present:
+            Storage().remove(present.parent / name)
 
 
 def _shipment(folder: Path, sums: Mapping[str, str]) -> Shipment:

@@ -108,7 +108,7 @@ class Side:
         for name in sorted(storage.names(output))[-2:]:
             copy_checkpoint(storage, output / name, there.paths.attempt(1).output / name)
         departure.note_bundle(directory, "user", process.now(), handoff)
-        _copy_records(directory, there)
+        copy_records(directory, there)
         storage.replace(out / "sums", {})
 
     def _adopt(self, process, directory, out):
@@ -120,7 +120,7 @@ class Side:
             arrival.check_owner(storage, out, handoff, self.name)
             staged = ArmDirectory(self.folder.with_name(f".adopt-{handoff.id}"), storage)
             storage.remove(staged.paths.folder)
-            _copy_records(bundle, staged)
+            copy_records(bundle, staged)
             names = sorted(storage.names(bundle.paths.attempt(1).output))
             output = directory.paths.attempt(1).output
             checkpoints = [Brought(update=int(name.split("-")[1]), path=str(output / name), size=0) for name in names]
@@ -248,7 +248,7 @@ class Journey:
         return state
 
 
-def _copy_records(source, target):
+def copy_records(source, target):
     storage, history = source.storage, source.history()
     paths = [source.paths.record, *map(source.paths.request, range(1, len(history.requests) + 1))]
     for each in (source.allocation(each.number) for each in departure.settled_allocations(history)):
@@ -256,5 +256,5 @@ def _copy_records(source, target):
     for path in paths:
         if record := storage.read(path):
             copy = target.paths.folder / path.relative_to(source.paths.folder)
-            storage.make_folder(copy.parent)
-            storage.replace(copy, record)
+            target.storage.make_folder(copy.parent)
+            target.storage.replace(copy, record)

@@ -1,6 +1,6 @@
 """Each safeguard, a way to switch it off, and the promise that must then break."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from unittest import mock
 
@@ -20,9 +20,11 @@ from orchestrator.model.history import History
 from orchestrator.model.observation import JobStatus, Phase, jobs_of_interest
 from orchestrator.rules import chain as rule
 from orchestrator.rules import in_place, race, waits
-from simulation import checkpoints, family, job, journey, rush, story
+from orchestrator.service import moves, transit
+from simulation import checkpoints, family, job, journey, rush, story, voyage
 from simulation.cluster import Client
 from simulation.disk import Mount
+from simulation.stations import Installation
 from trainonce.chunk.account import Account
 from trainonce.chunk.driver import Driver
 
@@ -103,6 +105,23 @@ def _keeps_its_number():
         yield
 
 
+def _only_looks(_storage, here, _inbox, handoff, _time):
+    return not (here and here.moves_since(handoff.id))
+
+
+OF_A_MOVE = {
+    "asking the other side before calling a move off": (_without(transit, "turn_away"), journey.ONE_SIDE),
+    "the receipt that turns an arm away": (
+        lambda: mock.patch.object(arrival, "turn_away", _only_looks),
+        journey.ONE_SIDE,
+    ),
+    "one inbox for a hand-off's receipt": (
+        lambda: mock.patch.object(transit, "_agreed_inbox", lambda *given: given[-1]),
+        journey.ONE_SIDE,
+    ),
+    "a late departure gives up": (_without(moves.InAMove, "require_wanted"), voyage.ARRIVES),
+    "one adoption at a time": (_without(Installation, "lock_of_adoptions", nullcontext()), voyage.ARRIVES),
+}
 SAFEGUARDS = {
     "pruning waits for a later loss": (lambda: mock.patch.object(Account, "saved", _prunes_at_once), checkpoints.KEPT),
     "a failed check disowns the save under way": (
@@ -175,6 +194,7 @@ SAFEGUARDS = {
     "looking for room before queuing ahead": (_without(StandbyMonitor, "_there_is_room"), rush.NO_CUT),
     "giving way to jobs at a limit": (_without(Client, "kept_waiting_by_a_limit", set()), rush.NO_CUT),
     "one early start in vain at most": (_without(waits, "_started_in_vain"), rush.ONE_VAIN_START),
+    **OF_A_MOVE,
 }
 # Where the search begins. A change to the order of any step moves these, and `--safeguards` then prints the new ones.
 KNOWN_SEEDS = {

@@ -15,6 +15,14 @@ def test_no_schedule_breaks_a_promise(first):
     assert any(faults["pruned"] for _, _, faults, _ in results)
 
 
+@pytest.mark.slow
+def test_no_schedule_of_moves_breaks_a_promise():
+    results = [play(-number) for number in range(1, 61)]
+    assert {seed: violations for seed, _, _, violations in results if violations} == {}
+    for event in ("moved", "called off", "cut", "outlived its cut", "unreachable"):
+        assert any(faults[event] for _, _, faults, _ in results), event
+
+
 def test_a_schedule_replays_from_its_seed(capsys):
     def steps(seed):
         Story(seed, verbose=True).play()

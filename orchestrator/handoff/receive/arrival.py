@@ -3,7 +3,7 @@
 The arm is staged whole, the receipt is left, and then one rename or one link lets it go on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from pathlib import Path
 
@@ -11,8 +11,8 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.evaluations import evaluation_directories
 from orchestrator.armdir.privacy import outline
 from orchestrator.errors import ConflictError, ImpossibleError
-from orchestrator.model.history import History
-from orchestrator.model.records import Handoff, MoveRequest
+from orchestrator.model.history import History, Leaving
+from orchestrator.model.records import Handoff, MoveRequest, Request
 from trainonce.storage import Storage
 
 RECEIPT = "receipt-"
@@ -97,7 +97,7 @@ def receipt_of(storage: Storage, bundle: Path, handoff: Handoff) -> str | None:
 
 def come_back(staged: ArmDirectory, here: ArmDirectory, bring_files: Callable[[], None]) -> None:
     """Until the last step the arm is still handed off, so a run that is cut short can be run again."""
-    storage, known = here.storage, len(here.history().requests)
+    storage, seen = here.storage, here.history().requests
     for attempt in staged.attempts():
         old = here.of_attempt(attempt.attempt)
         paths, tokens = (
@@ -121,7 +121,7 @@ def come_back(staged: ArmDirectory, here: ArmDirectory, bring_files: Callable[[]
     # Readers count up until one is missing, so the lowest shows them all at once. A host that saw only some would
     # take the other side's adoption for ours, so the lowest also says how many there are.
     requests = staged.history().requests
-    last = len(requests)
+    known, last = _requests_on_leaving(seen, requests), len(requests)
     for number in range(last, known, -1):
         record = storage.read(staged.paths.request(number)) or {}
         request = requests[number - 1]
@@ -133,6 +133,13 @@ def come_back(staged: ArmDirectory, here: ArmDirectory, bring_files: Callable[[]
             outline(request.model_copy(update={"through": last})),
         ):
             raise ConflictError("The arm was reclaimed or adopted by another command just now. See `trainonce events`.")
+
+
+def _requests_on_leaving(seen: Sequence[Request], brought: Sequence[Request]) -> int:
+    """This host may not see the last of our own yet, and the bundle has them all."""
+    us = next(each.handoff.source for each in reversed(seen) if isinstance(each, Leaving))
+    ours = (n for n, each in enumerate(brought, 1) if isinstance(each, Leaving) and each.handoff.source == us)
+    return max([len(seen), *ours])
 
 
 def is_coming_back(directory: ArmDirectory, history: History) -> bool:

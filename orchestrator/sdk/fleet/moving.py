@@ -76,8 +76,19 @@ class Courier:
                     self._tidy_up(side, left, next((each for each in self.others if each.name == left.to), source))
         if arm.leaving and arm.leaving.to != self.target.installation:
             passage.called_off = self._call_off(source, arm)
-        if source is not self.target:
-            self._carry(source, arm, passage, ahead=arm.leaving is None or passage.called_off is not None)
+        if source is self.target:
+            return passage
+        if arm.leaving and not passage.called_off:
+            self._carry(source, arm, passage, ahead=False)
+            if passage.adopted:
+                return passage
+            self._call_off(source, arm)  # someone had begun to, and was cut
+        self._carry(source, arm, passage, ahead=True)
+        if passage.adopted is None:
+            raise ConflictError(
+                f"The move of {arm.campaign}/{arm.name} to {self.target.name} was called off by another command. "
+                "To move it all the same, run this again."
+            )
         return passage
 
     def _carry(self, source: Terminus, arm: Whereabouts, passage: Passage, *, ahead: bool) -> None:
@@ -106,7 +117,8 @@ class Courier:
         target.ask(lambda station: station.settle_files(inbox, shipment))
         passage.adopted = target.ask(lambda station: station.arrive(arm.id, landing, progress))
         passage.pause = time.monotonic() - stopped
-        self._tidy_up(source, arm, target)
+        if passage.adopted:
+            self._tidy_up(source, arm, target)
 
     def _tidy_up(self, source: Terminus, arm: Whereabouts, target: Terminus) -> None:
         """The source is last, as its note is what tells the next run that there is something left to do."""
