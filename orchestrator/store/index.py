@@ -295,9 +295,11 @@ class AttemptIndexer:
         self._jobs = jobs
         self._mask = mask
         self._events: list[EventRow] = []
+        self._renames = [each for each in news.history.requests if isinstance(each, RenameRequest)]
 
     def apply(self) -> list[EventRow]:
-        self._follow_renames()
+        for row in self._attempt.checkpoints if self._renames else ():
+            row.path = self._renamed(row.path)
         self._apply_adoptions(0)
         for allocation in self._history.allocations:
             self._apply_allocation(allocation)
@@ -311,7 +313,7 @@ class AttemptIndexer:
         adoptions = [request for request in self._history.own_requests if isinstance(request, AdoptRequest)]
         if self._news.whole or after < max(self._news.entries):
             for request in itertools.takewhile(lambda each: each.after <= after, adoptions[self._attempt.adoptions :]):
-                replace_checkpoints(self._session, self._attempt, request.checkpoints)
+                replace_checkpoints(self._session, self._attempt, request.checkpoints, self._renamed)
                 self._attempt.adoptions += 1
 
     def _apply_deletions(self) -> None:
@@ -325,13 +327,12 @@ class AttemptIndexer:
             for number in {each.number for each in self._attempt.checkpoints if each.number > rollback.to} - again:
                 forget_deleted(self._session, self._attempt, number)
 
-    def _follow_renames(self) -> None:
+    def _renamed(self, path: str) -> str:
         """The journals name the directory as it was."""
-        for request in (each for each in self._history.requests if isinstance(each, RenameRequest)):
-            before = f"{request.spec.directory.with_name(request.was)}/"
-            for row in self._attempt.checkpoints:
-                if row.path.startswith(before):
-                    row.path = f"{request.spec.directory}/{row.path.removeprefix(before)}"
+        for request in self._renames:
+            if path.startswith(before := f"{request.spec.directory.with_name(request.was)}/"):
+                path = f"{request.spec.directory}/{path.removeprefix(before)}"
+        return path
 
     def _apply_allocation(self, allocation: Allocation) -> None:
         def note(time: float, kind: str, message: str, alert: str | None = None) -> None:
@@ -365,8 +366,7 @@ class AttemptIndexer:
             how = "went on in place," if row.in_place else "started"
             note(row.started_at, "started", f"Job {row.job_id} {how} on {row.nodes}.")
         if entries := self._news.entries.get(allocation.number):
-            ingest(self._session, self._attempt, row, [entry for entry, _ in entries])
-            self._follow_renames()
+            ingest(self._session, self._attempt, row, [entry for entry, _ in entries], self._renamed)
             row.journal_offset = entries[-1][1]
             for entry, _ in entries:
                 if entry.message is not None:

@@ -1,6 +1,6 @@
 """Folds journal entries into the rows of one allocation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import sub
 from typing import Any
 
@@ -13,9 +13,12 @@ from orchestrator.store.tables import AllocationRow, AttemptRow, CheckpointRow, 
 from trainonce import entries as journal
 
 _as_json = SchemaSerializer(core_schema.any_schema()).to_json
+Today = Callable[[str], str]  # where a path that a record names is now
 
 
-def ingest(session: Session, attempt: AttemptRow, allocation: AllocationRow, entries: Sequence[journal.Entry]) -> None:
+def ingest(
+    session: Session, attempt: AttemptRow, allocation: AllocationRow, entries: Sequence[journal.Entry], today: Today
+) -> None:
     """Kinds that this release does not know are passed over."""
     new: dict[int, journal.UpdateEntry] = {}
     late: list[tuple[int, dict[str, Any]]] = []  # more metrics for updates that are stored already
@@ -23,7 +26,7 @@ def ingest(session: Session, attempt: AttemptRow, allocation: AllocationRow, ent
     stored_until = allocation.last_update or 0
     pruned: set[str] = set()  # not flushed, which would take a tenth of the time
     for entry in entries:
-        if pruned and getattr(entry, "path", None) in pruned:
+        if pruned and (path := getattr(entry, "path", None)) and today(path) in pruned:
             session.flush()
         match entry:
             case journal.UpdateEntry() if entry.update in new:
@@ -39,19 +42,19 @@ def ingest(session: Session, attempt: AttemptRow, allocation: AllocationRow, ent
             case journal.ResumedEntry():
                 allocation.resumed_from = entry.update
                 _forget(session, attempt, [c for c in _valid(attempt) if c.number > entry.update])
-                _note_valid(attempt, entry)
+                _note_valid(attempt, entry, today)
             case journal.TrainingEntry():
                 attempt.contract, attempt.total = entry.contract, entry.total
                 allocation.training_at = entry.time
             case journal.SavedEntry():
                 saves.append([entry.update, entry.time, entry.seconds])
-                _note_valid(attempt, entry)
+                _note_valid(attempt, entry, today)
             case journal.PrunedEntry():
                 for checkpoint in [c for c in _valid(attempt) if c.number == entry.update]:
                     attempt.checkpoints.remove(checkpoint)
                     pruned.add(checkpoint.path)
             case journal.RejectedEntry():
-                _note_invalid(session, attempt, entry)
+                _note_invalid(session, attempt, entry, today)
     session.flush()
     # Updates reported before the loop began, for the checkpoint's own update, belong to an earlier allocation.
     if min(new, default=0) <= (resumed_from := allocation.resumed_from or 0):
@@ -78,10 +81,10 @@ def _insert(session: Session, allocation_id: int, updates: dict[int, journal.Upd
     connection.exec_driver_sql(f"INSERT INTO updates (allocation_id, number, time, metrics) VALUES ({marks})", rows)
 
 
-def replace_checkpoints(session: Session, attempt: AttemptRow, checkpoints: Sequence[Brought]) -> None:
+def replace_checkpoints(session: Session, attempt: AttemptRow, checkpoints: Sequence[Brought], today: Today) -> None:
     _forget(session, attempt, list(attempt.checkpoints))
     for each in checkpoints:
-        _note_valid(attempt, each)
+        _note_valid(attempt, each, today)
 
 
 def forget_deleted(session: Session, attempt: AttemptRow, update: int) -> None:
@@ -92,19 +95,20 @@ def _valid(attempt: AttemptRow) -> list[CheckpointRow]:
     return [checkpoint for checkpoint in attempt.checkpoints if checkpoint.status == "valid"]
 
 
-def _note_valid(attempt: AttemptRow, entry: journal.SavedEntry | journal.ResumedEntry | Brought) -> None:
-    checkpoint = next((known for known in attempt.checkpoints if known.path == entry.path), None)
+def _note_valid(attempt: AttemptRow, entry: journal.SavedEntry | journal.ResumedEntry | Brought, today: Today) -> None:
+    path = today(entry.path)
+    checkpoint = next((known for known in attempt.checkpoints if known.path == path), None)
     if checkpoint is None:
-        checkpoint = CheckpointRow(number=entry.update, path=entry.path)
+        checkpoint = CheckpointRow(number=entry.update, path=path)
         attempt.checkpoints.append(checkpoint)
     checkpoint.status, checkpoint.size, checkpoint.problems = "valid", entry.size, []
 
 
-def _note_invalid(session: Session, attempt: AttemptRow, entry: journal.RejectedEntry) -> None:
+def _note_invalid(session: Session, attempt: AttemptRow, entry: journal.RejectedEntry, today: Today) -> None:
     """It lies at `path` now: in quarantine, or still where it `was` if there was nothing to fall back to."""
-    _forget(session, attempt, [known for known in attempt.checkpoints if known.path == entry.was])
+    _forget(session, attempt, [known for known in attempt.checkpoints if known.path == today(entry.was)])
     attempt.checkpoints.append(
-        CheckpointRow(number=entry.update, path=entry.path, status="invalid", problems=entry.problems)
+        CheckpointRow(number=entry.update, path=today(entry.path), status="invalid", problems=entry.problems)
     )
 
 

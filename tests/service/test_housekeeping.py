@@ -90,6 +90,19 @@ def test_a_renamed_arm_keeps_its_history_trains_on_and_frees_its_name(lab, folde
     ]
 
 
+def test_an_arm_that_had_several_jobs_before_it_was_renamed_is_reindexed(lab, folder, monkeypatch):
+    lab.cli("amend", "a", "--set", "until=5")
+    lab.wait()
+    lab.cli("rename", "a", "base")
+    before = lab.show("base")["checkpoints"]
+
+    monkeypatch.setenv("TRAINONCE_HOME", str(lab.folder / "other-home"))
+    lab.cli("reindex", lab.project / "runs")
+
+    assert lab.show("base")["checkpoints"] == before
+    assert [Path(each["path"]).parents[2].name for each in before] == ["base", "base"]
+
+
 @pytest.mark.parametrize("step", [(reconciler, "_move"), (Path, "rename")], ids=["before the move", "in the move"])
 def test_a_rename_that_is_cut_short_is_finished_by_the_next_look(lab, folder, step):
     with mock.patch.object(*step, side_effect=KeyboardInterrupt):

@@ -155,9 +155,9 @@ def test_clean_frees_the_copies_of_a_move_that_was_given_up(lab, laptop, two, ta
     session = connect()
     session.submit(tally(total=2, pace=0, options=f"--ballast {MB}"))
     session.wait("a")
-    with Cutter(laptop, ["done"]).once(lambda _, method: method == "receive_files" and leftovers(two[1])):
-        with pytest.raises(UnreachableError):
-            session.move("a", to="leo")
+    cut = Cutter(laptop, ["done"]).once(lambda _, method: method == "receive_files" and leftovers(two[1]))
+    with cut, pytest.raises(UnreachableError):
+        session.move("a", to="leo")
     for path in (path for each in two for path in (each.root / ".trainonce/moves").rglob("*")):
         os.utime(path, (0, 0))
 
