@@ -1,6 +1,5 @@
 """The use cases that hand an arm off to another installation, adopt one, and take one back."""
 
-import fcntl
 import os
 import secrets
 from collections.abc import Collection, Iterator, Mapping
@@ -50,6 +49,7 @@ from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.store.index import lock_arm
 from orchestrator.store.queries import INSTALLATION_NAME, installation_name
 from orchestrator.store.tables import IdentityRow
+from orchestrator.store.turns import TaskTurns
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
 from trainonce.saving.pattern import Found
@@ -238,26 +238,20 @@ def _void(context: Context, handoff: Handoff, time: float) -> str:
 
 
 @contextmanager
-def alone(context: Context, arm_id: str, spec: ArmSpec, patiently: Progress | None = None) -> Iterator[None]:
-    """Two commands would write the same files. Who owns the arm does not depend on this lock.
+def alone(context: Context, arm_id: str, spec: ArmSpec, patiently: Progress | None = None) -> Iterator[TaskTurns]:
+    """Two commands would write the same files, perhaps from two login hosts. Who owns the arm does not depend on this.
 
     A move waits its turn, since the process of one that was cut may still be finishing its step.
     """
-    locks = context.settings.make_home() / "locks"
-    locks.mkdir(exist_ok=True)
-    with (locks / hash_json(arm_id)[:16]).open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if patiently is None:
-                raise ConflictError(
-                    f"Another `handoff` or `adopt` of {spec.full_name} is at work. Let it finish."
-                ) from None
-            patiently("Waiting for an earlier command to finish", 0, 0)
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        except OSError:  # this file system has no locks
-            pass
-        yield
+
+    def blocked() -> None:
+        if patiently is None:
+            raise ConflictError(f"Another `handoff` or `adopt` of {spec.full_name} is at work. Let it finish.")
+        patiently("Waiting for an earlier command to finish", 0, 0)
+
+    (folder := context.settings.make_home() / "moves").mkdir(exist_ok=True)
+    with (turns := TaskTurns(folder / hash_json(arm_id)[:16], blocked)).held():
+        yield turns
 
 
 def _absolute(name: str, path: str) -> Path:
@@ -284,7 +278,7 @@ def adopt(
     opened = Bundle.open(folder)
     brought, handoff, me = read_history(opened), opened.record.handoff, installation(context).name
     moving = implied is not None
-    with alone(context, brought.arm.id, brought.spec, progress if moving else None):
+    with alone(context, brought.arm.id, brought.spec, progress if moving else None) as turn:
         here, notes = recorded(context, brought.spec.campaign, brought.spec.name), []
         arriving = arrival.kind_of_arrival(here, brought, handoff)
         if arriving is Arrival.DONE:
@@ -306,7 +300,7 @@ def adopt(
                 site = recorded_site(context, [adoption.spec.root])
                 now = context.clock.now()
                 adopter = Adopter(me, context.actor, site, now, body.hold, body.check_paths, remark, linking=moving)
-                adoption.carry_out(adopter, progress)
+                adoption.carry_out(adopter, progress, turn.confirm)
                 here, notes = ArmDirectory(adoption.spec.directory).attempts()[-1].history(), adoption.notes
     assert here is not None
     arm_id = _record_adopted(context, here)

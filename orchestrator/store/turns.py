@@ -1,4 +1,4 @@
-"""Has hosts take turns with an SQLite file on storage whose locks may be local to each, and whose caches lag.
+"""Has hosts take turns with an SQLite file, or a task, on storage whose locks may be local and whose caches lag.
 
     trainonce.db.turn/HOST PID NONCE BEAT    the one file in there names the process whose turn it is
 
@@ -14,7 +14,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -85,7 +85,10 @@ class HostTurns:
             raise
         self._mine, self._since = self._folder / name, time.monotonic()
         threading.Thread(target=self._beat, args=(self._since,), name="turn", daemon=True).start()
-        # The answer to a change has the true size, and a journal that a killed writer left must be seen.
+        self._look_afresh()
+
+    def _look_afresh(self) -> None:
+        """The answer to a change has the true size, and a journal that a killed writer left must be seen."""
         for path in (self._file, self._file.with_name(f"{self._file.name}-journal")):
             with suppress(OSError):  # SQLite will say what is wrong
                 path.touch(0o600)
@@ -104,10 +107,13 @@ class HostTurns:
                 for name in os.listdir(self._folder):
                     if now - seen.setdefault(name, now) > STILL_FOR or _has_died(name):
                         (self._folder / name).unlink()
-            if now - began > GIVE_UP_AFTER:
-                host, pid, *_ = next(reversed(seen), "? ?").split(" ")
-                raise UnavailableError(f"Process {pid} on {host} keeps {self._file} to itself. Try again later.")
-            time.sleep(random.uniform(0.001, _LONGEST_PAUSE))
+            self._wait(now - began, [*seen])
+
+    def _wait(self, waited: float, seen: list[str]) -> None:
+        if waited > GIVE_UP_AFTER:
+            host, pid, *_ = (seen or ["? ?"])[-1].split(" ")
+            raise UnavailableError(f"Process {pid} on {host} keeps {self._file} to itself. Try again later.")
+        time.sleep(random.uniform(0.001, _LONGEST_PAUSE))
 
     def _beat(self, since: float) -> None:
         def over() -> bool:
@@ -124,6 +130,22 @@ class HostTurns:
         assert mine is not None
         with suppress(OSError):  # it was taken from us, or will be
             mine.unlink()
+
+
+class TaskTurns(HostTurns):
+    """For work that may take hours. `blocked` is called for as long as another holder shows signs of life."""
+
+    def __init__(self, name: Path, blocked: Callable[[], None]) -> None:
+        super().__init__(name)
+        self._blocked = blocked
+
+    def _look_afresh(self) -> None:
+        pass
+
+    def _wait(self, waited: float, seen: list[str]) -> None:
+        if seen[1:]:
+            self._blocked()
+        time.sleep(4 * _LONGEST_PAUSE)
 
 
 def _has_died(name: str) -> bool:

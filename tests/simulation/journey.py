@@ -134,7 +134,7 @@ class Side:
             staged.append(brought, AdoptRequest(time=0, by="user", reason="", handoff=handoff, **details))
             arrival.leave_receipt(storage, out, handoff, self.name, 0)
             if arriving is Arrival.BACK:
-                arrival.come_back(staged, directory, partial(bring_files, directory))
+                arrival.come_back(staged, directory, len(brought.requests) + 1, partial(bring_files, directory))
             else:
                 storage.move(staged.paths.folder, self.folder)
         self._tick(process, ArmDirectory(self.folder, storage))

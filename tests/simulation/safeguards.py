@@ -1,6 +1,6 @@
 """Each safeguard, a way to switch it off, and the promise that must then break."""
 
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
@@ -24,7 +24,6 @@ from orchestrator.service import moves, transit
 from simulation import checkpoints, family, job, journey, rush, story, voyage
 from simulation.cluster import Client
 from simulation.disk import Mount
-from simulation.stations import Installation
 from trainonce.chunk.account import Account
 from trainonce.chunk.driver import Driver
 
@@ -120,7 +119,6 @@ OF_A_MOVE = {
         journey.ONE_SIDE,
     ),
     "a late departure gives up": (_without(moves.InAMove, "require_wanted"), voyage.ARRIVES),
-    "one adoption at a time": (_without(Installation, "lock_of_adoptions", nullcontext()), voyage.ARRIVES),
 }
 SAFEGUARDS = {
     "pruning waits for a later loss": (lambda: mock.patch.object(Account, "saved", _prunes_at_once), checkpoints.KEPT),
@@ -223,4 +221,6 @@ KNOWN_SEEDS = {
     "dropping a shape, and not the arm": 146,
     "looking for room before queuing ahead": 34,
     "one early start in vain at most": 30,
+    "one inbox for a hand-off's receipt": -185,
+    "a late departure gives up": -221,
 }

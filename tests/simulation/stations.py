@@ -1,7 +1,7 @@
 """An installation as one end of a `move`: the real `transit`, called over a connection that may be cut.
 
-What stands in for real code is the database, and the packing and unpacking of `moves`. A bundle is one record, since
-its checksums let it be adopted only whole.
+What stands in for real code is the database, and the turns, packing and unpacking of `moves`. A bundle is one record,
+since its checksums let it be adopted only whole.
 """
 
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -41,21 +41,17 @@ class Installation(Side):
         self.installation = f"{name}-0123456789"
         self.recorded = self.active = False  # what its database says of the arm
         self.unreachable_until = 0.0
-        self.locks = {}
-
-    def lock_of_adoptions(self, process):
-        """Two adoptions of one bundle stage it in one folder, so this lock is taken to hold across hosts."""
-        return self.alone(process, "adoption")
+        self._holder = None
 
     @contextmanager
-    def alone(self, process, lock):
-        while (holder := self.locks.get(lock)) and not holder.dead:
+    def alone(self, process):
+        while (holder := self._holder) and not holder.dead:
             process.sleep(1.0)
-        self.locks[lock] = process
+        self._holder = process
         try:
             yield
         finally:
-            self.locks[lock] = None
+            self._holder = None
 
 
 class Connection:
@@ -170,7 +166,7 @@ class Remote:
     foresee = prospectus
 
     def pack_ahead(self, *_):
-        with self.side.alone(self.clock, self.clock.host):
+        with self.side.alone(self.clock):
             requests.require_ours(history := self.recorded())
             return Shipment(folder=str(transit._new_outbox(history)), texts={"draft": ""})
 
@@ -194,7 +190,7 @@ class Remote:
 
     def handoff(self, _campaign, _arm, body, _progress, move):
         directory, out, process = self.directory(), Path(body.out), self.clock
-        with self.side.alone(process, process.host):
+        with self.side.alone(process):
             history = directory.history()
             handoff = moves.plan_handoff(self, history, out, body.to)
             place, made = departure.place_of_bundle(history), self.read_files(out)
@@ -226,7 +222,7 @@ class Remote:
 
     def adopt(self, body, *_):
         side, process, bundle = self.side, self.clock, _open(Path(body.bundle))
-        with side.lock_of_adoptions(process), side.alone(process, process.host):
+        with side.alone(process):
             arriving = arrival.kind_of_arrival(here := self.recorded(), bundle.history, bundle.handoff)
             if arriving is not Arrival.DONE:
                 arrival.check_owner(self.storage, bundle.folder, bundle.handoff, side.installation)
@@ -257,7 +253,7 @@ class Remote:
         staged.append(brought, AdoptRequest(time=0, by=self.actor, reason="", handoff=handoff, **details))
         arrival.leave_receipt(storage, bundle.folder, handoff, side.installation, 0)
         if coming_back:
-            arrival.come_back(staged, directory, bring_files)
+            arrival.come_back(staged, directory, len(brought.requests) + 1, bring_files)
         else:
             storage.move(staged.paths.folder, side.folder)
 

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.errors import UnavailableError
 from orchestrator.store import turns
-from orchestrator.store.turns import HostTurns
+from orchestrator.store.turns import HostTurns, TaskTurns
 
 
 def held_by(tmp_path, name):
@@ -40,6 +40,20 @@ def test_a_turn_ends_at_once_with_its_process_on_this_host_and_is_waited_for_on_
     next((tmp_path / "db.turn").iterdir()).rename(tmp_path / "db.turn" / f"{socket.gethostname()} {dead.pid} n 0")
     with HostTurns(tmp_path / "db").held():
         assert [name.split()[1] for name in os.listdir(tmp_path / "db.turn")] == [str(os.getpid())]
+
+
+def test_a_task_is_told_of_a_holder_that_lives_and_outwaits_one_that_does_not(tmp_path, monkeypatch):
+    def blocked():
+        raise BlockingIOError
+
+    monkeypatch.setattr(turns, "BEAT", 0.01)
+    with TaskTurns(tmp_path / "task", blocked).held(), pytest.raises(BlockingIOError):
+        TaskTurns(tmp_path / "task", blocked).held().__enter__()
+
+    monkeypatch.setattr(turns, "STILL_FOR", 0.05)
+    (tmp_path / "task.turn/elsewhere 1 n 0").touch()
+    with TaskTurns(tmp_path / "task", blocked).held():
+        assert {name.split()[1] for name in os.listdir(tmp_path / "task.turn")} == {str(os.getpid())}
 
 
 def test_one_that_stands_still_loses_its_turn_and_may_not_commit(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -121,20 +121,22 @@ class Adoption:
             self.notes.append("Alternatives of the other cluster stay behind. `amend` sets resources.alternatives.")
         self.notes += describe_change_of_ranks(brought.spec, self.spec)
 
-    def carry_out(self, adopter: Adopter, progress: Progress) -> None:
+    def carry_out(self, adopter: Adopter, progress: Progress, still_alone: Callable[[], None]) -> None:
+        """`still_alone` raises if another command may have taken over the stage."""
         root, storage = Path(self.spec.root), Storage()
         hide_from_git(root / ".trainonce")
         hide_from_git(root / self.spec.campaign)
         stage = root / self.spec.campaign / f".adopt-{self._bundle.record.handoff.id}"
         stage.mkdir(mode=0o700, exist_ok=True)  # secrets are filled in there
         try:
-            self._stage_and_commit(Unpacker(self._bundle, self._brought, stage, progress), adopter)
+            self._stage_and_commit(Unpacker(self._bundle, self._brought, stage, progress), adopter, still_alone)
         except TrainonceError:  # after any other interruption, the next run goes on with what has been copied
+            still_alone()
             storage.remove(stage)
             raise
         storage.remove(stage)
 
-    def _stage_and_commit(self, unpacker: Unpacker, adopter: Adopter) -> None:
+    def _stage_and_commit(self, unpacker: Unpacker, adopter: Adopter, still_alone: Callable[[], None]) -> None:
         staged, handoff, target = unpacker.directory, self._bundle.record.handoff, self.spec.directory
         storage = staged.storage
         storage.remove(staged.paths.request(len(self._brought.requests) + 1))
@@ -192,10 +194,11 @@ class Adoption:
         staged.append(self._brought, request)
         privacy.tighten(staged.paths, [attempt.history() for attempt in staged.attempts()])
         unpacker.sync()
+        still_alone()
         leave_receipt(storage, self._bundle.folder, handoff, adopter.installation, adopter.time)
         if self._former:
-            here = ArmDirectory(target)
-            come_back(staged, here, lambda: unpacker.merge_into(here.paths, self.spec, found))
+            here, last = ArmDirectory(target), len(self._brought.requests) + 1
+            come_back(staged, here, last, lambda: unpacker.merge_into(here.paths, self.spec, found))
         else:
             storage.move(staged.paths.folder, target)
 

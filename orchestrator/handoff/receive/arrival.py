@@ -95,9 +95,15 @@ def receipt_of(storage: Storage, bundle: Path, handoff: Handoff) -> str | None:
     return str(record.get("installation")) if record else None
 
 
-def come_back(staged: ArmDirectory, here: ArmDirectory, bring_files: Callable[[], None]) -> None:
-    """Until the last step the arm is still handed off, so a run that is cut short can be run again."""
-    storage, seen = here.storage, here.history().requests
+def come_back(staged: ArmDirectory, here: ArmDirectory, last: int, bring_files: Callable[[], None]) -> None:
+    """`last` is the number of the adoption's own request.
+
+    Until the last step the arm is still handed off, so a run that is cut short can be run again.
+    """
+    storage, seen, requests = here.storage, here.history().requests, staged.history().requests
+    records = {n: record for n in range(1, last + 1) if (record := storage.read(staged.paths.request(n)))}
+    if not len(records) == len(requests) == last:  # this command has stood still, and lost its turn
+        raise ConflictError("Another command is adopting the arm just now. Let it finish, and run this again.")
     for attempt in staged.attempts():
         old = here.of_attempt(attempt.attempt)
         paths, tokens = (
@@ -120,11 +126,9 @@ def come_back(staged: ArmDirectory, here: ArmDirectory, bring_files: Callable[[]
     bring_files()
     # Readers count up until one is missing, so the lowest shows them all at once. A host that saw only some would
     # take the other side's adoption for ours, so the lowest also says how many there are.
-    requests = staged.history().requests
-    known, last = _requests_on_leaving(seen, requests), len(requests)
+    known = _requests_on_leaving(seen, requests)
     for number in range(last, known, -1):
-        record = storage.read(staged.paths.request(number)) or {}
-        request = requests[number - 1]
+        record, request = records[number], requests[number - 1]
         if number > known + 1:
             storage.replace(here.paths.request(number), record, outline(request))
         elif not storage.create(
