@@ -36,7 +36,8 @@ def _updates(
 
 
 def results_as_csv(results: Sequence[ArmResult]) -> Iterator[str]:
-    return _compared(results, ["campaign", "name", "state", "seed", "update"], [each.metrics for each in results])
+    fixed = ["campaign", "name", *["cluster"] * any(each.cluster for each in results), "state", "seed", "update"]
+    return _compared(results, fixed, [each.metrics for each in results])
 
 
 def groups_as_csv(groups: Sequence[ResultGroup]) -> Iterator[str]:

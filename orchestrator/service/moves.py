@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -292,9 +293,10 @@ def adopt(
                 if body.accept is None:
                     require_the_same_ranks(brought.spec, adoption.spec)
                 require_workable_shapes(ResolvedArm(adoption.spec, None), folder / "code")
+                known = bool(brought.arm.duplicate_reason)
                 remarks = (
                     body.accept and f"Accepted, because: {body.accept}",
-                    check_twin(context, brought.spec, body.duplicate, known=bool(brought.arm.duplicate_reason)),
+                    check_twin(context, brought.arm.id, brought.spec, body.duplicate, known=known),
                 )
                 remark = " ".join(filter(None, remarks))
                 site = recorded_site(context, [adoption.spec.root])
@@ -321,11 +323,16 @@ def recorded(context: Context, campaign: str, arm: str) -> History | None:
         return None
 
 
-def check_twin(context: Context, spec: ArmSpec, duplicate: str | None, *, known: bool) -> str | None:
+def check_twin(context: Context, arm_id: str, spec: ArmSpec, duplicate: str | None, *, known: bool) -> str | None:
     """It is `known` to be a duplicate if it was submitted as one."""
     with context.database.read() as session:
         owner = session.get(IdentityRow, (spec.digest, spec.code_digest))
         twin = owner.arm.full_name if owner and owner.arm.full_name != spec.full_name else None
+    if owner and twin and (was := open_arm(context, owner.arm_id).arm()) and was.id == arm_id:
+        raise ConflictError(
+            f"{spec.full_name} was here as {twin}, before it was renamed. Give it that name again, or delete what it "
+            f"has left here with `trainonce delete {shlex.quote(twin)}`. Then run this again."
+        )
     if twin and not (duplicate or known):
         raise admission.twin_conflict(spec, twin)
     return f"A duplicate of {twin}, because: {duplicate}" if twin and duplicate else None

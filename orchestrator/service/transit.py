@@ -180,7 +180,7 @@ def foresee(context: Context, arm: Prospectus, landing: Landing, thorough: bool)
     spec, _ = spec_here(brought, arm.withheld, here.spec if here else None, changes, paths, context.settings.home)
     if body.accept is None:
         require_the_same_ranks(brought, spec)
-    moves.check_twin(context, brought, body.duplicate, known=arm.duplicate)
+    moves.check_twin(context, arm.id, brought, body.duplicate, known=arm.duplicate)
     was = {
         name: [here.spec.input_digest(name)] if here and here.spec.digest == brought.digest else []
         for name in arm.large_inputs

@@ -1,5 +1,6 @@
 """The clusters in the home's `clusters.yaml` that have the key `ssh`."""
 
+import logging
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from orchestrator.spec.parsing.documents import read_document
 from orchestrator.spec.parsing.layers import CLUSTERS_FILE
 from orchestrator.spec.parsing.nodes import Node
 
+log = logging.getLogger(__name__)
 LOCAL = "local"
 MAX_CLUSTERS, MAX_PATHS = 32, 100
 CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")
@@ -35,9 +37,10 @@ def read_entries(home: Path) -> dict[str, SshEntry]:
     path = home / CLUSTERS_FILE
     try:
         clusters = read_document(path).mapping("A clusters file") if path.exists() else {}
-    except SpecError:
+    except SpecError as error:
         if state_folder(home).exists():
             raise
+        log.warning("%s Until that is mended, no cluster with `ssh` is asked.", error)
         return {}  # it has never had one, and `cancel` must work in spite of a typing error
     return entries_among(clusters, home)
 
