@@ -324,16 +324,17 @@ def recorded(context: Context, campaign: str, arm: str) -> History | None:
 
 
 def check_twin(context: Context, arm_id: str, spec: ArmSpec, duplicate: str | None, *, known: bool) -> str | None:
-    """It is `known` to be a duplicate if it was submitted as one."""
+    """It is `known` to be a duplicate if it was submitted as one. That excuses the pair, whichever of the two comes."""
     with context.database.read() as session:
         owner = session.get(IdentityRow, (spec.digest, spec.code_digest))
         twin = owner.arm.full_name if owner and owner.arm.full_name != spec.full_name else None
-    if owner and twin and (was := open_arm(context, owner.arm_id).arm()) and was.id == arm_id:
+    other = open_arm(context, owner.arm_id).arm() if owner and twin else None
+    if twin and other and other.id == arm_id:
         raise ConflictError(
             f"{spec.full_name} was here as {twin}, before it was renamed. Give it that name again, or delete what it "
             f"has left here with `trainonce delete {shlex.quote(twin)}`. Then run this again."
         )
-    if twin and not (duplicate or known):
+    if twin and not (duplicate or known or (other and other.duplicate_reason)):
         raise admission.twin_conflict(spec, twin)
     return f"A duplicate of {twin}, because: {duplicate}" if twin and duplicate else None
 

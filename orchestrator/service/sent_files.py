@@ -65,7 +65,7 @@ def clean_abandoned(context: Context, root: str, body: CleanBody) -> list[Freed]
     freed, long_ago = [], context.clock.now() - _ABANDONED
     for folder in (each for each in folders if each.is_dir() and each.stat().st_uid == os.getuid()):
         parts = [path for path in folder.iterdir() if not path.name.startswith(RECEIPT)]
-        in_force = folder.name.startswith("out-") and folder.with_suffix(".json").exists()
+        in_force = folder.name.startswith("out-") and any(folder.parent.glob(f"{folder.name}.*.json"))
         idle = parts and not in_force and all(path.lstat().st_mtime < long_ago for path in (folder, *parts))
         if idle and (body.only is None or str(folder) in body.only):
             said = {"path": str(folder), "size": usage.space_freed_by(*parts), "why": "a copy that was never finished"}

@@ -154,7 +154,9 @@ def test_a_move_is_called_off_only_once_the_other_side_has_turned_the_arm_away(l
 def test_an_arm_that_was_renamed_while_away_comes_back_once_its_old_self_is_deleted(lab, two, tally, connect):
     session = connect()
     session.submit(tally(), hold=True)
-    session.move("a", to="leo")
+    session.submit(lab.file, set={"campaign": "d", "cluster": "leo"}, hold=True, duplicate="which excuses the move too")
+    session.move("c/a", to="leo")
+    session.delete("d")
     session.rename("a", "b")
 
     with pytest.raises(ConflictError, match=r"newton: c/b was here as c/a.* `trainonce delete c/a`"):
@@ -179,3 +181,10 @@ def test_clean_frees_the_copies_of_a_move_that_was_given_up(lab, laptop, two, ta
 
     assert [(each.cluster, each.size > MB) for each in freed] == [("newton", False), ("leo", True)]
     assert ([*map(leftovers, two)], [each.status for each in session.verify("a")]) == ([[], []], ["valid"])
+
+    with Cutter(laptop, ["done"]).once(lambda _, method: method == "depart"), pytest.raises(UnreachableError):
+        connect().move("a", to="leo")
+    for path in (path for each in two for path in (each.root / ".trainonce/moves").rglob("*")):
+        os.utime(path, (0, 0))
+    assert {each.cluster for each in connect().clean()} == {"leo"}  # the bundle that it has left in stays
+    assert connect().move("a", to="leo")[0].checkpoints == [2]

@@ -42,6 +42,12 @@ def test_a_bad_entry_is_refused_with_its_line(tmp_path, text, said):
         read_entries(tmp_path)
 
 
+def test_a_first_file_that_cannot_be_read_is_named_and_stops_no_verb(tmp_path, caplog):
+    (tmp_path / "clusters.yaml").write_text("newton:\n\tssh: newton\n")
+    assert read_entries(tmp_path) == {}
+    assert "clusters.yaml:2" in caplog.text
+
+
 def test_a_file_beside_a_campaign_cannot_choose_a_host(lab):
     lab.write("clusters.yaml", "newton: {ssh: {host: localhost, command: 'true'}}")
     lab.tally(cluster="newton")
