@@ -37,11 +37,13 @@ SHOWN = {
     "amend a": "b --set until=2 --accept why --environment --duplicate why --yes -y --json",
     "restart a": "b --set seed=1 --duplicate why --yes -y --json",
     "verify output": "--quick --world-size 2 --json",
-    "export a --out weights": "b --update 5 --best --item model --mixed --json",
+    "export a --out weights": "b --update 5 --best --item model --mixed --on-cluster --json",
     "reseal a --accept why": "--update 5 --json",
     "join a": "--gpus 2,3 --job 123",
     "handoff a --out bundle": "--to anyone --now --inputs-up-to 1G --not-secret LABEL_KEY --json",
     "adopt bundle": "--map /old=/new --check-paths --set cluster=newton --hold --accept why --duplicate why --json",
+    "move a --to leo": "b --map /old=/new --check-paths --set resources.gpus=2 --hold --now --inputs-up-to 1G "
+    "--not-secret LABEL_KEY --accept why --duplicate why --json",
     "reclaim a --force why": "--json",
     "installation": "--json",
     "reindex runs": "--json",
@@ -51,6 +53,7 @@ SHOWN = {
     "--split file --field body --eos END --json",
     "cluster add newton --ssh login": "--python python3.12 --setup true --root /scratch --template generic --json",
     "cluster upgrade": "newton leo --json",
+    "endpoint": "",  # by which another release learns that it must upgrade this one
     "cluster list": "--json",
     "cluster remove newton": "--yes -y --json",
     "token create grafana": "--write --json",
@@ -61,6 +64,7 @@ DEFAULTS = {
     "init": "campaign.yaml",
     "submit campaign.yaml": "--rehearse-updates 4",
     "handoff a --out bundle": "--inputs-up-to 512M",
+    "move a --to leo": "--inputs-up-to 512M",
     "data prepare a.txt --tokenizer bytes --out tokens": "--seed 0 --validation 0.01 --split blank --field text",
 }
 
