@@ -116,4 +116,4 @@ def test_the_plain_install_declares_what_it_imports_and_no_torch():
     # Starlette comes with FastAPI, and pydantic-core with pydantic.
     # The rest come with extras, and are imported only where they are found.
     others = {"starlette", "pydanticcore", "apprise", "tensorstore", "tokenizers", "huggingfacehub"}
-    assert {re.sub(r"[-_.]", "", name.lower()) for name in needed} - others == declared
+    assert {re.sub(r"[-_.]", "", name.lower()) for name in needed} - others == declared - {"pip"}  # which is run

@@ -69,7 +69,7 @@ class Dependents:
     def see_to_branches(self) -> bool:
         """A branch in trouble must not hold up the others, nor the job that does this."""
         confirmed, folder = True, str(self._directory.paths.folder)
-        for each in self._directory.history(allocations=False).branches:
+        for each in self._directory.history(allocations=False).branches_here:
             try:
                 directory = ArmDirectory(Path(each.directory or ""), self._directory.storage)
                 if (arm := directory.arm()) and arm.id == each.id:

@@ -349,6 +349,17 @@ class History:
         return [each for each in newest.values() if each.directory]
 
     @property
+    def branches_here(self) -> list[BranchRequest]:
+        """Less those that it got on another cluster, whose directories mean nothing on this one."""
+        root, roots = self.arm.spec.root, {}
+        for request in self.requests:
+            if isinstance(request, BranchRequest):
+                roots[request.id] = root
+            elif isinstance(request, AdoptRequest):
+                root = request.spec.root
+        return [each for each in self.branches if roots[each.id] == root]
+
+    @property
     def completion(self) -> Ending | None:
         return self.completed_by.ending if self.completed_by else None
 

@@ -123,6 +123,7 @@ class Handoff(Stored):
     source: str  # an installation
     to: str | None = None
     out: str
+    cluster: str | None = None  # what a `move` calls that installation
 
 
 class Brought(Stored):

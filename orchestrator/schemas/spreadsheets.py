@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from orchestrator.model.placeholders import leaves
@@ -37,6 +38,7 @@ def _updates(
 
 def results_as_csv(results: Sequence[ArmResult]) -> Iterator[str]:
     fixed = ["campaign", "name", *["cluster"] * any(each.cluster for each in results), "state", "seed", "update"]
+    fixed += ["as_of"] * any(each.as_of for each in results)
     return _compared(results, fixed, [each.metrics for each in results])
 
 
@@ -81,6 +83,8 @@ def _headings(kind: str, names: Sequence[str], taken: Sequence[str]) -> list[str
 
 
 def _cell(value: Any) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
     return _text(value) if isinstance(value, str) else json.dumps(value) if isinstance(value, list | bool) else value
 
 

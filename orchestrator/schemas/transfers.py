@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from orchestrator.model.arm import Input
 from orchestrator.model.records import Handoff
 from orchestrator.schemas.bodies import MoveBody
 
@@ -54,6 +55,7 @@ class Sources(BaseModel):
     named: list[str]  # in the code, by its command
     files: list[str]  # to render
     inputs: list[str]
+    spoilt: list[tuple[Input, str]] = []  # inputs that were sent and are no longer as it needs them, with that digest
 
 
 class Aspirant(BaseModel):

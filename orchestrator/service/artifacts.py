@@ -45,7 +45,7 @@ RECORD_NAME = "trainonce-export.json"
 class _Source:
     history: History
     found: Found
-    spec: ArmSpec  # as it was when that was saved
+    spec: ArmSpec  # as it was when that was saved, under the name of today
     fell_back: str | None
 
 
@@ -62,6 +62,7 @@ def export(context: Context, body: ExportBody, homes: Mapping[str, str] | None =
     With `homes`, each goes to OUT/CAMPAIGN/ARM, from where the caller takes it to that folder of its own.
     """
     ids = list(find_ids(context, body.names))
+    body = body.model_copy(update={"out": os.path.expanduser(body.out)}) if body.on_cluster else body
     exported = _export([open_arm(context, arm_id) for arm_id in ids], body, context.clock, homes)
     with context.database.write() as session:
         for arm_id, each in zip(ids, exported, strict=True):
@@ -146,7 +147,7 @@ def _choose(directory: ArmDirectory, update: int | None) -> _Source:
     return _Source(
         history,
         choice.found,
-        _trained_with(directory, history, choice.update),
+        _trained_with(directory, history, choice.update).model_copy(update={"name": history.spec.name}),
         f"Fell back to update {choice.update} ({why})." if why else None,
     )
 

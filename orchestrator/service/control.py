@@ -22,6 +22,7 @@ from orchestrator.service.artifacts import free_space
 from orchestrator.service.context import Context
 from orchestrator.service.environment import environment_drift, take_environment
 from orchestrator.service.reconciler import make_again_if_gone, open_arm, reconcile, refresh
+from orchestrator.service.relatives import beside_its_parent
 from orchestrator.service.reports.arms import describe_change
 from orchestrator.service.requests import check_reason
 from orchestrator.service.submit import admission, elsewhere
@@ -108,7 +109,7 @@ def restart(context: Context, campaign: str, arm: str, body: RestartBody) -> Cha
     taken = []
 
     def decide(history: History, time: float) -> Request:
-        old = history.spec
+        old = beside_its_parent(context, history.spec)
         new = changes.respecify(old, body.set, Path(old.code or old.root, body.set_dir or ""), context.settings.home)
         require_workable_shapes(new)
         taken.append(new.spec)

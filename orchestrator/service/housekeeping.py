@@ -365,7 +365,9 @@ def _stop_waiting(context: Context, directory: ArmDirectory) -> bool:
 
 def _parent_of(history: History) -> ArmDirectory | None:
     link = history.spec.branch
-    return ArmDirectory(Path(link.directory)) if link and ArmPaths(Path(link.directory)).record.exists() else None
+    return (
+        ArmDirectory(Path(link.directory)) if link and os.path.exists(ArmPaths(Path(link.directory)).record) else None
+    )
 
 
 def _forget_spares(histories: Sequence[History], *, archives: bool = False) -> None:

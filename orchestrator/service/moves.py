@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from orchestrator.armdir import snapshots
@@ -49,7 +50,7 @@ from orchestrator.spec.ranks import require_the_same_ranks
 from orchestrator.spec.resolve import ResolvedArm
 from orchestrator.store.index import lock_arm
 from orchestrator.store.queries import INSTALLATION_NAME, installation_name
-from orchestrator.store.tables import IdentityRow
+from orchestrator.store.tables import ArmRow, IdentityRow
 from orchestrator.store.turns import TaskTurns
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_json
@@ -72,6 +73,7 @@ def installation(context: Context) -> InstallationView:
 class InAMove:
     """The bundle's folder is our own, and may hold a draft that has been copied already."""
 
+    to: str  # the cluster
     only_if_it_waits: bool
     number: int  # which that folder has
 
@@ -96,7 +98,7 @@ def handoff(
     directory = open_arm(context, arm_id).attempts()[-1]
     with alone(context, directory.history().arm.id, directory.history().spec, progress if move else None):
         history = directory.history()
-        handoff = plan_handoff(context, history, out, body.to)
+        handoff = plan_handoff(context, history, out, body.to, move.to if move else None)
         place, ours = departure.place_of_bundle(history), packing.handoff_in(out) == handoff.id
         if place and not (ours and place == str(out)):
             raise departure.one_bundle_only(history)
@@ -135,7 +137,7 @@ def reclaim(context: Context, campaign: str, arm: str, body: ReclaimBody) -> Cha
     return add_request(context, campaign, arm, decide, even_if_handed_off=True)
 
 
-def plan_handoff(context: Context, history: History, out: Path, to: str | None) -> Handoff:
+def plan_handoff(context: Context, history: History, out: Path, to: str | None, cluster: str | None = None) -> Handoff:
     me, earlier = installation(context).name, history.handed_off
     if to is None and not earlier:
         raise BadInputError(
@@ -158,8 +160,8 @@ def plan_handoff(context: Context, history: History, out: Path, to: str | None) 
         raise ConflictError(
             f"The jobs of {history.spec.full_name} are another user's or another host's. Hand it off from there."
         )
-    handoff = earlier or Handoff(id=secrets.token_hex(8), source=me, to=None if to == ANYONE else to, out="")
-    return handoff.model_copy(update={"out": str(out)})
+    new = Handoff(id=secrets.token_hex(8), source=me, to=None if to == ANYONE else to, out="", cluster=cluster)
+    return (earlier or new).model_copy(update={"out": str(out)})
 
 
 def secrets_of(history: History, gathered: contents.Contents, harmless: Collection[str]) -> Secrets:
@@ -210,7 +212,8 @@ def _pack(
     departure.entomb(directory, scheduler, context.clock, handoff, lambda: reconcile(context, [arm_id], ask=True))
     progress("Verifying its checkpoints", 0, 0)
     history = directory.history()
-    choices, gathered = contents.choose_checkpoints(directory, history, is_ahead), contents.gather(directory, small)
+    choices = contents.choose_checkpoints(directory, history, is_ahead, with_pins=move is not None)
+    gathered = contents.gather(directory, small)
     packer = packing.Packer(directory, handoff, secrets_of(history, gathered, body.not_secret), gathered, choices)
     packer.notes += [*contents.describe_choice(directory, choices), *contents.describe_ignored(spec)]
     packer.copy_files(progress, linking=move is not None)
@@ -282,6 +285,7 @@ def adopt(
     with alone(context, brought.arm.id, brought.spec, progress if moving else None) as turn:
         here, notes = recorded(context, brought.spec.campaign, brought.spec.name), []
         arriving = arrival.kind_of_arrival(here, brought, handoff)
+        require_no_former_self(context, brought.arm.id, brought.spec)
         if arriving is Arrival.DONE:
             notes = [_NOT_APPLIED] if (body.map or body.set or body.hold) and not moving else []
         else:
@@ -296,7 +300,7 @@ def adopt(
                 known = bool(brought.arm.duplicate_reason)
                 remarks = (
                     body.accept and f"Accepted, because: {body.accept}",
-                    check_twin(context, brought.arm.id, brought.spec, body.duplicate, known=known),
+                    check_twin(context, brought.spec, body.duplicate, known=known),
                 )
                 remark = " ".join(filter(None, remarks))
                 site = recorded_site(context, [adoption.spec.root])
@@ -323,18 +327,25 @@ def recorded(context: Context, campaign: str, arm: str) -> History | None:
         return None
 
 
-def check_twin(context: Context, arm_id: str, spec: ArmSpec, duplicate: str | None, *, known: bool) -> str | None:
+def require_no_former_self(context: Context, arm_id: str, spec: ArmSpec) -> None:
+    """One database cannot have its jobs twice."""
+    with context.database.read() as session:
+        former = session.scalar(select(ArmRow).where(ArmRow.record["id"].as_string() == arm_id))
+        if former and former.full_name != spec.full_name:
+            raise ConflictError(
+                f"{spec.full_name} was here as {former.full_name}, before it was renamed. Give it that name again, or "
+                f"delete what it has left here with `trainonce delete {shlex.quote(former.full_name)}`. Then run this "
+                "again."
+            )
+
+
+def check_twin(context: Context, spec: ArmSpec, duplicate: str | None, *, known: bool) -> str | None:
     """It is `known` to be a duplicate if it was submitted as one. That excuses the pair, whichever of the two comes."""
     with context.database.read() as session:
         owner = session.get(IdentityRow, (spec.digest, spec.code_digest))
         twin = owner.arm.full_name if owner and owner.arm.full_name != spec.full_name else None
-    other = open_arm(context, owner.arm_id).arm() if owner and twin else None
-    if twin and other and other.id == arm_id:
-        raise ConflictError(
-            f"{spec.full_name} was here as {twin}, before it was renamed. Give it that name again, or delete what it "
-            f"has left here with `trainonce delete {shlex.quote(twin)}`. Then run this again."
-        )
-    if twin and not (duplicate or known or (other and other.duplicate_reason)):
+        known = known or bool(owner and owner.arm.record.get("duplicate_reason"))
+    if twin and not (duplicate or known):
         raise admission.twin_conflict(spec, twin)
     return f"A duplicate of {twin}, because: {duplicate}" if twin and duplicate else None
 

@@ -120,7 +120,7 @@ def _pass(context: Context, arm_ids: Sequence[int], ask: bool, problems: list[st
                 _mend_and_index(context, each, jobs)
             except _TROUBLE as error:
                 problems.append(_report(context, each.id, error))
-            relatives.update(branch.directory or "" for branch in each.history.branches)
+            relatives.update(branch.directory or "" for branch in each.history.branches_here)
             relatives.update([each.history.spec.branch.directory] if each.history.spec.branch else [])
     return relatives
 
@@ -273,7 +273,7 @@ def _follow_its_parent(context: Context, directory: ArmDirectory) -> None:
     if link is None or not history.needs_its_parent or history.site.uid != os.getuid():
         return
     for folder in {spec.branch.directory for spec in history.specs if spec.branch} - {link.directory}:
-        if (former := ArmDirectory(Path(folder))).exists():
+        if os.path.isdir(folder) and (former := ArmDirectory(Path(folder))).exists():  # it may be another cluster's
             tell_parent(context, former, history, leaves=True)
     parent: ArmDirectory | None = ArmDirectory(Path(link.directory))
     if parent and not parent.exists():

@@ -1,5 +1,6 @@
 """What ties arms to each other: a branch and its parent's record of it, and paths into another's directory."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from orchestrator.model.records import BranchRequest, Request, State
 from orchestrator.model.secrets import strings_in
 from orchestrator.service.context import Context
 from orchestrator.store.index import wake
-from orchestrator.store.tables import ArmRow
+from orchestrator.store.tables import ArmRow, CampaignRow
 
 
 def id_at(context: Context, directory: str) -> int | None:
@@ -43,10 +44,23 @@ def tell_parent(context: Context, parent: ArmDirectory, branch: History, *, leav
             wake(context.database, arm_id)
 
 
+def beside_its_parent(context: Context, spec: ArmSpec) -> ArmSpec:
+    """A branch that has moved still names its parent's old directory, though that may have come here too."""
+    if (link := spec.branch) is None or os.path.isdir(link.directory):
+        return spec
+    campaign, _, name = link.parent.partition("/")
+    query = select(ArmRow.spec).join(CampaignRow).where(CampaignRow.name == campaign, ArmRow.name == name)
+    with context.database.read() as session:
+        stored = session.scalar(query.where(ArmRow.state != State.HANDED_OFF.value))
+    if stored is None or not link.is_of(parent := ArmSpec.model_validate(stored)):
+        return spec
+    return spec.model_copy(update={"branch": link.model_copy(update={"directory": str(parent.directory)})})
+
+
 def branches_of(history: History) -> Iterator[tuple[ArmDirectory, History]]:
     """Those that still are."""
     folders = {str(spec.directory) for spec in history.specs}
-    for each in history.branches:
+    for each in history.branches_here:
         directory = ArmDirectory(Path(each.directory or ""))
         if (arm := directory.arm()) and arm.id == each.id:
             branch = directory.attempts()[-1].history()

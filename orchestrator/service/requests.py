@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -40,6 +41,11 @@ def check_reason(flag: str, reason: str | None) -> None:
 
 
 def require_ours(history: History) -> None:
+    if history.handed_off and (to := history.handed_off.cluster):
+        raise ConflictError(
+            f"{history.spec.full_name} has left for {to}. If it has not arrived, finish that with `trainonce move "
+            f"{shlex.quote(history.spec.full_name)} --to {to}`, or call it off by moving it to this cluster."
+        )
     if isinstance(history.halt, HandoffRequest):
         raise ConflictError(
             f"{history.spec.full_name} is no longer this installation's. "

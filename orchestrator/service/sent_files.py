@@ -8,14 +8,16 @@ from sqlalchemy import select
 
 from orchestrator.armdir import usage
 from orchestrator.armdir.folders import make_store
+from orchestrator.armdir.user_files import digest_input
 from orchestrator.errors import BadInputError, ConflictError, listed
 from orchestrator.handoff.receive.arrival import RECEIPT
-from orchestrator.model.arm import ArmSpec
+from orchestrator.model.arm import ArmSpec, Input
 from orchestrator.model.records import State
 from orchestrator.schemas.bodies import CleanBody
 from orchestrator.schemas.transfers import Grounds, Sources
 from orchestrator.schemas.views import Freed
 from orchestrator.service.context import Context
+from orchestrator.spec.changes import known_digests
 from orchestrator.spec.identity.science import named_paths
 from orchestrator.spec.parsing.layers import CLUSTERS_FILE
 from orchestrator.spec.parsing.nodes import Node, Origin
@@ -52,7 +54,16 @@ def sources(context: Context, campaign: str, arm: str) -> Sources:
         named=sorted(named_paths(spec, spec.spellings)),
         files=[*spec.render.values()],
         inputs=[each.path for each in spec.all_inputs().values()],
+        spoilt=[(each, right) for each, right in known_digests(spec).items() if _is_spoilt(each, right)],
     )
+
+
+def _is_spoilt(source: Input, digest: str) -> bool:
+    """By a later submit, also a dry run, or by a purge."""
+    try:
+        return "/.trainonce/sent/" in source.path and digest_input(source) != digest
+    except OSError:
+        return True
 
 
 def clean_abandoned(context: Context, root: str, body: CleanBody) -> list[Freed]:

@@ -148,7 +148,8 @@ def prospectus(context: Context, campaign: str, arm: str, body: MoveBody) -> Pro
     secrets, spec = moves.secrets_of(history, gathered, body.not_secret), history.spec
     scrubbed, size = secrets.scrub({"spec": spec.stored()})["spec"], gathered.size
     with suppress(FileNotFoundError):  # a running job may prune as we count
-        size += contents.size_of_checkpoints(contents.checkpoints_of(directory)[:2])
+        found, pins = contents.checkpoints_of(directory), contents.pins_of(history)
+        size += contents.size_of_checkpoints([*found[:2], *(each for each in found[2:] if each.update in pins)])
     return Prospectus(
         id=history.arm.id,
         spec=scrubbed,
@@ -180,7 +181,8 @@ def foresee(context: Context, arm: Prospectus, landing: Landing, thorough: bool)
     spec, _ = spec_here(brought, arm.withheld, here.spec if here else None, changes, paths, context.settings.home)
     if body.accept is None:
         require_the_same_ranks(brought, spec)
-    moves.check_twin(context, arm.id, brought, body.duplicate, known=arm.duplicate)
+    moves.require_no_former_self(context, arm.id, brought)
+    moves.check_twin(context, brought, body.duplicate, known=arm.duplicate)
     was = {
         name: [here.spec.input_digest(name)] if here and here.spec.digest == brought.digest else []
         for name in arm.large_inputs
@@ -206,7 +208,7 @@ def pack_ahead(context: Context, campaign: str, arm: str, body: MoveBody, progre
         for _ in range(3):
             with suppress(FileNotFoundError, ImpossibleError):  # it has saved, pruned or tidied up under our hands
                 gathered = contents.gather(directory, moves.largest_input(body.inputs_up_to))
-                choices = contents.choose_checkpoints(directory, history, lambda _: not history.running)
+                choices = contents.choose_checkpoints(directory, history, lambda _: not history.running, with_pins=True)
                 secrets = moves.secrets_of(history, gathered, body.not_secret)
                 sums = packing.Packer(directory, handoff, secrets, gathered, choices).copy_files(progress, linking=True)
                 return _shipment(out, sums)
@@ -222,7 +224,7 @@ def depart(
     if not history.handed_off:
         Storage().replace(_note(os.path.realpath(out), to), {"to": body.to, "unasked": unasked})
     options = HandoffBody(out=str(out), to=to, now=body.now, inputs_up_to=body.inputs_up_to, not_secret=body.not_secret)
-    move = moves.InAMove(only_if_it_waits=unasked, number=_number(history))
+    move = moves.InAMove(to=body.to, only_if_it_waits=unasked, number=_number(history))
     done = moves.handoff(context, campaign, arm, options, progress, move)
     made = Bundle.open(out := Path(done.out))
     return _shipment(out, {**made.sums, **{name: hash_file(out / name) for name in (bundle.RECORD, bundle.SUMS)}})

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,14 @@ from orchestrator.spec.branches import depths, read_from
 from orchestrator.spec.grid import Grid, GridPoint
 from orchestrator.spec.parsing.layers import Clusters, stack
 from orchestrator.spec.parsing.nodes import Node, Origin, merge
-from orchestrator.spec.parsing.validation import check_paths, check_placeholders, check_shell_lines, make_paths_absolute
+from orchestrator.spec.parsing.validation import (
+    DATA_PATHS,
+    check_paths,
+    check_placeholders,
+    check_shell_lines,
+    make_paths_absolute,
+    rewrite,
+)
 from orchestrator.spec.trainer_section import complete, validate_with_epochs
 
 MAX_ARMS, MAX_VALUES = 20_000, 10_000_000
@@ -43,6 +50,9 @@ class Draft:
         return self.base_name if self.grid else None
 
 
+Copies = Callable[[Draft], Mapping[str, str]]  # the files that an arm reads in place of those that it names
+
+
 @dataclass(frozen=True)
 class Stacked:
     """An arm as its files have it, before its cluster has had a say. Nothing in it has been checked."""
@@ -53,7 +63,11 @@ class Stacked:
 
 
 def expand(
-    document: Node, overrides: Node, clusters: Clusters, only: Collection[str] | None = None
+    document: Node,
+    overrides: Node,
+    clusters: Clusters,
+    only: Collection[str] | None = None,
+    copies: Copies = lambda _: {},
 ) -> tuple[list[Draft], list[Problem]]:
     """The arms that are valid, with parents before their branches, and what is wrong with the others.
 
@@ -63,7 +77,7 @@ def expand(
     labels = only and {*only, *(re.sub(r"-s[0-9]+$", "", name) for name in only)}
     for name, label, point, stacked in _points(document, overrides, problems):
         if not labels or composed(label) in labels:
-            _expand_point(name, label, point, stacked, clusters, drafts, problems)
+            _expand_point(name, label, point, stacked, clusters, copies, drafts, problems)
     try:
         depth = depths(_parents([*drafts.values()]))
     except SpecError as error:
@@ -135,6 +149,7 @@ def _expand_point(
     point: GridPoint,
     layers: list[Node],
     clusters: Clusters,
+    copies: Copies,
     drafts: dict[str, Draft],
     problems: set[Problem],
 ) -> None:
@@ -155,11 +170,20 @@ def _expand_point(
             if full_name in drafts:
                 raise arm.origin.error(f"Two arms would be named {full_name}.")
             draft = make_draft(full_name, composed(name), seeded)
+            if instead := copies(draft):
+                draft = make_draft(full_name, composed(name), _reading(seeded, instead))
             drafts[full_name] = replace(
                 draft, grid=point.typed, branch=branch, branch_line=where, clusters=several if several[1:] else ()
             )
     except SpecError as error:
         problems.update(error.problems, *((check_placeholders(tree), check_paths(tree)) if tree else ()))
+
+
+def _reading(tree: Node, instead: Mapping[str, str]) -> Node:
+    tree = make_paths_absolute(tree)
+    for pattern in DATA_PATHS:
+        tree = rewrite(tree, pattern.split("."), lambda node: replace(node, value=instead.get(node.value, node.value)))
+    return tree
 
 
 def _parents(drafts: list[Draft]) -> dict[str, tuple[str, Origin]]:

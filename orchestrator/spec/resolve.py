@@ -16,7 +16,7 @@ from orchestrator.model.fields import answers_to, composed
 from orchestrator.model.placeholders import PER_ALLOCATION, values_of
 from orchestrator.model.rendering import render
 from orchestrator.model.script import OUTPUT_PREFIX
-from orchestrator.spec.arms import Draft, Stacked, expand, spellings_in
+from orchestrator.spec.arms import Copies, Draft, Stacked, expand, spellings_in
 from orchestrator.spec.identity.science import describe_science, named_paths
 from orchestrator.spec.identity.snapshot import CodeTree, scan
 from orchestrator.spec.parsing.documents import parse_overrides, read_utf8
@@ -58,6 +58,7 @@ def resolve(
     *,
     counted: bool = True,
     here: str | None = None,
+    copies: Copies = lambda _: {},
 ) -> list[ResolvedArm]:
     """Resolve the arms named in `only`, or all. Raises SpecError with every problem found."""
     folder = document.origin.folder
@@ -65,7 +66,8 @@ def resolve(
     clusters = Clusters.load(home, folder, here=here)
     changes = parse_overrides(list(overrides), overrides_folder or folder)
     # Where the cluster has been chosen, the file's other arms may name what only other clusters have.
-    drafts, problems = expand(with_includes(document, files), changes, clusters, only if clusters.here else None)
+    chosen = only if clusters.here else None
+    drafts, problems = expand(with_includes(document, files), changes, clusters, chosen, copies)
     resolver = Resolver(drafts, leave_out=not_code([*files, *clusters.files], home))
     arms = []
     for draft in drafts if problems else _select(drafts, only, exactly=clusters.here is not None):

@@ -23,6 +23,9 @@ def test_an_arm_is_moved_from_its_page_and_stays_in_view_when_its_cluster_is_los
         expect(page.locator("#said")).to_contain_text("c/a is on leo.")
         expect(page.get_by_text("on leo", exact=True)).to_be_visible()
 
+        leo.relay.mode = "silent"
+        expect(banner).to_contain_text("leo cannot be reached")
+        expect(banner).not_to_contain_text("The service is not answering")
         leo.relay.mode = "down"
         leo.relay.cut()
         expect(banner).to_contain_text(re.compile("leo cannot be reached: .+ Its arms are shown as they were"))

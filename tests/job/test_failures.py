@@ -79,7 +79,7 @@ def small_disk(lab):
 
 
 def test_a_disk_that_a_save_fills_stops_the_arm_and_the_advised_amend_helps(lab, small_disk):
-    lab.tally(total=8, options=f"--ballast {6 * 2**20}", root=str(small_disk), checkpoints={"every": 2})
+    lab.tally(total=8, options=f"--ballast {5 * 2**20}", root=str(small_disk), checkpoints={"every": 2})
     lab.submit()
 
     reason = lab.wait("failed")["reason"]

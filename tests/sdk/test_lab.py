@@ -32,7 +32,7 @@ def names(arms):
 
 
 def test_every_verb_is_a_method_with_a_docstring():
-    verbs = {command.callback.__name__ for command in app.registered_commands}
+    verbs = {command.callback.__name__ for command in app.registered_commands if not command.hidden}
     methods = {name: method for name, method in vars(Lab).items() if not name.startswith("_")}
     assert verbs - methods.keys() == ONLY_IN_A_SHELL
     assert [name for name, method in methods.items() if not inspect.getdoc(method)] == []

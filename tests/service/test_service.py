@@ -5,6 +5,7 @@ import pytest
 
 from orchestrator.api.client import Client
 from orchestrator.schemas.backend import Backend
+from orchestrator.sdk.fleet.backend import Fleet
 from orchestrator.service.context import open_context
 from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
@@ -18,7 +19,9 @@ def methods(kind):
 
 
 def test_a_backend_is_all_that_the_client_is_and_the_service_is_one():
-    assert methods(Backend) == methods(Client)
+    among_clusters = {name: methods(Client)[name] for name in ("move", "clusters")}
+    assert methods(Backend) | among_clusters == methods(Client)
+    assert among_clusters["move"] == methods(Fleet)["move"]
     assert methods(Backend) == {name: each for name, each in methods(Service).items() if name in methods(Backend)}
 
 

@@ -192,7 +192,7 @@ class Remote:
         directory, out, process = self.directory(), Path(body.out), self.clock
         with self.side.alone(process):
             history = directory.history()
-            handoff = moves.plan_handoff(self, history, out, body.to)
+            handoff = moves.plan_handoff(self, history, out, body.to, move.to)
             place, made = departure.place_of_bundle(history), self.read_files(out)
             finished = made and made["handoff"] == handoff.id
             if place and not (place == str(out) and self.storage.exists(out) and (finished or not made)):

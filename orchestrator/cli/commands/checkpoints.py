@@ -81,7 +81,8 @@ def export(
     ] = None,
     mixed: Annotated[bool, typer.Option("--mixed", help="Allow the arms to be at different updates.")] = False,
     on_cluster: Annotated[
-        bool, typer.Option("--on-cluster", help="For an arm on a cluster with `ssh`: DIR is there, by its whole path.")
+        bool,
+        typer.Option("--on-cluster", help="For an arm on a cluster with `ssh`: DIR is there, from / or a quoted ~."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from orchestrator.cli.output.plan import print_findings
 from orchestrator.cli.output.text import print_table, printable
 from orchestrator.clock import format_age
-from orchestrator.sdk.fleet.enrolment import SETUP_FILE, AddedCluster, ClusterUpgrade, ClusterView
+from orchestrator.sdk.fleet.enrolment import SETUP_FILE, AddedCluster, ClusterUpgrade, ListedCluster
 from orchestrator.sdk.ssh.release import release
 
 _NONE = "No cluster has `ssh`. Add one with `trainonce cluster add NAME --ssh HOST`."
@@ -27,7 +27,7 @@ def print_added(added: AddedCluster) -> None:
     print(printable("\n".join(lines)))
 
 
-def print_clusters(clusters: Sequence[ClusterView]) -> None:
+def print_clusters(clusters: Sequence[ListedCluster]) -> None:
     if not clusters:
         print(_NONE)
         return
@@ -48,7 +48,7 @@ def print_upgrades(upgrades: Sequence[ClusterUpgrade]) -> None:
             print(printable(f"{each.name} now has {each.release}{before}."))
 
 
-def _state_of(cluster: ClusterView) -> str:
+def _state_of(cluster: ListedCluster) -> str:
     if cluster.differs:
         return f"This is {release()}. Run `trainonce cluster upgrade {cluster.name}`."
     if cluster.error:

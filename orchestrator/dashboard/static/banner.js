@@ -11,7 +11,7 @@ export const asOf = () => (drawnAt ? `This page is as of ${drawnAt.toLocaleTimeS
 /** With no content, it takes back what was said on that topic. */
 export function announce(topic, content = null) {
   said[topic] = content;
-  const lines = [said.signOut, said.clusters, said.drawing ?? said.slow].filter(Boolean);
+  const lines = [said.signOut, said.clusters, said.drawing ?? (!said.clusters && said.slow)].filter(Boolean);
   patch(
     document.getElementById("connection"),
     lines.map((line) => h("div", {}, line)),

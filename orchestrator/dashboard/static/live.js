@@ -27,8 +27,10 @@ export function keepDrawing(main, draw) {
     clearTimeout(timer);
     while (due) {
       due = false;
+      const check = () => checkClusters().catch(() => {}); // if the service is away, the drawing says so
+      const meanwhile = setInterval(check, 2 * INTERVAL); // a drawing may hang on a cluster that has gone silent
       try {
-        await draw(checkClusters().catch(() => {})); // if the service is away, the drawing says so
+        await draw(check());
         noteDrawn();
         announce("drawing");
         if (!due) restoreScroll();
@@ -39,6 +41,8 @@ export function keepDrawing(main, draw) {
         const [cause, remedy] =
           error.status === 422 ? badSetting(error) : [prose(error.message), "Trying again; jobs carry on meanwhile."];
         announce("drawing", [cause, ` ${asOf()} `, remedy]);
+      } finally {
+        clearInterval(meanwhile);
       }
     }
     busy = false;

@@ -170,7 +170,9 @@ class Adoption:
                 filter(
                     None,
                     [
-                        f"Adopted by {adopter.by} at {adopter.installation}, from {handoff.source}.",
+                        f"Arrived on {handoff.cluster}."
+                        if handoff.cluster
+                        else f"Adopted by {adopter.by} at {adopter.installation}, from {handoff.source}.",
                         *self.notes,
                         adopter.remark,
                     ],
@@ -242,6 +244,8 @@ class Adoption:
             moves[source.path] = moves[old[name].path] = str(place)
             rewritten.update({name: settled.digest} if settled.as_found in right and settled.digest != original else {})
             self.notes += settled.notes
+            if len(wanted.places) > 1 and os.path.exists(there := wanted.places[0]) and not _holds(there, wanted):
+                self.notes.append(f"{there} holds something other than the input {name}, so the arm reads a copy.")
         spec = ArmSpec.model_validate(
             {
                 **relocation.with_paths(self.spec.stored(), PathMap(moves)),
@@ -362,6 +366,10 @@ def _settle_input(wanted: _WantedInput, paths: PathMap, scratch: Path, *, check:
         f"and nothing else changed. Its digest was {digest} and is now {new}."
     )
     return _SettledInput(copy, new, digest, [note])
+
+
+def _holds(place: str, wanted: _WantedInput) -> bool:
+    return digest_input(Input(path=place, check=wanted.source.check)) in wanted.digests
 
 
 def _find_input(wanted: _WantedInput) -> tuple[Path, str]:

@@ -28,7 +28,7 @@ def ask_to_leave(history: History, by: str, time: float, handoff: Handoff, *, no
         if history.stops_at_once or not (now and history.running):
             return None
         handoff = history.handed_off
-    reason = f"Being handed off by {by}{_to(handoff)}, in {handoff.out}."
+    reason = f"Being {_done(by, handoff)}."
     return HandoffRequest(time=time, by=by, reason=reason, now=now, handoff=handoff)
 
 
@@ -79,7 +79,7 @@ def note_bundle(directory: ArmDirectory, by: str, time: float, handoff: Handoff)
     def decide(history: History) -> Request | None:
         _require_standing(history, handoff)
         if (place := place_of_bundle(history)) is None:
-            reason = f"Handed off by {by}{_to(handoff)}, in {handoff.out}."
+            reason = f"{(done := _done(by, handoff))[0].upper()}{done[1:]}."
             return BundledRequest(time=time, by=by, reason=reason, handoff=handoff)
         if place != handoff.out:
             raise one_bundle_only(history)
@@ -115,5 +115,7 @@ def _require_standing(history: History, handoff: Handoff) -> None:
         )
 
 
-def _to(handoff: Handoff) -> str:
-    return f" to {handoff.to}" if handoff.to else ""
+def _done(by: str, handoff: Handoff) -> str:
+    if handoff.cluster:
+        return f"moved by {by} to {handoff.cluster}"
+    return f"handed off by {by}{f' to {handoff.to}' if handoff.to else ''}, in {handoff.out}"

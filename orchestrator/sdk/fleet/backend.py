@@ -173,8 +173,12 @@ class Fleet:
     def rename(self, campaign: str, arm: str, body: bodies.RenameBody) -> views.Change:
         member, old, new = self.surveyor.place_of(campaign, arm), f"{campaign}/{arm}", f"{campaign}/{body.name}"
         found = self.surveyor.look([f"{campaign}/"], Selection(archived=True), members=self.roster.everyone)
-        for other in (at for at, each in found.arms if each.full_name == new and at is not member):
-            raise ConflictError(f"{new} exists already, on {other.name}. Choose another name.")
+        for other, there in (each for each in found.arms if each[1].full_name == new and each[0] is not member):
+            ours = member.ask(lambda station: station.whereabouts(campaign, arm))
+            theirs = other.ask(lambda station: station.whereabouts(campaign, body.name))
+            if not (ours and theirs and ours.id == theirs.id):  # or else it has left that behind
+                archived = ", archived" * there.archived
+                raise ConflictError(f"{new} exists already, on {other.name}{archived}. Choose another name.")
         change = self._change(campaign, arm, lambda station: station.rename(campaign, arm, body))
         if member.remote:
             member.memory.forget([old])
@@ -346,13 +350,14 @@ class Fleet:
         here = Path(folder).resolve() if folder else None
         if here:
             project.add_settings(parse_overrides(list(changes), here))
+        sources = member.ask(lambda station: station.sources(campaign, arm))
+        put_back = project.add_those_put_back(sources, sent)
         if with_code:
-            sources = member.ask(lambda station: station.sources(campaign, arm))
             project.add_recorded(sources, sent, with_inputs=with_inputs)
         with member.sending():
             key = member, repr([sorted(each) for each in (project.code, project.files, project.inputs)])
             if (project.code or project.files or project.inputs) and (
-                with_inputs or self._sent.get(key, 0.0) < time.monotonic()
+                with_inputs or put_back or self._sent.get(key, 0.0) < time.monotonic()
             ):
                 project.send(member, self.progress)
                 self._sent[key] = time.monotonic() + _STILL_SENT

@@ -28,7 +28,7 @@ from trainonce.errors import TrainonceError
 SETUP_FILE = f"~/{FOLDER}/setup.sh"
 
 
-class ClusterView(BaseModel):
+class ListedCluster(BaseModel):
     name: str
     host: str
     release: str | None = Field(description="Of its trainonce, if that has answered.")
@@ -39,7 +39,7 @@ class ClusterView(BaseModel):
 
 
 class AddedCluster(BaseModel):
-    cluster: ClusterView
+    cluster: ListedCluster
     file: str = Field(description="Which has its entry.")
     findings: list[CheckResult]
 
@@ -102,14 +102,14 @@ class Enrolment:
             greetings = roster.side_by_side(members, lambda member: _remote(member).greet().release)
             return [_upgrade(member, said, bool(names), progress) for member, said in greetings.items()]
 
-    def all(self) -> list[ClusterView]:
+    def all(self) -> list[ListedCluster]:
         with closing(self._roster()) as roster:
             views = roster.side_by_side(roster.remotes.values(), _view).values()
             for error in (each for each in views if isinstance(each, TrainonceError)):
                 raise error
-            return [each for each in views if isinstance(each, ClusterView)]
+            return [each for each in views if isinstance(each, ListedCluster)]
 
-    def remove(self, name: str, *, anyway: bool) -> ClusterView:
+    def remove(self, name: str, *, anyway: bool) -> ListedCluster:
         """The cluster is not asked, since it may be gone."""
         with closing(self._roster()) as roster:
             member = self._named(roster, name)
@@ -177,7 +177,7 @@ def _remote(member: Member) -> Remote:
     return member.remote
 
 
-def _view(member: Member) -> ClusterView:
+def _view(member: Member) -> ListedCluster:
     try:
         member.memory.note([], Selection(), member.ask(lambda station: station.look([], Selection(), False)))
     except TrainonceError as error:
@@ -185,10 +185,10 @@ def _view(member: Member) -> ClusterView:
     return _as_remembered(member, None)
 
 
-def _as_remembered(member: Member, error: str | None) -> ClusterView:
+def _as_remembered(member: Member, error: str | None) -> ListedCluster:
     remote, seen_at = _remote(member), member.memory.seen_at
     theirs = remote.hello.release if remote.hello else None
-    return ClusterView(
+    return ListedCluster(
         name=member.name,
         host=remote.entry.host,
         release=theirs,

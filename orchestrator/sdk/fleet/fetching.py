@@ -36,6 +36,8 @@ def export(arms: dict[Member, list[str]], body: ExportBody, progress: Progress) 
             {f"{each.campaign}/{each.name}": (each.update, each.fell_back) for _, each, _ in ready}, body
         )
         mirrors = [_fetch(member, record, shipment, progress) for member, record, shipment in ready]
+    except UnreachableError as error:
+        raise UnreachableError(f"{error} Run this again, which goes on with what has been fetched.") from None
     finally:
         for member, pickup in pickups.items():
             with suppress(UnreachableError):

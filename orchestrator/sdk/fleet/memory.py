@@ -2,10 +2,9 @@
 
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,36 +26,46 @@ class ClusterMemory:
         self._path, self._host = path, host
         self._lock = threading.RLock()
         self._written = 0.0
+        self._known: dict[str, Any] = {"host": host, "arms": {}}
+        self._read_at: tuple[int, int] | None = None  # the file's inode and time
 
-    @cached_property
-    def _known(self) -> dict[str, Any]:
-        with suppress(TrainonceError, OSError):
-            if (record := Storage().read(self._path)) and record.get("host") == self._host:
-                return dict(record)
-        return {"host": self._host, "arms": {}}
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        """A command that runs for long must not undo what others have seen meanwhile."""
+        with self._lock:
+            with suppress(TrainonceError, OSError):
+                found = self._path.stat()
+                if (stamp := (found.st_ino, found.st_mtime_ns)) != self._read_at:
+                    self._read_at, record = stamp, Storage().read(self._path)
+                    if record and record.get("host") == self._host:
+                        ours, theirs = self._known["arms"], record["arms"]
+                        later = {k: ours[k] for k in ours.keys() & theirs.keys() if ours[k]["time"] > theirs[k]["time"]}
+                        self._known = {**record, "arms": {**theirs, **later}}
+            yield
 
     def get(self, key: str) -> Any:
-        return self._known.get(key)
+        with self._current():
+            return self._known.get(key)
 
     def set(self, key: str, value: Any) -> None:
-        with self._lock:
+        with self._current():
             if self._known.get(key) != value:
                 self._known[key] = value
                 self._write()
 
     @property
     def seen_at(self) -> datetime | None:
-        return self._known.get("time") and datetime.fromtimestamp(self._known["time"], UTC)
+        return datetime.fromtimestamp(then, UTC) if (then := self.get("time")) else None
 
     def wants_results(self, names: Sequence[str]) -> bool:
-        with self._lock:
+        with self._current():
             arms = self._known["arms"]
             asked = [arms[name] for word in names for name in self._meant(word)] if names else [*arms.values()]
         return not asked or any(map(_has_a_stale_row, asked))
 
     def note(self, names: Sequence[str], which: Selection, sight: Sight) -> None:
         now, rows = time.time(), {f"{row[0].campaign}/{row[0].name}": row for row in sight.results or ()}
-        with self._lock:
+        with self._current():
             arms, news = self._known["arms"], False
             if not (which.state or which.tag or which.where):  # what it does not list is gone, or archived
                 asked = {name for word in names for name in self._meant(word)} if names else arms.keys()
@@ -79,17 +88,17 @@ class ClusterMemory:
         self.note([arm.full_name], Selection(state=[arm.state]), Sight(arms=[arm]))
 
     def forget(self, names: Sequence[str]) -> None:
-        with self._lock:
+        with self._current():
             self._known["arms"] = {name: each for name, each in self._known["arms"].items() if name not in names}
             self._write()
 
     def names(self) -> list[str]:
-        with self._lock:
+        with self._current():
             return [*self._known["arms"]]
 
     def recall(self, names: Sequence[str], which: Selection) -> Sight:
         """As the cluster would have answered then."""
-        with self._lock:
+        with self._current():
             known = dict(self._known["arms"])
             meanings = {word: {name: known[name]["arm"]["archived"] for name in self._meant(word)} for word in names}
         rows: list[ResultRow] = []

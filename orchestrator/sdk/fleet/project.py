@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.armdir.user_files import commit_of, hash_once
+from orchestrator.armdir.user_files import commit_of, digest_input, hash_once
 from orchestrator.errors import BadInputError, SpecError, listed
 from orchestrator.handoff.secrets import is_a_key_file
 from orchestrator.model.arm import Settings
@@ -109,6 +109,15 @@ class Project:
                 self.add_document(document := read_document(path), path)
                 self.add_arms(stack_arms(with_includes(document, []), Node({}, document.origin)), needed=())
         return {**code, **file, **files, **inputs}
+
+    def add_those_put_back(self, sources: Sources, sent: str) -> bool:
+        """Return whether this machine has any input as the arm needs it, whose copy there is not."""
+        before = len(self.inputs)
+        for source, digest in (each for each in sources.spoilt if each[0].path.startswith(f"{sent}/")):
+            with suppress(OSError):
+                if digest_input(here := source.model_copy(update={"path": source.path.removeprefix(sent)})) == digest:
+                    self.inputs.add(Path(here.path))
+        return len(self.inputs) > before
 
     def send(self, member: Member, progress: Progress) -> str:
         """Return the folder there below which our paths lie."""

@@ -179,6 +179,9 @@ class Trips:
         project, ours = Project(home, folders={home}), {}
         if sending:
             sources = source.ask(lambda station: station.sources(campaign, arm))
+            if source.member.remote and (mended := Project(home)).add_those_put_back(sources, old.sent):
+                with source.member.sending():
+                    mended.send(source.member, progress)
             ours = project.add_recorded(sources, old.sent, with_inputs=source.member.remote is not None)
         if target.member.remote:
             with target.member.sending():

@@ -231,8 +231,10 @@ def twin_conflict(spec: ArmSpec, twin: str) -> ConflictError:
 def _admit_again(today: ResolvedArm, arm: ArmRow, body: SubmitBody) -> Admission:
     recorded = ArmSpec.model_validate(arm.spec)
     if arm.state == State.HANDED_OFF:
+        gone = " If it has been renamed there, give it that name in the file." * arm.archived
         raise ConflictError(
-            f"{recorded.full_name} is another installation's now. {arm.reason} To submit only other arms, name them."
+            f"{recorded.full_name} is another installation's now. {arm.reason}{gone} To submit only other arms, name "
+            "them."
         )
     reviewed = review(recorded, today, body)
     return Admission(recorded, arm.id, new=False, notes=reviewed.notes, revision=reviewed.revision)

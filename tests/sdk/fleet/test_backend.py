@@ -80,13 +80,14 @@ def test_a_followed_log_outlasts_a_cut_and_a_move(lab, two, tally, connect):
 def test_an_export_brings_the_weights_of_all_clusters_home(lab, two, connect):
     _, leo = two
     lab.write("train.py", SCRIPT)
-    arms = {"a": {}, "b": {"seed": 1, "cluster": "leo"}, "short": {"seed": 2, "cluster": "leo", "until": 5}}
+    arms = {"a": {}, "old": {"seed": 1, "cluster": "leo"}, "short": {"seed": 2, "cluster": "leo", "until": 5}}
     session, out = connect(), lab.folder / "weights"
     session.submit(lab.campaign(cluster="newton", command="python3 train.py", arms=arms))
     session.wait("c")
 
     with pytest.raises(ConflictError, match="different updates"):
         session.export("a", "short", out=out)
+    session.rename("old", "b")
     exported = session.export("a", "b", out=out)
 
     assert [each.out for each in exported] == [str(out / "a"), str(out / "b")]
@@ -97,7 +98,7 @@ def test_an_export_brings_the_weights_of_all_clusters_home(lab, two, connect):
     assert [[*(each.root / ".trainonce/pickup").iterdir()] for each in two] == [[], []]
     with pytest.raises(ConflictError, match="is not an empty folder"):
         session.export("a", out=out / "a")
-    lab.cli("export", "b", "--on-cluster", "--out", leo.home / "b")
+    lab.cli("export", "b", "--on-cluster", "--out", "~/b")
     assert (leo.home / "b/model.safetensors").read_bytes() == (out / "b/model.safetensors").read_bytes()
 
 

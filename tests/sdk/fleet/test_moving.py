@@ -131,6 +131,8 @@ def test_a_move_is_called_off_only_once_the_other_side_has_turned_the_arm_away(l
 
     with pytest.raises(ConflictError, match="It is on its way to leo"):
         connect().delete("a")
+    with pytest.raises(ConflictError, match="finish that with `trainonce move c/a --to leo`"):
+        connect().resume("a")
 
     leo.relay.mode = "down"
     leo.relay.cut()
@@ -149,22 +151,6 @@ def test_a_move_is_called_off_only_once_the_other_side_has_turned_the_arm_away(l
         connect("newton").reclaim("a", "a mistake")
     trains_beyond(lab, max(lab.trained()))
     assert (trained := lab.trained()) == list(range(1, len(trained) + 1))
-
-
-def test_an_arm_that_was_renamed_while_away_comes_back_once_its_old_self_is_deleted(lab, two, tally, connect):
-    session = connect()
-    session.submit(tally(), hold=True)
-    session.submit(lab.file, set={"campaign": "d", "cluster": "leo"}, hold=True, duplicate="which excuses the move too")
-    session.move("c/a", to="leo")
-    session.delete("d")
-    session.rename("a", "b")
-
-    with pytest.raises(ConflictError, match=r"newton: c/b was here as c/a.* `trainonce delete c/a`"):
-        session.move("b", to="newton", duplicate="it is no twin")
-
-    assert [(each.name, each.cluster) for each in session.delete("c/a")] == [("a", "newton")]
-    assert session.move("b", to="newton")[0].arm.cluster == "newton"
-    assert lab.cli("results", "--csv").out.splitlines()[1].startswith("c,b,newton,held,")
 
 
 def test_clean_frees_the_copies_of_a_move_that_was_given_up(lab, laptop, two, tally, connect):
