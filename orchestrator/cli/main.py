@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import itertools
 import logging
 import os
 import sys
@@ -105,6 +106,15 @@ def _options(
         clusters.run_there_if_due(context.invoked_subcommand, words)
 
 
+def _with_the_cluster_first(words: list[str]) -> list[str]:
+    """It is an option of every verb, so people also type it after one."""
+    for index, word in enumerate(itertools.takewhile("--".__ne__, words)):
+        end = index + (2 if word == "--cluster" else word.startswith("--cluster="))
+        if index < end <= len(words):
+            return [*words[index:end], *words[:index], *words[end:]]
+    return words
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # imports and long lists make many objects, and little garbage
     atexit.register(gc.freeze)  # spares the exit a walk through them all
@@ -112,6 +122,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names and logs in a locale that cannot show them
     rejoin_split_words()
+    sys.argv[1:] = _with_the_cluster_first(sys.argv[1:])
     try:
         try:
             app(prog_name="trainonce")

@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 # These work on a host's own files or jobs, so with --cluster they run there as they were typed.
 _THERE = ("verify", "data", "token", "join", "reindex", "handoff")
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Set up the clusters that are reached over SSH.")
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Set up the clusters that are reached over SSH.\n\nExample: trainonce cluster add newton --ssh newton-login",
+)
 ClusterName = Annotated[str, typer.Argument(metavar="NAME", help="What campaign files call the cluster.")]
 
 
@@ -115,7 +119,10 @@ def _enrolment() -> "Enrolment":
 
 
 def endpoint() -> None:
-    """Take calls from another machine's trainonce, which starts this through ssh."""
+    """Take calls from another machine's trainonce, which starts this through ssh.
+
+    Example: trainonce endpoint
+    """
     from orchestrator.sdk.ssh.endpoint import Ask, serve_calls
 
     def open_station(ask: Ask) -> object:

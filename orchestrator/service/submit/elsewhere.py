@@ -48,7 +48,8 @@ def announced(
             refusals = [
                 *said.unasked,
                 f"{'It' if not said.unasked[1:] else 'They'} may have the same experiment already. Try again when "
-                "that is mended, or go ahead with --duplicate REASON. `trainonce cluster remove` forgets a cluster.",
+                "that is mended. To go ahead all the same, say why with --duplicate REASON. `trainonce cluster remove` "
+                "forgets a cluster.",
             ]
         if refusals and not duplicate:
             raise ConflictError("\n".join([*refusals, "Nothing was recorded or queued."]))

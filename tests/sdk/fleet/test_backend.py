@@ -35,7 +35,7 @@ def test_all_clusters_are_one_view_and_one_that_is_silent_shows_as_it_was(lab, l
         with pytest.raises(kind, match=said):
             session.status(*names, **which)
     assert [arm.full_name for arm in connect("leo").status()] == ["c/x-s2", "c/y"]
-    assert "valid" in lab.cli("--cluster", "leo", "verify", leo.root / "c/y").out
+    assert "valid" in lab.cli("verify", leo.root / "c/y", "--cluster", "leo").out
     assert "is not a file or a folder" in lab.cli("--cluster", "leo", "verify", "$(nowhere)", expect=2).err
     session.results()
 

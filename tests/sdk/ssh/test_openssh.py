@@ -80,8 +80,8 @@ def test_a_login_on_a_terminal_shows_its_instructions_and_outlasts_the_terminal(
     command, screen = ["setsid", "--ctty", "--wait", *TRAINONCE, "cluster", "list"], b""
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as listing:
         try:
-            for awaited in (b"Enter passphrase", release().encode()):
-                while awaited not in screen:
+            for awaited in ([b"Enter passphrase", b"newton: Have your token ready."], [release().encode()]):
+                while not all(each in screen for each in awaited):
                     assert select.select([ours], [], [], 120)[0], screen
                     screen += os.read(ours, 1 << 16)
                 os.write(ours, b"sesame\n")
@@ -89,7 +89,6 @@ def test_a_login_on_a_terminal_shows_its_instructions_and_outlasts_the_terminal(
         finally:
             os.close(ours)
             os.close(theirs)
-    assert b"newton: Have your token ready." in screen
     assert (user_on("newton"), newton.relay.connections) == (newton.uid, 1)
 
 
