@@ -349,6 +349,8 @@ class ArmSpec(Settings):
     clusters: list[str] = Field(default_factory=list, exclude_if=is_unset)  # if its file lists several
     # A move changes neither the science nor its digest, though it may rewrite paths and withhold secrets.
     rewritten: dict[str, str] = Field(default_factory=dict)  # the digest that each such input has here
+    moved: dict[str, str] = Field(default_factory=dict, exclude_if=is_unset)  # folders, with what each is here
+    copy_of: dict[str, str] = Field(default_factory=dict, exclude_if=is_unset)  # by input: what its copy stands for
     kept_digest: str | None = None
     outline: bool = False  # it is another user's, and only what can hold no secret is known
     rehearse_until: int | None = None  # stops it there, though the script is told of its real `until`

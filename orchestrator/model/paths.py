@@ -167,9 +167,13 @@ def rest_of(launch_script: Path) -> Path:
     return launch_script.with_suffix(".go.sh")
 
 
-ADOPTED = "adopted-"  # and a number: in an arm's directory, for the code and the inputs that came with it
 # In a cluster's copy of another machine's folder: what git lists there, and the cluster as it is known there.
 SENT_LISTING, SENT_CLUSTER = ".trainonce/listing.json", ".trainonce/cluster.yaml"
+
+
+def is_sent(path: str) -> bool:
+    """Whether it lies in a cluster's copy of another machine's files."""
+    return "/.trainonce/sent/" in path
 
 
 def trash_of(folder: Path, arm_id: str) -> Path:

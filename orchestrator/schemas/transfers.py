@@ -93,7 +93,8 @@ class Prospectus(BaseModel):
     moves: list[tuple[int, str, str]]
     duplicate: bool
     withheld: dict[str, bool]
-    large_inputs: dict[str, list[str]]  # the digests that will do, of those that a bundle leaves behind
+    inputs: dict[str, list[str]]  # each with the digests that will do
+    large_inputs: list[str]  # which do not go along
     size: int  # of its bundle
 
 

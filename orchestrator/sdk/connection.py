@@ -133,6 +133,11 @@ def find(backend: "Viewer", names: Sequence[str], which: "Selection | None" = No
     return list(every(lambda cursor: backend.arms(names, cursor, which=which)))
 
 
+def find_to_move(backend: "Viewer", names: Sequence[str]) -> list["ArmSummary"]:
+    """Those that wait come first, or each that leaves would let one of them start where it is."""
+    return sorted(find(backend, names), key=lambda arm: arm.state in ("running", "stopping"))
+
+
 def find_one(backend: "Backend", name: str) -> "ArmSummary":
     arms = find(backend, [name])
     if len(arms) > 1:

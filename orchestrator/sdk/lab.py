@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from orchestrator.errors import BadInputError
 from orchestrator.schemas import bodies, views
 from orchestrator.schemas.backend import Backend, every
-from orchestrator.sdk.connection import await_the_end, find, find_one, mover_of, read_log, updates_of
+from orchestrator.sdk.connection import await_the_end, find, find_one, find_to_move, mover_of, read_log, updates_of
 from orchestrator.spec.parsing.documents import read_text
 
 BodyT = TypeVar("BodyT", bound=BaseModel)
@@ -233,7 +233,7 @@ class Lab:
     def move(self, name: str, *more: str, to: str, set: Settings = (), **options: Any) -> list[views.Moved]:
         """Carry arms on to another cluster. `options` are the other fields of `MoveBody`."""
         fleet, body = mover_of(self.backend), _body(bodies.MoveBody, to=to, set=_set(set)["set"], **options)
-        return [fleet.move(arm.campaign, arm.name, body) for arm in find(fleet, [name, *more])]
+        return [fleet.move(arm.campaign, arm.name, body) for arm in find_to_move(fleet, [name, *more])]
 
     def handoff(self, name: str, out: str | os.PathLike[str], to: str | None = None, **options: Any) -> views.HandedOff:
         """Stop an arm for good here, and write its bundle. `options` are the other fields of `HandoffBody`."""

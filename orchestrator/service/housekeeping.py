@@ -178,10 +178,11 @@ def _relink(context: Context, history: History) -> list[int]:
         link = branch.spec.branch
         if link is None or link.directory == str(spec.directory) or branch.handed_off:
             return None
+        stored = with_paths(branch.spec.stored(), lambda text: text.replace(f"{link.directory}/", f"{spec.directory}/"))
         moved = link.model_copy(update={"parent": spec.full_name, "directory": str(spec.directory)})
         reason, now = f"Its parent is now called {spec.full_name}.", context.clock.now()
         return AmendRequest(
-            time=now, by=context.actor, reason=reason, spec=branch.spec.model_copy(update={"branch": moved})
+            time=now, by=context.actor, reason=reason, spec=ArmSpec.model_validate({**stored, "branch": moved})
         )
 
     for directory, _ in branches_of(history):
@@ -241,6 +242,9 @@ def _require_deletable(directory: ArmDirectory, together: Collection[str], reade
         )
     notes = [f"{each.spec.full_name} branches from it, and will fail." for each in waiting]
     paths = directory.paths
+    for _, branch in (each for each in branches_of(history) if each[1].spec.full_name not in together):
+        if any(Path(each.path).is_relative_to(paths.folder) for each in branch.spec.all_inputs().values()):
+            notes.append(f"{branch.spec.full_name} has an input in its directory, and cannot train further without it.")
     for link in filter(Path.is_symlink, (paths.folder, paths.attempt(history.attempt).output)):
         notes.append(f"{link} is a link, so the files in {link.resolve()} stay.")
     return notes + ["It was handed off, and its science can be submitted here again."] * bool(history.handed_off)

@@ -12,6 +12,7 @@ from orchestrator.armdir.user_files import digest_input
 from orchestrator.errors import BadInputError, ConflictError, listed
 from orchestrator.handoff.receive.arrival import RECEIPT
 from orchestrator.model.arm import ArmSpec, Input
+from orchestrator.model.paths import is_sent
 from orchestrator.model.records import State
 from orchestrator.schemas.bodies import CleanBody
 from orchestrator.schemas.transfers import Grounds, Sources
@@ -61,7 +62,7 @@ def sources(context: Context, campaign: str, arm: str) -> Sources:
 def _is_spoilt(source: Input, digest: str) -> bool:
     """By a later submit, also a dry run, or by a purge."""
     try:
-        return "/.trainonce/sent/" in source.path and digest_input(source) != digest
+        return is_sent(source.path) and digest_input(source) != digest
     except OSError:
         return True
 

@@ -156,11 +156,8 @@ def prospectus(context: Context, campaign: str, arm: str, body: MoveBody) -> Pro
         moves=arrival.moves_of(history),
         duplicate=bool(history.arm.duplicate_reason),
         withheld=secrets.wanted_by(scrubbed, ()),
-        large_inputs={
-            name: [each.digest, spec.science["inputs"][name]]
-            for name, each in gathered.inputs.items()
-            if not each.place
-        },
+        inputs={name: [each.digest, spec.science["inputs"][name]] for name, each in gathered.inputs.items()},
+        large_inputs=[name for name, each in gathered.inputs.items() if not each.place],
         size=size,
     )
 
@@ -185,9 +182,10 @@ def foresee(context: Context, arm: Prospectus, landing: Landing, thorough: bool)
     moves.check_twin(context, brought, body.duplicate, known=arm.duplicate)
     was = {
         name: [here.spec.input_digest(name)] if here and here.spec.digest == brought.digest else []
-        for name in arm.large_inputs
+        for name in arm.inputs
     }
-    require_inputs(spec, changes, {name: [*each, *was[name]] for name, each in arm.large_inputs.items()}, read=thorough)
+    right = {name: [*each, *was[name]] for name, each in arm.inputs.items()}
+    require_inputs(spec, changes, right, arm.large_inputs, read=thorough)
     require_space(Path(spec.root), arm.size, "Make room there, or choose another place with --set root=DIR.")
     site = context.settings.site()
     scheduler, starts = context.schedulers(spec.scheduler, site), []

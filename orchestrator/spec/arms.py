@@ -41,6 +41,7 @@ class Draft:
     branch: Branch | None = None
     branch_line: Origin | None = None
     clusters: tuple[str, ...] = ()  # if it may be on several
+    passed_over: tuple[str, ...] = ()  # paths that its file names, and in whose place it reads others
 
     def origin(self, *path: str | int) -> Origin:
         return self.tree.nearest(path).origin
@@ -170,8 +171,10 @@ def _expand_point(
             if full_name in drafts:
                 raise arm.origin.error(f"Two arms would be named {full_name}.")
             draft = make_draft(full_name, composed(name), seeded)
-            if instead := copies(draft):
-                draft = make_draft(full_name, composed(name), _reading(seeded, instead))
+            if instead := copies(replace(draft, branch=branch)):
+                draft = replace(
+                    make_draft(full_name, composed(name), _reading(seeded, instead)), passed_over=(*instead,)
+                )
             drafts[full_name] = replace(
                 draft, grid=point.typed, branch=branch, branch_line=where, clusters=several if several[1:] else ()
             )

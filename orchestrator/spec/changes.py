@@ -6,21 +6,17 @@ that no file names.
 """
 
 import copy
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from orchestrator.armdir.user_files import digest_input
 from orchestrator.errors import BadInputError, ConflictError, SpecError, suggest
 from orchestrator.model.arm import ArmSpec, Branch, CampaignFile, Input, Settings
 from orchestrator.model.fields import composed
-from orchestrator.model.paths import ADOPTED
 from orchestrator.model.trainer import FREE
 from orchestrator.spec.arms import Draft, as_tree, expand, make_draft, spellings_in
 from orchestrator.spec.identity.science import as_written_here, beginning_at, compare
+from orchestrator.spec.moved import as_moved, has_moved, paths_here, with_the_science_of_its_file
 from orchestrator.spec.parsing.documents import parse_overrides, read_document
 from orchestrator.spec.parsing.layers import Clusters, stack, with_includes
 from orchestrator.spec.parsing.nodes import Node, Origin, merge
@@ -38,7 +34,6 @@ AMENDABLE = (
 ACCEPTABLE = ("code", "command", "env", "inputs", "params", "render")
 TURNED = "turned"
 _MAY_HOLD_SECRETS = ("command", "env", "params")  # a new secret is a setting, and any other change to them is science
-_MAY_HOLD_PATHS = {"command": ["command"], "env": ["env"], "params": ["params", "spellings"], "render": ["templates"]}
 
 
 def amend(spec: ArmSpec, assignments: Sequence[str], folder: Path, *, turning: bool = False) -> ArmSpec:
@@ -192,7 +187,8 @@ def resolve_again(spec: ArmSpec, changes: Node, home: Path, digests: Mapping[Inp
     arm = _resolver(spec, [draft], not_code([], home), digests).resolve(draft)
     kept = ("source", "from_cluster", "clusters", "family", "first_name", "start_digest")
     unchanged = {key: getattr(spec, key) for key in kept}
-    return replace(arm, spec=carry_over(spec, beginning_at(arm.spec, **unchanged)))
+    new = carry_over(spec, as_moved(spec, beginning_at(arm.spec, **unchanged)))
+    return replace(arm, spec=with_the_science_of_its_file(spec, new) if spec.moved else new)
 
 
 def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> ResolvedArm | None:
@@ -208,7 +204,13 @@ def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> Resol
             layers[index] = replace(layer, value={**layer.value, "arms": arms.without(*others)})
     if not (layers[0].nearest(["arms"]).value or (spec.family == "" and layers[0].get("grid"))):
         return None
-    drafts, problems = expand(layers[0], layers[1], clusters, [spec.name], partial(copies_kept, spec))
+    drafts, problems = expand(
+        layers[0],
+        layers[1],
+        clusters,
+        [spec.name],
+        lambda draft: paths_here(spec, draft) if draft.name == spec.name else {},
+    )
     if problems:
         raise SpecError(problems)
     resolver = _resolver(spec, drafts, not_code([*files, *clusters.files], home), known_digests(spec))
@@ -219,29 +221,8 @@ def as_its_file_has_it(spec: ArmSpec, source: CampaignFile, home: Path) -> Resol
     names = (old.named, old.parent, old.parent.partition("/")[2]) if old else ()  # the parent may have been renamed
     branch = old if old and new and new.named in names and new.update == old.update else new
     arm = arm.going_on_from(spec).counted(checked=False)
-    return replace(arm, spec=as_moved(spec, beginning_at(arm.spec, branch=branch, start_digest=spec.start_digest)))
-
-
-def copies_kept(old: ArmSpec, draft: Draft) -> dict[str, str]:
-    """An input that came along when the arm moved stays its own copy, unless the file now names other contents."""
-    recorded, kept = old.all_inputs(), {}
-    for name, source in draft.settings.all_inputs().items() if draft.name == old.name else ():
-        if name in recorded and recorded[name].path.startswith(f"{old.directory}/{ADOPTED}"):
-            with suppress(OSError):
-                if not os.path.exists(source.path) or digest_input(source) == old.science["inputs"][name]:
-                    kept[source.path] = recorded[name].path
-    return kept
-
-
-def as_moved(old: ArmSpec, new: ArmSpec) -> ArmSpec:
-    """Where its file still says what it did, an arm keeps the paths that an adoption has rewritten."""
-    if not old.accepted or old.edition == 1:
-        return new
-    written, kept = as_written_here(old), dict[str, object]()
-    for key, fields in _MAY_HOLD_PATHS.items():
-        if hash_json(new.science.get(key)) == hash_json(old.science.get(key)) != hash_json(written.get(key)):
-            kept |= {each: getattr(old, each) for each in fields}
-    return carry_over(old, new.model_copy(update=kept)) if kept or old.rewritten else new
+    today = beginning_at(arm.spec, branch=branch, start_digest=spec.start_digest)
+    return replace(arm, spec=carry_over(spec, as_moved(spec, today)) if has_moved(spec) else today)
 
 
 def known_digests(spec: ArmSpec) -> dict[Input, str]:
@@ -264,15 +245,13 @@ def carry_over(old: ArmSpec, new: ArmSpec) -> ArmSpec:
     for key in ("command", "params", "env", "render"):
         if key in old.science and hash_json(written.get(key)) == hash_json(new.science.get(key)):
             science[key] = old.science[key]
-    if rewritten := {
-        name: digest for name, digest in old.rewritten.items() if digest in (found.get(name), new.rewritten.get(name))
-    }:
+    if rewritten := {name: digest for name, digest in old.rewritten.items() if found.get(name) == digest}:
         science["inputs"] = {**found, **{name: old.science["inputs"][name] for name in rewritten}}
     kept_digest = old.kept_digest if hash_json(science) == hash_json(old.science) else None
     return new.model_copy(
         update={
             "science": science,
-            "rewritten": rewritten,
+            "rewritten": {**new.rewritten, **rewritten},
             "kept_digest": kept_digest,
         }
     )

@@ -18,9 +18,12 @@ _MOVABLE = (*AMENDABLE, "cluster", "root", "code", "inputs")
 _PLACE = ("cluster", "scheduler", "root", "resources", "setup", "exports", "wrap", "from_cluster", "source")
 _NAMES_PATHS = (
     *("command", "trainer", "trainer_as_written", "params", "spellings", "edition"),
-    *("env", "inputs", "render", "templates"),
+    *("env", "inputs", "copy_of", "render", "templates"),
 )
-_NO_PATHS = ("campaign", "name", "science", "accepted", "rewritten", "grid", "family", "tags", "note", "clusters")
+_NO_PATHS = (
+    *("campaign", "name", "science", "accepted", "rewritten", "moved"),
+    *("grid", "family", "tags", "note", "clusters"),
+)
 _WORLD = ("nodes", "gpus", "ranks")
 _SITE_WORDS = ("partition", "account", "qos")
 
@@ -46,7 +49,10 @@ def as_it_was_here(stored: dict[str, Any], brought: ArmSpec, former: ArmSpec) ->
     """Of an arm that comes back: its old place, and its old paths unless the experiment has been changed."""
     keys = [*_PLACE, *(("code", "snapshot") if former.code_digest == brought.code_digest else ())]
     keys += _NAMES_PATHS if former.digest == brought.digest else ()
-    return {**stored, **former.model_dump(mode="json", include=set(keys))}
+    return {
+        **{key: stored[key] for key in stored.keys() - set(keys)},
+        **former.model_dump(mode="json", include={*keys}),
+    }
 
 
 def relocate(stored: dict[str, Any], brought: ArmSpec, changes: Node, home: Path, *, back: bool) -> ArmSpec:

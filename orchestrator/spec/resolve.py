@@ -116,7 +116,7 @@ class Resolver:
         """The inputs in `digests` are not read again."""
         # Those of all arms, so that the snapshot does not depend on which are submitted.
         self._all_inputs = {Path(source.path) for draft in drafts for source in draft.settings.all_inputs().values()}
-        self._all_inputs.update(linked)
+        self._all_inputs.update(linked, (Path(path) for draft in drafts for path in draft.passed_over))
         self._named = {
             *named,
             *(name for each in drafts for name in named_paths(each.settings, spellings_in(each.tree))),

@@ -11,7 +11,7 @@ from orchestrator.cli.commands.clusters import run_on
 from orchestrator.cli.options import Arms, AsJson, Duplicate, OneArm
 from orchestrator.cli.output.text import print_json, printable
 from orchestrator.errors import BadInputError
-from orchestrator.sdk.connection import connect, find, find_one, fleet_of, mover_of, user_name
+from orchestrator.sdk.connection import connect, find_one, find_to_move, fleet_of, mover_of, user_name
 
 if TYPE_CHECKING:
     from orchestrator.schemas.views import Moved
@@ -88,7 +88,7 @@ def move(
     body = MoveBody.model_validate(
         {"to": to[:100], "now": now, "set": assignments or [], "hold": hold, **paths, **reasons}
     )
-    for arm in find(fleet, names):
+    for arm in find_to_move(fleet, names):
         with steps() as progress:
             moved.append(done := fleet.move(arm.campaign, arm.name, body, progress))
         if not as_json:

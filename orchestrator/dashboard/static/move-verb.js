@@ -42,7 +42,9 @@ export function move(arms) {
     const message = `${fullName(arm)} is on ${moved.arm.cluster}.${figures}`;
     return { message, notes: moved.notes, unchanged: !moved.changed };
   };
-  ask(arms, {
+  const trains = (arm) => ["running", "stopping"].includes(arm.state);
+  const waitingFirst = [...arms].sort((a, b) => trains(a) - trains(b)); // or each that leaves would let one start
+  ask(waitingFirst, {
     verb: "Move",
     fields: [h("p", {}, what), field("To", to), changes.node, accept.node, duplicate.node, now.node],
     refused: duplicate.refused,

@@ -12,27 +12,29 @@ from pathlib import Path
 import trainonce
 from orchestrator.armdir import privacy
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.armdir.folders import hide_from_git, require_space
+from orchestrator.armdir.folders import hide_from_git
 from orchestrator.armdir.runtime import store_runtime
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.errors import BadInputError, ConflictError
 from orchestrator.handoff import copying
 from orchestrator.handoff.bundle import Bundle
 from orchestrator.handoff.receive.arrival import come_back, leave_receipt
-from orchestrator.handoff.receive.path_map import PathMap, Rewriting
+from orchestrator.handoff.receive.path_map import PathMap
 from orchestrator.handoff.receive.unpacking import Unpacker
 from orchestrator.handoff.secrets import fill_in, find_secrets
 from orchestrator.model.arm import ArmSpec, Input
 from orchestrator.model.history import History
+from orchestrator.model.paths import is_sent
 from orchestrator.model.records import AdoptRequest, Brought, Site
 from orchestrator.progress import Progress
 from orchestrator.spec import relocation
 from orchestrator.spec.identity.science import as_written_here
+from orchestrator.spec.moved import moved_on
 from orchestrator.spec.parsing.nodes import Node
 from orchestrator.spec.ranks import describe_change_of_ranks
 from trainonce import versions
 from trainonce.errors import TrainonceError
-from trainonce.hashing import files_under, hash_json
+from trainonce.hashing import hash_json
 from trainonce.saving.seal import read_seal
 from trainonce.storage import Storage
 
@@ -58,7 +60,8 @@ def spec_here(
     stored = fill_in(brought.stored(), secrets)
     if hash_json(stored["science"]) == brought.digest:
         stored["kept_digest"] = None
-    stored = relocation.with_paths(stored, paths)
+    paths = paths.undoing(brought.moved, former.moved) if former else paths
+    stored = {**relocation.with_paths(stored, paths), "moved": moved_on(brought.moved, paths.prefixes)}
     stored = relocation.as_it_was_here(stored, brought, former) if former else stored
     return relocation.relocate(stored, brought, changes, home, back=former is not None), secrets
 
@@ -81,12 +84,21 @@ def _find_secrets(withheld: Mapping[str, bool], former: ArmSpec | None, changes:
     return known
 
 
-def require_inputs(spec: ArmSpec, changes: Node, wanted: Mapping[str, Collection[str]], *, read: bool) -> None:
-    """Those that a bundle will leave behind, each with the digests that will do."""
-    for name, digests in wanted.items():
+def require_inputs(
+    spec: ArmSpec, changes: Node, right: Mapping[str, Collection[str]], large: Collection[str], *, read: bool
+) -> None:
+    """Those that are `large` must be here. Nor may other contents lie in a small one's place, for a script to read."""
+    for name, digests in right.items():
         source = spec.all_inputs()[name]
         place = _named_place(changes, name) or source.path
+        if name not in large and (is_sent(place) or not os.path.exists(place)):
+            continue
         if not os.path.exists(place) or (read and digest_input(Input(path=place, check=source.check)) not in digests):
+            if name not in large:
+                raise BadInputError(
+                    f"{place} is the place of the input {name} there, and holds something else. Put the right one "
+                    "there, or give it another place with --map OLD=NEW."
+                )
             raise BadInputError(
                 f"The input {name} is too large to go along, and {place} "
                 f"{'holds something else' if os.path.exists(place) else 'does not exist'} there. Name its folder under "
@@ -110,7 +122,7 @@ class Adoption:
         self._brought = brought
         self._former = here.spec if here else None
         self._changes = changes
-        self._paths = paths
+        self._paths = paths = paths.undoing(brought.spec.moved, here.spec.moved) if here else paths
         self.spec, self._secrets = spec_here(brought.spec, bundle.record.withheld, self._former, changes, paths, home)
         for name in bundle.record.withheld.keys() - self._secrets.keys():
             self.notes.append(
@@ -219,7 +231,7 @@ class Adoption:
     def _settle_inputs(self, unpacker: Unpacker, check: bool) -> dict[str, str]:
         """Return the new path of each, by its old one."""
         brought, former = self._brought.spec, self._former
-        moves, rewritten, old = {}, {}, brought.all_inputs()
+        moves, rewritten, copy_of, old = {}, {}, {}, brought.all_inputs()
         for number, (name, source) in enumerate(self.spec.all_inputs().items(), 1):
             listed, original = self._bundle.record.inputs[name], brought.science["inputs"][name]
             right = {
@@ -242,14 +254,15 @@ class Adoption:
                 else settled.path
             )
             moves[source.path] = moves[old[name].path] = str(place)
+            if place != settled.path or place.is_relative_to(self.spec.directory):
+                copy_of[name] = self.spec.copy_of.get(name, source.path)
             rewritten.update({name: settled.digest} if settled.as_found in right and settled.digest != original else {})
             self.notes += settled.notes
-            if len(wanted.places) > 1 and os.path.exists(there := wanted.places[0]) and not _holds(there, wanted):
-                self.notes.append(f"{there} holds something other than the input {name}, so the arm reads a copy.")
         spec = ArmSpec.model_validate(
             {
                 **relocation.with_paths(self.spec.stored(), PathMap(moves)),
                 "rewritten": rewritten,
+                "copy_of": copy_of,
                 "root": self.spec.root,
                 "code": self.spec.code,
             }
@@ -335,10 +348,9 @@ class _SettledInput:
 def _settle_input(wanted: _WantedInput, paths: PathMap, scratch: Path, *, check: bool) -> _SettledInput:
     """A rewritten copy goes below `scratch`. What was found is never changed."""
     path, digest = _find_input(wanted)
-    small = path.is_file() or wanted.bundled is not None
-    members = files_under(path) if small and path.is_dir() else [""] if small else []
-    affected = {name for name in members if paths.occurs_in(path / name)}
-    if not affected:
+    copy = scratch / path.name
+    rewriting = paths.rewrite_input(path, copy, check=check) if path.is_file() or wanted.bundled else None
+    if rewriting is None:
         packed = paths.prefixes and path.suffix in _PACKED
         return _SettledInput(
             path,
@@ -346,13 +358,6 @@ def _settle_input(wanted: _WantedInput, paths: PathMap, scratch: Path, *, check:
             digest,
             [f"The input {wanted.name} is not plain text, so any paths in it stay as they are."] if packed else [],
         )
-    copy, rewriting = scratch / path.name, Rewriting()
-    require_space(scratch, sum(copying.size_of(path / name) for name in members), "Make room, and adopt again.")
-    for name in members:
-        if name in affected:
-            paths.rewrite(path / name, copy / name, rewriting, check=check)
-        else:
-            copying.copy(path / name, copy / name)
     if rewriting.missing:
         raise BadInputError(
             f"--map: {rewriting.missing} of the {rewriting.paths} new paths in the input {wanted.name} do not exist, "
@@ -366,10 +371,6 @@ def _settle_input(wanted: _WantedInput, paths: PathMap, scratch: Path, *, check:
         f"and nothing else changed. Its digest was {digest} and is now {new}."
     )
     return _SettledInput(copy, new, digest, [note])
-
-
-def _holds(place: str, wanted: _WantedInput) -> bool:
-    return digest_input(Input(path=place, check=wanted.source.check)) in wanted.digests
 
 
 def _find_input(wanted: _WantedInput) -> tuple[Path, str]:

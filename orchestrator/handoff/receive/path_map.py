@@ -1,4 +1,4 @@
-"""`--map OLD=NEW`: rewrites path prefixes in settings and in text files, and proves that nothing else changed."""
+"""`--map OLD=NEW`: rewrites path prefixes in text files, and proves that nothing else changed."""
 
 import hashlib
 import itertools
@@ -7,18 +7,17 @@ import os
 import re
 import struct
 import tempfile
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+from orchestrator.armdir.folders import require_space
 from orchestrator.errors import BadInputError, ImpossibleError
 from orchestrator.handoff import copying
+from orchestrator.spec.prefixes import Prefixes
+from trainonce.hashing import files_under
 
-# A path starts after a separator or file://, and a prefix ends with a whole name: /data is no prefix of /database.
-_BEFORE = rb"(?:(?<![\w./~}\x80-\xff-].{%d})|(?<=file://.{%d})|(?<=\\[nt].{%d}))"
-_AFTER = rb"""(?=/|\\[/nt"]|[\s"'`,;:|)\]}<>]|\Z)"""
 _REST = re.compile(rb'(?:[^"\\\r\n]|\\[^"n]){0,4096}')
 _MAY_END = re.compile(r"""[\s'`,;:|#)\]}<>]|\.(?!\w)|$""")  # a name may hold these, or end before them
 _EDIT = struct.Struct("<QI")  # where in the copy, and which rule
@@ -32,31 +31,7 @@ class Rewriting:
     examples: list[str] = field(default_factory=list)  # of the missing
 
 
-class PathMap:
-    def __init__(self, prefixes: Mapping[str, str], implied: Collection[str] = ()) -> None:
-        """The user has not asked for those that are `implied`, which may well match nothing."""
-        self.prefixes, self.implied = dict(prefixes), implied
-        self.used: Counter[str] = Counter()
-        # JSON writers may escape slashes, and what is not ASCII.
-        forms = (
-            str,
-            _as_in_json,
-            lambda path: path.replace("/", "\\/"),
-            lambda path: _as_in_json(path).replace("/", "\\/"),
-        )
-        rules = {
-            os.fsencode(form(old)): (os.fsencode(form(new)), old)
-            for form in reversed(forms)
-            for old, new in prefixes.items()
-        }
-        self._rules = sorted(((old, new, name) for old, (new, name) in rules.items()), key=lambda rule: -len(rule[0]))
-        self._numbers = {rule[0]: number for number, rule in enumerate(self._rules)}
-        # Each starts with its literal, which is what makes the search fast.
-        alternatives = (
-            re.escape(old) + _BEFORE % ((len(old),) * 3) + (rb"(?<!\\.{%d})" % len(old)) for old, _, _ in self._rules
-        )
-        self._pattern = re.compile(b"(?:%s)%s" % (b"|".join(alternatives) or b"(?!)", _AFTER), re.DOTALL)
-
+class PathMap(Prefixes):
     @classmethod
     def parse(cls, words: Sequence[str], implied: Mapping[str, str] | None = None) -> "PathMap":
         prefixes: dict[str, str] = {}
@@ -77,8 +52,11 @@ class PathMap:
         implied = {old: new for old, new in (implied or {}).items() if old != new and old not in prefixes}
         return cls({**implied, **prefixes}, implied)
 
-    def __call__(self, text: str) -> str:
-        return os.fsdecode(self._pattern.sub(lambda match: self._rule(match)[1], os.fsencode(text)))
+    def undoing(self, there: Mapping[str, str], here: Mapping[str, str]) -> "PathMap":
+        """For an arm that comes back. Both say what its file's folders are called, on the two sides."""
+        back = {new: here.get(old, old) for old, new in reversed([*there.items()]) if new not in self.prefixes}
+        back = {old: new for old, new in back.items() if old != new}
+        return PathMap({**back, **self.prefixes}, {*back, *self.implied})
 
     def occurs_in(self, path: Path) -> bool:
         with path.open("rb") as file:
@@ -87,6 +65,23 @@ class PathMap:
                 and copying.is_text(path)
                 and any(match for _, match in copying.split(file, self._pattern))
             )
+
+    def affected_in(self, path: Path) -> set[str]:
+        """The names below a folder, or the empty one for a file."""
+        return {name for name in _members(path) if self.occurs_in(path / name)}
+
+    def rewrite_input(self, path: Path, copy: Path, *, check: bool) -> Rewriting | None:
+        """Of a file or a folder. Nothing is copied, and None is returned, if it has none of the prefixes."""
+        if not (affected := self.affected_in(path)):
+            return None
+        members, rewriting = _members(path), Rewriting()
+        require_space(copy.parent, sum(copying.size_of(path / name) for name in members), "Make room, and try again.")
+        for name in members:
+            if name in affected:
+                self.rewrite(path / name, copy / name, rewriting, check=check)
+            else:
+                copying.copy(path / name, copy / name)
+        return rewriting
 
     def rewrite(self, source: Path, target: Path, rewriting: Rewriting, *, check: bool) -> None:
         """The proof: undoing the listed edits in the copy, as it is on the disk, must give the original's SHA-256."""
@@ -128,14 +123,9 @@ class PathMap:
                 digest.update(block)
         return digest.hexdigest()
 
-    def _rule(self, match: re.Match[bytes]) -> tuple[bytes, bytes, str]:
-        rule = self._rules[self._numbers[match[0]]]
-        self.used[rule[2]] += 1
-        return rule
 
-
-def _as_in_json(path: str) -> str:
-    return json.dumps(path)[1:-1]
+def _members(path: Path) -> list[str]:
+    return files_under(path) if path.is_dir() else [""]
 
 
 def _missing_path(match: re.Match[bytes], new: bytes) -> str | None:

@@ -19,7 +19,7 @@ from orchestrator.handoff.receive.path_map import PathMap
 from orchestrator.handoff.secrets import fill_in_file
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
-from orchestrator.model.paths import ADOPTED, ArmPaths
+from orchestrator.model.paths import ArmPaths
 from orchestrator.progress import Progress
 from trainonce.hashing import hash_file
 from trainonce.saving.checkpoints import Checkpoints, PlainMover
@@ -57,7 +57,7 @@ class Unpacker:
     def __init__(self, bundle: Bundle, history: History, stage: Path, progress: Progress) -> None:
         self.notes: list[str] = []
         self.directory = ArmDirectory(stage / "arm", attempt=history.attempt)
-        self.own = f"{ADOPTED}{len(history.requests) + 1}"
+        self.own = f"adopted-{len(history.requests) + 1}"  # in the arm directory, for its code and inputs
         self._bundle = bundle
         self._name = history.spec.full_name
         self._paths = self.directory.paths.attempt(history.attempt)

@@ -200,12 +200,18 @@ def _places(roster: Roster, surveyor: Surveyor, campaign: CampaignOnItsWay, body
             else next((each for each in lists[arm] if each not in roster.remotes), member.name)
         )
 
+    known = [*dict.fromkeys([*recorded, *(f"{campaign.name}/{name}" for name in lists)])]
+    branches = (arm for arm in campaign.arms if arm.name in origins and f"{campaign.name}/{arm.name}" not in recorded)
+    parents = {arm.name: parent for arm in branches if (parent := _parent_of(arm, origins[arm.name], known))}
     places, open_lists = {}, dict[tuple[str, ...], list[str]]()
     for name, listed_here in lists.items():
-        if holder := recorded.get(f"{campaign.name}/{name}") or _with_its_parent(name, origins.get(name), recorded):
+        line = [f"{campaign.name}/{name}"]
+        while line[-1] not in recorded and (above := parents.get(line[-1].partition("/")[2])) and above not in line:
+            line.append(above)
+        if holder := recorded.get(line[-1]):
             places[name] = cluster_of(holder, name)
         else:
-            open_lists.setdefault(listed_here, []).append(name)
+            open_lists.setdefault(lists.get(line[-1].partition("/")[2], listed_here), []).append(name)
     for clusters, arms in open_lists.items():
         places |= dict.fromkeys(arms, _first_of(campaign, clusters, arms, body) if clusters[1:] else clusters[0])
     return {name: places[name] for name in lists}
@@ -218,11 +224,20 @@ def _origin_of(arm: Stacked, campaign: str) -> str | None:
     return (named if "/" in named else f"{campaign}/{named}") if named else None
 
 
-def _with_its_parent(name: str, origin: str | None, recorded: dict[str, Member]) -> Member | None:
-    """Seeds and a grid's values pair up by name."""
-    parents = (each for each in recorded if origin and answers_to(origin.rstrip("-="), each, ""))
-    parent = max(parents, key=lambda each: len(set(each.split("-")[1:]) & set(name.split("-")[1:])), default=None)
-    return recorded[parent] if parent else None
+def _parent_of(arm: Stacked, origin: str, known: Sequence[str]) -> str | None:
+    """Seeds and a grid's values pair up by name. The cluster, which sees only its own arms, checks the values."""
+    if origin in known:
+        return origin
+    family = [each for each in known if answers_to(origin.rstrip("-="), each, "")]
+    seed, seeds = arm.tree.get("seed"), {each: re.findall(r"-s([0-9]+)$", each) for each in family}
+    if len({(*each,) for each in seeds.values()}) > 1:
+        family = [each for each in family if seeds[each] in ([], [str(seed.plain() if seed else 0)])]
+        if not family:
+            raise arm.tree.nearest(["from"]).origin.error(
+                f"from: for {arm.name}, {origin} has no arm with its seed, only {listed([*seeds])}. Give both the "
+                "same, or name one."
+            )
+    return max(family, key=lambda each: len(set(each.split("-")[1:]) & set(arm.name.split("-")[1:])), default=None)
 
 
 def _first_of(campaign: CampaignOnItsWay, clusters: Sequence[str], arms: Sequence[str], body: SubmitBody) -> str:

@@ -16,7 +16,6 @@ from orchestrator.schemas.bodies import SubmitBody
 from orchestrator.service.submit.shapes import require_workable_shapes
 from orchestrator.spec.changes import (
     as_its_file_has_it,
-    as_moved,
     carry_over,
     in_place_of,
     known_digests,
@@ -54,7 +53,6 @@ def review(old: ArmSpec, today: ResolvedArm, body: SubmitBody) -> Review:
     """Raises ConflictError if the file is another experiment, and no option says what to do about that."""
     if old.outline:
         return Review(notes=["It is another user's, so it was not compared with the file."])
-    today = replace(today, spec=as_moved(old, today.spec))
     afresh, today = today, today.going_on_from(old).counted(checked=False)
     anew = body.restart and today.spec.start_digest and old.start_from != today.spec.start_from
     new = beginning_at(today.spec, root=old.root, start_digest=today.spec.start_digest if anew else old.start_digest)

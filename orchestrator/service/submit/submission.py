@@ -1,12 +1,11 @@
 """The steps of a submit: resolve the file, admit its arms, record them, and let the reconciler queue their jobs."""
 
-import functools
 import itertools
 import os
 from dataclasses import replace
 from pathlib import Path
 
-from sqlalchemy import Text, cast, func, select
+from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
 from orchestrator.checkpoints.discovery import find_checkpoints
@@ -14,7 +13,6 @@ from orchestrator.checkpoints.origin import candidates, fingerprint
 from orchestrator.checkpoints.shape import Shape, shape_of
 from orchestrator.errors import BadInputError, ConflictError, UnavailableError, suggest
 from orchestrator.model.arm import ArmSpec, CampaignFile
-from orchestrator.model.paths import ADOPTED
 from orchestrator.model.placeholders import fill, names_in, values_of
 from orchestrator.schemas.bodies import CampaignBody, SubmitBody
 from orchestrator.schemas.views import Plan
@@ -27,10 +25,9 @@ from orchestrator.service.requests import check_reason
 from orchestrator.service.submit import admission, elsewhere, outlay
 from orchestrator.service.submit.admission import store_code
 from orchestrator.service.submit.command import require_programs, shared_outputs
+from orchestrator.service.submit.moved_arms import MovedArms
 from orchestrator.service.submit.plan import Alike, plan_arm
 from orchestrator.service.submit.starts import trial_starts
-from orchestrator.spec.arms import Copies
-from orchestrator.spec.changes import copies_kept
 from orchestrator.spec.identity.science import beginning_at
 from orchestrator.spec.parsing.documents import parse_document
 from orchestrator.spec.parsing.nodes import Node, Origin
@@ -141,8 +138,9 @@ def resolve_campaign(context: Context, body: CampaignBody) -> list[ResolvedArm]:
     else:
         document = Node.wrap(body.spec, Origin(body.file, None, folder))
     set_dir = folder / (body.set_dir or "")
-    home, copies = context.settings.home, _own_copies(context)
-    arms = resolve(document, home, body.set, body.arms, set_dir, counted=False, here=body.cluster, copies=copies)
+    home, moved = context.settings.home, MovedArms(context)
+    arms = resolve(document, home, body.set, body.arms, set_dir, counted=False, here=body.cluster, copies=moved.paths)
+    arms = [*map(moved.follow, arms)]
     match body.spec:
         case {"include": [str(file)], **rest} if not rest:  # as the dashboard names a file
             path = folder / file
@@ -150,17 +148,6 @@ def resolve_campaign(context: Context, body: CampaignBody) -> list[ResolvedArm]:
             path = folder / body.file
     source = CampaignFile(file=str(path), set=body.set, set_dir=str(set_dir)) if os.path.isfile(path) else None
     return [replace(arm, spec=arm.spec.model_copy(update={"source": source})) for arm in arms]
-
-
-def _own_copies(context: Context) -> Copies:
-    @functools.cache
-    def adopted(campaign: str) -> dict[str, ArmSpec]:
-        query = select(ArmRow.name, ArmRow.spec).join(CampaignRow).where(CampaignRow.name == campaign)
-        with context.database.read() as session:
-            rows = session.execute(query.where(cast(ArmRow.spec, Text).contains(f"/{ADOPTED}")))
-            return {name: ArmSpec.model_validate(stored) for name, stored in rows}
-
-    return lambda draft: copies_kept(old, draft) if (old := adopted(draft.settings.campaign).get(draft.name)) else {}
 
 
 def _record(
