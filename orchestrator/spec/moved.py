@@ -10,7 +10,7 @@ from contextlib import suppress
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.paths import is_sent
-from orchestrator.model.secrets import change_strings
+from orchestrator.model.secrets import change_strings, strings_in
 from orchestrator.spec.arms import Draft
 from orchestrator.spec.prefixes import Prefixes
 
@@ -41,7 +41,8 @@ def lasting(moved: Mapping[str, str]) -> dict[str, str]:
 
 def with_the_science_of_its_file(old: ArmSpec, new: ArmSpec) -> ArmSpec:
     """For one that was resolved from its record, so that it is still a twin of the same arm on the first cluster."""
-    back = Prefixes({here: there for there, here in reversed([*old.moved.items()])})
+    said = [*strings_in(old.science)]
+    back = Prefixes({here: there for there, here in old.moved.items() if any(there in each for each in said)})
     changed = (key for key in ("command", "params", "env") if new.science.get(key) not in (None, old.science.get(key)))
     science = {**new.science, **{key: change_strings(new.science[key], back) for key in changed}}
     return new.model_copy(update={"science": science})

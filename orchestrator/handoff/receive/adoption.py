@@ -61,7 +61,8 @@ def spec_here(
     if hash_json(stored["science"]) == brought.digest:
         stored["kept_digest"] = None
     paths = paths.undoing(brought.moved, former.moved) if former else paths
-    stored = {**relocation.with_paths(stored, paths), "moved": moved_on(brought.moved, paths.prefixes)}
+    moved = former.moved if former else moved_on(brought.moved, paths.prefixes)
+    stored = {**relocation.with_paths(stored, paths), "moved": moved}
     stored = relocation.as_it_was_here(stored, brought, former) if former else stored
     return relocation.relocate(stored, brought, changes, home, back=former is not None), secrets
 

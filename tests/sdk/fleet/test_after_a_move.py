@@ -122,6 +122,9 @@ def test_an_arm_that_restarts_keeps_its_paths_is_still_a_twin_and_gets_the_old_o
 
     session.move("a", to="newton", set={"until": 3})
     saw("a", True, at=old)
+    session.amend("a", set={"params.lr": 3}, accept="at home")
+    with pytest.raises(ConflictError, match="same science and code as c/a"):
+        session.submit(lab.file, set={"campaign": "d", "params.lr": 3})
 
 
 def test_a_map_is_undone_when_the_arm_comes_back(lab, two, tally, connect):
