@@ -23,6 +23,7 @@ def tally(lab, laptop):
             return lab.campaign(cluster=cluster, command=command, **keys)
 
         yield write
+        laptop.close()  # which ends the jobs that write there
 
 
 @pytest.fixture
