@@ -135,6 +135,11 @@ class Courier:
         handoff, name = arm.leaving, f"{arm.campaign}/{arm.name}"
         by_name = sorted((each for each in self.others if each is not source), key=lambda each: each.name != arm.to)
         bound_for = next((each for each in by_name if arm.to and each.installation == handoff.to), None)
+        if bound_for is None and handoff.cluster and not arm.to:
+            raise ConflictError(
+                f"{name} has arrived on {handoff.cluster}, and is not found there under that name. If it was renamed, "
+                "use its new name."
+            )
         if bound_for is None:
             raise ConflictError(
                 f"{name} was handed off from {source.name} to {handoff.to or 'whoever adopts it'}, in {handoff.out}. "

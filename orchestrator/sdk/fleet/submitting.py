@@ -202,7 +202,8 @@ def _places(roster: Roster, surveyor: Surveyor, campaign: CampaignOnItsWay, body
 
     known = [*dict.fromkeys([*recorded, *(f"{campaign.name}/{name}" for name in lists)])]
     branches = (arm for arm in campaign.arms if arm.name in origins and f"{campaign.name}/{arm.name}" not in recorded)
-    parents = {arm.name: parent for arm in branches if (parent := _parent_of(arm, origins[arm.name], known))}
+    families = {origin: _Parents(origin, known) for origin in {*origins.values()}}
+    parents = {arm.name: parent for arm in branches if (parent := families[origins[arm.name]].of(arm))}
     places, open_lists = {}, dict[tuple[str, ...], list[str]]()
     for name, listed_here in lists.items():
         line = [f"{campaign.name}/{name}"]
@@ -224,20 +225,27 @@ def _origin_of(arm: Stacked, campaign: str) -> str | None:
     return (named if "/" in named else f"{campaign}/{named}") if named else None
 
 
-def _parent_of(arm: Stacked, origin: str, known: Sequence[str]) -> str | None:
-    """Seeds and a grid's values pair up by name. The cluster, which sees only its own arms, checks the values."""
-    if origin in known:
-        return origin
-    family = [each for each in known if answers_to(origin.rstrip("-="), each, "")]
-    seed, seeds = arm.tree.get("seed"), {each: re.findall(r"-s([0-9]+)$", each) for each in family}
-    if len({(*each,) for each in seeds.values()}) > 1:
-        family = [each for each in family if seeds[each] in ([], [str(seed.plain() if seed else 0)])]
-        if not family:
-            raise arm.tree.nearest(["from"]).origin.error(
-                f"from: for {arm.name}, {origin} has no arm with its seed, only {listed([*seeds])}. Give both the "
-                "same, or name one."
-            )
-    return max(family, key=lambda each: len(set(each.split("-")[1:]) & set(arm.name.split("-")[1:])), default=None)
+class _Parents:
+    """The arms that one `from` may mean. Seeds and a grid's values pair up by name; the cluster checks the values."""
+
+    def __init__(self, origin: str, known: Sequence[str]) -> None:
+        self._origin = origin
+        names = [origin] if origin in known else [each for each in known if answers_to(origin.rstrip("-="), each, "")]
+        self._parts = {each: {*each.split("-")[1:]} for each in names}
+        self._by_seed: dict[str, list[str]] = {}
+        for each in names:
+            self._by_seed.setdefault("".join(re.findall(r"-s([0-9]+)$", each)), []).append(each)
+
+    def of(self, arm: Stacked) -> str | None:
+        seed, parts, fitting = arm.tree.get("seed"), {*arm.name.split("-")[1:]}, [*self._parts]
+        if len(self._by_seed) > 1:
+            fitting = [*self._by_seed.get(str(seed.plain() if seed else 0), ()), *self._by_seed.get("", ())]
+            if not fitting:
+                raise arm.tree.nearest(["from"]).origin.error(
+                    f"from: for {arm.name}, {self._origin} has no arm with its seed, only {listed([*self._parts])}. "
+                    "Give both the same, or name one."
+                )
+        return max(fitting, key=lambda each: len(self._parts[each] & parts), default=None)
 
 
 def _first_of(campaign: CampaignOnItsWay, clusters: Sequence[str], arms: Sequence[str], body: SubmitBody) -> str:

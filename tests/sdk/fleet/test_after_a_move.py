@@ -21,6 +21,8 @@ def test_an_arm_that_is_renamed_while_away_comes_back(lab, two, tally, connect):
     assert lab.cli("results", "--csv").out.splitlines()[1].startswith("c,b,leo,completed,")
     with pytest.raises(ConflictError, match=r"newton: c/b was here as c/a.* `trainonce delete c/a`"):
         session.move("b", to="newton", duplicate="it is no twin")
+    with pytest.raises(ConflictError, match="c/a has arrived on leo, and is not found there under that name"):
+        session.move("c/a", to="newton")
 
     session.rename("b", "a")
     assert session.move("a", to="newton")[0].checkpoints == [2]
