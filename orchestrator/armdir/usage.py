@@ -88,8 +88,7 @@ def _of_an_attempt(directory: ArmDirectory, history: History) -> Iterator[Leftov
     if busy or not history.replaced_by:
         return
     yield from (Leftover("set_aside", path, "its save was cut short") for path in sorted(paths.staging.glob("*")))
-    kept = {*history.spec.checkpoints.pin, *(each.update for each in history.branches)}
-    kept.add(history.completion.sealed if history.completion else None)
+    kept = {*history.pins, history.completion.sealed if history.completion else None}
     for found in (each for each in saved if each.update not in kept and not _is_pinned(each.path)):
         beside = (*shape.companions(found), *([seal_path(found.path)] if found.path.is_file() else []))
         yield Leftover("earlier_attempts", found.path, f"attempt {history.attempt} was restarted", beside)

@@ -349,6 +349,11 @@ class History:
         return [each for each in newest.values() if each.directory]
 
     @property
+    def pins(self) -> tuple[int, ...]:
+        """The updates that are saved and kept: those of `checkpoints.pin`, and the origins of its branches."""
+        return (*self.spec.checkpoints.pin, *(each.update for each in self.branches if each.update))
+
+    @property
     def branches_here(self) -> list[BranchRequest]:
         """Less those that it got on another cluster, whose directories mean nothing on this one."""
         root, roots = self.arm.spec.root, {}

@@ -148,7 +148,7 @@ def prospectus(context: Context, campaign: str, arm: str, body: MoveBody) -> Pro
     secrets, spec = moves.secrets_of(history, gathered, body.not_secret), history.spec
     scrubbed, size = secrets.scrub({"spec": spec.stored()})["spec"], gathered.size
     with suppress(FileNotFoundError):  # a running job may prune as we count
-        found, pins = contents.checkpoints_of(directory), contents.pins_of(history)
+        found, pins = contents.checkpoints_of(directory), history.pins
         size += contents.size_of_checkpoints([*found[:2], *(each for each in found[2:] if each.update in pins)])
     return Prospectus(
         id=history.arm.id,
@@ -175,6 +175,7 @@ def foresee(context: Context, arm: Prospectus, landing: Landing, thorough: bool)
         raise ConflictError(f"{brought.full_name} has another history there, as after a `reclaim`. Delete one of them.")
     body = _adopting(landing, arm.id, here, hold=False)
     changes, paths = parse_overrides(body.set, Path(landing.folder)), PathMap.parse(body.map, landing.paths)
+    paths = paths.undoing(brought.moved, here.spec.moved) if here else paths
     spec, _ = spec_here(brought, arm.withheld, here.spec if here else None, changes, paths, context.settings.home)
     if body.accept is None:
         require_the_same_ranks(brought, spec)

@@ -60,7 +60,6 @@ def spec_here(
     stored = fill_in(brought.stored(), secrets)
     if hash_json(stored["science"]) == brought.digest:
         stored["kept_digest"] = None
-    paths = paths.undoing(brought.moved, former.moved) if former else paths
     moved = former.moved if former else moved_on(brought.moved, paths.prefixes)
     stored = {**relocation.with_paths(stored, paths), "moved": moved}
     stored = relocation.as_it_was_here(stored, brought, former) if former else stored

@@ -116,10 +116,6 @@ def require_a_checkpoint(directory: ArmDirectory, history: History) -> None:
         )
 
 
-def pins_of(history: History) -> set[int]:
-    return {*history.spec.checkpoints.pin, *(each.update for each in history.branches if each.update)}
-
-
 def choose_checkpoints(
     directory: ArmDirectory, history: History, will_do: Callable[[Found], bool], *, with_pins: bool
 ) -> list[Choice]:
@@ -135,7 +131,7 @@ def choose_checkpoints(
             "Restore one and hand off again, or take the arm back with `trainonce reclaim`."
         )
     fallback = choose_checkpoint(directory, [e for e in found if e.update < newest.update and will_do(e)], shape)
-    wanted = {*CheckpointHolds(directory)(branches=False), *(pins_of(history) if with_pins else ())}
+    wanted = {*CheckpointHolds(directory)(branches=False), *(history.pins if with_pins else ())}
     held = {each for each in wanted if each < newest.update} - {fallback.update}
     older = (choose_checkpoint(directory, [each for each in found if each.update == update], shape) for update in held)
     return sorted((each for each in (newest, fallback, *older) if each.found), key=lambda each: -each.update)

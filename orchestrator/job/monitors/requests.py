@@ -32,6 +32,6 @@ def _relieves(history: History, other: Allocation, number: int) -> bool:
 def cadence_of(history: History) -> Cadence:
     spec, policy = history.spec, history.spec.checkpoints
     every, failures = (None, between_failures(history)) if policy.every == "auto" else (policy.every, None)
-    pins = (*policy.pin, *(each.update for each in history.branches if each.update))
+    pins = history.pins
     evaluated = spec.evaluate.every if spec.evaluate else None
     return Cadence(every, policy.first, policy.keep, pins, spec.target, spec.stop.margin, failures, evaluated)

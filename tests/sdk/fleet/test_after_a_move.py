@@ -143,6 +143,8 @@ def test_a_map_is_undone_when_the_arm_comes_back(lab, two, tally, connect):
 
     spec = ArmDirectory(newton.root / "c/a").history().spec
     assert (spec.gate, spec.moved) == (f"ls {newton.home}/d", {})
+    (again,) = session.move("a", to="leo", map=[f"{newton.home}/d={leo.home}/e"])
+    assert "matched no path" not in str(again.notes)
 
 
 def test_a_new_branch_of_the_built_in_trainer_reads_the_data_that_came_with_its_parent(lab, two, connect):
