@@ -227,7 +227,7 @@ def _require_deletable(directory: ArmDirectory, together: Collection[str], reade
         requests.require_ours(history)
     if _has_a_job(directory):
         raise _is_busy(history)
-    others = (each for _, each in branches_of(history) if each.spec.full_name not in together)
+    others = [each for _, each in branches_of(history) if each.spec.full_name not in together]
     waiting = [each for each in others if each.needs_its_parent and not labels_of(each).archived]
     saved = {found.update for found in pruning.checkpoints_of(directory, history).find()}
     needing = [
@@ -242,7 +242,7 @@ def _require_deletable(directory: ArmDirectory, together: Collection[str], reade
         )
     notes = [f"{each.spec.full_name} branches from it, and will fail." for each in waiting]
     paths = directory.paths
-    for _, branch in (each for each in branches_of(history) if each[1].spec.full_name not in together):
+    for branch in others:
         if any(Path(each.path).is_relative_to(paths.folder) for each in branch.spec.all_inputs().values()):
             notes.append(f"{branch.spec.full_name} has an input in its directory, and cannot train further without it.")
     for link in filter(Path.is_symlink, (paths.folder, paths.attempt(history.attempt).output)):

@@ -297,10 +297,9 @@ def adopt(
                 if body.accept is None:
                     require_the_same_ranks(brought.spec, adoption.spec)
                 require_workable_shapes(ResolvedArm(adoption.spec, None), folder / "code")
-                known = bool(brought.arm.duplicate_reason)
                 remarks = (
                     body.accept and f"Accepted, because: {body.accept}",
-                    check_twin(context, brought.spec, body.duplicate, known=known),
+                    check_twin(context, brought.spec, body.duplicate, known=bool(brought.arm.duplicate_reason)),
                 )
                 remark = " ".join(filter(None, remarks))
                 site = recorded_site(context, [adoption.spec.root])

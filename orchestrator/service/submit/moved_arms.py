@@ -10,7 +10,7 @@ from orchestrator.armdir.folders import make_store, store_once
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.handoff.receive.path_map import PathMap
 from orchestrator.handoff.send.contents import goes_along
-from orchestrator.model.arm import ArmSpec
+from orchestrator.model.arm import ArmSpec, Input
 from orchestrator.model.fields import answers_to
 from orchestrator.service.context import Context
 from orchestrator.spec.arms import Draft
@@ -29,6 +29,7 @@ class MovedArms:
         self._recorded: dict[str, dict[str, ArmSpec]] = {}  # by campaign and name
         self._guides: dict[str, ArmSpec] = {}  # for each draft: its own record, or its parent's
         self._branches: dict[str, str] = {}  # the names that those answer to, for their own branches
+        self._copies: dict[tuple[Input, str, str], tuple[Input, str] | None] = {}  # a grid's arms share their inputs
 
     def paths(self, draft: Draft) -> dict[str, str]:
         if (guide := self._guide(draft)) is None:
@@ -40,7 +41,7 @@ class MovedArms:
     def follow(self, arm: ResolvedArm) -> ResolvedArm:
         if (guide := self._guides.get(arm.spec.name)) is None:
             return arm
-        return replace(arm, spec=_with_rewritten_inputs(carry_over(guide, as_moved(guide, arm.spec))))
+        return replace(arm, spec=self._with_rewritten_inputs(carry_over(guide, as_moved(guide, arm.spec))))
 
     def _guide(self, draft: Draft) -> ArmSpec | None:
         if (own := self._of(draft.settings.campaign).get(draft.name)) or draft.branch is None:
@@ -60,19 +61,27 @@ class MovedArms:
             self._recorded[campaign] = {spec.name: spec for spec in specs if has_moved(spec)}
         return self._recorded[campaign]
 
+    def _with_rewritten_inputs(self, spec: ArmSpec) -> ArmSpec:
+        """Those that the move did not see."""
+        inputs, rewritten, copy_of = dict(spec.inputs), dict(spec.rewritten), dict(spec.copy_of)
+        for name, source in (each for each in spec.inputs.items() if spec.moved and each[0] not in spec.copy_of):
+            if (key := (source, spec.root, hash_json(spec.moved))) not in self._copies:
+                self._copies[key] = _rewritten_copy(spec, source)
+            if copy := self._copies[key]:
+                (inputs[name], rewritten[name]), copy_of[name] = copy, source.path
+        return spec.model_copy(update={"inputs": inputs, "rewritten": rewritten, "copy_of": copy_of})
 
-def _with_rewritten_inputs(spec: ArmSpec) -> ArmSpec:
-    """Those that the move did not see. Their copies are kept by content, so one from a dry run changes nothing."""
-    inputs, rewritten, copy_of = dict(spec.inputs), dict(spec.rewritten), dict(spec.copy_of)
-    for name, source in (each for each in spec.inputs.items() if spec.moved and each[0] not in spec.copy_of):
-        path = Path(source.path)
-        if (path.is_file() or goes_along(path, _LARGEST_FOLDER)) and PathMap(spec.moved).affected_in(path):
-            key = hash_json([digest_input(source.model_copy(update={"check": "content"})), spec.moved, path.name])
-            folder = make_store(Path(spec.root), "rewritten") / key[:32]
-            store_once(folder, partial(_rewrite, spec, path), private=True)
-            inputs[name] = source.model_copy(update={"path": str(folder / path.name)})
-            rewritten[name], copy_of[name] = digest_input(inputs[name]), source.path
-    return spec.model_copy(update={"inputs": inputs, "rewritten": rewritten, "copy_of": copy_of})
+
+def _rewritten_copy(spec: ArmSpec, source: Input) -> tuple[Input, str] | None:
+    """With its digest. Copies are kept by content, so one from a dry run changes nothing."""
+    path = Path(source.path)
+    if not ((path.is_file() or goes_along(path, _LARGEST_FOLDER)) and PathMap(spec.moved).affected_in(path)):
+        return None
+    key = hash_json([digest_input(source.model_copy(update={"check": "content"})), spec.moved, path.name])
+    folder = make_store(Path(spec.root), "rewritten") / key[:32]
+    store_once(folder, partial(_rewrite, spec, path), private=True)
+    copy = source.model_copy(update={"path": str(folder / path.name)})
+    return copy, digest_input(copy)
 
 
 def _rewrite(spec: ArmSpec, path: Path, folder: Path) -> None:
