@@ -229,7 +229,8 @@ class ChunkState:
                 raise TrainonceError("The ranks have attached.")
             return self.observed.take(event.caller, call, now)
         if self.killed and isinstance(call, Begin):
-            raise TrainonceError("The allocation is stopping.")
+            refusal = self.account.refusal  # which a quicker rank has met
+            raise ContractError(refusal) if refusal else TrainonceError("The allocation is stopping.")
         if isinstance(call, Attach) and self.observing:
             if self.account.sealed_here:
                 raise ContractError(_TWO_KINDS)

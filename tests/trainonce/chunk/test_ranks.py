@@ -86,3 +86,12 @@ def test_a_process_that_starts_after_the_training_gets_its_last_checkpoint():
     play.save(1)
     play.send(ev.HungUp(play.ranks[0]), ev.Called(later := Caller(), Attach(0, 1, 0, {})))
     assert later.reply == protocol.Attached("/output/checkpoint-1", 1, "/output", later=True, saved_by=1)
+
+
+def test_a_rank_that_begins_after_another_was_refused_is_told_the_same_cause():
+    play = Play()
+    play.attach(2)
+    play.call(protocol.Refuse(1, "The data is too short."))
+    play.send(ev.HungUp(play.ranks[1]))
+    assert play.given(ev.Kill)
+    assert str(play.call(protocol.Begin(0, None, 1, {}))) == "The data is too short."
