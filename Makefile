@@ -7,7 +7,9 @@ WORKERS ?= 4
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-fast test-gpu coverage lint reference simulate soak benchmark benchmark-dashboard
+GPU_PYTHON := $(or $(wildcard $(BIN)/python),$(PYTHON))
+
+.PHONY: demo install test test-fast test-gpu coverage lint reference simulate soak benchmark benchmark-dashboard benchmark-gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/trainonce demo
@@ -20,8 +22,14 @@ test: lint
 test-fast: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not slow"
 
-test-gpu: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses $(WORKERS) -m gpu
+install: $(VENV)/.installed-dev
+
+# These two install nothing, since a GPU's node may have no network.
+test-gpu:
+	$(GPU_PYTHON) -m pytest --numprocesses $(WORKERS) --dist worksteal tests/gpu $(or $(ARGS),--on-a-gpu)
+
+benchmark-gpu:
+	PYTHONPATH=tests $(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 coverage: $(VENV)/.installed-dev
 	tests/tools/install-system-packages $(VENV)

@@ -7,7 +7,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import enter_installation
+from benchmarks.common import HEAD, enter_installation
 
 ALL = (
     "busy",
@@ -38,13 +38,12 @@ def main() -> None:
         parser.error(f"there is no benchmark {min(unknown)}")
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{len(os.sched_getaffinity(0))} cores of {processor[1] if processor else 'an unknown processor'}.")
-    print(f"Medians of {arguments.runs} runs.\n\n| What | trainonce | Beside | Target | Met |\n|---|---|---|---|---|")
+    print(f"Medians of {arguments.runs} runs.\n\n{HEAD}")
     for name in arguments.names or ALL:
         with tempfile.TemporaryDirectory(prefix="bench-") as folder:
             enter_installation(Path(folder))
             for row in importlib.import_module(f"benchmarks.{name}").measure(Path(folder), arguments.runs):
-                met = {True: "yes", False: "**no**", None: ""}[row.met]
-                print(f"| {row.what} | {row.ours} | {row.beside} | {row.target} | {met} |", flush=True)
+                print(row, flush=True)
 
 
 main()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 SCRIPTS = Path(__file__).parent / "scripts"
+HEAD = "| What | trainonce | Beside | Target | Met |\n|---|---|---|---|---|"
 TRAINONCE = str(Path(sys.executable).with_name("trainonce"))
 
 
@@ -20,6 +21,10 @@ class Row(NamedTuple):
     beside: str = ""
     target: str = ""
     met: bool | None = None
+
+    def __str__(self) -> str:
+        met = {True: "yes", False: "**no**", None: ""}[self.met]
+        return f"| {self.what} | {self.ours} | {self.beside} | {self.target} | {met} |"
 
 
 def enter_installation(folder: Path) -> None:

@@ -11,12 +11,17 @@ from orchestrator.model.trainer import Trainer
 
 
 def measure(folder: Path, runs: int) -> Iterator[Row]:
+    return stalls(folder, runs, {"layers": 8, "width": 1024}, "fp32", {"ranks": 2})
+
+
+def stalls(folder: Path, runs: int, shape: dict[str, int], precision: str, resources: dict[str, int]) -> Iterator[Row]:
     (folder / "text").write_text("lease seal standby arm " * 100)
-    model = {"gpt": {"layers": 8, "width": 1024, "heads": 8, "context": 32}}
-    trainer = Trainer.model_validate({"model": model, "data": str(folder / "text"), "schedule": {"updates": 1000}})
+    model = {"gpt": {**shape, "heads": 8, "context": 32}}
+    keys = {"model": model, "data": str(folder / "text"), "schedule": {"updates": 1000}, "precision": precision}
+    trainer = Trainer.model_validate(keys)
     (folder / "settings").write_text(json.dumps({**trainer.plain(), "seed": 0}))
     command = [sys.executable, "stall.py", str(folder / "settings"), str(runs)]
-    output = train(folder / "saves", command=command, launch="rank", resources={"ranks": 2})
+    output = train(folder / "saves", command=command, launch="rank", resources=resources, checkpoints={"keep": 1})
     times = json.loads((output / "times").read_text())
     stall, plain, alone = median(times["stall"][1:]), median(times["plain"][1:]), median(times["alone"])
     beside = f"`save_checkpoint` and fsync: {plain:.2f} s, {plain / stall:.1f} times as long"

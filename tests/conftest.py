@@ -21,6 +21,21 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, databas
 settings.load_profile("repeatable")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--on-a-gpu", action="store_true", help="end at once if there is none, in place of skipping")
+    parser.addoption("--on-cpus", action="store_true", help="run those of tests/gpu that can do without one")
+
+
+def pytest_configure(config):
+    if config.getoption("--on-a-gpu") and not hasattr(config, "workerinput"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.exit(
+                f"There is no GPU that {sys.executable} can use. To run the same on CPUs, add ARGS=--on-cpus.", 1
+            )
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _imports_are_not_collected():
     """Or each full collection would walk through all of torch, once some test has imported it."""

@@ -11,6 +11,7 @@ from datetime import timedelta
 import deepspeed
 import torch
 import torch.distributed
+import torch.utils.deterministic
 
 _TIMEOUT = timedelta(minutes=30)
 
@@ -30,6 +31,8 @@ def start(rank: int, world_size: int, deterministic: bool) -> torch.device:
         torch.cuda.set_device(device)
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(deterministic)
+        # It would write over every new tensor.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     else:
         device, backend = torch.device("cpu"), "gloo"
         # The same sums without a minute of compiling, and no files left in /dev/shm after a kill.

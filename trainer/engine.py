@@ -13,14 +13,18 @@ from deepspeed.ops.adam import DeepSpeedCPUAdam
 from trainer import cpu_adam
 
 _LARGEST_BUCKET = 200_000_000
+_OVERLAPPED_BUCKET = 25_000_000  # small, so that the first is on its way early in the backward pass
 
 
-def build_engine(model: torch.nn.Module, settings: dict[str, Any]) -> Any:
+def build_engine(model: torch.nn.Module, settings: dict[str, Any], *, overlap: bool = False) -> Any:
+    """With `overlap`, several GPUs reduce gradients on a stream of their own."""
     # DeepSpeed allocates a whole bucket however small the model is, and its default is 2 GB.
     bucket = min(_LARGEST_BUCKET, 2 * sum(parameter.numel() for parameter in model.parameters()))
     own = _without_auto(settings["deepspeed"])
+    overlap = overlap and torch.cuda.is_available() and torch.distributed.get_world_size() > 1
     zero = {
-        "reduce_bucket_size": bucket,
+        "overlap_comm": overlap,
+        "reduce_bucket_size": min(bucket, _OVERLAPPED_BUCKET) if overlap else bucket,
         "allgather_bucket_size": bucket,
         **own.get("zero_optimization", {}),
         "stage": 2,
@@ -32,6 +36,7 @@ def build_engine(model: torch.nn.Module, settings: dict[str, Any]) -> Any:
             "device": "cpu",
         }
     config = {
+        "timers": {"throughput": {"enabled": False}},  # which would wait for the device twice in each micro-batch
         **own,
         "train_micro_batch_size_per_gpu": settings["batch"]["micro"],
         "gradient_accumulation_steps": settings["batch"]["accumulation"],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,14 +12,15 @@ import torch
 import torch.distributed
 
 import trainonce
-from trainer import distributed, state
-from trainer.batches import Batches, Micro
+from trainer import distributed, method, state
+from trainer.compiling import KernelCache
+from trainer.data.batches import Batches, Feed, Micro
 from trainer.engine import build_engine
-from trainer.reporting import Reporter, peak_memory_gb
+from trainer.reporting import Reporter, peak_memory_gb, speed
 from trainer.schedule import rate_factor
 from trainer.seeding import seed_all
 from trainer.task import Task, build_task
-from trainer.tensors import to_device
+from trainer.tensors import pinned, to_device
 from trainonce.hooks import zero
 from trainonce.hooks.session import Session
 
@@ -46,26 +47,34 @@ def train(run: trainonce.Run, settings: dict[str, Any]) -> None:
         device=device.type,
         **task.terms,
     )
-    engine = build_engine(task.model, settings)
+    given = method.given(run, settings)
+    engine = build_engine(task.model, settings, overlap=given.tuned)
+    chosen = method.adopt(run, given, engine, task, batches, settings)
+    run.declare(**chosen._asdict())
     peaks = [group["lr"] for group in engine.optimizer.param_groups]
     if run.checkpoint:
         with zero.converting(engine, session):
             state.restore(run, engine, run.checkpoint)
     reporter = Reporter(run, settings["tensorboard"])
     reporter.describe(batches.stages, until)
+    reporter.say(f"batch.coalesce: {chosen.coalesce}; compile: {chosen.compile}".lower())
     if validation and not run.checkpoint:
         reporter.say(f"before training: val_loss {_validate(engine, task, batches, settings):.5g}")
 
     # DeepSpeed orthogonalizes Muon's gradients as it reduces them, before it takes any norm.
     norm_name = "update_norm" if settings["optimizer"]["name"] == "muon" else "grad_norm"
-    upcoming = batches.after(run.update)
+    feed, kernels = Feed(batches.after(run.update), device), KernelCache(run.output)
+    unit = "tokens" if task.reads_files else "samples"
     for update in run.updates(schedule["updates"]):
         began, stage, factor = time.monotonic(), batches.stage_of(update), rate_factor(update, **schedule)
         for group, peak in zip(engine.optimizer.param_groups, peaks, strict=True):
             group["lr"] = peak * factor
-        micro_batches = next(upcoming)
+        micro_batches = feed.take()
+        if batch["pack"] and not chosen.coalesce:
+            micro_batches = _as_many_as_any_rank(micro_batches, device)
         seed_all(seed, update, run.rank)
-        loss, weight = _update(engine, task, micro_batches, run.world_size, settings["batch"]["coalesce"])
+        meanwhile = feed.load_ahead if update < until else lambda: None
+        loss, weight, work = _update(engine, task, micro_batches, bool(chosen.coalesce), meanwhile).tolist()
 
         metrics = {
             **({"loss": loss} if weight else {}),
@@ -73,12 +82,14 @@ def train(run: trainonce.Run, settings: dict[str, Any]) -> None:
             norm_name: float(engine.get_global_grad_norm()),
             "epoch": stage.used(update) / stage.samples,
             **({"stage": stage.number} if len(batches.stages) > 1 else {}),
-            f"{task.unit}_per_second": weight / (time.monotonic() - began),
+            **speed(unit, weight, work / run.world_size, time.monotonic() - began, device),
             "peak_memory_gb": peak_memory_gb(device),
         }
         if validation and (update % validation["every"] == 0 or update == until):
             metrics["val_loss"] = _validate(engine, task, batches, settings)
         reporter.report(update, metrics)
+        if chosen.compile and run.rank == 0:
+            kernels.keep()
         if run.should_save():
             reporter.flush()
             with run.saving(background=settings["background_saves"]) as folder:
@@ -89,22 +100,38 @@ def train(run: trainonce.Run, settings: dict[str, Any]) -> None:
 
 
 def _update(
-    engine: Any, task: Task, micro_batches: list[Micro], world_size: int, coalesce: bool
-) -> tuple[float, float]:
-    """Return the mean loss over the whole global batch, however unevenly that is spread, and its weight."""
-    (whole,) = _summed([sum(weight for _, weight in micro_batches)], engine.device)
-    total = torch.zeros((), device=engine.device)
+    engine: Any, task: Task, micro_batches: list[Micro], coalesce: bool, meanwhile: Callable[[], None]
+) -> torch.Tensor:
+    """Return the mean loss over the whole global batch, however unevenly that is spread, its weight and its FLOPs.
+
+    Nothing here waits for the device before DeepSpeed's step, so `meanwhile` runs while that has work queued.
+    """
+    device, last = engine.device, len(micro_batches) - 1
+    counts = torch.tensor([(each.weight, each.flops) for each in micro_batches], dtype=torch.float64)
+    counts = to_device(pinned(counts, device), device)
+    whole = _summed(counts.sum(0))
+    shares = (counts[:, 0] / whole[0].clamp(min=1)).float()
+    divisor = engine.gradient_accumulation_steps() * torch.distributed.get_world_size()  # DeepSpeed's
+    total = torch.zeros((), device=device)
     with engine.coalesce_grad_reduction() if coalesce else nullcontext():
-        for batch, weight in micro_batches:
-            share = _loss(engine, task, batch) * (weight / max(whole, 1))
+        for step, micro in enumerate(micro_batches):
+            engine.set_gradient_accumulation_boundary(step == last)
+            share = _loss(engine, task, micro.batch) * shares[step]
             total += share.detach()
-            engine.backward(share * (len(micro_batches) * world_size))  # DeepSpeed divides by both
-            if not coalesce:
+            engine.backward(share * divisor)
+            if not coalesce and step < last:
                 engine.step()
-    if coalesce:
-        engine.set_gradient_accumulation_boundary(True)
-        engine.step()
-    return _summed([total], engine.device)[0], whole
+    meanwhile()
+    engine.set_gradient_accumulation_boundary(True)
+    engine.step()
+    return torch.cat([_summed(total.double()[None]), whole])
+
+
+def _as_many_as_any_rank(micro_batches: list[Micro], device: torch.device) -> list[Micro]:
+    """The ranks reduce after each, and their records may have packed unevenly."""
+    most = torch.tensor(len(micro_batches), device=device)
+    torch.distributed.all_reduce(most, torch.distributed.ReduceOp.MAX)
+    return [*micro_batches, *[Micro(micro_batches[-1].batch, 0)] * (int(most) - len(micro_batches))]
 
 
 def _validate(engine: Any, task: Task, batches: Batches, settings: dict[str, Any]) -> float:
@@ -114,19 +141,19 @@ def _validate(engine: Any, task: Task, batches: Batches, settings: dict[str, Any
     with torch.no_grad():
         parts = [
             (_loss(engine, task, batch) * weight, weight)
-            for batch, weight in batches.for_validation(settings["validation"]["samples"])
+            for batch, weight, _ in batches.for_validation(settings["validation"]["samples"])
         ]
     engine.train()
-    total, weight = _summed(map(sum, zip(*parts, strict=True)), engine.device)
-    return total / max(weight, 1)
+    sums = [float(sum(part)) for part in zip(*parts, strict=True)]
+    total, weight = _summed(torch.tensor(sums, dtype=torch.float64, device=engine.device)).tolist()
+    return float(total / max(weight, 1))
 
 
 def _loss(engine: Any, task: Task, batch: Any) -> torch.Tensor:
     return task.loss(engine, to_device(batch, engine.device)).float()
 
 
-def _summed(values: Iterable[Any], device: torch.device) -> list[float]:
+def _summed(values: torch.Tensor) -> torch.Tensor:
     """Over the ranks."""
-    tensor = torch.tensor([float(value) for value in values], dtype=torch.float64, device=device)
-    torch.distributed.all_reduce(tensor)
-    return tensor.tolist()
+    torch.distributed.all_reduce(values)
+    return values

@@ -21,7 +21,7 @@ def main() -> None:
             f"The built-in trainer needs {', '.join(missing)}, which {sys.executable} lacks. Install trainonce "
             f"with its `{extras[missing[0]]}` extra, or activate an environment that has them in `setup`."
         )
-    os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # nothing here is compiled, and loading it takes seconds
+    os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # until the model is compiled, if it is. Muon never is.
 
     import torch.distributed
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import trainonce
+from trainer import flops
 from trainonce.stages import Stage
 
 
@@ -43,6 +44,13 @@ class Reporter:
     def flush(self) -> None:
         if self._writer:
             self._writer.flush()
+
+
+def speed(unit: str, count: float, work: float, seconds: float, device: torch.device) -> dict[str, float]:
+    """`count` is of the whole update, and `work` is a rank's mean share of its FLOPs."""
+    rates = {f"{unit}_per_second": count / seconds, **({"tflop_per_second": work / seconds / 1e12} if work else {})}
+    peak = flops.peak_of(torch.cuda.get_device_name(device)) if device.type == "cuda" else None
+    return {**rates, "mfu": work / seconds / peak} if work and peak else rates
 
 
 def peak_memory_gb(device: torch.device) -> float:

@@ -39,7 +39,8 @@ def restore(run: trainonce.Run, engine: Any, folder: Path) -> None:
     optimizer = engine.optimizer.optimizer
     for group in optimizer.param_groups:
         state = optimizer.state.get(group["params"][0], {})
-        whole = "momentum_buffer" in state if group.get("use_muon") else int(state.get("step", 0)) == run.update
+        steps = run.update - engine.skipped_steps  # in bf16, DeepSpeed skips a step whose gradient is not finite
+        whole = "momentum_buffer" in state if group.get("use_muon") else int(state.get("step", 0)) == steps
         if not whole:
             run.refuse(f"The optimizer's state of update {run.update} was not loaded from {folder}.")
     replay_cpu_adam(engine.optimizer)

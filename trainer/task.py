@@ -14,8 +14,10 @@ import torch
 from torch.utils.data import default_collate
 
 import trainonce
-from trainer import sources
+from trainer import flops
+from trainer.data import rows, sources
 from trainer.gpt import Gpt
+from trainer.losses import NextTokenLoss
 from trainer.seeding import seed_all
 from trainer.tensors import cast_inputs
 
@@ -29,10 +31,10 @@ class Task:
     validation: Any
     loss: Callable[[Any, Any], torch.Tensor]  # of the model and a batch: the mean
     collate: Callable[[list[Any]], Any]
-    weigh: Callable[[Any, int], int]  # of a batch and its number of samples: what its mean is over
-    unit: str
+    reads_files: bool  # its samples are then tokens, and the loss is a mean over those and not over the samples
     tokenizer: Any = None
     terms: dict[str, Any] = field(default_factory=dict)  # for the contract
+    flops: Callable[[int], float] = lambda _: 0.0  # of a sample with so many tokens
 
 
 def build_task(run: trainonce.Run, settings: dict[str, Any]) -> Task:
@@ -70,32 +72,18 @@ def _with_files(run: trainonce.Run, parts: dict[str, Any], settings: dict[str, A
         if share and not run.checkpoint:
             run.warn(f"About {share:.0%} of the records of {each['path']} {cut}")
     vocabulary = model.get_input_embeddings().num_embeddings if hasattr(model, "get_input_embeddings") else None
-    options = {"use_cache": False} if hasattr(model, "save_pretrained") else {}
 
-    def collate(samples: list[sources.Sample]) -> sources.Sample:
-        batch = sources.collate(samples)
-        if vocabulary and (highest := int(max(map(torch.max, batch)))) >= vocabulary:
+    def collate(samples: list[rows.Rows]) -> rows.Rows:
+        batch = rows.collate(samples)
+        if vocabulary and (highest := int(max(map(torch.max, batch[:2])))) >= vocabulary:
             raise ValueError(
                 f"The data has the token {highest}, and the model's vocabulary is {vocabulary}. Is `dtype` right?"
             )
         return batch
 
-    def loss(engine: Any, batch: sources.Sample) -> torch.Tensor:
-        output = engine(batch[0], **options)
-        return sources.mean_loss(getattr(output, "logits", output), batch[1])
-
     data, validation = opened[: len(settings["data"])], opened[-1] if settings["validation"] else None
-    return Task(
-        model,
-        data,
-        validation,
-        parts.get("loss", loss),
-        collate,
-        sources.count_targets,
-        "tokens",
-        tokenizer,
-        parts.get("terms", {}),
-    )
+    loss, terms = parts.get("loss", NextTokenLoss(model)), parts.get("terms", {})
+    return Task(model, data, validation, loss, collate, True, tokenizer, terms, flops.counter_for(model))
 
 
 def _with_own_data(run: trainonce.Run, parts: dict[str, Any], settings: dict[str, Any]) -> Task:
@@ -121,17 +109,8 @@ def _with_own_data(run: trainonce.Run, parts: dict[str, Any], settings: dict[str
             run.refuse(
                 "A factory's data must have a length above 0 and be indexed by number: a stream cannot be resumed."
             )
-    collate = parts.get("collate", default_collate)
-    return Task(
-        parts["model"],
-        stages,
-        validation if wanted else None,
-        parts["loss"],
-        collate,
-        lambda _, samples: samples,
-        "samples",
-        parts.get("tokenizer"),
-    )
+    collate, validation = parts.get("collate", default_collate), validation if wanted else None
+    return Task(parts["model"], stages, validation, parts["loss"], collate, False, parts.get("tokenizer"))
 
 
 def _call_factory(run: trainonce.Run, name: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,16 @@ def to_device(batch: Any, device: torch.device) -> Any:
     return _changed(batch, lambda tensor: tensor.to(device, non_blocking=True))
 
 
+def pinned(batch: Any, device: torch.device) -> Any:
+    """In memory from which a GPU can fetch it while the host goes on."""
+
+    def pin(tensor: torch.Tensor) -> torch.Tensor:
+        plain = tensor.is_cpu and tensor.layout == torch.strided and not (tensor.is_nested or tensor.requires_grad)
+        return torch.empty_like(tensor, pin_memory=True).copy_(tensor) if plain else tensor
+
+    return _changed(batch, pin) if device.type == "cuda" else batch
+
+
 def cast_inputs(model: torch.nn.Module, dtype: torch.dtype) -> None:
     """Only what is passed to the model, so that a loss sees its targets unrounded."""
 

@@ -39,7 +39,7 @@ config = transformers.AutoConfig.from_pretrained(settings["model"])
 rows = torch.randint(0, 256, (settings["samples"], settings["context"]))
 arguments = transformers.TrainingArguments(
     os.environ.get("TRAINONCE_OUTPUT", str(out.with_name("output"))),
-    use_cpu=True,
+    use_cpu=not torch.cuda.is_available(),
     report_to="none",
     disable_tqdm=True,
     save_strategy="no",

@@ -1,4 +1,4 @@
-"""One of two ranks of the built-in trainer's engine, which saves in turn as DeepSpeed does and in the background."""
+"""A rank of the built-in trainer's engine, which saves in turn as DeepSpeed does and in the background."""
 
 import json
 import shutil
@@ -13,6 +13,7 @@ import trainonce
 from trainer import distributed, state
 from trainer.engine import build_engine
 from trainer.task import build_task
+from trainer.tensors import to_device
 from trainonce.storage import sync
 
 settings, rounds = json.loads(Path(sys.argv[1]).read_text()), int(sys.argv[2])
@@ -28,13 +29,15 @@ def timed(name: str, action: object) -> None:
     torch.distributed.barrier()
     began = time.monotonic()
     action()
+    if engine.device.type == "cuda":
+        torch.cuda.synchronize()
     torch.distributed.barrier()
     times[name].append(time.monotonic() - began)
 
 
 def update() -> None:
     next(updates)
-    engine.backward(task.loss(engine, task.collate([task.data[0][0]])))
+    engine.backward(task.loss(engine, to_device(task.collate([task.data[0][0]]), engine.device)))
     engine.step()
 
 
@@ -49,7 +52,9 @@ def save_in_the_background() -> None:
 
 
 def in_flight() -> bool:
-    flag = torch.tensor(int(any(thread.name == "trainonce-save" for thread in threading.enumerate())))
+    flag = torch.tensor(
+        int(any(thread.name == "trainonce-save" for thread in threading.enumerate())), device=engine.device
+    )
     torch.distributed.all_reduce(flag)
     return bool(flag)
 

@@ -32,8 +32,9 @@ from trainonce.hashing import hash_json
 
 # An arm goes on as it was recorded. One of edition 1 gets its params by value and not as they were typed, has its
 # `render` files filled as plain text, and sees nothing of what git ignores. Its science may hold secrets. Before
-# edition 3 only an HF Trainer is hooked, since the others' updates may have been counted in another way.
-EDITION = 3
+# edition 3 only an HF Trainer is hooked, since the others' updates may have been counted in another way. Before
+# edition 4 the built-in trainer takes none of the quicker ways that change an update's last bits.
+EDITION = 4
 
 
 def _inside(name: str) -> str:

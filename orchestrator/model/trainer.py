@@ -10,9 +10,16 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
-from orchestrator.model.fields import Count, Fraction, Line, Listed, Positive, Real, Section, Word, is_unset
+from orchestrator.model.fields import Count, Fraction, Line, Listed, Positive, Real, Section, Word, as_word, is_unset
 from trainonce.stages import is_records
 
 _STATEFUL = "it has state that a resume would lose"
@@ -64,6 +71,16 @@ def _dig(value: Any, key: str) -> Any:
 # These change no weight, so they are no science, and `amend` may change them.
 FREE = ("epochs", "workers", "tensorboard", "activation_checkpointing", "background_saves")
 Epochs = Annotated[Real, Field(gt=0)]
+
+
+def _choice(value: Any, read: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return read(as_word(value))
+    except ValidationError:
+        raise ValueError(f"expected `auto`, `true` or `false`, and found {value!r}") from None
+
+
+Choice = Annotated[bool | Literal["auto"], WrapValidator(_choice)]
 
 
 class GptShape(Section):
@@ -238,10 +255,16 @@ class Schedule(Section):
 class Batch(Section):
     micro: Positive = Field(default=1, description="Samples in one forward pass of one rank.")
     accumulation: Positive = Field(default=1, description="Micro-batches in an update.")
-    coalesce: bool = Field(
-        default=False,
+    coalesce: Choice = Field(
+        default="auto",
         description="Reduce the gradients once for each update, not for each micro-batch. That is quicker, but each "
-        "rank holds all gradients meanwhile, as in ZeRO-1.",
+        "rank holds all gradients meanwhile, as in ZeRO-1. `auto` does so if the first job finds room for them.",
+    )
+    pack: bool = Field(
+        default=False,
+        exclude_if=is_unset,
+        description="Lay a rank's records for an update end to end in rows of `context` tokens, `micro` rows in a "
+        "pass. No record sees another, and the update has the same ones as without. It is not for a factory.",
     )
 
     @property
@@ -280,6 +303,12 @@ class Trainer(Section):
         description="On GPUs, use only deterministic kernels. Without it a resume is right, but not the same to the "
         "bit.",
     )
+    compile: Choice = Field(
+        default="auto",
+        exclude_if=lambda value: value == "auto",
+        description="Use `torch.compile`. `auto` does so on GPUs, for a `gpt` or `hf` model whose batches all have one "
+        "shape, if the first job can compile it.",
+    )
     deepspeed: dict[str, Any] = Field(
         default_factory=dict,
         description="Further DeepSpeed settings, such as bucket sizes, as a mapping or a JSON file. `auto` is ignored. "
@@ -315,6 +344,12 @@ class Trainer(Section):
         return self
 
     @model_validator(mode="after")
+    def _it_can_pack(self) -> Self:
+        if self.batch.pack and self.model.factory:
+            raise ValueError("batch.pack needs a gpt or hf model, since a factory's cannot be told where a record ends")
+        return self
+
+    @model_validator(mode="after")
     def _deepspeed_agrees(self) -> Self:
         if found := list(conflicts(self.deepspeed, self.plain())):
             raise ValueError(f"deepspeed conflicts with the other keys: {'; '.join(found)}")
@@ -329,18 +364,20 @@ class Trainer(Section):
     def plain(self) -> dict[str, Any]:
         """With what the defaults come to."""
         plain = self.model_dump(mode="json")
-        plain["optimizer"]["clip"] = self.optimizer.max_norm
+        plain["optimizer"]["clip"], plain["batch"]["pack"] = self.optimizer.max_norm, self.batch.pack
         for entry, source in zip((*plain["data"], plain["validation"]), self.sources.values(), strict=False):
             entry["dtype"] = source.token_type
-        return {**plain, "context": self.model.window}
+        return {**plain, "context": self.model.window, "compile": self.compile}
 
     def science(self) -> dict[str, Any]:
-        """Its files count by content, among the inputs."""
+        """Its files count by content, among the inputs. Digests on record make no difference of `coalesce: false`."""
+        batch = self.batch.model_copy(update={"coalesce": self.batch.coalesce or "auto"})
         paths = {
             "data": {"__all__": {"path", "epochs"}},
             "validation": {"path"},
             "model": {"hf"} if self.model.folder else set(),
         }
-        keys = self.model_dump(mode="json", exclude_defaults=True, exclude={**paths, **dict.fromkeys(FREE, True)})  # type: ignore[arg-type]
+        left_out: dict[str, Any] = {**paths, **dict.fromkeys(FREE, True)}
+        keys = self.model_copy(update={"batch": batch}).model_dump(mode="json", exclude_defaults=True, exclude=left_out)
         kinds = [source.kind for source in self.sources.values()]
         return keys if set(kinds) == {"bytes"} else {**keys, "read_as": kinds}

@@ -58,7 +58,8 @@ arms:
       validation: {path: tokens.bin, dtype: uint32, field: body, every: 5, samples: 2}
       optimizer: {name: adamw, lr: 1e-3, betas: [0.8, 0.9], eps: 1e-6, weight_decay: 0, clip: 0, offload: true}
       schedule: {kind: wsd, updates: 12, warmup: 2, decay: 2, min_ratio: 0}
-      batch: {micro: 2, accumulation: 2, coalesce: true}
+      batch: {micro: 2, accumulation: 2, coalesce: true, pack: true}
+      compile: true
       precision: bf16
       deepspeed: {zero_optimization: {reduce_bucket_size: 1000}}
       deterministic: false
@@ -125,7 +126,8 @@ DEFAULTS = {
           optimizer:
             {name: adamw, lr: 3e-4, betas: [0.9, 0.95], eps: 1e-8, weight_decay: 0.1, offload: false, momentum: 0.95}
           schedule: {kind: cosine, updates: 2, warmup: 0, min_ratio: 0.1}
-          batch: {micro: 1, accumulation: 1, coalesce: false}
+          batch: {micro: 1, accumulation: 1, coalesce: auto, pack: false}
+          compile: auto
           precision: fp32
           deterministic: true
           background_saves: true

@@ -8,6 +8,7 @@ from array import array
 from orchestrator.job.start.launch import trainer_settings
 from orchestrator.spec.parsing.nodes import Node, Origin
 from orchestrator.spec.resolve import resolve
+from support import zero
 from support.lab import SCRIPTS
 
 CONTEXT, UPDATES, SECOND_STAGE = 16, 20, 8
@@ -44,6 +45,10 @@ def describe(folder, kind="txt", **keys):
     campaign = {"campaign": "c", "cluster": "local", "trainer": trainer, "resources": {"ranks": 2}, "arms": {"a": {}}}
     (arm,) = resolve(Node.wrap(campaign, Origin("campaign", None, folder)), folder / "home")
     return trainer_settings(arm.spec)
+
+
+def curve(output):
+    return [(update, zero.steady(metrics)) for update, metrics in lines(output / "curve")]
 
 
 def lines(path):

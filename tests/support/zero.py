@@ -55,7 +55,7 @@ def masters_in(checkpoint):
 
 
 def steady(metrics):
-    return {name: value for name, value in metrics.items() if not name.endswith(("_per_second", "_memory_gb"))}
+    return {name: value for name, value in metrics.items() if not name.endswith(("_per_second", "_memory_gb", "mfu"))}
 
 
 def assert_same_run(lab, one, other):

@@ -35,7 +35,7 @@ def chat(*turns):
 
 
 def test_only_what_the_assistant_says_or_completes_is_learnt(tmp_path):
-    from trainer.sources import Records
+    from trainer.data.sources import Records
 
     records = [
         chat("one", "two", "three", "four"),

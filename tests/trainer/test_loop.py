@@ -1,19 +1,17 @@
 """The built-in trainer on two real ZeRO-2 ranks, without the jobs around it."""
 
 import json
-import os
+import math
 import shutil
 import subprocess
 import sys
+from array import array
 from pathlib import Path
 
 import pytest
 from support import zero
-from support.lab import SCRIPTS
-from support.trainers import CONTEXT, GPT, SECOND_STAGE, UPDATES, describe, lines
-from support.waiting import until
+from support.trainers import CONTEXT, GPT, SECOND_STAGE, UPDATES, curve, describe, lines
 
-from orchestrator.job.start.launch import free_port
 from trainonce.saving import seal
 
 # Stage 1 has 7 updates. Stage 2 has 43 samples, so 6 updates an epoch, of which the last has 3 samples.
@@ -31,34 +29,30 @@ for path in sys.argv[1:]:
     shard["optimizer_state_dict"]["base_optimizer_state"]["state"].popitem()
     torch.save(shard, path)
 """
-
-
-@pytest.fixture(scope="module")
-def train(forker, cpu_adam):
-    def from_the_newest_checkpoint(settings, output, stop, cwd, fails=False):
-        """Returns the log."""
-        output.mkdir(exist_ok=True)
-        command = [sys.executable, "-P", SCRIPTS / "noted_trainer.py", json.dumps(settings), output, str(stop)]
-        shared = (
-            os.environ | forker() | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-        )
-        with (output / "log").open("w") as log:
-            places = (shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01")
-            ranks = [subprocess.Popen(command, cwd=cwd, env=place, stdout=log, stderr=log) for place in places]
-        try:
-            until(lambda: any(ends := [rank.poll() for rank in ranks]) or ends == [0, 0], "the ranks to end", 300)
-            assert any(rank.returncode for rank in ranks) == fails, (output / "log").read_text()[-4000:]
-        finally:
-            for rank in ranks:
-                rank.kill()
-                rank.wait()
-        return (output / "log").read_text()
-
-    return from_the_newest_checkpoint
-
-
-def curve(output):
-    return [(update, zero.steady(metrics)) for update, metrics in lines(output / "curve")]
+NOTE_THE_READS = """
+import deepspeed, traceback
+reads, watching, update = [], [], loop._update
+def noting(read):
+    return lambda *given: (watching and reads.append(traceback.format_stack()[-2]), read(*given))[1]
+for name in ("item", "tolist", "__bool__", "__float__", "__int__"):
+    setattr(torch.Tensor, name, noting(getattr(torch.Tensor, name)))
+accelerator = deepspeed.get_accelerator()
+accelerator.synchronize = noting(accelerator.synchronize)
+def watched(*given):
+    watching.append(True)
+    return update(*given[:-1], watching.clear)
+loop._update, train = watched, loop.train
+loop.train = lambda *given: (train(*given), print("read back:", reads))
+"""
+OVERFLOW_ONCE = """
+loss = loop._loss
+def overflowing(*given):
+    value = loss(*given)
+    if run.update == 2 and value.requires_grad:
+        value.register_hook(lambda slope: slope * float("inf"))
+    return value
+loop._loss = overflowing
+"""
 
 
 def samples(output):
@@ -97,16 +91,17 @@ def test_chunked_equals_unbroken(train, tmp_path, optimizer, offload, precision,
     assert sorted(each for when, *_, ids in samples(chunked) if 8 <= when <= 13 for each in ids) == list(range(43))
 
 
-@pytest.mark.parametrize(  # every two choices meet once
-    ("name", "tolerance", "offload", "coalesce"),
+@pytest.mark.parametrize(
+    ("name", "tolerance", "offload", "coalesce", "pack"),
     [
-        ("adamw", 1e-4, False, False),
-        ("adamw", 1e-4, True, True),
-        ("muon", 1e-2, False, True),
-        ("muon", 1e-2, True, False),
+        ("adamw", 1e-4, False, False, True),
+        ("adamw", 1e-4, True, True, True),
+        ("adamw", 1e-4, False, True, False),
+        ("muon", 1e-2, False, True, False),
+        ("muon", 1e-2, True, False, False),
     ],
 )
-def test_the_loss_agrees_with_a_plain_loop_on_one_process(train, tmp_path, coalesce, offload, name, tolerance):
+def test_the_loss_agrees_with_a_plain_loop_on_one_process(train, tmp_path, coalesce, offload, pack, name, tolerance):
     import torch
 
     from trainer.gpt import Gpt
@@ -114,9 +109,8 @@ def test_the_loss_agrees_with_a_plain_loop_on_one_process(train, tmp_path, coale
 
     model = {"gpt": {**GPT["gpt"], "dropout": 0.0}}
     keys = {"optimizer": {"name": name, "lr": 3e-3, "offload": offload}}
-    described = describe(
-        tmp_path, "jsonl", model=model, batch={"micro": 2, "accumulation": 2, "coalesce": coalesce}, **keys
-    )
+    batch = {"micro": 1, "accumulation": 4, "pack": True} if pack else {"micro": 2, "accumulation": 2}
+    described = describe(tmp_path, "jsonl", model=model, batch={**batch, "coalesce": coalesce}, **keys)
     train(described, tmp_path / "out", UPDATES, tmp_path)
 
     seed_all(0, "model")
@@ -197,3 +191,24 @@ def test_records_that_are_cut_to_nothing_are_warned_of_and_refused_if_all_are(tr
 
     assert "About 50% of the records" in warned
     assert "all.jsonl have nothing to learn in their first 16 tokens" in refused
+
+
+def test_a_bad_sample_that_is_loaded_ahead_fails_its_own_update_and_not_the_one_before(train, tmp_path):
+    (tmp_path / "t.bin").write_bytes(array("H", [1] * CONTEXT * 20 + [999] + [1] * CONTEXT * 160).tobytes())
+    described = describe(tmp_path, data={"path": "t.bin", "shuffle": False}, validation=None)
+
+    log = train(described, tmp_path / "out", UPDATES, tmp_path, fails=True)
+
+    assert ("The data has the token 999" in log, len(curve(tmp_path / "out"))) == (True, 2)
+
+
+def test_an_update_reads_nothing_back_from_the_device_before_its_step(train, tmp_path):
+    described = describe(tmp_path, "jsonl", batch={"micro": 2, "accumulation": 2, "coalesce": False})
+    assert "read back: []" in train(described, tmp_path / "out", 4, tmp_path, FAULT=NOTE_THE_READS)
+
+
+def test_an_arm_goes_on_after_a_step_that_deepspeed_has_skipped(train, tmp_path):
+    described = describe(tmp_path, precision="bf16")
+    train(described, tmp_path / "out", 3, tmp_path, FAULT=OVERFLOW_ONCE)
+    train(described, tmp_path / "out", 4, tmp_path)
+    assert [metrics["grad_norm"] == math.inf for _, metrics in curve(tmp_path / "out")] == [False, True, False, False]

@@ -8,7 +8,7 @@ pytestmark = pytest.mark.frameworks
 @pytest.mark.parametrize("by_length", [False, True])
 @pytest.mark.parametrize("count", [1, 37, 64, 1003])
 def test_every_epoch_has_each_sample_once_in_an_order_of_its_own(count, by_length):
-    from trainer.order import Order
+    from trainer.data.order import Order
 
     stage, lengths = Stage(2, 11, 10**9, count, 8, 3), [number * 7919 % 1000 for number in range(count)]
 

@@ -11,7 +11,7 @@ from orchestrator.model.fields import format_count
 from orchestrator.model.placeholders import leaves
 from orchestrator.schemas.views import ArmResult, ResultGroup, Spread
 
-_BOOKKEEPING = ("lr", "epoch", "stage", "grad_norm", "update_norm", "peak_memory_gb", "runtime", "_per_second")
+_BOOKKEEPING = ("lr", "epoch", "stage", "grad_norm", "update_norm", "peak_memory_gb", "mfu", "runtime", "_per_second")
 
 
 def print_results(results: Sequence[ArmResult], wanted: Sequence[str]) -> None:

@@ -216,7 +216,7 @@ def forget_set_up(paths: AllocationPaths) -> None:
 
 def trainer_settings(spec: ArmSpec) -> dict[str, Any]:
     assert spec.trainer is not None
-    return {**spec.trainer.plain(), "seed": spec.seed, "until": spec.target}
+    return {**spec.trainer.plain(), "seed": spec.seed, "until": spec.target, "tuned": spec.edition > 3}
 
 
 def plan_after(history: History, number: int, checkpoint: Path | None, master_address: str) -> str:

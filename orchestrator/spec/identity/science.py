@@ -185,13 +185,22 @@ def _settings(spec: ArmSpec) -> dict[str, Any]:
     params = param_values(spec.params, spec.spellings).items()
     return {
         **spec.model_dump(mode="json", include=_SETTINGS),
-        "trainer": spec.trainer.model_dump(include=set(FREE)) if spec.trainer else None,
+        "trainer": _trainer_settings(spec),
         "inputs": {name: source.path for name, source in spec.all_inputs().items()},
         "command": change_strings(spec.command, tidy),
         "env": change_strings(spec.env, tidy),
         "render": {name: hash_text(tidy(text)) for name, text in spec.templates.items()},
         **{name: each for name, each in params if not isinstance(getattr(each, "value", None), dict)},
     }
+
+
+def _trainer_settings(spec: ArmSpec) -> dict[str, Any] | None:
+    """`coalesce: false` counts only where it was written, since arms on record have it by default."""
+    if spec.trainer is None:
+        return None
+    written = "coalesce" in ((spec.trainer_as_written or {}).get("batch") or {})
+    refused = {"batch": {"coalesce": False}} if written and not spec.trainer.batch.coalesce else {}
+    return {**spec.trainer.model_dump(include=set(FREE)), **refused}
 
 
 def _leaves(old: Any, new: Any, key: str = "") -> Pairs:

@@ -7,7 +7,8 @@ import sys
 import torch.distributed
 
 import trainonce
-from trainer import batches, loop
+from trainer import loop
+from trainer.data import batches
 
 settings, output, stop = json.loads(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 every = 1 if settings["background_saves"] and settings["workers"] else None
@@ -21,7 +22,8 @@ def note(name, value):
 
 
 def noting_the_samples(self, data, samples, when, step):
-    note("samples", [when, step, run.rank, samples])
+    if when == "validation" or when <= stop:  # later ones are loaded ahead, and not trained on
+        note("samples", [when, step, run.rank, samples])
     return load(self, data, samples, when, step)
 
 

@@ -5,16 +5,14 @@ from __future__ import annotations
 import json
 import random
 from array import array
-from collections.abc import Sequence
 from typing import Any
 
 import numpy
 import torch
-from torch.nn import functional
 
+from trainer.data.rows import IGNORED, count_targets
 from trainonce.stages import count_windows, is_records, records_in
 
-IGNORED = -100
 _TRIED = 200
 Sample = tuple[torch.Tensor, torch.Tensor]
 
@@ -68,7 +66,7 @@ class Records:
     def share_cut_to_nothing(self) -> float:
         """Judged by a sample of the records."""
         tried = random.Random(0).sample(range(len(self)), min(len(self), _TRIED))
-        return sum(not count_targets(self[index], 1) for index in tried) / len(tried)
+        return sum(not count_targets(self[index]) for index in tried) / len(tried)
 
     def _parts(self, record: dict[str, Any]) -> list[tuple[list[int], bool]]:
         """Stretches of tokens, and whether each is learnt."""
@@ -106,19 +104,3 @@ class Records:
         ids: list[int] = self._tokenizer(text, add_special_tokens=first, verbose=False)["input_ids"]
         end = self._tokenizer.eos_token_id
         return [*ids, end] if last and end is not None and ids[-1:] != [end] else ids
-
-
-def collate(samples: Sequence[Sample]) -> Sample:
-    """Padded on the right, where a causal model needs no mask."""
-    given, wanted = zip(*samples, strict=True)
-    pad = torch.nn.utils.rnn.pad_sequence
-    return pad(list(given), batch_first=True), pad(list(wanted), batch_first=True, padding_value=IGNORED)
-
-
-def count_targets(batch: Sample, samples: int) -> int:
-    return int((batch[1] != IGNORED).sum())
-
-
-def mean_loss(logits: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-    total = functional.cross_entropy(logits.float().flatten(0, 1), wanted.flatten(), reduction="sum")
-    return total / (wanted != IGNORED).sum().clamp(min=1)

@@ -1,0 +1,83 @@
+"""`torch.compile`, such that a resume runs the very kernels that an unbroken run would, and finds them cached.
+
+Left to itself, torch picks kernels by timing them, and by the shapes that the process happens to have met before.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from trainer.losses import NextTokenLoss
+from trainer.task import Task
+from trainonce.hashing import hash_json
+from trainonce.storage import sync
+
+MAX_SHAPES = 256
+
+
+def is_possible() -> bool:
+    """Whether this release of torch can be told not to time its kernels."""
+    from torch._inductor import config
+
+    return hasattr(config, "deterministic")
+
+
+def compile_task(task: Task, *, deterministic: bool, whole_graphs: bool) -> None:
+    """Block by block, which compiles one block for all and leaves recomputing and reducing between them as they are."""
+    from torch._dynamo import config
+
+    os.environ.pop("TORCHDYNAMO_DISABLE", None)
+    config.disable = config.suppress_errors = False
+    config.recompile_limit = config.accumulated_recompile_limit = MAX_SHAPES
+    config.fail_on_recompile_limit_hit = True  # or some updates would run uncompiled, and others after a resume
+    compiler = partial(torch.compile, dynamic=False, fullgraph=whole_graphs, options={"deterministic": deterministic})
+    for block in list(_blocks_of(task.model)) or [task.model]:
+        vars(block)["forward"] = compiler(block.forward)
+    if isinstance(task.loss, NextTokenLoss):
+        task.loss.compile_with(compiler)
+
+
+def undo(task: Task) -> None:
+    for block in list(_blocks_of(task.model)) or [task.model]:
+        del block.forward
+    if isinstance(task.loss, NextTokenLoss):
+        task.loss.compile_with(lambda function: function)
+
+
+def _blocks_of(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    for child in module.children():
+        yield from dict.fromkeys(child) if isinstance(child, torch.nn.ModuleList) else _blocks_of(child)
+
+
+class KernelCache:
+    """torch's own cache is thousands of files in a node's /tmp. This is a file for each shape, in the output."""
+
+    def __init__(self, output: Path) -> None:
+        self._folder = output / ".compiled"
+        self._graphs = 0
+
+    def load(self) -> None:
+        """Entries are keyed by the code, the shapes, the device and the versions, so a stale one is only unused."""
+        for path in self._folder.glob("*.bin"):
+            torch.compiler.load_cache_artifacts(path.read_bytes())  # which passes over a damaged file
+
+    def keep(self) -> None:
+        """What has been compiled since the last call."""
+        from torch._dynamo.utils import counters
+        from torch.compiler._cache import CacheArtifactManager
+
+        before, self._graphs = self._graphs, counters["stats"]["unique_graphs"]
+        if self._graphs == before or not (saved := torch.compiler.save_cache_artifacts()):
+            return
+        path, draft = self._folder / f"{hash_json(saved[1].artifacts)[:16]}.bin", self._folder / "new"
+        CacheArtifactManager.clear()  # or torch appends the next to these, and reads back only the last
+        if not path.exists():
+            self._folder.mkdir(exist_ok=True)
+            draft.write_bytes(saved[0])
+            sync(draft)
+            draft.replace(path)
