@@ -6,11 +6,13 @@ Left to itself, torch picks kernels by timing them, and by the shapes that the p
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from trainer.losses import NextTokenLoss
 from trainer.task import Task
@@ -27,8 +29,8 @@ def is_possible() -> bool:
     return hasattr(config, "deterministic")
 
 
-def compile_task(task: Task, *, deterministic: bool, whole_graphs: bool) -> None:
-    """Block by block, which compiles one block for all and leaves recomputing and reducing between them as they are."""
+def compile_task(task: Task, *, deterministic: bool, whole_graphs: bool) -> Callable[[], None]:
+    """Block by block: one compilation serves them all, and gradients are reduced between them. Returns its undoing."""
     from torch._dynamo import config
 
     os.environ.pop("TORCHDYNAMO_DISABLE", None)
@@ -36,17 +38,19 @@ def compile_task(task: Task, *, deterministic: bool, whole_graphs: bool) -> None
     config.recompile_limit = config.accumulated_recompile_limit = MAX_SHAPES
     config.fail_on_recompile_limit_hit = True  # or some updates would run uncompiled, and others after a resume
     compiler = partial(torch.compile, dynamic=False, fullgraph=whole_graphs, options={"deterministic": deterministic})
+    undoing = ExitStack()
     for block in list(_blocks_of(task.model)) or [task.model]:
-        vars(block)["forward"] = compiler(block.forward)
+        keys, forward = vars(block), compiler(block.forward)
+        # transformers would recompute within the graph, and `activation_checkpointing` would change the kernels.
+        if keys.get("gradient_checkpointing"):
+            keys["gradient_checkpointing"], forward = False, partial(checkpoint, forward, use_reentrant=False)
+            undoing.callback(keys.update, gradient_checkpointing=True)
+        keys["forward"] = forward
+        undoing.callback(keys.pop, "forward")
     if isinstance(task.loss, NextTokenLoss):
         task.loss.compile_with(compiler)
-
-
-def undo(task: Task) -> None:
-    for block in list(_blocks_of(task.model)) or [task.model]:
-        del block.forward
-    if isinstance(task.loss, NextTokenLoss):
-        task.loss.compile_with(lambda function: function)
+        undoing.callback(task.loss.compile_with, lambda function: function)
+    return undoing.close
 
 
 def _blocks_of(module: torch.nn.Module) -> Iterator[torch.nn.Module]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -78,14 +78,16 @@ def compiles_unasked(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def _compile(run: trainonce.Run, task: Task, settings: dict[str, Any]) -> None:
+def _compile(run: trainonce.Run, task: Task, settings: dict[str, Any]) -> Callable[[], None]:
     compiling.KernelCache(run.output).load()
-    compiling.compile_task(task, deterministic=settings["deterministic"], whole_graphs=not settings["model"]["factory"])
+    return compiling.compile_task(
+        task, deterministic=settings["deterministic"], whole_graphs=not settings["model"]["factory"]
+    )
 
 
 def _compiles(run: trainonce.Run, task: Task, batches: Batches, device: torch.device, settings: dict[str, Any]) -> bool:
     """A node may lack a C compiler, and a model may have code that torch cannot follow."""
-    _compile(run, task, settings)
+    undo = _compile(run, task, settings)
     try:
         _activations(task, batches, device)
         worked = True
@@ -94,7 +96,7 @@ def _compiles(run: trainonce.Run, task: Task, batches: Batches, device: torch.de
         run.warn(f"The model could not be compiled, so it trains without: {type(error).__name__}: {cause}")
         worked = False
     if not (worked := _everywhere(worked, device)):
-        compiling.undo(task)
+        undo()
     return worked
 
 

@@ -109,6 +109,8 @@ def test_the_loss_agrees_with_a_plain_loop_on_one_process(train, tmp_path, coale
 
     model = {"gpt": {**GPT["gpt"], "dropout": 0.0}}
     keys = {"optimizer": {"name": name, "lr": 3e-3, "offload": offload}}
+    if offload == coalesce:  # as on several GPUs, where a large parameter outgrows the bucket
+        keys["deepspeed"] = {"zero_optimization": {"overlap_comm": True, "reduce_bucket_size": 5000}}
     batch = {"micro": 1, "accumulation": 4, "pack": True} if pack else {"micro": 2, "accumulation": 2}
     described = describe(tmp_path, "jsonl", model=model, batch={**batch, "coalesce": coalesce}, **keys)
     train(described, tmp_path / "out", UPDATES, tmp_path)

@@ -1,11 +1,12 @@
 """What `auto` comes to for `batch.coalesce` and `compile`, and that an attempt keeps it."""
 
+import json
 import shutil
 
 import pytest
 from support import zero
 from support.releases import Installation
-from support.trainers import GPT, UPDATES, curve, describe
+from support.trainers import UPDATES, curve, describe
 
 from trainonce.saving.seal import read_seal
 
@@ -82,7 +83,10 @@ def test_an_arm_of_the_first_release_keeps_its_bytes(lab, forked, monkeypatch):
 
 def test_a_compiled_arm_resumes_exactly_and_from_its_cache_on_another_node(train, tmp_path):
     """Its records come to two shapes, which a resume meets in another order."""
-    model = {"gpt": {**GPT["gpt"], "context": 128}}
+    sizes = {"vocab_size": 256, "n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 128, "attn_pdrop": 0.0}
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/config.json").write_text(json.dumps({"model_type": "gpt2", **sizes}))
+    model = {"hf": "model", "pretrained": False}
     (tmp_path / "r.jsonl").write_text("".join(f'{{"text": "{"lease seal " * (1 + n % 11)}"}}\n' for n in range(160)))
     keys = {"model": model, "data": "r.jsonl", "validation": None, "precision": "bf16", "compile": True}
     unbroken, chunked = tmp_path / "unbroken", tmp_path / "chunked"
