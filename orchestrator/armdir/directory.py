@@ -31,7 +31,7 @@ from orchestrator.model.records import (
 from trainonce.entries import DistrustedEntry, ResumedEntry, SavedEntry
 from trainonce.errors import DamagedRecordError, NewerFormatError
 from trainonce.saving.checkpoints import Doubt
-from trainonce.storage import Record, Storage
+from trainonce.storage import Record, Storage, outline_of, sync
 
 StoredT = TypeVar("StoredT", bound=Stored)
 _MODELS: dict[str, type[Stored]] = {
@@ -166,9 +166,14 @@ class ArmDirectory:
     def bind(self, arm: ArmRecord) -> bool:
         """Make this folder the arm's. False if it is another's."""
         self.storage.make_folder(self.paths.control)
-        self._create(self.paths.record, arm)
-        bound = self.arm()
-        return bound is not None and bound.id == arm.id
+        if self._create(self.paths.record, arm):
+            return True
+        if (bound := self.arm()) is None or bound.id != arm.id:
+            return False
+        # Whoever wrote the record may have died before its outline was there, or its name was durable.
+        self.storage.replace(outline_of(self.paths.record), privacy.outline(arm) or {})
+        self.storage.patiently(lambda: sync(self.paths.folder))
+        return True
 
     def tighten(self) -> None:
         if privacy.is_exposed(self.paths):

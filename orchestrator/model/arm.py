@@ -343,15 +343,16 @@ class ArmSpec(Settings):
     templates: dict[str, str] = Field(default_factory=dict)  # the text of each `render` file
     trainer_as_written: dict[str, Any] | None = None  # placeholders unfilled, for a restart with other params
     science: dict[str, Any]
-    accepted: list[str] = Field(default_factory=list)  # earlier digests of this attempt, whose checkpoints still count
+    # Those that a new arm leaves empty have no factory, whose signature `model_construct` would read for each arm.
+    accepted: list[str] = Field(default=[])  # earlier digests of this attempt, whose checkpoints still count
     start_from: str | None = None  # a folder of checkpoints from elsewhere, which the attempt continues
     start_digest: str | None = Field(default=None, exclude_if=is_unset)  # of the newest that was there at `submit`
     from_cluster: list[str] = Field(default_factory=list)  # the keys that its cluster gave, which a move leaves behind
     clusters: list[str] = Field(default_factory=list, exclude_if=is_unset)  # if its file lists several
     # A move changes neither the science nor its digest, though it may rewrite paths and withhold secrets.
-    rewritten: dict[str, str] = Field(default_factory=dict)  # the digest that each such input has here
-    moved: dict[str, str] = Field(default_factory=dict, exclude_if=is_unset)  # folders, with what each is here
-    copy_of: dict[str, str] = Field(default_factory=dict, exclude_if=is_unset)  # by input: what its copy stands for
+    rewritten: dict[str, str] = Field(default={})  # the digest that each such input has here
+    moved: dict[str, str] = Field(default={}, exclude_if=is_unset)  # folders, with what each is here
+    copy_of: dict[str, str] = Field(default={}, exclude_if=is_unset)  # by input: what its copy stands for
     kept_digest: str | None = None
     outline: bool = False  # it is another user's, and only what can hold no secret is known
     rehearse_until: int | None = None  # stops it there, though the script is told of its real `until`

@@ -32,6 +32,7 @@ from orchestrator.schemas.bodies import Selection
 from orchestrator.schemas.views import Pass
 from orchestrator.service import requests
 from orchestrator.service.context import Context
+from orchestrator.service.new_arms import make_directories
 from orchestrator.service.relatives import id_at, tell_parent
 from orchestrator.service.roots import note_root
 from orchestrator.store import polls, records
@@ -91,6 +92,8 @@ class _Queue:
 def reconcile(context: Context, arm_ids: Sequence[int], *, ask: bool = False) -> list[str]:
     """Return what went wrong. Without `ask`, Slurm is asked only once in a poll interval, by anyone."""
     problems: list[str] = []
+    settled = make_directories(context, arm_ids) if arm_ids else set()
+    arm_ids = [each for each in arm_ids if each not in settled]
     for _ in range(_GENERATIONS):
         if arm_ids:
             arm_ids = _with_news(context, _pass(context, arm_ids, ask, problems))

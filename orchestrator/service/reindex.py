@@ -18,7 +18,7 @@ from orchestrator.service.context import Context, open_context
 from orchestrator.service.reconciler import reconcile
 from orchestrator.service.roots import known_roots
 from orchestrator.service.settings import InstallationSettings
-from orchestrator.service.submit.admission import add_arm, claim_identity
+from orchestrator.service.submit.admission import add_arms, claim_identity
 from orchestrator.store.database import set_aside_if_damaged
 from orchestrator.store.tables import ArmRow, CampaignRow
 from trainonce.errors import TrainonceError
@@ -85,7 +85,8 @@ def restore(session: Session, history: History, message: str) -> int:
         .where(CampaignRow.name == record.spec.campaign, ArmRow.name == history.spec.name)
     )
     if arm is None:
-        arm = add_arm(session, _campaign(session, record), record, history.spec, message)
+        (arm_id,) = add_arms(session, _campaign(session, record), [(record, history.spec, message)])
+        arm = session.get_one(ArmRow, arm_id)
         arm.bound = True
         for spec in history.specs:
             claim_identity(session, arm, spec)

@@ -214,6 +214,8 @@ def _check_root(draft: Draft) -> None:
 
 
 def _check_working_folder(draft: Draft, code: CodeTree | None) -> None:
+    if not (draft.settings.links or draft.settings.stop.file):
+        return
     taken = (
         {str(path) for name in (*code.files, *code.symlinks) for path in (Path(name), *Path(name).parents)}
         if code

@@ -6,9 +6,10 @@ Files are read outside any transaction, and applied only if the arm's version is
 import itertools
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
 from orchestrator.armdir.directory import ArmDirectory
@@ -21,6 +22,7 @@ from orchestrator.model.observation import JobStatus, Observation, Phase, jobs_o
 from orchestrator.model.records import (
     AdoptRequest,
     AmendRequest,
+    ArmRecord,
     CancelRequest,
     FailRequest,
     Outcome,
@@ -39,7 +41,7 @@ from orchestrator.store.database import Database
 from orchestrator.store.evaluations import counting_row, index_evaluations
 from orchestrator.store.forecasts import note_forecast
 from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
-from orchestrator.store.results import results_of
+from orchestrator.store.results import results_of, results_with, setting_of
 from orchestrator.store.shapes import place_of, why_dropped
 from orchestrator.store.sketches import store_sketches
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, EventRow, UpdateRow
@@ -101,6 +103,21 @@ def index(
             _apply(session, arm, news, jobs, now)
         if all(each.whole or each.lags for each in news):
             return
+
+
+def index_held(session: Session, arms: Mapping[int, ArmRecord]) -> None:
+    """What `index` comes to for arms that were submitted on hold, and whose directories have only their records."""
+    rows = [
+        {
+            "arm": arm_id,
+            "reason": state_of(History(record, (), (), 1), {})[1],
+            "results": results_with({}, setting_of(record.spec.stored()), record.spec),
+        }
+        for arm_id, record in arms.items()
+    ]
+    change = update(ArmRow).where(ArmRow.id == bindparam("arm")).values(active=False, version=ArmRow.version + 1)
+    if rows:
+        session.connection().execute(change, rows)
 
 
 def lock_arm(session: Session, arm_id: int) -> ArmRow:

@@ -13,12 +13,13 @@ from trainonce.hashing import hash_json
 
 
 def results_of(session: Session, arm: ArmRow, spec: ArmSpec) -> dict[str, Any]:
-    best, seed, attempt = spec.checkpoints.best, spec.params.get("seed"), arm.attempts[-1]
-    facts = {
-        "metrics": last_values(session, attempt, attempt.metric_names),
-        "setting": setting_of(arm.spec),
-        "best": best and dict(best),
-    }
+    attempt = arm.attempts[-1]
+    return results_with(last_values(session, attempt, attempt.metric_names), setting_of(arm.spec), spec)
+
+
+def results_with(metrics: dict[str, Any], setting: str, spec: ArmSpec) -> dict[str, Any]:
+    best, seed = spec.checkpoints.best, spec.params.get("seed")
+    facts = {"metrics": metrics, "setting": setting, "best": best and dict(best)}
     # In the arm's row, its own seed hides a param of that name.
     return {**facts, "hidden": {"seed": seed}} if isinstance(seed, int) else facts
 

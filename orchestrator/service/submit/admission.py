@@ -4,8 +4,9 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session
 
 from orchestrator.armdir.directory import ArmDirectory
@@ -15,6 +16,7 @@ from orchestrator.errors import ConflictError, Problem, SpecError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.records import ArmRecord, Site, State
 from orchestrator.model.secrets import shown_params
+from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import SubmitBody
 from orchestrator.service.submit.origins import Origins
 from orchestrator.service.submit.revisions import Revision, review
@@ -40,20 +42,39 @@ class Admission:
 class Twins:
     """Finds the arm that has the same science and code as another."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, expected: Sequence[str] = ()) -> None:
+        """The `expected` digests are looked up together."""
         self._session = session
+        self._owners: dict[tuple[str, str], str] = {}
+        self._with_the_science: dict[str, str | None] = {}  # has every digest that was looked up
         self._of_the_first_edition: dict[str, dict[str, ArmRow]] = {}
+        for start in range(0, len(expected), PAGE):
+            self._look_up(expected[start : start + PAGE])
 
     def of(self, arm: ResolvedArm) -> str | None:
-        spec = arm.spec
-        owner = self._session.get(IdentityRow, (spec.digest, spec.code_digest))
-        found = [owner.arm] if owner else []
+        spec, science = arm.spec, arm.spec.digest
+        self._look_up([science])
+        names = [owner] if (owner := self._owners.get((science, spec.code_digest))) else []
         for code in {spec.code_digest, arm.code.first_edition_digest if arm.code else spec.code_digest}:
             if known := self._first_edition(code):
                 digests = (first_edition_digest(spec), hash_json(as_written_here(by_value(spec))))
-                found += [known[digest] for digest in digests if digest in known]
-        names = [each.full_name for each in found]
+                names += [known[digest].full_name for digest in digests if digest in known]
         return None if spec.full_name in names[:1] else next((name for name in names if name != spec.full_name), None)
+
+    def with_the_science(self, digest: str) -> str | None:
+        """An arm that has it, whatever its code."""
+        self._look_up([digest])
+        return self._with_the_science[digest]
+
+    def _look_up(self, digests: Sequence[str]) -> None:
+        if new := [each for each in digests if each not in self._with_the_science]:
+            name = CampaignRow.name + "/" + ArmRow.name
+            owners = select(IdentityRow.digest, IdentityRow.code_digest, name).select_from(IdentityRow).join(ArmRow)
+            rows = self._session.execute(owners.join(CampaignRow).where(IdentityRow.digest.in_(new)))
+            self._owners |= {(digest, code): owner for digest, code, owner in rows}
+            alike = select(ArmRow.digest, name).join(CampaignRow).where(ArmRow.digest.in_(new))
+            oldest_last = self._session.execute(alike.order_by(ArmRow.id.desc())).all()
+            self._with_the_science |= dict.fromkeys(new) | dict(oldest_last)
 
     def _first_edition(self, code: str) -> dict[str, ArmRow]:
         """Those arms keep their digests, so each is also known by the one that it would get today."""
@@ -95,7 +116,8 @@ def _admit(
     decided: dict[str, Admission],
     body: SubmitBody,
 ) -> list[Admission]:
-    twins, in_this_file = Twins(session), dict[tuple[str, str], ArmSpec]()
+    twins = Twins(session, [arm.spec.digest for arm in arms if arm.spec.name not in known])
+    in_this_file: dict[tuple[str, str], ArmSpec] = {}
 
     def twin_of(arm: ResolvedArm) -> str | None:
         first = in_this_file.setdefault((arm.spec.digest, arm.spec.code_digest), arm.spec)
@@ -120,7 +142,7 @@ def _admit(
                 arm = arm.counted()
                 origins.settle(arm.spec)
                 require_workable_shapes(arm)
-                admissions.append(_admit_new(session, arm.spec, twin_of(arm)))
+                admissions.append(_admit_new(session, arm.spec, twin_of(arm), twins))
         except SpecError as error:
             problems += error.problems
         except ConflictError as error:
@@ -161,56 +183,64 @@ def record(
     duplicate: str | None,
 ) -> None:
     """A constraint stops whoever loses a race to record the same name or the same identity."""
-    name = admissions[0].spec.campaign
+    if not (new := [each for each in admissions if each.new]):
+        return
+    name, runtime, arrivals = new[0].spec.campaign, installed_runtime(), []
     campaign = session.scalar(select(CampaignRow).where(CampaignRow.name == name))
     campaign = campaign or CampaignRow(id=str(uuid.uuid4()), name=name, created_at=now)
-    for admission in admissions:
-        if not admission.new:
-            continue
+    for admission in new:
         twin = admission.twin or admission.twin_elsewhere
         spec, reason = admission.spec, duplicate if twin else None
         identity = {"id": str(uuid.uuid4()), "campaign_id": campaign.id}
         arm_record = ArmRecord(
-            **identity,
-            time=now,
-            by=by,
-            held=hold,
-            duplicate_reason=reason,
-            site=site,
-            spec=spec,
-            runtime=installed_runtime(),
+            **identity, time=now, by=by, held=hold, duplicate_reason=reason, site=site, spec=spec, runtime=runtime
         )
         message = f"Submitted as a duplicate of {twin}: {reason}" if reason else "Submitted."
         message = " ".join([f"{message.rstrip('.')}.", *ranks]) if (ranks := describe_ranks(spec)) else message
-        arm = add_arm(session, campaign, arm_record, spec, message)
-        admission.arm_id = arm.id
-        if not admission.twin:
-            session.add(IdentityRow(digest=spec.digest, code_digest=spec.code_digest, arm=arm))
+        arrivals.append((arm_record, spec, message))
+    for admission, arm_id in zip(new, add_arms(session, campaign, arrivals), strict=True):
+        admission.arm_id = arm_id
+    owners = (each for each in new if not each.twin)
+    if rows := [{"digest": e.spec.digest, "code_digest": e.spec.code_digest, "arm_id": e.arm_id} for e in owners]:
+        session.connection().execute(insert(IdentityRow), rows)
 
 
-def add_arm(session: Session, campaign: CampaignRow, record: ArmRecord, spec: ArmSpec, message: str) -> ArmRow:
-    arm = ArmRow(
-        campaign=campaign,
-        name=spec.name,
-        directory=str(spec.directory),
-        digest=spec.digest,
-        record=record.model_dump(mode="json"),
-        spec=spec.stored(),
-        created_at=record.time,
-        changed_at=record.time,
-        params=shown_params(spec),
-        family=spec.family,
-        tags=sorted(set(spec.tags)),
-        note=spec.note,
-        state=(State.HELD if record.held else State.QUEUED).value,
-        reason=message,
-        until=spec.target,
-        attempts=[AttemptRow(number=1)],
-    )
-    session.add(arm)
+def add_arms(session: Session, campaign: CampaignRow, arms: Sequence[tuple[ArmRecord, ArmSpec, str]]) -> list[int]:
+    """Each with the spec that it has now, and its first event's message. Return their ids, in order."""
+    session.add(campaign)
     session.flush()
-    session.add(EventRow(arm_id=arm.id, time=record.time, kind="submitted", message=message, by=record.by))
-    return arm
+    connection, before = session.connection(), session.scalar(select(func.max(ArmRow.id))) or 0
+    for start in range(0, len(arms), PAGE):
+        connection.execute(insert(ArmRow), [_columns(campaign, *each) for each in arms[start : start + PAGE]])
+    ids = [*session.scalars(select(ArmRow.id).where(ArmRow.id > before).order_by(ArmRow.id))]  # writers take turns
+    events = [
+        {"arm_id": arm_id, "time": record.time, "kind": "submitted", "message": message, "by": record.by}
+        for arm_id, (record, _, message) in zip(ids, arms, strict=True)
+    ]
+    connection.execute(insert(AttemptRow), [{"arm_id": arm_id, "number": 1} for arm_id in ids])
+    connection.execute(insert(EventRow), events)
+    return ids
+
+
+def _columns(campaign: CampaignRow, record: ArmRecord, spec: ArmSpec, message: str) -> dict[str, Any]:
+    stored = record.model_dump(mode="json")
+    return {
+        "campaign_id": campaign.id,
+        "name": spec.name,
+        "directory": str(spec.directory),
+        "digest": spec.digest,
+        "record": stored,
+        "spec": stored["spec"] if spec is record.spec else spec.stored(),
+        "created_at": record.time,
+        "changed_at": record.time,
+        "params": shown_params(spec),
+        "family": spec.family,
+        "tags": sorted(set(spec.tags)),
+        "note": spec.note,
+        "state": (State.HELD if record.held else State.QUEUED).value,
+        "reason": message,
+        "until": spec.target,
+    }
 
 
 def claim_identity(session: Session, arm: ArmRow, spec: ArmSpec) -> None:
@@ -240,7 +270,7 @@ def _admit_again(today: ResolvedArm, arm: ArmRow, body: SubmitBody) -> Admission
     return Admission(recorded, arm.id, new=False, notes=reviewed.notes, revision=reviewed.revision)
 
 
-def _admit_new(session: Session, spec: ArmSpec, twin: str | None) -> Admission:
+def _admit_new(session: Session, spec: ArmSpec, twin: str | None, twins: Twins) -> Admission:
     bound = ArmDirectory(spec.directory).arm()
     # If it has been recorded since we looked, a constraint will stop us and we will look again.
     if bound and not session.scalar(
@@ -252,8 +282,8 @@ def _admit_new(session: Session, spec: ArmSpec, twin: str | None) -> Admission:
             "`trainonce reindex`, or choose another root or name."
         )
     notes = [f"A duplicate of {twin}, on record."] if twin else []
-    if not twin and (relative := session.scalar(select(ArmRow).where(ArmRow.digest == spec.digest).limit(1))):
-        notes.append(f"{relative.full_name} has the same science, with other code.")
+    if not twin and (relative := twins.with_the_science(spec.digest)):
+        notes.append(f"{relative} has the same science, with other code.")
     return Admission(spec, twin=twin, notes=notes)
 
 

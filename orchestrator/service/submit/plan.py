@@ -114,7 +114,7 @@ def plan_arm(
         action=revision.action if revision else None,
         state=now.state if now else None,
         reason=now.reason if now else None,
-        code=read_code(spec.directory, now.reason) if now and admission.new else None,
+        code=read_code(spec.directory, now.reason) if now and admission.new and now.state is not State.HELD else None,
         digest=spec.digest,
         directory=str(spec.directory),
         cluster=spec.cluster,

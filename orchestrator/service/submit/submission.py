@@ -158,11 +158,15 @@ def _record(
     abroad: dict[str, str],
 ) -> list[admission.Admission]:
     """Snapshots and the environment first: once an arm is in the database, anyone may queue it."""
+    stored = set[tuple[str, str, int]]()
     for arm, each in zip(arms, admissions, strict=True):
+        if (what := (arm.spec.root, arm.spec.campaign, id(arm.code))) in stored:
+            continue
         # Storing it again mends it after a purge, which leaves the folders. A missing mount does not.
         again = arm.code and arm.spec.code_folder == each.spec.code_folder and each.spec.directory.is_dir()
         if each.new or again:
             store_code(arm, context.settings.make_home())
+            stored.add(what)
     roots = {each.spec.root for each in admissions if each.new}
     site = recorded_site(context, roots) if roots else context.settings.site()
     for _ in range(_RACES):
