@@ -14,6 +14,7 @@ from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
 
 UPDATES, MORE = 1_000_000, 100
+TARGET = 150_000  # updates a second
 
 
 def running_arm(root: Path, name: str, updates: int) -> tuple[Path, list[bytes]]:
@@ -55,6 +56,7 @@ def _once(folder: Path, journal: Path, lines: list[bytes]) -> tuple[float, float
 def measure(folder: Path, runs: int) -> Iterator[Row]:
     arm = running_arm(folder / "runs", "a", UPDATES + MORE)
     whole, more, read, size = map(median, zip(*(_once(folder / str(n), *arm) for n in range(runs)), strict=True))
-    yield Row("Journals into SQLite", f"{UPDATES / whole:,.0f} updates a second", "", "100,000", UPDATES / whole >= 1e5)
+    rate = UPDATES / whole
+    yield Row("Journals into SQLite", f"{rate:,.0f} updates a second", "", f"{TARGET:,}", rate >= TARGET)
     ours, beside = f"{more * 1000:.0f} ms, {read / 1e6:.2f} MB read", f"the journal has {size / 1e6:.0f} MB"
     yield Row(f"The next pass, with {MORE} more", ours, beside, "only what is new", read < 500_000)

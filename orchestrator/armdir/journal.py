@@ -14,7 +14,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_schema
 
-from trainonce.entries import Entry, UnknownEntry
+from trainonce.entries import Entry, TrainingEntry, UnknownEntry
 from trainonce.errors import DamagedRecordError, TrainonceError
 from trainonce.protocol import Metrics
 from trainonce.storage import FORMAT, FULL, Appender, check_format
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 MAX_LINE = 1 << 20
 _RESERVE_BYTES = 256 * 1024
 _LARGEST = 2**53  # that a browser can count to
-_NEWLINE = ord("\n")
+_NEWLINE, _BACKSLASH = ord("\n"), ord("\\")
 _NOT_STORABLE = re.compile("[\0\ud800-\udfff]")
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -126,8 +126,10 @@ def read_journal(path: Path, offset: int = 0) -> Iterator[tuple[Entry, int]]:
                     return  # still being written, or torn by a kill
                 continue  # such as the zeros that a crashed host leaves
             try:
-                entry = _parse_with_care(line, path) if b"\\u" in line or b"contract" in line else parse(line)
+                entry = None if _BACKSLASH in line and b"\\u" in line else parse(line)
             except ValidationError:
+                entry = None
+            if entry is None or type(entry) is TrainingEntry:  # whose contract may hold anything
                 entry = _parse_with_care(line, path)
             if entry is not None:
                 yield entry, offset

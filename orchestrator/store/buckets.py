@@ -6,9 +6,10 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import insert, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from orchestrator.store.bulk import insert_rows
 from orchestrator.store.tables import BucketRow
 
 WIDTHS = (32, 1024)
@@ -104,9 +105,7 @@ def _store(session: Session, allocation_id: int, width: int, new: dict[int, Stat
     for bucket in session.scalars(select(BucketRow).where(*place)):
         if bucket.number in new:
             bucket.stats = merge(merge({}, bucket.stats), new.pop(bucket.number))
-    rows = [{"allocation_id": allocation_id, "width": width, "number": n, "stats": stats} for n, stats in new.items()]
-    if rows:
-        session.execute(insert(BucketRow), rows)
+    insert_rows(session, BucketRow, [(allocation_id, width, number, stats) for number, stats in new.items()])
 
 
 def _capped(total: float) -> float:

@@ -4,15 +4,14 @@ from collections.abc import Callable, Sequence
 from operator import sub
 from typing import Any
 
-from pydantic_core import SchemaSerializer, core_schema
 from sqlalchemy.orm import Session
 
 from orchestrator.model.records import Brought
 from orchestrator.store.buckets import add_to_buckets
+from orchestrator.store.bulk import insert_rows
 from orchestrator.store.tables import AllocationRow, AttemptRow, CheckpointRow, UpdateRow
 from trainonce import entries as journal
 
-_as_json = SchemaSerializer(core_schema.any_schema()).to_json
 Today = Callable[[str], str]  # where a path that a record names is now
 
 
@@ -64,21 +63,14 @@ def ingest(
     if saves:
         allocation.saves = [*allocation.saves, *saves]
     if new:
-        _insert(session, allocation.id, new)
+        allocation_id = allocation.id
+        insert_rows(session, UpdateRow, [(allocation_id, n, row.time, row.metrics) for n, row in new.items()])
         first, last = new[min(new)], new[max(new)]
         if allocation.first_update is None:
             allocation.first_update, allocation.first_update_at = first.update, first.time
         times = [allocation.last_update_at or first.time, *(row.time for row in new.values())]
         allocation.longest_pause = max(allocation.longest_pause, *map(sub, times[1:], times))
         allocation.last_update, allocation.last_update_at = last.update, last.time
-
-
-def _insert(session: Session, allocation_id: int, updates: dict[int, journal.UpdateEntry]) -> None:
-    """Through the driver, which takes a quarter of the time that the ORM does."""
-    connection = session.connection()
-    marks = "?, ?, ?, ?" if connection.dialect.name == "sqlite" else "%s, %s, %s, %s::json"
-    rows = [(allocation_id, number, row.time, _as_json(row.metrics).decode()) for number, row in updates.items()]
-    connection.exec_driver_sql(f"INSERT INTO updates (allocation_id, number, time, metrics) VALUES ({marks})", rows)
 
 
 def replace_checkpoints(session: Session, attempt: AttemptRow, checkpoints: Sequence[Brought], today: Today) -> None:

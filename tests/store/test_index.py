@@ -90,6 +90,14 @@ def test_later_reports_merge_and_numbers_that_json_lacks_survive(lab, past):
     assert lab.json("updates", "a")[0]["metrics"] == {"loss": 1.01, "norm": "Infinity", "validation": "NaN"}
 
 
+@pytest.mark.parametrize("count", [199, 200, 201, 450])
+def test_updates_are_stored_whole_however_they_fall_into_statements(lab, past, count):
+    past.begin(0)
+    past.train(1, count)
+    found = [(each["update"], each["metrics"]) for each in lab.json("updates", "a")]
+    assert found == [(update, {"loss": 1 + update / 100}) for update in range(1, count + 1)]
+
+
 def test_many_readers_in_many_batches_index_everything_once(lab, past, monkeypatch):
     monkeypatch.setattr(index, "BATCH", 40)
     past.begin(0)
