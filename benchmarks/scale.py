@@ -5,6 +5,8 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
+from operator import truediv
 from pathlib import Path
 from statistics import median
 
@@ -17,6 +19,12 @@ from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings
 
 ARMS = 10_000
+SUBMIT_WITHIN = 245 / 8  # seconds
+LOOKS = {  # with the most that each may take, in times the imports
+    "`status` among them": (("status",), 2.5),
+    "`show` of one that waits": (("show", "second/a-s7"), 1.8),
+    "`show` of one that has finished": (("show", "old-0/old-7"), 1.8),
+}
 
 
 def add_finished(root: Path, numbers: range) -> None:
@@ -55,6 +63,20 @@ def _submitting(folder: Path, count: int, runs: int) -> float:
     return median(once(folder / f"held-{count}-{n}") for n in range(runs))
 
 
+def _looking(rounds: int) -> Iterator[Row]:
+    """The commands take turns with the imports, and each ratio is the median of those within a round."""
+    commands = [(sys.executable, "-c", "import sqlalchemy.orm, typer"), (TRAINONCE, "--help")]
+    commands += [(TRAINONCE, *words) for words, _ in LOOKS.values()]
+    times = [[seconds(partial(run, *command)) for command in commands] for _ in range(rounds)]
+    imports, helps, *looks = zip(*times, strict=True)
+    beside = f"importing SQLAlchemy's ORM and typer: {median(imports):.2f} s"
+    for (what, (_, target)), took in zip(LOOKS.items(), looks, strict=True):
+        ratio = median(map(truediv, took, imports))
+        yield Row(what, f"{median(took):.2f} s, {ratio:.2f} times", beside, f"at most {target} times", ratio <= target)
+        beside = ""
+    yield Row("`--help` among them", f"{median(helps):.2f} s", "", "under 0.3 s", median(helps) < 0.3)
+
+
 def measure(folder: Path, runs: int) -> Iterator[Row]:
     with closing(Sandbox("--nodes", "1")) as slurm:
         os.environ.update(slurm.variables)
@@ -70,10 +92,8 @@ def measure(folder: Path, runs: int) -> Iterator[Row]:
         beside = f"a tenth of both: {tenth:.2f} s; 100 live and 9,000 finished: {few_live:.2f} s"
         met = whole < 1 and 1 <= calls <= 2 and few_live < 1.5 * tenth
         yield Row("A pass over 10,000 arms, 1,000 live", ours, beside, "under 1 s, 2 calls; follows the live", met)
-        python = f"Python's own start: {seconds(lambda: run(sys.executable, '-c', ''), runs):.2f} s"
-        for words, target in {("status",): 1, ("show", "second/a-s7"): 1, ("--help",): 0.3}.items():
-            took = seconds(lambda words=words: run(TRAINONCE, *words), 2 * runs + 1)
-            yield Row(f"`{words[0]}` among them", f"{took:.2f} s", python, f"under {target} s", took < target)
-            python = ""
+        yield from _looking(4 * runs + 1)
     small, large = (_submitting(folder, count, runs) for count in (ARMS // 10, ARMS))
-    yield Row("`submit` of 10,000 held arms", f"{large:.1f} s", f"1,000: {small:.1f} s", "linear", large <= 11 * small)
+    met = large <= SUBMIT_WITHIN and large <= 11 * small
+    target = f"under {SUBMIT_WITHIN:.1f} s; linear"
+    yield Row("`submit` of 10,000 held arms", f"{large:.1f} s", f"1,000: {small:.1f} s", target, met)

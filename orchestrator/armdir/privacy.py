@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.checkpoints.shape import shape_of
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.history import History
 from orchestrator.model.paths import ArmPaths
@@ -82,6 +81,8 @@ def _records(paths: ArmPaths, histories: list[History]) -> Iterator[tuple[Path, 
 
 
 def _of_a_spec(spec: ArmSpec) -> ArmSpec:
+    from orchestrator.checkpoints.shape import shape_of  # with every layout, which one who only reads has no use for
+
     shape = shape_of(spec)
     return ArmSpec.model_validate(
         {

@@ -17,7 +17,6 @@ from typing import assert_never
 from orchestrator.armdir import spare_records
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.environment import EnvironmentGoneError, recorded_environment
-from orchestrator.armdir.logs import last_words
 from orchestrator.armdir.runtime import copy_of, module_command
 from orchestrator.chain.budget import hold_if_spent
 from orchestrator.clock import Clock
@@ -241,6 +240,8 @@ class Chain:
         """Why no supervisor started, only the shell or Python that tried can have told."""
         if ending.code is not Reason.NO_SUPERVISOR or allocation.start:
             return ending
+        from orchestrator.armdir.logs import last_words  # with all of a chunk's events, which a command rarely needs
+
         said = last_words(self._directory.allocation(allocation.number).supervisor_log)
         why = f"Its log says: {said}" if said else "It left no log, or that was purged. Can the nodes see the root?"
         return ending.model_copy(update={"reason": f"{ending.reason} {why}"})

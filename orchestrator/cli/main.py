@@ -1,6 +1,8 @@
 """The `trainonce` command: its verbs, and how errors become exit statuses."""
 
 import atexit
+import copy
+import functools
 import gc
 import io
 import itertools
@@ -115,8 +117,20 @@ def _with_the_cluster_first(words: list[str]) -> list[str]:
     return words
 
 
+@functools.cache
+def _with_only(verb: str) -> typer.Typer:
+    """Typer would build the options of all the others too."""
+    only = copy.copy(app)
+    if named := [each for each in app.registered_commands if each.callback and each.callback.__name__ == verb]:
+        only.registered_commands, only.registered_groups = named, []
+    return only
+
+
 def main() -> None:
-    gc.set_threshold(50_000)  # imports and long lists make many objects, and little garbage
+    verb = "".join(sys.argv[1:2])
+    # Imports and long lists make many objects, and little garbage. These verbs end before much of it could add up.
+    brief = verb in ("status", "show", "submit") and "--watch" not in sys.argv
+    gc.set_threshold(1_000_000 if brief else 50_000)
     atexit.register(gc.freeze)  # spares the exit a walk through them all
     logging.basicConfig(format="trainonce: %(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -125,7 +139,7 @@ def main() -> None:
     sys.argv[1:] = _with_the_cluster_first(sys.argv[1:])
     try:
         try:
-            app(prog_name="trainonce")
+            _with_only(verb)(prog_name="trainonce")
         finally:
             sys.stdout.flush()  # or a reader that has left would be met only as Python exits
     except BrokenPipeError:

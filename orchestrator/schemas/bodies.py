@@ -10,7 +10,7 @@ Number = Annotated[int, Field(ge=1, le=10**15)]
 
 
 class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
 class CampaignBody(_Strict):

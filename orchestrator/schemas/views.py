@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import Activity, Outcome, Purpose, SpaceKind, State
@@ -12,17 +12,21 @@ ItemT = TypeVar("ItemT")
 Metrics = dict[str, int | float | bool | Literal["NaN", "Infinity", "-Infinity"] | None]
 
 
-class Page(BaseModel, Generic[ItemT]):
+class _View(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # a command uses few of them
+
+
+class Page(_View, Generic[ItemT]):
     items: list[ItemT]
     cursor: str | None = None  # for the next page, if there is one
 
 
-class AfterView(BaseModel):
+class AfterView(_View):
     state: State
     reason: str
 
 
-class Expected(BaseModel):
+class Expected(_View):
     """Each is null where there is nothing to go by."""
 
     expected_start: datetime | None = Field(default=None, description="Of its next job, while none is running.")
@@ -77,7 +81,7 @@ class ArmSummary(Expected):
         return not (self.moving or pending)
 
 
-class AllocationView(BaseModel):
+class AllocationView(_View):
     number: int
     purpose: Purpose
     job_id: str | None
@@ -103,7 +107,7 @@ class AllocationView(BaseModel):
     ended_at: datetime | None
 
 
-class ShapeView(BaseModel):
+class ShapeView(_View):
     number: int
     differs: dict[str, Any] = Field(description="From the arm's own resources, which are shape 0.")
     won: int = Field(description="How many jobs of the newest attempt ran the command in this shape.")
@@ -111,7 +115,7 @@ class ShapeView(BaseModel):
     dropped: str | None = Field(description="Why it is no longer queued.")
 
 
-class EvaluationView(BaseModel):
+class EvaluationView(_View):
     update: int
     state: State
     reason: str
@@ -120,12 +124,12 @@ class EvaluationView(BaseModel):
     counts: bool = Field(description="False once its checkpoint has been set aside or replaced.")
 
 
-class OriginView(BaseModel):
+class OriginView(_View):
     arm: str
     update: int | None = Field(description="Null for that arm's end.")
 
 
-class AttemptView(BaseModel):
+class AttemptView(_View):
     number: int
     contract: dict[str, Any]
     metric_names: list[str]
@@ -133,7 +137,7 @@ class AttemptView(BaseModel):
     evaluations: list[EvaluationView] = Field(default_factory=list)
 
 
-class CheckpointView(BaseModel):
+class CheckpointView(_View):
     update: int
     path: str
     status: Literal["valid", "invalid", "unverified"]
@@ -168,7 +172,7 @@ class ArmDetail(ArmSummary):
     warnings: list[str] = Field(description="Of the newest attempt, each once, oldest first.")
 
 
-class UpdateView(BaseModel):
+class UpdateView(_View):
     update: int
     allocation: int
     time: datetime
@@ -182,7 +186,7 @@ class NamedUpdate(UpdateView):
     arm: str
 
 
-class EventView(BaseModel):
+class EventView(_View):
     id: int
     arm: str
     time: datetime
@@ -193,7 +197,7 @@ class EventView(BaseModel):
     by: str | None
 
 
-class LogPiece(BaseModel):
+class LogPiece(_View):
     allocation: int | None
     job_id: str | None
     text: str
@@ -203,7 +207,7 @@ class LogPiece(BaseModel):
     ended: bool = Field(description="Whether nothing more will come unless the arm is resumed or amended.")
 
 
-class Change(BaseModel):
+class Change(_View):
     """What a verb did to an arm."""
 
     changed: bool
@@ -212,7 +216,7 @@ class Change(BaseModel):
     notes: list[str] = Field(default_factory=list, description="Such as that today's file differs from what it runs.")
 
 
-class ArmResult(BaseModel):
+class ArmResult(_View):
     campaign: str
     name: str
     state: State
@@ -227,7 +231,7 @@ class ArmResult(BaseModel):
 ResultRow = tuple[ArmResult, dict[str, Any]]  # with the facts that rank and group it
 
 
-class Spread(BaseModel):
+class Spread(_View):
     """All but `count` are null if a value is not finite."""
 
     count: int
@@ -237,7 +241,7 @@ class Spread(BaseModel):
     max: float | None
 
 
-class ResultGroup(BaseModel):
+class ResultGroup(_View):
     """The arms of a campaign that differ only in their seeds."""
 
     campaign: str
@@ -253,7 +257,7 @@ class ResultGroup(BaseModel):
     wins_as: Literal["min", "max"] | None = None
 
 
-class Usage(BaseModel):
+class Usage(_View):
     campaign: str
     name: str
     total: int = Field(description="Bytes on disk. A file that arms share counts for the first.")
@@ -261,7 +265,7 @@ class Usage(BaseModel):
     cluster: str | None = Field(default=None, exclude_if=lambda name: name is None, description="As for an arm.")
 
 
-class Freed(BaseModel):
+class Freed(_View):
     campaign: str
     name: str
     kind: SpaceKind
@@ -271,7 +275,7 @@ class Freed(BaseModel):
     cluster: str | None = Field(default=None, exclude_if=lambda name: name is None, description="As for an arm.")
 
 
-class Deleted(BaseModel):
+class Deleted(_View):
     campaign: str
     name: str
     state: State
@@ -282,7 +286,7 @@ class Deleted(BaseModel):
     cluster: str | None = Field(default=None, exclude_if=lambda name: name is None, description="As for an arm.")
 
 
-class Exported(BaseModel):
+class Exported(_View):
     """Also stored beside the weights, as the record of where they came from."""
 
     campaign: str
@@ -304,7 +308,7 @@ class Exported(BaseModel):
     time: datetime
 
 
-class Rehearsed(BaseModel):
+class Rehearsed(_View):
     campaign: str
     name: str
     verdict: Literal["exact", "inexact", "not_deterministic", "unknown", "failed"]
@@ -321,11 +325,11 @@ class Rehearsed(BaseModel):
     folder: str | None = Field(default=None, description="Its logs and checkpoints, unless all was the same.")
 
 
-class InstallationView(BaseModel):
+class InstallationView(_View):
     name: str
 
 
-class ClusterView(BaseModel):
+class ClusterView(_View):
     """One that the service reaches over SSH."""
 
     name: str
@@ -333,7 +337,7 @@ class ClusterView(BaseModel):
     seen_at: datetime | None = Field(description="When its arms were last seen.")
 
 
-class HandedOff(BaseModel):
+class HandedOff(_View):
     changed: bool
     arm: ArmSummary
     out: str
@@ -345,7 +349,7 @@ class HandedOff(BaseModel):
     next_command: str
 
 
-class Adopted(BaseModel):
+class Adopted(_View):
     changed: bool
     arm: ArmSummary
     directory: str
@@ -353,7 +357,7 @@ class Adopted(BaseModel):
     notes: list[str]
 
 
-class Moved(BaseModel):
+class Moved(_View):
     changed: bool
     arm: ArmSummary
     source: str = Field(description="The cluster that it was on.")
@@ -364,7 +368,7 @@ class Moved(BaseModel):
     notes: list[str] = Field(default_factory=list)
 
 
-class Promise(BaseModel):
+class Promise(_View):
     name: str
     holds: bool
     note: str | None = None
@@ -394,7 +398,7 @@ class PlannedArm(Expected):
 LARGE_PLAN = 12  # arms; more are summed up
 
 
-class Plan(BaseModel):
+class Plan(_View):
     campaign: str
     campaign_size: int = Field(description="How many arms of the campaign are on record.")
     dry_run: bool
@@ -408,7 +412,7 @@ class Plan(BaseModel):
     notes: list[str] = Field(default_factory=list)
 
 
-class Pass(BaseModel):
+class Pass(_View):
     """What one pass of the reconciler found."""
 
     arms: list[ArmSummary]
@@ -416,7 +420,7 @@ class Pass(BaseModel):
     moves: list[str] = Field(default_factory=list, description="Of waiting arms, to a cluster that starts them sooner.")
 
 
-class VerifiedCheckpoint(BaseModel):
+class VerifiedCheckpoint(_View):
     path: str
     update: int | None
     layout: str
@@ -425,7 +429,7 @@ class VerifiedCheckpoint(BaseModel):
     warnings: list[str]
 
 
-class TokenView(BaseModel):
+class TokenView(_View):
     name: str
     scope: Literal["read", "write"]
     created_at: datetime
@@ -438,7 +442,7 @@ class NewToken(TokenView):
     token: str = Field(description="Shown this once.")
 
 
-class CampaignSummary(BaseModel):
+class CampaignSummary(_View):
     name: str
     arms: int
     states: dict[State, int]
@@ -451,7 +455,7 @@ class CampaignSummary(BaseModel):
     changed_at: datetime
 
 
-class Overview(BaseModel):
+class Overview(_View):
     """`states` counts all arms. The lists hold what matches the search, and `matching` counts that."""
 
     states: dict[State, int]
@@ -467,7 +471,7 @@ class ComparedArm(ArmSummary):
     params: dict[str, Any] = Field(description="Those that differ within the campaign, the seed included.")
 
 
-class CampaignDetail(BaseModel):
+class CampaignDetail(_View):
     summary: CampaignSummary
     params: list[str] = Field(description="The names of those that differ between its arms.")
     shared: dict[str, Any] = Field(description="The params that all its arms have alike.")
@@ -476,7 +480,7 @@ class CampaignDetail(BaseModel):
     matching: int
 
 
-class Series(BaseModel):
+class Series(_View):
     """Columns of equal length, in the order of the updates."""
 
     updates: list[int] = Field(default_factory=list)
@@ -485,7 +489,7 @@ class Series(BaseModel):
     means: list[float | None] = Field(default_factory=list, description="Of the updates that each point stands for.")
 
 
-class Curve(BaseModel):
+class Curve(_View):
     metric: str
     counted: Series
     redone: list[Series]
@@ -495,7 +499,7 @@ class Curve(BaseModel):
     stride: int = Field(description="How many updates share one lowest and one highest point; 1 if all are there.")
 
 
-class SpanView(BaseModel):
+class SpanView(_View):
     attempt: int
     allocation: int
     phase: Activity
@@ -503,13 +507,13 @@ class SpanView(BaseModel):
     end: float
 
 
-class SaveView(BaseModel):
+class SaveView(_View):
     attempt: int
     update: int
     time: float
 
 
-class Timeline(BaseModel):
+class Timeline(_View):
     """Times are seconds since the epoch."""
 
     spans: list[SpanView]

@@ -128,9 +128,13 @@ def user_name() -> str:
 
 
 def find(backend: "Viewer", names: Sequence[str], which: "Selection | None" = None) -> list["ArmSummary"]:
+    return list(find_each(backend, names, which))
+
+
+def find_each(backend: "Viewer", names: Sequence[str], which: "Selection | None" = None) -> Iterator["ArmSummary"]:
     from orchestrator.schemas.backend import every
 
-    return list(every(lambda cursor: backend.arms(names, cursor, which=which)))
+    return every(lambda cursor: backend.arms(names, cursor, which=which))
 
 
 def find_to_move(backend: "Viewer", names: Sequence[str]) -> list["ArmSummary"]:

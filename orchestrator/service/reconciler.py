@@ -1,4 +1,7 @@
-"""One pass over some arms: ask each scheduler once, mend each chain, and index what happened."""
+"""One pass over some arms: ask each scheduler once, mend each chain, and index what happened.
+
+Most passes find every arm at rest, so what acts on one is imported only where it is needed.
+"""
 
 import itertools
 import logging
@@ -15,25 +18,19 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.chain.advance import Chain
-from orchestrator.chain.dependents import Dependents, evaluation_jobs, follow_parent
-from orchestrator.chain.takeover import evict_if_frozen
 from orchestrator.errors import ConflictError, NotFoundError, NotInSightError, UnavailableError
 from orchestrator.model.history import History
 from orchestrator.model.observation import Observation, jobs_of_interest, queue_key
 from orchestrator.model.paths import ArmPaths
 from orchestrator.model.reasons import Reason, code_of
 from orchestrator.model.records import ArmRecord, RenameRequest, State
-from orchestrator.rules.chain import next_actions
 from orchestrator.rules.forecast import scheduler_start
 from orchestrator.rules.state import code_of_state
 from orchestrator.schedulers.base import SchedulerError
 from orchestrator.schemas.bodies import Selection
 from orchestrator.schemas.views import Pass
-from orchestrator.service import requests
 from orchestrator.service.context import Context
 from orchestrator.service.new_arms import make_directories
-from orchestrator.service.relatives import id_at, tell_parent
 from orchestrator.service.roots import note_root
 from orchestrator.store import polls, records
 from orchestrator.store.forecasts import note_scheduler_starts
@@ -219,6 +216,8 @@ def _move(context: Context, arm_id: int, folder: Path, name: str) -> str:
 
 def make_again_if_gone(context: Context, arm_id: int) -> None:
     """For a restart. The attempt that was deleted is cancelled, or the next pass would take it up again."""
+    from orchestrator.service import requests
+
     try:
         open_arm(context, arm_id)
     except GoneError as error:
@@ -275,6 +274,9 @@ def _follow_its_parent(context: Context, directory: ArmDirectory) -> None:
     link = history.spec.branch
     if link is None or not history.needs_its_parent or history.site.uid != os.getuid():
         return
+    from orchestrator.chain.dependents import follow_parent
+    from orchestrator.service.relatives import id_at, tell_parent
+
     for folder in {spec.branch.directory for spec in history.specs if spec.branch} - {link.directory}:
         if os.path.isdir(folder) and (former := ArmDirectory(Path(folder))).exists():  # it may be another cluster's
             tell_parent(context, former, history, leaves=True)
@@ -291,6 +293,11 @@ def _follow_its_parent(context: Context, directory: ArmDirectory) -> None:
 
 def _mend_and_index(context: Context, arm: _Opened, jobs: Observation) -> None:
     """Another user's jobs, or another host's, would look as if they had vanished. Those are only indexed."""
+    from orchestrator.chain.advance import Chain
+    from orchestrator.chain.dependents import Dependents
+    from orchestrator.chain.takeover import evict_if_frozen
+    from orchestrator.rules.chain import next_actions
+
     scheduler, settled = context.scheduler_of(arm.history), None
     for directory, history in arm.attempts if scheduler.within_reach() else ():
         evict_if_frozen(directory, history, jobs, context.clock, partial(polls.sighting, context.database))
@@ -310,7 +317,10 @@ def _observe(
     context: Context, key: tuple[str, ...], queue: _Queue, covered: Sequence[int], ask: bool, problems: list[str]
 ) -> Observation:
     wanted = [job for arm in queue.opened for _, history in arm.attempts for job in jobs_of_interest(history)]
-    wanted += [job for arm in queue.opened for attempt in arm.attempts for job in evaluation_jobs(*attempt)]
+    if queue.opened:
+        from orchestrator.chain.dependents import evaluation_jobs
+
+        wanted += [job for arm in queue.opened for attempt in arm.attempts for job in evaluation_jobs(*attempt)]
     if not (wanted or queue.resting) or (
         queue.opened and not context.scheduler_of(queue.opened[0].history).within_reach()
     ):

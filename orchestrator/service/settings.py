@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from platformdirs import user_data_path
-from pydantic import AfterValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError
 
 from orchestrator.errors import BadInputError
 from orchestrator.model.fields import Duration, Positive
@@ -31,8 +30,8 @@ def _urls(urls: SecretStr) -> SecretStr:
     return urls
 
 
-class InstallationSettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="TRAINONCE_", env_ignore_empty=True)
+class InstallationSettings(BaseModel):
+    model_config = ConfigDict(validate_default=True)
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
         default_factory=lambda: user_data_path("trainonce"),
@@ -83,8 +82,9 @@ class InstallationSettings(BaseSettings):
 
     @classmethod
     def load(cls) -> "InstallationSettings":
+        given = {name.upper(): value for name, value in os.environ.items()}
         try:
-            return cls()
+            return cls.model_validate({n: v for n in cls.model_fields if (v := given.get(f"TRAINONCE_{n.upper()}"))})
         except ValidationError as error:
             causes = [
                 f"TRAINONCE_{str(detail['loc'][0]).upper()}: {detail['msg'].removeprefix('Value error, ')}."

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
 from sqlalchemy import Connection, Engine, NullPool, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.orm import Session
@@ -95,8 +96,10 @@ def _is_damage(error: DBAPIError) -> bool:
 
 
 def _from_json(stored: str) -> Any:
-    """Most of the values in a list of arms are empty."""
-    return [] if stored == "[]" else {} if stored == "{}" else json.loads(stored)
+    try:
+        return from_json(stored)
+    except ValueError:  # `json` is slower, and also takes half a character, as in a file name that is not UTF-8
+        return json.loads(stored)
 
 
 def _create_engine(text: str) -> tuple[Engine, HostTurns | None]:

@@ -119,12 +119,17 @@ def _not_found(session: Session, word: str) -> NotFoundError:
 
 
 def summaries(session: Session, arm_ids: Sequence[int], now: float) -> dict[int, ArmSummary]:
-    """By id. Plain rows, since the ORM's objects would take most of the time."""
-    query = (
-        select(CampaignRow.name, *(getattr(ArmRow, name) for name in _SUMMARY)).join(CampaignRow).order_by(ArmRow.id)
-    )
-    pages = (query.where(ArmRow.id.in_(arm_ids[start : start + PAGE])) for start in range(0, len(arm_ids), PAGE))
-    rows = (row for page in pages for row in session.connection().execute(page).all())
+    """By id."""
+    found: dict[int, ArmSummary] = {}
+    for start in range(0, len(arm_ids), PAGE):
+        found |= summaries_where(session, among(ArmRow.id, arm_ids[start : start + PAGE]), PAGE, now)
+    return found
+
+
+def summaries_where(session: Session, wanted: ColumnElement[bool], limit: int, now: float) -> dict[int, ArmSummary]:
+    """From plain rows, since the ORM's objects would take most of the time."""
+    query = select(CampaignRow.name, *(getattr(ArmRow, name) for name in _SUMMARY)).join(CampaignRow).where(wanted)
+    rows = session.connection().execute(query.order_by(ArmRow.id).limit(limit)).all()
     return {row[1]: summary(_Summary._make(row[1:]), now, row[0]) for row in rows}
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import null, select
+from sqlalchemy import ColumnElement, and_, null, select, true
 from sqlalchemy.orm import Session
 
 from orchestrator.model.conditions import Condition
 from orchestrator.model.fields import composed
 from orchestrator.model.placeholders import leaves
 from orchestrator.schemas.bodies import Selection
-from orchestrator.store.queries import find_arms
+from orchestrator.store.queries import among, find_arms
 from orchestrator.store.tables import ArmRow
 
 
@@ -20,6 +20,16 @@ def named(session: Session, names: Sequence[str], *, archived: bool) -> list[Arm
         found = find_arms(session, name)
         arms.update([arm for arm in found if archived or not arm.archived] or found)
     return sorted(arms, key=lambda arm: arm.id)
+
+
+def select_page(
+    session: Session, names: Sequence[str], which: Selection, after: int, limit: int
+) -> ColumnElement[bool]:
+    """A condition that the first `limit` of those after that id meet. Later ones may meet it too."""
+    if names or which.tag or which.where:
+        return among(ArmRow.id, [each for each in select_ids(session, names, which) if each > after][:limit])
+    in_state = ArmRow.state.in_(which.state) if which.state else true()
+    return and_(ArmRow.id > after, in_state, true() if which.archived else ~ArmRow.archived)
 
 
 def select_ids(session: Session, names: Sequence[str], which: Selection) -> list[int]:

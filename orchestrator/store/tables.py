@@ -11,8 +11,10 @@ from sqlalchemy import (
     Index,
     Integer,
     MetaData,
+    Table,
     Text,
     UniqueConstraint,
+    event,
     false,
     text,
 )
@@ -156,7 +158,7 @@ class AttemptRow(Base):
     __tablename__ = "attempts"
     __table_args__ = (
         UniqueConstraint("arm_id", "number"),
-        Index("ix_attempts_one_live", "arm_id", unique=True, sqlite_where=text("live"), postgresql_where=text("live")),
+        Index("ix_attempts_one_live", "arm_id", unique=True, sqlite_where=text("live")),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -173,6 +175,13 @@ class AttemptRow(Base):
         order_by="[CheckpointRow.number, CheckpointRow.id]", cascade="all, delete-orphan"
     )
     evaluations: Mapped[list["EvaluationRow"]] = relationship(order_by="EvaluationRow.number")
+
+
+@event.listens_for(AttemptRow.__table__, "before_create")
+def _one_live_on_postgresql(table: Table, *_: object, **__: object) -> None:
+    """Said only now, since the mere option would have every command import that dialect."""
+    (index,) = table.indexes
+    index.dialect_kwargs["postgresql_where"] = text("live")
 
 
 class AllocationRow(Base):

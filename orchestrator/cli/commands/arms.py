@@ -21,7 +21,7 @@ from orchestrator.cli.options import (
 )
 from orchestrator.cli.output.text import log_text, print_json
 from orchestrator.errors import BadInputError
-from orchestrator.sdk.connection import connect, connect_to_look, find, find_one, read_log, updates_of
+from orchestrator.sdk.connection import connect, connect_to_look, find, find_each, find_one, read_log, updates_of
 
 Attempt = Annotated[int | None, typer.Option(min=1, max=10**9, help="An earlier attempt. By default, the newest.")]
 
@@ -45,11 +45,11 @@ def status(
     if watch and as_json:
         raise BadInputError("--watch is for people, and --json for programs. Choose one.")
     which = Selection(**selection(states, tags, where, archived))
-    look, filtered = partial(find, connect_to_look(), names or [], which), bool(states or tags or where)
+    look, filtered = partial(find_each, connect_to_look(), names or [], which), bool(states or tags or where)
     if watch:
-        watch_status(look, filtered=filtered)
+        watch_status(lambda: [*look()], filtered=filtered)
     else:
-        print_json(look()) if as_json else print_status(look(), filtered=filtered)
+        print_json([*look()]) if as_json else print_status(look(), filtered=filtered)
 
 
 def results(

@@ -14,7 +14,6 @@ import typer
 
 from orchestrator.cli.output.text import printable
 from orchestrator.corpus.recipe import Recipe, Split
-from orchestrator.model.fields import format_count
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -84,6 +83,7 @@ def _unwinding_at_signals() -> Iterator[None]:
 
 def _summary(out: Path, manifest: dict[str, Any]) -> str:
     from orchestrator.corpus.prepare import TRAIN, VALIDATION
+    from orchestrator.model.fields import format_count
 
     formats = [source["format"] for source in manifest["sources"]]
     inputs = " and ".join(format_count(formats.count(kind), f"{kind} file") for kind in sorted(set(formats)))

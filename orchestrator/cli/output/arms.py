@@ -32,6 +32,8 @@ from orchestrator.schemas.views import (
 )
 
 WATCH_INTERVAL = 2.0
+_STATUS = ("ARM", "CLUSTER", "STATE", "UPDATE", "LOSS", "LEFT", "START", "FINISH", "TAGS", "REASON")
+_UNLESS_EMPTY = ("CLUSTER", "START", "FINISH", "TAGS")
 
 
 def progress_of(arm: ArmSummary) -> str:
@@ -84,9 +86,10 @@ def _expectation(arm: Expected) -> str:
     return ", and ".join(filter(None, parts))
 
 
-def print_status(arms: Sequence[ArmSummary], *, filtered: bool = False) -> None:
-    if arms:
-        print_table(*_status_table(arms))
+def print_status(arms: Iterable[ArmSummary], *, filtered: bool = False) -> None:
+    headings, rows = _status_table(arms)
+    if rows:
+        print_table(headings, rows)
     else:
         print(
             "No arm matches." if filtered else "No arms yet. Start with `trainonce submit FILE`, or `trainonce demo`."
@@ -113,22 +116,27 @@ def watch_status(look: Callable[[], Sequence[ArmSummary]], *, filtered: bool) ->
             time.sleep(WATCH_INTERVAL)
 
 
-def _status_table(arms: Sequence[ArmSummary]) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
-    tagged, (expected, cells) = any(arm.tags for arm in arms), expected_columns(arms)
-    spread = any(arm.cluster for arm in arms)
-    rows = (
-        (
-            arm.full_name,
-            *([cluster_of(arm)] if spread else []),
-            *(arm.state, progress_of(arm), number(arm.metrics.get("loss")), time_left(arm)),
-            *times,
-            *([",".join(arm.tags)] if tagged else []),
-            reason_of(arm) + advice_while_moving(arm),
-        )
-        for arm, times in zip(arms, cells, strict=True)
+def _status_table(arms: Iterable[ArmSummary]) -> tuple[Sequence[str], list[tuple[str, ...]]]:
+    """It goes through the arms once and keeps none, as there may be very many."""
+    columns = zip(_STATUS, *map(_status_row, arms), strict=True)
+    shown = (column for column in columns if column[0] not in _UNLESS_EMPTY or any(column[1:]))
+    headings, *rows = zip(*shown, strict=True)
+    return headings, rows
+
+
+def _status_row(arm: ArmSummary) -> tuple[str, ...]:
+    return (
+        arm.full_name,
+        cluster_of(arm),
+        str(arm.state),
+        progress_of(arm),
+        number(arm.metrics.get("loss")),
+        time_left(arm),
+        when(arm.expected_start) if arm.expected_start else "",
+        when(arm.expected_finish) if arm.expected_finish else "",
+        ",".join(arm.tags),
+        reason_of(arm) + advice_while_moving(arm),
     )
-    first = "ARM", *(["CLUSTER"] * spread), "STATE", "UPDATE", "LOSS", "LEFT"
-    return (*first, *expected, *(["TAGS"] * tagged), "REASON"), rows
 
 
 def print_detail(arm: ArmDetail) -> None:

@@ -49,20 +49,20 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
-    for row in _cells(rows):
+    for row in map(_cells, rows):
         table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
     Console().print(table)
 
 
 def aligned(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    cells = [headings, *_cells(rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    columns = [_cells(column) for column in zip(headings, *rows, strict=True)]
+    line = "  ".join([*(f"%-{max(map(len, column))}s" for column in columns[:-1]), "%s"])
+    return [(line % row).rstrip() for row in zip(*columns, strict=True)]
 
 
-def _cells(rows: Iterable[Sequence[object]]) -> list[list[str]]:
-    plain = ([cell if type(cell) is str else "" if cell is None else str(cell) for cell in row] for row in rows)
-    return [row if "".join(row).isprintable() else [*map(printable, row)] for row in plain]
+def _cells(values: Iterable[object]) -> list[str]:
+    plain = [cell if type(cell) is str else "" if cell is None else str(cell) for cell in values]
+    return plain if "".join(plain).isprintable() else [*map(printable, plain)]
 
 
 def print_json(value: "BaseModel | Sequence[BaseModel]") -> None:

@@ -18,7 +18,7 @@ from orchestrator.service.context import Context
 from orchestrator.service.reconciler import read_code, reconcile_active, refresh
 from orchestrator.store import queries
 from orchestrator.store.queries import get_arm
-from orchestrator.store.selection import select_ids
+from orchestrator.store.selection import select_ids, select_page
 from orchestrator.store.tables import ArmRow, CampaignRow
 from trainonce.errors import TrainonceError
 from trainonce.saving.seal import find_problems, seal_path
@@ -34,15 +34,23 @@ def arms(
     which: Selection | None = None,
 ) -> Page[ArmSummary]:
     (after,) = queries.parse_cursor(cursor, 1)
-    ids = [each for each in select_arms(context, names, which or Selection(), fresh=cursor is None) if each > after]
-    return Page(items=[*context.summaries(ids[:limit]).values()], cursor=str(ids[limit - 1]) if ids[limit:] else None)
+    if cursor is None:
+        _refresh_active(context, names)
+    with context.database.read() as session:
+        wanted = select_page(session, names, which or Selection(), after, limit + 1)
+        found = queries.summaries_where(session, wanted, limit + 1, context.clock.now())
+    return Page(items=[*found.values()][:limit], cursor=str([*found][limit - 1]) if len(found) > limit else None)
 
 
 def select_arms(context: Context, names: Sequence[str], which: Selection, *, fresh: bool = True) -> list[int]:
     if fresh:
-        context.refreshes.unless_crowded(lambda: reconcile_active(context, names, ask=False))
+        _refresh_active(context, names)
     with context.database.read() as session:
         return select_ids(session, names, which)
+
+
+def _refresh_active(context: Context, names: Sequence[str] = ()) -> None:
+    context.refreshes.unless_crowded(lambda: reconcile_active(context, names, ask=False))
 
 
 def names_starting(context: Context, start: str) -> list[str]:
@@ -118,7 +126,7 @@ def follow_events(context: Context, after: int | None = None) -> Iterator[EventV
     """The events of all arms after that id, or from now on, for ever. It is its own reconciler."""
     last = newest_event(context) if after is None else after
     while True:
-        context.refreshes.unless_crowded(lambda: reconcile_active(context, ask=False))
+        _refresh_active(context)
         for event in every(partial(_events_after, context, last)):
             last = event.id
             yield event
