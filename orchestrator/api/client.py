@@ -11,20 +11,16 @@ from pydantic import BaseModel, ValidationError
 from orchestrator.api.problems import ProblemDetails
 from orchestrator.errors import BadInputError, UnavailableError
 from orchestrator.progress import Progress, unwatched
-from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
     BranchBody,
     CancelBody,
     CleanBody,
-    CurveQuery,
     DeleteBody,
-    EventQuery,
     ExportBody,
     HandoffBody,
     LabelBody,
-    LogQuery,
     MoveBody,
     ReclaimBody,
     RehearseBody,
@@ -32,14 +28,12 @@ from orchestrator.schemas.bodies import (
     RenameBody,
     ResealBody,
     RestartBody,
-    ResultQuery,
     RollbackBody,
-    Search,
-    Selection,
     SubmitBody,
     TickBody,
-    UpdateQuery,
 )
+from orchestrator.schemas.filters import CurveQuery, EventQuery, LogQuery, ResultQuery, Search, Selection, UpdateQuery
+from orchestrator.schemas.paging import PAGE
 from orchestrator.schemas.views import (
     Adopted,
     ArmDetail,

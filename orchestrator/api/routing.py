@@ -19,7 +19,7 @@ from orchestrator.api.problems import MEDIA_TYPE, ProblemDetails
 from orchestrator.api.served import Served
 from orchestrator.api.validation import explain
 from orchestrator.dashboard.pages import nearest_page, problem_page
-from orchestrator.schemas.backend import PAGE
+from orchestrator.schemas.paging import PAGE
 from orchestrator.schemas.views import ItemT, Page
 
 ModelT = TypeVar("ModelT", bound=BaseModel)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from orchestrator.schemas.backend import PAGE, Backend
-from orchestrator.schemas.bodies import EventQuery, MoveBody, UpdateQuery
+from orchestrator.schemas.backend import Backend
+from orchestrator.schemas.bodies import MoveBody
 from orchestrator.schemas.comparison import CampaignComparison, ComparisonQuery
 from orchestrator.schemas.differences import ArmDifferences
+from orchestrator.schemas.filters import EventQuery, UpdateQuery
+from orchestrator.schemas.paging import PAGE
 from orchestrator.schemas.shares import Statistics
 from orchestrator.schemas.views import ClusterView, EventView, Moved, Page
 from orchestrator.service.alerts import Alerts

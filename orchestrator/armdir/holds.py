@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.evaluations import evaluations_of
 from orchestrator.armdir.journal import read_journal
-from orchestrator.checkpoints.shape import shape_of
 from orchestrator.model.evaluation import those_that_count
 from orchestrator.model.history import History
 from orchestrator.model.records import Saved
@@ -27,6 +26,8 @@ def as_saved(directory: ArmDirectory, found: Found, seal: Seal) -> Saved:
 
 def sealed_checkpoints(directory: ArmDirectory, history: History) -> list[Saved]:
     """One for each update, by their seals alone, less those that are in doubt."""
+    from orchestrator.checkpoints.shape import shape_of  # with every layout, which most passes have no use for
+
     output, saved = directory.paths.attempt(history.attempt).output, dict[int, Saved]()
     for found in directory.storage.patiently(lambda: shape_of(history.spec).pattern.find(output)):
         with suppress(DamagedRecordError):

@@ -116,9 +116,12 @@ def read_journal(path: Path, offset: int = 0) -> Iterator[tuple[Entry, int]]:
         file = path.open("rb", buffering=1 << 16)
     except FileNotFoundError:
         return
-    parse = _validators()[0].validate_json
     with file:
         file.seek(offset)
+        if not file.read(1):  # as for most arms that are shown, which spares building the validators
+            return
+        file.seek(offset)
+        parse = _validators()[0].validate_json
         for line in iter(partial(file.readline, MAX_LINE), b""):
             offset += len(line)
             if line[-1] != _NEWLINE:
@@ -176,6 +179,7 @@ def _schema_of_entry(entry: type[Entry]) -> CoreSchema:
     return core_schema.dataclass_schema(entry, core_schema.dataclass_args_schema(entry.__name__, parts), [*hints])
 
 
+@cache
 def _schema_of(hint: Any) -> CoreSchema:
     text, flag = core_schema.str_schema(strict=True), core_schema.bool_schema(strict=True)
     if get_origin(hint) is Literal:

@@ -13,7 +13,7 @@ from orchestrator.clock import Clock
 from orchestrator.model.records import Outcome
 from orchestrator.schedulers.choose import scheduler_for
 from orchestrator.schemas.backend import Backend
-from orchestrator.schemas.bodies import LogQuery
+from orchestrator.schemas.filters import LogQuery
 from orchestrator.schemas.views import ArmSummary
 from orchestrator.sdk.connection import find_one
 from orchestrator.service import requests

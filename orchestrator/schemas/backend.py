@@ -1,6 +1,6 @@
 """All that can be asked of an installation. `Service` does it on the database, and the API's client over HTTP."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol, Self
 
 from orchestrator.progress import Progress, unwatched
@@ -9,25 +9,20 @@ from orchestrator.schemas.bodies import (
     AmendBody,
     BranchBody,
     CleanBody,
-    CurveQuery,
     DeleteBody,
-    EventQuery,
     ExportBody,
     HandoffBody,
     LabelBody,
-    LogQuery,
     ReclaimBody,
     RehearseBody,
     RenameBody,
     ResealBody,
     RestartBody,
-    ResultQuery,
     RollbackBody,
-    Search,
-    Selection,
     SubmitBody,
-    UpdateQuery,
 )
+from orchestrator.schemas.filters import CurveQuery, EventQuery, LogQuery, ResultQuery, Search, Selection, UpdateQuery
+from orchestrator.schemas.paging import PAGE
 from orchestrator.schemas.views import (
     Adopted,
     ArmDetail,
@@ -42,7 +37,6 @@ from orchestrator.schemas.views import (
     Freed,
     HandedOff,
     InstallationView,
-    ItemT,
     LogPiece,
     Overview,
     Page,
@@ -55,8 +49,6 @@ from orchestrator.schemas.views import (
     Usage,
     VerifiedCheckpoint,
 )
-
-PAGE = 1000
 
 
 class Viewer(Protocol):
@@ -143,12 +135,3 @@ class Backend(Viewer, Protocol):
     def reindex(self, root: str) -> Pass: ...
 
     def tick(self, names: Sequence[str] = ()) -> Pass: ...
-
-
-def every(fetch: Callable[[str | None], Page[ItemT]]) -> Iterator[ItemT]:
-    """The items of all pages."""
-    page = fetch(None)
-    yield from page.items
-    while page.cursor:
-        page = fetch(page.cursor)
-        yield from page.items

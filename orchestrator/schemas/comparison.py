@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from orchestrator.model.records import State
-from orchestrator.schemas.bodies import Number
+from orchestrator.schemas.filters import Number
 from orchestrator.schemas.views import ArmSummary, CampaignSummary, Spread
 
 SETTING = "-seed"

@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 from orchestrator.model.records import Handoff
 from orchestrator.progress import Progress, unwatched
 from orchestrator.schemas.backend import Backend
-from orchestrator.schemas.bodies import CampaignBody, CleanBody, ExportBody, MoveBody, Search, Selection, UpdateQuery
+from orchestrator.schemas.bodies import CampaignBody, CleanBody, ExportBody, MoveBody
 from orchestrator.schemas.differences import ArmDifferences
+from orchestrator.schemas.filters import Search, Selection, UpdateQuery
 from orchestrator.schemas.shares import EventBatch, Likeness, Lineup, OverviewShare, Portion, Statistics
 from orchestrator.schemas.sketches import ArmVersion, Figures, Tracing
 from orchestrator.schemas.transfers import (

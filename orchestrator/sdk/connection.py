@@ -14,7 +14,7 @@ from orchestrator.progress import Progress, unwatched
 if TYPE_CHECKING:
     from orchestrator.api.client import Client
     from orchestrator.schemas.backend import Backend, Viewer
-    from orchestrator.schemas.bodies import LogQuery, Selection, UpdateQuery
+    from orchestrator.schemas.filters import LogQuery, Selection, UpdateQuery
     from orchestrator.schemas.views import ArmSummary, LogPiece, UpdateView
     from orchestrator.sdk.fleet.backend import Fleet
     from orchestrator.service.settings import InstallationSettings
@@ -132,7 +132,7 @@ def find(backend: "Viewer", names: Sequence[str], which: "Selection | None" = No
 
 
 def find_each(backend: "Viewer", names: Sequence[str], which: "Selection | None" = None) -> Iterator["ArmSummary"]:
-    from orchestrator.schemas.backend import every
+    from orchestrator.schemas.paging import every
 
     return every(lambda cursor: backend.arms(names, cursor, which=which))
 
@@ -152,7 +152,7 @@ def find_one(backend: "Backend", name: str) -> "ArmSummary":
 def updates_of(
     backend: "Backend", arms: Sequence["ArmSummary"], which: "UpdateQuery", *, with_arm: bool
 ) -> list["UpdateView"]:
-    from orchestrator.schemas.backend import every
+    from orchestrator.schemas.paging import every
     from orchestrator.schemas.views import NamedUpdate
 
     found = []

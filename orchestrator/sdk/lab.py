@@ -11,8 +11,9 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.errors import BadInputError
-from orchestrator.schemas import bodies, views
-from orchestrator.schemas.backend import Backend, every
+from orchestrator.schemas import bodies, filters, views
+from orchestrator.schemas.backend import Backend
+from orchestrator.schemas.paging import every
 from orchestrator.sdk.connection import await_the_end, find, find_one, find_to_move, mover_of, read_log, updates_of
 from orchestrator.spec.parsing.documents import read_text
 
@@ -69,7 +70,7 @@ class Lab:
         self, *names: str, state: Words = (), tag: Words = (), where: Settings = (), archived: bool = False
     ) -> list[views.ArmSummary]:
         """Arms with their state and progress; with no name, all. `where` is like `{"lr": 3e-4}` or `["lr<1e-3"]`."""
-        return find(self.backend, names, _body(bodies.Selection, **_selection(state, tag, where, archived)))
+        return find(self.backend, names, _body(filters.Selection, **_selection(state, tag, where, archived)))
 
     def show(self, name: str) -> views.ArmDetail:
         """One arm with its attempts, allocations, evaluations and checkpoints."""
@@ -100,7 +101,7 @@ class Lab:
 
         `pandas.json_normalize` makes a table of it. A metric that is not finite is a float here, and not a word.
         """
-        query = _body(bodies.ResultQuery, **_selection(state, tag, where, archived), sort=sort, reverse=reverse)
+        query = _body(filters.ResultQuery, **_selection(state, tag, where, archived), sort=sort, reverse=reverse)
         return _as_dicts(self.backend.result_groups(names, query) if group else self.backend.results(names, query))
 
     def updates(
@@ -112,7 +113,7 @@ class Lab:
         points: int | None = None,
     ) -> list[dict[str, Any]]:
         """A dict for each update of each arm, with its `arm` and its `metrics`. `points` thins them out."""
-        which = _body(bodies.UpdateQuery, metric=_words(metrics), redone=redone, attempt=attempt, points=points)
+        which = _body(filters.UpdateQuery, metric=_words(metrics), redone=redone, attempt=attempt, points=points)
         return _as_dicts(updates_of(self.backend, find(self.backend, names), which, with_arm=True))
 
     def events(self, name: str) -> list[views.EventView]:
@@ -133,7 +134,7 @@ class Lab:
     ) -> str:
         """One arm's output so far, across its jobs; or that of the evaluation of an update."""
         which = {"attempt": attempt, "allocation": allocation, "evaluation": evaluation}
-        query = _body(bodies.LogQuery, tail=tail, rank=rank, supervisor=supervisor, gate=gate, **which)
+        query = _body(filters.LogQuery, tail=tail, rank=rank, supervisor=supervisor, gate=gate, **which)
         return "".join(
             piece.text for piece in read_log(self.backend, find_one(self.backend, name), query, follow=False)
         )
@@ -268,7 +269,7 @@ class Lab:
     def _each(
         self, names: Sequence[str], act: Callable[[str, str], views.Change], *, archived: bool = False
     ) -> list[views.Change]:
-        return [act(arm.campaign, arm.name) for arm in find(self.backend, names, bodies.Selection(archived=archived))]
+        return [act(arm.campaign, arm.name) for arm in find(self.backend, names, filters.Selection(archived=archived))]
 
     def _label(self, names: Sequence[str], **change: Any) -> list[views.Change]:
         body = _body(bodies.LabelBody, **change)

@@ -1,5 +1,5 @@
 """Where programs import the way to page through what `Client` lists."""
 
-from orchestrator.schemas.backend import every
+from orchestrator.schemas.paging import every
 
 __all__ = ["every"]

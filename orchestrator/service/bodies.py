@@ -5,26 +5,20 @@ from orchestrator.schemas.bodies import (
     AmendBody,
     BranchBody,
     CleanBody,
-    CurveQuery,
     DeleteBody,
-    EventQuery,
     ExportBody,
     HandoffBody,
     LabelBody,
-    LogQuery,
     MoveBody,
     ReclaimBody,
     RehearseBody,
     RenameBody,
     ResealBody,
     RestartBody,
-    ResultQuery,
     RollbackBody,
-    Search,
-    Selection,
     SubmitBody,
-    UpdateQuery,
 )
+from orchestrator.schemas.filters import CurveQuery, EventQuery, LogQuery, ResultQuery, Search, Selection, UpdateQuery
 
 __all__ = [
     "AdoptBody",

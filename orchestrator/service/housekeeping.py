@@ -22,7 +22,8 @@ from orchestrator.model.labels import labels_of
 from orchestrator.model.paths import ArmPaths, trash_of
 from orchestrator.model.records import AmendRequest, HandoffRequest, Labels, RenameRequest, Request
 from orchestrator.rules.evaluations import is_unsettled
-from orchestrator.schemas.bodies import CleanBody, DeleteBody, LabelBody, RenameBody, Selection
+from orchestrator.schemas.bodies import CleanBody, DeleteBody, LabelBody, RenameBody
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.views import Change, Deleted, Freed, Usage
 from orchestrator.service import requests
 from orchestrator.service.context import Context

@@ -32,8 +32,9 @@ from orchestrator.model.history import History
 from orchestrator.model.records import Handoff, Request
 from orchestrator.model.secrets import Masker
 from orchestrator.progress import Progress, unwatched
-from orchestrator.schemas.backend import every
-from orchestrator.schemas.bodies import AdoptBody, HandoffBody, ReclaimBody, UpdateQuery
+from orchestrator.schemas.bodies import AdoptBody, HandoffBody, ReclaimBody
+from orchestrator.schemas.filters import UpdateQuery
+from orchestrator.schemas.paging import every
 from orchestrator.schemas.spreadsheets import updates_as_csv
 from orchestrator.schemas.views import Adopted, Change, HandedOff, InstallationView
 from orchestrator.service.context import Context

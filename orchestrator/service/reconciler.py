@@ -27,7 +27,7 @@ from orchestrator.model.records import ArmRecord, RenameRequest, State
 from orchestrator.rules.forecast import scheduler_start
 from orchestrator.rules.state import code_of_state
 from orchestrator.schedulers.base import SchedulerError
-from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.views import Pass
 from orchestrator.service.context import Context
 from orchestrator.service.new_arms import make_directories

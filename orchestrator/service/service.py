@@ -6,19 +6,15 @@ from typing import Self
 
 from orchestrator.errors import BadInputError
 from orchestrator.progress import Progress, unwatched
-from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import (
     AdoptBody,
     AmendBody,
     BranchBody,
     CleanBody,
-    CurveQuery,
     DeleteBody,
-    EventQuery,
     ExportBody,
     HandoffBody,
     LabelBody,
-    LogQuery,
     MoveBody,
     ReclaimBody,
     RehearseBody,
@@ -26,12 +22,12 @@ from orchestrator.schemas.bodies import (
     ResealBody,
     RestartBody,
     RollbackBody,
-    Search,
     SubmitBody,
-    UpdateQuery,
 )
 from orchestrator.schemas.comparison import CampaignComparison, ComparisonQuery
 from orchestrator.schemas.differences import ArmDifferences
+from orchestrator.schemas.filters import CurveQuery, EventQuery, LogQuery, Search, UpdateQuery
+from orchestrator.schemas.paging import PAGE
 from orchestrator.schemas.shares import Statistics
 from orchestrator.schemas.views import (
     Adopted,

@@ -17,8 +17,8 @@ from orchestrator.model.fields import answers_to, composed
 from orchestrator.model.paths import ArmPaths
 from orchestrator.model.records import State
 from orchestrator.model.secrets import Masker, shown_env, shown_submit
-from orchestrator.schemas.backend import PAGE
-from orchestrator.schemas.bodies import EventQuery
+from orchestrator.schemas.filters import EventQuery
+from orchestrator.schemas.paging import PAGE
 from orchestrator.schemas.views import (
     AfterView,
     AllocationView,

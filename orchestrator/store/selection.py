@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from orchestrator.model.conditions import Condition
 from orchestrator.model.fields import composed
 from orchestrator.model.placeholders import leaves
-from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas.filters import Selection
 from orchestrator.store.queries import among, find_arms
 from orchestrator.store.tables import ArmRow
 

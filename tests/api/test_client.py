@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 
 from orchestrator.api.client import Client
 from orchestrator.errors import NotFoundError, UnavailableError
-from orchestrator.schemas.bodies import CurveQuery, Search
+from orchestrator.schemas.filters import CurveQuery, Search
 
 pytestmark = pytest.mark.slow
 

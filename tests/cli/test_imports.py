@@ -8,8 +8,9 @@ import pytest
 _TELLING = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import orchestrator.cli.__main__"
 NOT_TO_LOOK = (
     *("alembic", "fastapi", "httpx2", "psycopg", "rich", "ruamel", "sqlalchemy.dialects.postgresql", "submitit"),
-    *("orchestrator.api", "orchestrator.handoff", "orchestrator.spec", "orchestrator.sdk.fleet"),
-    *("orchestrator.service.service", "orchestrator.service.submit", "trainonce.chunk.events"),
+    *("orchestrator.api", "orchestrator.checkpoints", "orchestrator.handoff", "orchestrator.schemas.bodies"),
+    *("orchestrator.sdk.fleet", "orchestrator.service.service", "orchestrator.service.submit", "orchestrator.spec"),
+    "trainonce.chunk.events",
 )
 
 
@@ -37,4 +38,4 @@ def test_a_look_at_an_arm_that_waits_loads_nothing_that_acts(lab, slurm, monkeyp
     lab.submit()
     lab.cli("tick")
     for words in (["status"], ["show", "a"]):
-        assert loaded(words, [*NOT_TO_LOOK, "orchestrator.chain", "orchestrator.checkpoints"]) == set()
+        assert loaded(words, [*NOT_TO_LOOK, "orchestrator.chain"]) == set()

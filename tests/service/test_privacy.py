@@ -9,7 +9,7 @@ import pytest
 from support.sites import Elsewhere
 
 from orchestrator.armdir.directory import ArmDirectory
-from orchestrator.schemas.bodies import LogQuery
+from orchestrator.schemas.filters import LogQuery
 from orchestrator.service.reports.logs import read_logs
 
 pytestmark = [pytest.mark.slow, pytest.mark.processes]

@@ -9,8 +9,8 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.armdir.journal import Journal
 from orchestrator.model.records import Ending, Intent, Outcome, Start
 from orchestrator.model.resources import Resources
-from orchestrator.schemas.backend import every
-from orchestrator.schemas.bodies import UpdateQuery
+from orchestrator.schemas.filters import UpdateQuery
+from orchestrator.schemas.paging import every
 from orchestrator.service.context import open_context
 from orchestrator.service.service import Service
 from orchestrator.service.settings import InstallationSettings

@@ -6,12 +6,10 @@ from typing import Annotated
 from fastapi.responses import StreamingResponse
 
 from orchestrator.api.routing import ARM, Names, Paging, Using, as_attachment, in_query, new_routers
-from orchestrator.schemas.backend import every
 from orchestrator.schemas.bodies import (
     AmendBody,
     BranchBody,
     CancelBody,
-    CurveQuery,
     DeleteBody,
     ExportBody,
     ExportOptions,
@@ -23,9 +21,9 @@ from orchestrator.schemas.bodies import (
     ResealBody,
     RestartBody,
     RollbackBody,
-    Selection,
-    UpdateQuery,
 )
+from orchestrator.schemas.filters import CurveQuery, Selection, UpdateQuery
+from orchestrator.schemas.paging import every
 from orchestrator.schemas.spreadsheets import attempts_as_csv, updates_as_csv
 from orchestrator.schemas.views import (
     ArmDetail,

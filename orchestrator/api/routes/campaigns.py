@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import Request, Response
 
 from orchestrator.api.routing import Names, Using, in_query, new_routers
-from orchestrator.schemas.bodies import CleanBody, DeleteBody, RehearseBody, ResultQuery, Search, SubmitBody
+from orchestrator.schemas.bodies import CleanBody, DeleteBody, RehearseBody, SubmitBody
 from orchestrator.schemas.comparison import CampaignComparison, ComparisonQuery
 from orchestrator.schemas.differences import ArmDifferences
+from orchestrator.schemas.filters import ResultQuery, Search
 from orchestrator.schemas.spreadsheets import results_as_csv
 from orchestrator.schemas.views import (
     ArmResult,

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from orchestrator.api.routing import ARM, Paging, Using, in_query, new_routers
 from orchestrator.errors import UnavailableError
-from orchestrator.schemas.bodies import EventQuery
+from orchestrator.schemas.filters import EventQuery
 from orchestrator.schemas.views import EventView
 
 reads, writes = new_routers()

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi.responses import StreamingResponse
 
 from orchestrator.api.routing import ARM, Using, as_attachment, in_query, new_routers
-from orchestrator.schemas.bodies import LogQuery
+from orchestrator.schemas.filters import LogQuery
 from orchestrator.schemas.views import LogPiece
 
 reads, writes = new_routers()

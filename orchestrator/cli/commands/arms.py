@@ -40,7 +40,7 @@ def status(
     Example: trainonce status wsd --state failed --where lr=3e-4
     """
     from orchestrator.cli.output.arms import print_status, watch_status
-    from orchestrator.schemas.bodies import Selection
+    from orchestrator.schemas.filters import Selection
 
     if watch and as_json:
         raise BadInputError("--watch is for people, and --json for programs. Choose one.")
@@ -72,7 +72,7 @@ def results(
     Example: trainonce results wsd --group --sort accuracy
     """
     from orchestrator.cli.output.results import print_groups, print_results
-    from orchestrator.schemas.bodies import ResultQuery
+    from orchestrator.schemas.filters import ResultQuery
     from orchestrator.schemas.spreadsheets import groups_as_csv, results_as_csv
 
     query = ResultQuery(**selection(states, tags, where, archived), sort=sort and sort[:500], reverse=reverse)
@@ -109,7 +109,7 @@ def events(name: OneArm, as_json: AsJson = False) -> None:
     Example: trainonce events ablation/M1
     """
     from orchestrator.cli.output.arms import print_events
-    from orchestrator.schemas.backend import every
+    from orchestrator.schemas.paging import every
 
     backend = connect()
     found = [event for arm in find(backend, [name]) for event in every(partial(backend.events, arm.campaign, arm.name))]
@@ -131,7 +131,7 @@ def updates(
     Example: trainonce updates ablation/M1 --json
     """
     from orchestrator.cli.output.arms import print_updates
-    from orchestrator.schemas.bodies import UpdateQuery
+    from orchestrator.schemas.filters import UpdateQuery
     from orchestrator.schemas.spreadsheets import updates_as_csv
 
     backend = connect()
@@ -162,7 +162,7 @@ def logs(
 
     Example: trainonce logs ablation/M1 -f --tail 20
     """
-    from orchestrator.schemas.bodies import LogQuery
+    from orchestrator.schemas.filters import LogQuery
 
     backend = connect()
     arm = find_one(backend, name)

@@ -139,7 +139,7 @@ def change_each(
     briefly: bool = False,
 ) -> list["Change"]:
     from orchestrator.cli.output.arms import print_change
-    from orchestrator.schemas.bodies import Selection
+    from orchestrator.schemas.filters import Selection
 
     backend = connect()
     changes = []

@@ -15,8 +15,8 @@ from pathlib import Path
 import typer
 
 from orchestrator.errors import BadInputError
-from orchestrator.schemas.backend import every
-from orchestrator.schemas.bodies import UpdateQuery
+from orchestrator.schemas.filters import UpdateQuery
+from orchestrator.schemas.paging import every
 from orchestrator.schemas.views import AllocationView, ArmDetail, EventView, UpdateView
 from orchestrator.sdk.connection import connect
 from trainonce.errors import TrainonceError

@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import suppress
 
-from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.views import ClusterView
 from orchestrator.sdk.fleet.events import EventLog
 from orchestrator.sdk.fleet.roster import Member

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from orchestrator.errors import BadInputError, ConflictError, UnreachableError
 from orchestrator.progress import Progress, unwatched
-from orchestrator.schemas import bodies, views
-from orchestrator.schemas.backend import PAGE
-from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas import bodies, filters, views
+from orchestrator.schemas.filters import Selection
+from orchestrator.schemas.paging import PAGE
 from orchestrator.sdk.fleet.roster import Member, Roster
 from orchestrator.sdk.fleet.survey import Surveyor, place
 
@@ -52,17 +52,17 @@ class Fleet:
         end = int(cursor or 0) + limit
         return views.Page(items=arms[end - limit : end], cursor=str(end) if arms[end:] else None)
 
-    def results(self, names: Sequence[str] = (), query: bodies.ResultQuery | None = None) -> list[views.ArmResult]:
+    def results(self, names: Sequence[str] = (), query: filters.ResultQuery | None = None) -> list[views.ArmResult]:
         from orchestrator.service.reports.results import results
 
-        return results(self._rows(names, query), query or bodies.ResultQuery())
+        return results(self._rows(names, query), query or filters.ResultQuery())
 
     def result_groups(
-        self, names: Sequence[str] = (), query: bodies.ResultQuery | None = None
+        self, names: Sequence[str] = (), query: filters.ResultQuery | None = None
     ) -> list[views.ResultGroup]:
         from orchestrator.service.reports.results import groups
 
-        return groups(self._rows(names, query), query or bodies.ResultQuery())
+        return groups(self._rows(names, query), query or filters.ResultQuery())
 
     def names(self, start: str = "") -> list[str]:
         """From memory, since a shell's completion can wait for no cluster and for no password."""
@@ -91,7 +91,7 @@ class Fleet:
         arm: str,
         cursor: str | None = None,
         limit: int = PAGE,
-        which: bodies.EventQuery | None = None,
+        which: filters.EventQuery | None = None,
     ) -> views.Page[views.EventView]:
         return self.at(campaign, arm, lambda station: station.events(campaign, arm, cursor, limit, which))
 
@@ -101,14 +101,14 @@ class Fleet:
         return follow_events(self.roster, after)
 
     def updates(
-        self, campaign: str, arm: str, which: bodies.UpdateQuery, cursor: str | None = None, limit: int = PAGE
+        self, campaign: str, arm: str, which: filters.UpdateQuery, cursor: str | None = None, limit: int = PAGE
     ) -> views.Page[views.UpdateView]:
         return self.at(campaign, arm, lambda station: station.updates(campaign, arm, which, cursor, limit))
 
-    def curves(self, campaign: str, arm: str, query: bodies.CurveQuery) -> list[views.Curve]:
+    def curves(self, campaign: str, arm: str, query: filters.CurveQuery) -> list[views.Curve]:
         return self.at(campaign, arm, lambda station: station.curves(campaign, arm, query))
 
-    def logs(self, campaign: str, arm: str, query: bodies.LogQuery) -> views.LogPiece:
+    def logs(self, campaign: str, arm: str, query: filters.LogQuery) -> views.LogPiece:
         """They go on where the arm has moved to."""
         member = self.surveyor.place_of(campaign, arm)
         piece = member.ask(lambda station: station.logs(campaign, arm, query))
@@ -120,12 +120,12 @@ class Fleet:
     def timeline(self, campaign: str, arm: str) -> views.Timeline:
         return self.at(campaign, arm, lambda station: station.timeline(campaign, arm))
 
-    def overview(self, search: bodies.Search) -> views.Overview:
+    def overview(self, search: filters.Search) -> views.Overview:
         from orchestrator.sdk.fleet.overview import overview
 
         return overview(self.roster, self.surveyor, search)
 
-    def campaign(self, campaign: str, search: bodies.Search) -> views.CampaignDetail:
+    def campaign(self, campaign: str, search: filters.Search) -> views.CampaignDetail:
         from orchestrator.sdk.fleet.comparison import campaign_detail
 
         return campaign_detail(self.roster, self.surveyor, campaign, search)
@@ -283,7 +283,7 @@ class Fleet:
     def _one(self) -> Member:
         return self.roster.only or self.roster.local
 
-    def _rows(self, names: Sequence[str], query: bodies.ResultQuery | None) -> list[views.ResultRow]:
+    def _rows(self, names: Sequence[str], query: filters.ResultQuery | None) -> list[views.ResultRow]:
         which = Selection(**query.model_dump(include=set(Selection.model_fields))) if query else None
         return self.surveyor.look(names, which, with_results=True).results
 

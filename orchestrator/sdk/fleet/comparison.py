@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from orchestrator.errors import UnreachableError, listed
 from orchestrator.model.placeholders import leaves
-from orchestrator.schemas.bodies import Search
 from orchestrator.schemas.comparison import CampaignComparison, ComparisonQuery
 from orchestrator.schemas.differences import ArmDifferences
+from orchestrator.schemas.filters import Search
 from orchestrator.schemas.shares import Design, Entrant, Lineup
 from orchestrator.schemas.sketches import ArmVersion, Figures, Tracing
 from orchestrator.schemas.station import Station

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from orchestrator.doctor.findings import CheckResult, problem
 from orchestrator.errors import BadInputError, ConflictError, NotFoundError, UnreachableError, listed, suggest
 from orchestrator.progress import Progress
-from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas.filters import Selection
 from orchestrator.sdk.fleet.checking import examine_fleet
 from orchestrator.sdk.fleet.roster import Member, Roster
 from orchestrator.sdk.ssh.bootstrap import FOLDER

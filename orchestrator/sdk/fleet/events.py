@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 from orchestrator.errors import BadInputError, UnavailableError
-from orchestrator.schemas.backend import PAGE, every
-from orchestrator.schemas.bodies import EventQuery
+from orchestrator.schemas.filters import EventQuery
+from orchestrator.schemas.paging import PAGE, every
 from orchestrator.schemas.views import EventView, Page
 from orchestrator.sdk.fleet.roster import Member, Roster
 from orchestrator.sdk.ssh.entries import state_folder

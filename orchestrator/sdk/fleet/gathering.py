@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from orchestrator.errors import NotFoundError
 from orchestrator.model.records import State
-from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.shares import Portion
 from orchestrator.schemas.station import Station
 from orchestrator.schemas.views import ArmSummary, ResultRow

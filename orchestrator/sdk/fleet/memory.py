@@ -12,7 +12,7 @@ from orchestrator.errors import BadInputError
 from orchestrator.model.conditions import Condition
 from orchestrator.model.fields import answers_to, composed
 from orchestrator.model.placeholders import leaves
-from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.station import Sight
 from orchestrator.schemas.views import ArmResult, ArmSummary, ResultRow
 from trainonce.errors import TrainonceError

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from orchestrator.model.records import State
-from orchestrator.schemas.bodies import Search
+from orchestrator.schemas.filters import Search
 from orchestrator.schemas.shares import OverviewShare, Statistics
 from orchestrator.schemas.views import ArmSummary, CampaignSummary, Overview
 from orchestrator.sdk.fleet.gathering import Recalled, gather

@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from orchestrator.api.served import Served
-from orchestrator.schemas.backend import PAGE
-from orchestrator.schemas.bodies import EventQuery, UpdateQuery
 from orchestrator.schemas.comparison import CampaignComparison, ComparisonQuery
 from orchestrator.schemas.differences import ArmDifferences
+from orchestrator.schemas.filters import EventQuery, UpdateQuery
+from orchestrator.schemas.paging import PAGE
 from orchestrator.schemas.shares import Statistics
 from orchestrator.schemas.views import ClusterView, EventView, Page
 from orchestrator.sdk.fleet import comparison, overview

@@ -15,7 +15,8 @@ from typing import Any
 
 from orchestrator.model.records import State
 from orchestrator.progress import Progress, unwatched
-from orchestrator.schemas.bodies import CampaignBody, CleanBody, ExportBody, Selection
+from orchestrator.schemas.bodies import CampaignBody, CleanBody, ExportBody
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.station import Sight
 from orchestrator.schemas.transfers import (
     Aspirant,

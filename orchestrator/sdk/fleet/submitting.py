@@ -13,7 +13,8 @@ from orchestrator.errors import BadInputError, ConflictError, NotFoundError, Unr
 from orchestrator.model.fields import answers_to, composed, format_duration
 from orchestrator.progress import Progress, unwatched
 from orchestrator.rules.placement import first_to_start
-from orchestrator.schemas.bodies import CampaignBody, RehearseBody, Selection, SubmitBody
+from orchestrator.schemas.bodies import CampaignBody, RehearseBody, SubmitBody
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.views import Plan, Rehearsed
 from orchestrator.sdk.fleet.project import Project
 from orchestrator.sdk.fleet.roster import Member, Roster

@@ -11,7 +11,7 @@ from orchestrator.clock import format_age
 from orchestrator.errors import BadInputError, NotFoundError, listed
 from orchestrator.model.fields import composed
 from orchestrator.model.records import State
-from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.station import Sight
 from orchestrator.schemas.views import ArmSummary, ResultRow
 from orchestrator.sdk.fleet.roster import Member, Roster

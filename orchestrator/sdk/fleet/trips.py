@@ -11,7 +11,8 @@ from orchestrator.errors import BadInputError, ConflictError, NotFoundError, Unr
 from orchestrator.model.fields import format_duration
 from orchestrator.progress import Progress, unwatched
 from orchestrator.rules import placement
-from orchestrator.schemas.bodies import MoveBody, Selection
+from orchestrator.schemas.bodies import MoveBody
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.transfers import Landing, Prospectus, WaitingArm, Whereabouts
 from orchestrator.schemas.views import Moved
 from orchestrator.sdk.fleet.moving import Courier, Passage, Terminus

@@ -11,8 +11,8 @@ from orchestrator.armdir.directory import ArmDirectory
 from orchestrator.model.past_shapes import most_logs
 from orchestrator.model.records import Request, State
 from orchestrator.model.secrets import Masker
-from orchestrator.schemas.backend import PAGE, every
-from orchestrator.schemas.bodies import EventQuery, Selection
+from orchestrator.schemas.filters import EventQuery, Selection
+from orchestrator.schemas.paging import PAGE, every
 from orchestrator.schemas.views import ArmDetail, ArmSummary, Change, CheckpointView, EventView, Page
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import read_code, reconcile_active, refresh

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from orchestrator.model.records import State
-from orchestrator.schemas.bodies import Search
 from orchestrator.schemas.comparison import (
     MOST_CURVES,
     SETTING,
@@ -18,6 +17,7 @@ from orchestrator.schemas.comparison import (
     RankedArm,
     RankedGroup,
 )
+from orchestrator.schemas.filters import Search
 from orchestrator.schemas.shares import Entrant, Lineup
 from orchestrator.schemas.sketches import ArmVersion, Figures, Tracing
 from orchestrator.schemas.views import ArmSummary

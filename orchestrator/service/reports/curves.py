@@ -12,8 +12,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.model.records import State
-from orchestrator.schemas.backend import PAGE
-from orchestrator.schemas.bodies import CurveQuery, UpdateQuery, Window
+from orchestrator.schemas.filters import CurveQuery, UpdateQuery, Window
+from orchestrator.schemas.paging import PAGE
 from orchestrator.schemas.views import Curve, Page, Series, UpdateView
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import refresh

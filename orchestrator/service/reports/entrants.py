@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.model.placeholders import leaves
 from orchestrator.model.records import State
-from orchestrator.schemas.bodies import Search
+from orchestrator.schemas.filters import Search
 from orchestrator.schemas.shares import Design, Entrant, Lineup
 from orchestrator.schemas.sketches import ArmVersion, Figures, Tracing
 from orchestrator.schemas.views import ArmSummary

@@ -14,7 +14,7 @@ from orchestrator.model.past_shapes import most_logs
 from orchestrator.model.paths import trash_of
 from orchestrator.model.secrets import Masker
 from orchestrator.rules.slots import next_purpose
-from orchestrator.schemas.bodies import LogQuery
+from orchestrator.schemas.filters import LogQuery
 from orchestrator.schemas.views import LogPiece
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import open_arm, refresh

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, contains_eager
 from orchestrator.errors import NotFoundError
 from orchestrator.model.placeholders import leaves
 from orchestrator.model.records import State
-from orchestrator.schemas.bodies import Search
+from orchestrator.schemas.filters import Search
 from orchestrator.schemas.shares import Statistics
 from orchestrator.schemas.views import CampaignDetail, CampaignSummary, ComparedArm, Overview
 from orchestrator.service.context import Context

@@ -11,8 +11,8 @@ from sqlalchemy import select, update
 
 from orchestrator.errors import BadInputError, suggest
 from orchestrator.model.arm import ArmSpec
-from orchestrator.schemas.backend import PAGE
-from orchestrator.schemas.bodies import ResultQuery
+from orchestrator.schemas.filters import ResultQuery
+from orchestrator.schemas.paging import PAGE
 from orchestrator.schemas.views import ArmResult, ResultGroup, ResultRow, Spread
 from orchestrator.service.context import Context
 from orchestrator.store.results import results_of, without_seed

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.model.records import State
-from orchestrator.schemas.bodies import EventQuery, Search
+from orchestrator.schemas.filters import EventQuery, Search
 from orchestrator.schemas.shares import EventBatch, Likeness, Lineup, OverviewShare, Portion, Statistics
 from orchestrator.schemas.sketches import ArmVersion, Figures, Tracing
 from orchestrator.schemas.views import ArmSummary

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from orchestrator.errors import BadInputError, NotFoundError
-from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.station import Sight
 from orchestrator.service.context import Context
 from orchestrator.service.reconciler import reconcile_active

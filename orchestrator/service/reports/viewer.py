@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from orchestrator.schemas.backend import PAGE
-from orchestrator.schemas.bodies import ResultQuery, Selection
+from orchestrator.schemas.filters import ResultQuery, Selection
+from orchestrator.schemas.paging import PAGE
 from orchestrator.schemas.views import ArmDetail, ArmResult, ArmSummary, Page, ResultGroup, ResultRow
 from orchestrator.service.context import Context
 from orchestrator.service.reports import arms, results

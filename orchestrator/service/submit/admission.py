@@ -16,8 +16,8 @@ from orchestrator.errors import ConflictError, Problem, SpecError
 from orchestrator.model.arm import ArmSpec
 from orchestrator.model.records import ArmRecord, Site, State
 from orchestrator.model.secrets import shown_params
-from orchestrator.schemas.backend import PAGE
 from orchestrator.schemas.bodies import SubmitBody
+from orchestrator.schemas.paging import PAGE
 from orchestrator.service.submit.origins import Origins
 from orchestrator.service.submit.revisions import Revision, review
 from orchestrator.service.submit.shapes import require_workable_shapes

@@ -1,4 +1,4 @@
-from orchestrator.schemas.bodies import Selection
+from orchestrator.schemas.filters import Selection
 from orchestrator.schemas.station import Sight
 from orchestrator.sdk.connection import connect
 from orchestrator.sdk.fleet.memory import ClusterMemory

@@ -9,7 +9,8 @@ from support.waiting import until
 
 from orchestrator.api.client import Client
 from orchestrator.errors import BadInputError, UnavailableError
-from orchestrator.schemas.bodies import LabelBody, MoveBody, Search, SubmitBody
+from orchestrator.schemas.bodies import LabelBody, MoveBody, SubmitBody
+from orchestrator.schemas.filters import Search
 
 
 def test_a_service_shows_controls_and_moves_the_arms_of_all_clusters_and_outlasts_an_outage(lab, laptop, monkeypatch):

@@ -12,8 +12,8 @@ from support.showcase import Job
 from support.waiting import until
 
 from orchestrator.errors import NotFoundError, UnreachableError
-from orchestrator.schemas.bodies import EventQuery, Search, Selection
 from orchestrator.schemas.comparison import ComparisonQuery
+from orchestrator.schemas.filters import EventQuery, Search, Selection
 from orchestrator.schemas.station import Station
 from orchestrator.schemas.views import Pass
 from orchestrator.sdk.connection import connect_to_fleet

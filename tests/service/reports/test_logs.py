@@ -7,7 +7,7 @@ from support import showcase
 from support.showcase import Job
 
 from orchestrator.model.secrets import MASK
-from orchestrator.schemas.bodies import LogQuery
+from orchestrator.schemas.filters import LogQuery
 from orchestrator.service.reports import logs
 from orchestrator.service.reports.logs import read_logs
 from trainonce.storage import Storage
