@@ -166,6 +166,8 @@ class Resources(ShapeKeys):
     def shapes(self) -> list["Resources"]:
         """The arm's own, then each alternative in full. An alternative that comes to an earlier shape counts once."""
         own = self.model_copy(update={"queue_ahead": None, "alternatives": []})
+        if not self.alternatives:
+            return [own]
         others = ({key: getattr(each, key) for key in each.model_fields_set} for each in self.alternatives)
         shapes = [own, *(own.model_copy(update=differences) for differences in others)]
         return [shape for index, shape in enumerate(shapes) if shape not in shapes[:index]]

@@ -9,6 +9,7 @@ import typing
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -138,6 +139,7 @@ def _without_nulls(value: Any, model: type[BaseModel] | None) -> Any:
     }
 
 
+@lru_cache(1024)
 def _section(model: type[BaseModel] | None, key: str) -> type[BaseModel] | None:
     field = model.model_fields.get(key) if model else None
     return (
