@@ -1,4 +1,4 @@
-# Runs the command, the gate and `after` in an Apptainer container. `setup` runs outside it, so that is the place
+# Runs the command, the gate, `after` and `evaluate` in an Apptainer container. `setup` runs outside it, so that is the place
 # for `module load apptainer`. The image needs bash and python3, and nothing of ours. Name it by its absolute path:
 #
 #   boxed:

@@ -186,7 +186,8 @@ class Settings(Section):
     )
     wrap: Line | None = Field(
         default=None,
-        description="A prefix, such as a container's, that is given `bash -c` and the command, the gate or `after`.",
+        description="A prefix, such as a container's, that is given `bash -c` and the command, the gate, `after` or "
+        "`evaluate`.",
     )
     gate: Command | None = Field(
         default=None,

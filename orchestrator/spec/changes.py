@@ -74,7 +74,10 @@ def accept(
     unread = {source: digest for source, digest in known_digests(spec).items() if source not in again}
     arm = resolve_again(spec, changes, home, unread).going_on_from(spec).counted()
     if not turning and spec.science.get("trainer") != arm.spec.science.get("trainer"):
-        raise ConflictError(f"That would change the trainer of {spec.full_name}. Restart it, or submit a new arm.")
+        raise ConflictError(
+            f"That would change the trainer of {spec.full_name}. `rollback --accept REASON` can change its schedule "
+            "and data. Otherwise restart it, or submit a new arm."
+        )
     return ResolvedArm(in_place_of(spec, arm.spec), arm.code)
 
 

@@ -19,7 +19,8 @@ COMMANDS_OPENING = """\
 
 {about}
 
-A command works straight on the database, and first brings the arms that it shows up to date. With
+A command works straight on the database, and on any [clusters over SSH](ssh.md#verbs). It first brings the arms
+that it shows up to date. With
 [`TRAINONCE_URL`](settings.md) it talks to the service instead. Errors are plain text on standard error, even with
 `--json`. Every verb has `--help`, and `trainonce --version` prints the version.
 

@@ -183,7 +183,7 @@ def doctor(
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for that job.")] = "15m",
     as_json: AsJson = False,
 ) -> None:
-    """Check that a cluster can run a campaign's arms, from this host. Exit 1 if there is a problem.
+    """Check that a cluster can run a campaign's arms. Exit 1 if there is a problem.
 
     Example: trainonce doctor campaign.yaml --probe
     """
