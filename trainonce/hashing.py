@@ -4,16 +4,34 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
 import re
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
-_BLOCK = 1 << 20
+_BLOCK = 1 << 18
 _MAX_THREADS = 16
+T = TypeVar("T")
+
+
+class Piece(NamedTuple):
+    """Of a file. With no `limit` on its size, it runs to the end."""
+
+    path: Path
+    start: int = 0
+    limit: int | None = None
+
+    def size(self) -> int:
+        return self.path.stat().st_size - self.start if self.limit is None else self.limit
+
+
 Hasher = Callable[[Sequence[Path]], list[str]]
+PieceHasher = Callable[[Sequence[Piece]], list[str]]
 
 
 def usable_cores() -> int:
@@ -21,29 +39,64 @@ def usable_cores() -> int:
     return min(_MAX_THREADS, cores)
 
 
-def hash_file(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb", buffering=0) as file:
+def on_all_cores(work: Callable[[T], object], items: Iterable[T]) -> None:
+    """For work that releases the interpreter lock. An item is drawn when a core is free, and none after an error."""
+    left, lock, failed = iter(items), threading.Lock(), threading.Event()
+
+    def draw() -> T | None:
+        with lock:
+            return None if failed.is_set() else next(left, None)
+
+    def drain() -> None:
+        try:
+            for item in iter(draw, None):
+                work(item)
+        except BaseException:
+            failed.set()
+            raise
+
+    count, helpers = max(2, usable_cores()) - 1, []
+    with ThreadPoolExecutor(count) as pool:
+        with suppress(RuntimeError):  # the interpreter is exiting, and waits for a save in the background
+            helpers += [pool.submit(drain) for _ in range(count)]
+        drain()
+    for helper in helpers:
+        helper.result()
+
+
+def hash_piece(piece: Piece) -> str:
+    digest, left = hashlib.sha256(), math.inf if piece.limit is None else piece.limit
+    with piece.path.open("rb", buffering=0) as file:
         block = memoryview(bytearray(max(4096, min(_BLOCK, os.fstat(file.fileno()).st_size))))
-        while size := file.readinto(block):
+        if piece.start:
+            file.seek(piece.start)
+        while left and (size := file.readinto(block[: int(min(left, len(block)))])):
             digest.update(block[:size])
+            left -= size
     return digest.hexdigest()
 
 
-def hash_files(paths: Sequence[Path], progress: Callable[[int], None] | None = None) -> list[str]:
-    """On several cores, since hashlib releases the interpreter lock. The largest go first, so that all end together."""
-    order = sorted(paths, key=lambda path: -path.stat().st_size)
-    digests = {}
-    with ThreadPoolExecutor(max(2, usable_cores())) as pool:
-        try:
-            results = pool.map(hash_file, order)
-        except RuntimeError:  # the interpreter is exiting, and waits for a save in the background
-            results = map(hash_file, order)
-        for path, digest in zip(order, results, strict=True):
-            digests[path] = digest
-            if progress:
-                progress(path.stat().st_size)
-    return [digests[path] for path in paths]
+def hash_pieces(pieces: Sequence[Piece], progress: Callable[[int], None] | None = None) -> list[str]:
+    """The largest go first, so that all cores end together. `progress` is called by one thread at a time."""
+    sizes, digests, lock = [piece.size() for piece in pieces], [""] * len(pieces), threading.Lock()
+
+    def work(index: int) -> None:
+        digests[index] = hash_piece(pieces[index])
+        if progress:
+            with lock:
+                progress(sizes[index])
+
+    on_all_cores(work, sorted(range(len(pieces)), key=sizes.__getitem__, reverse=True))
+    return digests
+
+
+def hash_file(path: Path) -> str:
+    return hash_piece(Piece(path))
+
+
+def hash_files(paths: Sequence[Path], hasher: PieceHasher = hash_pieces) -> list[str]:
+    """The plain SHA-256 of each, which only one core can work on."""
+    return hasher([Piece(path) for path in paths])
 
 
 def hash_json(value: Any) -> str:

@@ -43,15 +43,15 @@ def patiently(work: Callable[[], T], seconds: float, errors: frozenset[int] = PA
         time.sleep(pause := min(2 * pause, 1.0))
 
 
-def check_format(record: Any, path: Path) -> Record:
+def check_format(record: Any, path: Path, newest: int = FORMAT) -> Record:
     """Return the record without its format version, if this release can read it."""
     if not isinstance(record, dict) or not isinstance(version := record.pop("format", None), int):
         raise DamagedRecordError(
             f"{path} is not a trainonce record: it has no format version. Restore it from a backup."
         )
-    if version > FORMAT:
+    if version > newest:
         raise NewerFormatError(
-            f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade trainonce."
+            f"{path} has format {version}, and this release reads up to {newest}. Upgrade trainonce."
         )
     return record
 
@@ -203,7 +203,7 @@ class Storage:
         """For files that only their user reads."""
         self.patiently(partial(write_private, path, text))
 
-    def read(self, path: Path) -> Record | None:
+    def read(self, path: Path, newest: int = FORMAT) -> Record | None:
         try:
             data = self.patiently(path.read_bytes)
         except (FileNotFoundError, NotADirectoryError):
@@ -213,7 +213,7 @@ class Storage:
                 raise
             return self.read(outline_of(path))
         try:
-            return check_format(json.loads(data), path)
+            return check_format(json.loads(data), path, newest)
         except ValueError as error:
             raise DamagedRecordError(f"{path} is damaged: {error}. Restore it from a backup.") from None
 

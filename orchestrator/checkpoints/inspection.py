@@ -14,7 +14,7 @@ from orchestrator.checkpoints.layouts import dcp, deepspeed, hf, loose_files, me
 from orchestrator.checkpoints.layouts.spans import ByteSpan, Scan
 from orchestrator.checkpoints.layouts.survey import GONE, Survey, likely_update, stated_update
 from trainonce.errors import DamagedRecordError
-from trainonce.hashing import files_under, hash_files, usable_cores
+from trainonce.hashing import files_under, hash_pieces, usable_cores
 from trainonce.saving.kept import scripts_part
 from trainonce.saving.seal import SEAL_NAME, find_problems, read_seal, seal_path
 
@@ -162,7 +162,7 @@ def judge(
         # Resume goes by the number in `checkpoint-N`, so a renamed folder must not pass.
         named = stated_update(path.name) if path.name.startswith("checkpoint-") else None
         update = seal.update if named is None else named
-        problems = find_problems(path, update, quick=quick, hasher=partial(hash_files, progress=progress))
+        problems = find_problems(path, update, quick=quick, hasher=partial(hash_pieces, progress=progress))
     # The seal's hashes cover every byte, so the format's own checksums would only read them again.
     report = inspect(path, update=update, world_size=world_size, quick=True)
     if report.layout == "hf" and not problems and not any((path / name).exists() for name in (hf.STATE, hf.ARGUMENTS)):

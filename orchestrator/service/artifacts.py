@@ -34,6 +34,7 @@ from trainonce.entries import FreshEntry, ResumedEntry, UpdateEntry
 from trainonce.errors import DamagedRecordError
 from trainonce.hashing import files_under, hash_files
 from trainonce.saving.checkpoints import Checkpoints, Choice, files_of
+from trainonce.saving.digests import digest_of
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import Files, Seal, measure, member, read_seal
 from trainonce.storage import Storage, sync
@@ -243,7 +244,7 @@ def _seal_again(context: Context, directory: ArmDirectory, update: int | None, w
         kept = ", ".join(str(each.update) for each in reversed(present)) or "none"
         raise BadInputError(f"{history.spec.full_name} has no such checkpoint. It has: {kept}.")
     seal = _read_seal(found)
-    files = measure(found.path, files_of(found, shape))
+    files = measure(found.path, files_of(found, shape), whole=not seal.has_pieces)  # in the form that its jobs can read
     if files == seal.files:
         return None
     report = shape.examine(found, seal.contract.get(WORLD_SIZE))
@@ -299,7 +300,7 @@ def _read_seal(found: Found) -> Seal:
 def _changes(found: Found, old: Files, new: Files) -> str:
     def change(name: str) -> str:
         shown = name if found.path.is_dir() else member(found.path, name).name
-        return f"{shown} {old[name]['sha256'][:12] if name in old else '(new)'} -> {new[name]['sha256'][:12]}"
+        return f"{shown} {digest_of(old[name])[:12] if name in old else '(new)'} -> {digest_of(new[name])[:12]}"
 
     return "; ".join(change(name) for name in new if old.get(name) != new[name])
 

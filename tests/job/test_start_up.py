@@ -1,3 +1,4 @@
+import hashlib
 import os
 import threading
 from pathlib import Path
@@ -7,7 +8,7 @@ from support.waiting import until
 
 from orchestrator.job.start import verification
 from trainonce.channel import Hub
-from trainonce.hashing import hash_file
+from trainonce.hashing import Piece, hash_piece
 
 
 def test_damage_that_is_found_while_a_hooked_script_starts_is_never_resumed_from(lab):
@@ -38,24 +39,24 @@ def test_damage_that_is_found_while_a_hooked_script_starts_is_never_resumed_from
 
 
 def test_other_nodes_share_the_hashing_and_what_one_cannot_read_is_left_to_the_rest(tmp_path):
-    paths = [tmp_path / str(number) for number in range(20)]
-    for path in paths:
-        path.write_bytes(os.urandom(100))
-    expected, by_others, helped = [*map(hash_file, paths)], [], threading.Event()
+    (path := tmp_path / "weights").write_bytes(data := os.urandom(2000))
+    pieces = [*(Piece(path, start, 100) for start in range(0, 1900, 100)), Piece(path, 1900)]
+    expected = [hashlib.sha256(data[start : start + 100]).hexdigest() for start in range(0, 2000, 100)]
+    by_others, helped = [], threading.Event()
 
-    def slow_here(path):
+    def slow_here(piece):
         if threading.current_thread().name == "hash":
             assert helped.wait(60)
         else:
-            by_others.append(path)
+            by_others.append(piece)
             if len(by_others) > 5:
                 helped.set()
                 raise OSError("not mounted")
-        return hash_file(path)
+        return hash_piece(piece)
 
-    checking, over = verification.Verification([lambda hasher: hasher(paths) == expected]), threading.Event()
+    checking, over = verification.Verification([lambda hasher: hasher(pieces) == expected]), threading.Event()
     hub = Hub("127.0.0.1", "127.0.0.1", {"hasher": checking.serve})
-    with mock.patch.object(verification, "hash_file", slow_here):
+    with mock.patch.object(verification, "hash_piece", slow_here):
         checking.start(lambda: checking.passed is None or over.set())
         verification.offer_to_hash(hub.address)
         assert over.wait(60)

@@ -8,11 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from trainonce.errors import DamagedRecordError
-from trainonce.hashing import Hasher, files_under, hash_files, hash_json
+from trainonce.hashing import PieceHasher, files_under, hash_json, hash_pieces
+from trainonce.saving import digests
+from trainonce.saving.digests import SealedFile, digest_files, digest_of, piece_size_of
 from trainonce.storage import Storage, sync
 
 SEAL_NAME = "trainonce-seal.json"
-Files = dict[str, dict[str, Any]]  # relative name -> size, sha256
+Files = dict[str, SealedFile]  # by relative name
+# A release that knows only the first refuses a seal of the second, and does not take its checkpoint for damaged.
+_WHOLE_FILES, _WITH_PIECES = 1, 2  # formats
 _ITSELF = "."  # the name of a checkpoint that is one file, so that its seal survives a rename
 
 
@@ -31,6 +35,10 @@ class Seal:
     def size(self) -> int:
         return sum(int(file["size"]) for file in self.files.values())
 
+    @property
+    def has_pieces(self) -> bool:
+        return any(map(piece_size_of, self.files.values()))
+
 
 def seal_path(checkpoint: Path) -> Path:
     return checkpoint / SEAL_NAME if checkpoint.is_dir() else checkpoint.with_name(f".{checkpoint.name}.{SEAL_NAME}")
@@ -46,24 +54,26 @@ def member(checkpoint: Path, name: str) -> Path:
     return checkpoint / name if name == _ITSELF or checkpoint.is_dir() else checkpoint.parent / name
 
 
-def measure(checkpoint: Path, names: Iterable[str], known: Files | None = None) -> Files:
-    """`known` were hashed as they were written."""
+def measure(checkpoint: Path, names: Iterable[str], known: Files | None = None, *, whole: bool = False) -> Files:
+    """`known` were hashed as they were written or checked. With `whole`, no file is cut into pieces."""
     sizes = {name: member(checkpoint, name).stat().st_size for name in sorted(set(names) - {SEAL_NAME})}
-    digests = {name: file["sha256"] for name, file in (known or {}).items() if sizes.get(name) == file["size"]}
-    unread = [name for name in sizes if name not in digests]
-    digests.update(zip(unread, hash_files([member(checkpoint, name) for name in unread]), strict=True))
-    return {name: {"size": size, "sha256": digests[name]} for name, size in sizes.items()}
+    files = {name: file for name, file in (known or {}).items() if sizes.get(name) == file["size"]}
+    piece_size = None if whole else digests.PIECE_SIZE
+    unread = {name: (member(checkpoint, name), size, piece_size) for name, size in sizes.items() if name not in files}
+    files.update(zip(unread, digest_files([*unread.values()]), strict=True))
+    return {name: files[name] for name in sizes}
 
 
 def write_seal(checkpoint: Path, seal: Seal, at: Path | None = None) -> None:
     """Seal files that their writers have already synced. With `at`, the caller moves the record into place."""
-    Storage().replace(at or seal_path(checkpoint), {**asdict(seal), "sha256": hash_json(asdict(seal))})
+    record, version = asdict(seal), _WITH_PIECES if seal.has_pieces else _WHOLE_FILES
+    Storage().replace(at or seal_path(checkpoint), {"format": version, **record, "sha256": hash_json(record)})
     for parent in {seal_path(checkpoint).parent, *(member(checkpoint, name).parent for name in seal.files)}:
         sync(parent)
 
 
 def read_seal(checkpoint: Path) -> Seal:
-    record = Storage().read(seal_path(checkpoint))
+    record = Storage().read(seal_path(checkpoint), newest=_WITH_PIECES)
     if record is None:
         raise DamagedRecordError(f"it has no {SEAL_NAME}")
     if record.pop("sha256", None) != hash_json(record):
@@ -71,7 +81,9 @@ def read_seal(checkpoint: Path) -> Seal:
     return Seal(**{each.name: record[each.name] for each in fields(Seal) if each.name in record})
 
 
-def find_problems(checkpoint: Path, update: int, *, quick: bool = False, hasher: Hasher = hash_files) -> list[str]:
+def find_problems(
+    checkpoint: Path, update: int, *, quick: bool = False, hasher: PieceHasher = hash_pieces
+) -> list[str]:
     """Say what is wrong with a checkpoint. `quick` compares sizes only.
 
     A file that cannot be read (permissions, an I/O error) raises: that is no verdict on the checkpoint.
@@ -94,9 +106,9 @@ def find_problems(checkpoint: Path, update: int, *, quick: bool = False, hasher:
             problems.append(f"{shown[name]} has {size} bytes, and {file['size']} were sealed")
     if problems or quick:
         return problems
-    digests = hasher([member(checkpoint, name) for name in seal.files])
+    wanted = [(member(checkpoint, name), file["size"], piece_size_of(file)) for name, file in seal.files.items()]
     return [
         f"{shown[name]} has changed since it was sealed"
-        for (name, file), digest in zip(seal.files.items(), digests, strict=True)
-        if digest != file["sha256"]
+        for (name, file), now in zip(seal.files.items(), digest_files(wanted, hasher), strict=True)
+        if digest_of(now) != digest_of(file)
     ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import hashlib
 import io
 import os
 import pickle
@@ -17,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from trainonce.errors import TrainonceError
+from trainonce.saving import digests
+from trainonce.saving.digests import RunningDigest, SealedFile
 from trainonce.saving.seal import Files
 from trainonce.storage import PATIENCE, patiently
 
@@ -144,7 +145,7 @@ def _field(path: Path, name: str) -> int:
 
 
 Dump = Callable[[Any, Any], object]  # of a state and a binary file
-_PIECE = 1 << 22  # small enough to be hashed and written from the processor's cache
+_BLOCK = 1 << 22  # small enough to be hashed and written from the processor's cache
 
 
 class Save:
@@ -155,16 +156,16 @@ class Save:
         self.why_at_once: str | None = None  # if it was to be in the background
         self._buffers = buffers
         self._waiting: list[tuple[str, Callable[[], Any], Dump]] = []
-        self._written: dict[str, tuple[int, int, str]] = {}  # size, time and hash
+        self._written: dict[str, tuple[SealedFile, int]] = {}  # with the time of each
 
     @property
     def files(self) -> Files:
         """Those that are still as they were written."""
         now = {name: path.stat() for name in self._written if (path := self.folder / name).exists()}
         return {
-            name: {"size": size, "sha256": digest}
-            for name, (size, time, digest) in self._written.items()
-            if name in now and (now[name].st_size, now[name].st_mtime_ns) == (size, time)
+            name: file
+            for name, (file, time) in self._written.items()
+            if name in now and (now[name].st_size, now[name].st_mtime_ns) == (file["size"], time)
         }
 
     def write(self, path: Path, state: Any, dump: Dump) -> None:
@@ -194,14 +195,14 @@ class Save:
             os.fsync(file.fileno())
         earlier = path.stat().st_mtime - 2
         os.utime(path, (earlier, earlier))  # so that a change within the same tick of the clock shows too
-        self._written[name] = (stat := path.stat()).st_size, stat.st_mtime_ns, hashing.digest.hexdigest()
+        self._written[name] = hashing.digest.file, path.stat().st_mtime_ns
 
 
 class _HashingFile(io.RawIOBase):
     """It cannot seek, so what is hashed is what the file holds."""
 
     def __init__(self, file: Any) -> None:
-        self.digest = hashlib.sha256()
+        self.digest = RunningDigest(digests.PIECE_SIZE)
         self._file = file
 
     def writable(self) -> bool:
@@ -213,9 +214,9 @@ class _HashingFile(io.RawIOBase):
     def write(self, data: Any) -> int:
         view = memoryview(data)
         view = view.cast("B") if view.nbytes else view
-        for start in range(0, view.nbytes, _PIECE):
-            self.digest.update(view[start : start + _PIECE])
-            self._file.write(view[start : start + _PIECE])
+        for start in range(0, view.nbytes, _BLOCK):
+            self.digest.update(view[start : start + _BLOCK])
+            self._file.write(view[start : start + _BLOCK])
         return view.nbytes
 
 

@@ -25,7 +25,7 @@ from trainonce.hashing import hash_file
 from trainonce.saving.checkpoints import Checkpoints, PlainMover
 from trainonce.saving.pattern import Found, kept_place
 from trainonce.saving.seal import find_problems, read_seal
-from trainonce.storage import Record, Storage, sync
+from trainonce.storage import FORMAT, Record, Storage, sync
 
 _LFS = b"version https://git-lfs"
 
@@ -37,13 +37,13 @@ class _Listed(Storage):
         super().__init__()
         self._bundle = bundle
 
-    def read(self, path: Path) -> Record | None:
+    def read(self, path: Path, newest: int = FORMAT) -> Record | None:
         name = path.relative_to(self._bundle.folder).as_posix()
         if name not in self._bundle.sums:
             return None
         if problem := _problem(self._bundle, name, hash_file(path) if path.is_file() else None):
             raise damaged(self._bundle.folder, [problem])
-        return super().read(path)
+        return super().read(path, newest)
 
 
 def read_history(bundle: Bundle) -> History:

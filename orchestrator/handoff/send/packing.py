@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from orchestrator.progress import Progress
 from trainonce.errors import TrainonceError
 from trainonce.hashing import hash_file, hash_json
 from trainonce.saving.checkpoints import Choice
+from trainonce.saving.digests import RunningDigest, SealedFile, digest_of, piece_size_of
 from trainonce.saving.seal import member, seal_path, write_seal
 from trainonce.storage import FORMAT, Storage, sync
 
@@ -116,17 +117,19 @@ class Packer:
         found, seal = choice.found, choice.seal
         assert found is not None
         assert seal is not None
-        paths: dict[Path, str | None] = {member(found.path, name): file["sha256"] for name, file in seal.files.items()}
+        paths: dict[Path, SealedFile | None] = {member(found.path, name): file for name, file in seal.files.items()}
         for path, sealed in {**paths, **({} if choice.unsealed else {seal_path(found.path): None})}.items():
             name = name_in_bundle(self._directory, path)
-            if secrets := self._copy(name, path, meter, linking=self._linking):
+            # The bundle lists plain sums, which say nothing of a digest of pieces.
+            pieces = RunningDigest(size) if sealed and (size := piece_size_of(sealed)) else None
+            if secrets := self._copy(name, path, meter, *([pieces.update] if pieces else []), linking=self._linking):
                 self._leave_out(name)
                 raise ConflictError(
                     f"{path} holds the value of {secrets[0]}, and a checkpoint cannot be changed on the "
                     "way. To send it "
                     f"all the same, add --not-secret {secrets[0]}. Or reclaim the arm, edit the file, and `reseal`."
                 )
-            if sealed not in (None, self._sums[name]):
+            if sealed and digest_of(sealed) != (digest_of(pieces.file) if pieces else self._sums[name]):
                 raise ImpossibleError(f"{path} changed while it was being copied. Run this again.")
         names = [name_in_bundle(self._directory, path) for path in (*paths, seal_path(found.path))]
         if choice.unsealed:
@@ -152,10 +155,10 @@ class Packer:
                 if each.place and f"{name}/".startswith(f"{each.place}/"):
                     self._contents.inputs[key] = BundledInput(digest=each.digest, place=None)
 
-    def _copy(self, name: str, path: Path, meter: CopyMeter, *, linking: bool = False) -> list[str]:
+    def _copy(self, name: str, path: Path, *watchers: Callable[[bytes], None], linking: bool = False) -> list[str]:
         """Return the names of the secrets that it holds."""
         scanner = self._secrets.scanner()
-        self._sums[name] = (copying.link if linking else copying.copy)(path, self._out / name, meter, scanner)
+        self._sums[name] = (copying.link if linking else copying.copy)(path, self._out / name, *watchers, scanner)
         return sorted(scanner.found)
 
     def _leave_out(self, name: str) -> None:

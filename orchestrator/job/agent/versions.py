@@ -8,7 +8,7 @@ import time
 from trainonce.channel import ADDRESS_VARIABLE, Channel
 
 # An agent's one argument; the first release gives none. Raise it with any change in what agents or ranks say.
-PROTOCOL = "3"
+PROTOCOL = "4"
 
 
 def decline() -> None:

@@ -24,7 +24,7 @@ from orchestrator.model.reasons import Reason
 from trainonce import entries
 from trainonce.contract import LENGTH, SCIENCE, WORLD_SIZE, Contract
 from trainonce.errors import ContractError
-from trainonce.hashing import Hasher, hash_json
+from trainonce.hashing import PieceHasher, hash_files, hash_json
 from trainonce.saving.checkpoints import Checkpoints, Choice, choose
 from trainonce.saving.kept import read_note
 from trainonce.saving.pattern import Found
@@ -32,8 +32,8 @@ from trainonce.saving.seal import find_problems, read_seal, seal_path
 
 
 def checks_of_inputs(spec: ArmSpec) -> list[Check]:
-    def is_unchanged(name: str, hasher: Hasher) -> bool:
-        return digest_input(spec.all_inputs()[name], hasher) == spec.input_digest(name)
+    def is_unchanged(name: str, hasher: PieceHasher) -> bool:
+        return digest_input(spec.all_inputs()[name], partial(hash_files, hasher=hasher)) == spec.input_digest(name)
 
     return [partial(is_unchanged, name) for name in spec.all_inputs()]
 

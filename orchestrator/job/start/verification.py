@@ -8,16 +8,36 @@ import itertools
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
 from trainonce.channel import Channel, ChannelClosedError
-from trainonce.hashing import Hasher, hash_file, usable_cores
+from trainonce.hashing import Piece, PieceHasher, hash_piece, usable_cores
 
-Check = Callable[[Hasher], bool]
+Check = Callable[[PieceHasher], bool]
 _ON_OTHER_NODES = 4  # threads on each
+
+
+class _Batch:
+    """The pieces of one check. A large checkpoint has too many for each to have a future."""
+
+    def __init__(self, pieces: Sequence[Piece]) -> None:
+        self.pieces = pieces
+        self.digests: dict[int, str] = {}
+        self.error: Exception | None = None
+        self.settled = threading.Event()
+
+    def work_on(self, index: int, digest_of: Callable[[Piece], str]) -> None:
+        try:
+            self.digests[index] = digest_of(self.pieces[index])
+        except ChannelClosedError:
+            raise
+        except Exception as error:
+            self.error = error
+        if self.error or len(self.digests) == len(self.pieces):
+            self.settled.set()
 
 
 class Verification:
@@ -28,7 +48,7 @@ class Verification:
         self.passed: bool | None = None if checks else True
         self._checks = checks
         self._over = threading.Event()
-        self._files: queue.PriorityQueue[tuple[bool, int, int, Path, Future[str]]] = queue.PriorityQueue()
+        self._pieces: queue.PriorityQueue[tuple[bool, int, int, int, _Batch]] = queue.PriorityQueue()
 
     def start(self, wake: Callable[[], None]) -> None:
         """`wake` is called once `passed` is known."""
@@ -37,7 +57,7 @@ class Verification:
         else:
             threading.Thread(target=self._run, args=(wake,), name="verify", daemon=True).start()
             for _ in range(max(2, usable_cores())):
-                threading.Thread(target=self._work, args=(hash_file,), name="hash", daemon=True).start()
+                threading.Thread(target=self._work, args=(hash_piece,), name="hash", daemon=True).start()
 
     def stop(self) -> None:
         self._over.set()
@@ -45,7 +65,7 @@ class Verification:
     def serve(self, channel: Channel) -> None:
         """Another node offers to hash. What it fails at is left to the others."""
         with suppress(ChannelClosedError):
-            self._work(lambda path: str(channel.ask({"path": str(path)})["sha256"]))
+            self._work(lambda piece: str(channel.ask({**piece._asdict(), "path": str(piece.path)})["sha256"]))
 
     def _run(self, wake: Callable[[], None]) -> None:
         try:
@@ -60,29 +80,29 @@ class Verification:
         self.stop()
         wake()
 
-    def _hash(self, paths: Sequence[Path], *, later: bool) -> list[str]:
-        futures = [Future[str]() for _ in paths]
-        for path, future in zip(paths, futures, strict=True):
-            self._files.put((later, -path.stat().st_size, id(future), path, future))
-        for future in futures:
-            while not wait([future], 0.2).done:
-                if self._over.is_set():
-                    raise InterruptedError
-        return [future.result() for future in futures]
+    def _hash(self, pieces: Sequence[Piece], *, later: bool) -> list[str]:
+        batch = _Batch(pieces)
+        key = id(batch)
+        for index, piece in enumerate(pieces):
+            self._pieces.put((later, -piece.size(), key, index, batch))
+        while pieces and not batch.settled.wait(0.2):
+            if self._over.is_set():
+                raise InterruptedError
+        if batch.error:
+            raise batch.error
+        return [batch.digests[index] for index in range(len(pieces))]
 
-    def _work(self, digest_of: Callable[[Path], str]) -> None:
+    def _work(self, digest_of: Callable[[Piece], str]) -> None:
         while not self._over.is_set():
             try:
-                *_, path, future = item = self._files.get(timeout=0.2)
+                *_, index, batch = item = self._pieces.get(timeout=0.2)
             except queue.Empty:
                 continue
             try:
-                future.set_result(digest_of(path))
+                batch.work_on(index, digest_of)
             except ChannelClosedError:
-                self._files.put(item)
+                self._pieces.put(item)
                 raise
-            except Exception as error:
-                future.set_exception(error)
 
 
 def offer_to_hash(address: str) -> None:
@@ -93,7 +113,8 @@ def offer_to_hash(address: str) -> None:
             channel = Channel.connect(address, "hasher")
             with closing(channel), suppress(OSError):
                 while True:
-                    channel.send({"sha256": hash_file(Path(channel.receive()["path"]))})
+                    asked = channel.receive()
+                    channel.send({"sha256": hash_piece(Piece(Path(asked["path"]), asked["start"], asked["limit"]))})
 
     for _ in range(min(_ON_OTHER_NODES, usable_cores())):
         threading.Thread(target=work, daemon=True).start()

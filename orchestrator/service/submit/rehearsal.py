@@ -33,6 +33,7 @@ from orchestrator.service.submit.submission import resolve_campaign
 from orchestrator.spec.resolve import ResolvedArm
 from trainonce.entries import Entry, RandomnessEntry, ResumedEntry, UpdateEntry
 from trainonce.hashing import hash_files, hash_json
+from trainonce.saving.digests import digest_of
 from trainonce.saving.kept import is_ours
 from trainonce.saving.pattern import Found
 from trainonce.saving.seal import Files, member, read_seal
@@ -207,7 +208,7 @@ def _trace(directory: ArmDirectory, last: int | None) -> Trace:
         elif isinstance(entry, RandomnessEntry):
             trace.randomness.update({(entry.update, entry.rank, name): state for name, state in entry.states.items()})
     if checkpoint := _checkpoint(directory, last):
-        trace.files = {name: file["sha256"] for name, file in _scripts_files(checkpoint).items()}
+        trace.files = {name: digest_of(file) for name, file in _scripts_files(checkpoint).items()}
         trace.weights = _weights_digest(checkpoint, directory.paths.folder)
     return trace
 

@@ -63,11 +63,11 @@ def test_a_damaged_checkpoint_is_passed_over_with_its_cause(line, cause):
 
 
 def test_a_file_that_cannot_be_read_is_no_verdict(line, monkeypatch):
-    def unreadable(path):
+    def unreadable(piece):
         raise OSError(5, "Input/output error")
 
     save(line, 1, 2)
-    monkeypatch.setattr(hashing, "hash_file", unreadable)
+    monkeypatch.setattr(hashing, "hash_piece", unreadable)
     with pytest.raises(OSError, match="Input/output"):
         choose(line.find())
 
