@@ -1,20 +1,19 @@
 """Judging one checkpoint: recognise its layout, apply that layout's rules, read its bytes, and compare its seal."""
 
 import os
-import threading
-from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from orchestrator.checkpoints.layouts import dcp, deepspeed, hf, loose_files, megatron, nanotron, orbax
-from orchestrator.checkpoints.layouts.spans import ByteSpan, Scan
+from orchestrator.checkpoints.layouts.collector import collector_paused
 from orchestrator.checkpoints.layouts.survey import GONE, Survey, likely_update, stated_update
+from orchestrator.checkpoints.reading import FullReading
 from trainonce.errors import DamagedRecordError
-from trainonce.hashing import files_under, hash_pieces, usable_cores
+from trainonce.hashing import files_under, hash_pieces
+from trainonce.saving.digests import SealedFile
 from trainonce.saving.kept import scripts_part
 from trainonce.saving.seal import SEAL_NAME, find_problems, read_seal, seal_path
 
@@ -43,21 +42,23 @@ def inspect(
     quick: bool = False,
     progress: Callable[[int], None] | None = None,
     named: bool = True,
+    hashed: dict[Path, SealedFile] | None = None,
 ) -> Report:
     """Judge a checkpoint, a folder or one file, by its contents alone: a seal is not looked at.
 
     `update` and `world_size` are what the caller expects. `quick` reads only headers and directories. `progress`
     gets counts of bytes, from one thread at a time. A file that cannot be read raises OSError: that is no verdict.
-    Unless it is `named` for its update, a number in its name means nothing.
+    Unless it is `named` for its update, a number in its name means nothing. `hashed` is filled with what a seal would
+    say of the files that were read in full and found whole.
     """
     with suppress(DamagedRecordError):  # its seal tells
         if (part := scripts_part(path)) != path:
-            report = inspect(part, world_size=world_size, quick=quick, progress=progress, named=False)
+            report = inspect(part, world_size=world_size, quick=quick, progress=progress, named=False, hashed=hashed)
             return replace(report, path=path, update=update or likely_update(path.name))
     name = os.path.basename(os.path.abspath(path))
     if inner := megatron.wrapped_iteration(path):
         update = stated_update(name) if update is None else update
-        report = inspect(inner, update=update, world_size=world_size, quick=quick, progress=progress)
+        report = inspect(inner, update=update, world_size=world_size, quick=quick, progress=progress, hashed=hashed)
         problems = [*(f"{inner.name}: {each}" for each in report.problems), *megatron.tracker_problems(path, update)]
         return replace(report, path=path, problems=problems, status="invalid" if problems else report.status)
     is_folder = path.is_dir()
@@ -73,10 +74,13 @@ def inspect(
         if not survey.files:
             survey.problems.append("the folder is empty" if is_folder else f"{name} is not a regular file")
         else:
-            layout = _check_folder(survey) if is_folder else loose_files.check_single(survey, path.name) or UNKNOWN
+            with collector_paused():
+                layout = _check_folder(survey) if is_folder else loose_files.check_single(survey, path.name) or UNKNOWN
     examined = sorted(survey.examined & survey.files.keys())  # a log of the user's own may go on growing
     if not quick:
-        _read_everything(survey, progress)
+        files = FullReading(survey, progress, hashing=hashed is not None and not survey.problems).run()
+        if hashed is not None:
+            hashed.update((survey.folder / name, file) for name, file in files.items())
     if not survey.problems:
         _notice_changes(survey, examined)
 
@@ -101,44 +105,6 @@ def _check_folder(survey: Survey) -> str:
     if not (survey.quick and survey.problems):  # a save in progress is polled, and its verdict is already known
         loose_files.check_rest(survey, known_layout=found is not None)
     return _ACCELERATE if layout == UNKNOWN and survey.files.keys() >= _OF_ACCELERATE else layout
-
-
-def _read_everything(survey: Survey, progress: Callable[[int], None] | None) -> None:
-    lock = threading.Lock()
-
-    def advance(size: int) -> None:
-        if progress:
-            with lock:
-                progress(size)
-
-    covered: Counter[str] = Counter()
-    for name, scan in survey.scans:
-        covered[name] += scan.size
-    for name, size in survey.files.items():
-        if name in covered or name in survey.examined:
-            advance(max(0, size - covered[name]))  # headers and directories, which have been read
-        else:
-            survey.scan(name, [Scan(size, partial(_read, survey.span(name)))])
-
-    pool = ThreadPoolExecutor(usable_cores())
-    try:
-        damaged = set()
-        for name, outcome in [(name, pool.submit(scan.run, advance)) for name, scan in survey.scans]:
-            if name in damaged:  # one cause for each file is enough
-                continue
-            before = len(survey.problems)
-            with survey.reading(name):
-                if warning := outcome.result():
-                    survey.warnings.append(f"{name} {warning}")
-            if len(survey.problems) > before:
-                damaged.add(name)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _read(span: ByteSpan, progress: Callable[[int], None]) -> None:
-    for _ in span.blocks(progress):
-        pass
 
 
 def _notice_changes(survey: Survey, names: list[str]) -> None:

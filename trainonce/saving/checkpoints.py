@@ -48,6 +48,9 @@ class Judge(Protocol):
     def examine(self, found: Found, world_size: int | None = None, *, quick: bool = False) -> Examined:
         """By its contents alone: a seal is not looked at."""
 
+    def examine_and_hash(self, found: Found, world_size: int | None = None) -> tuple[Examined, Files]:
+        """In full, with those files that a seal need not read again."""
+
     def recorded_best(self, found: Found) -> list[str]:
         """The paths of the script's best checkpoints, as this one knew them."""
 
@@ -62,6 +65,9 @@ class SealsOnly:
 
     def examine(self, found: Found, world_size: int | None = None, *, quick: bool = False) -> Examined:
         raise TrainonceError(f"{found.name} has no seal, and only a managed job can judge it by its contents.")
+
+    def examine_and_hash(self, found: Found, world_size: int | None = None) -> tuple[Examined, Files]:
+        return self.examine(found, world_size), {}
 
     def recorded_best(self, found: Found) -> list[str]:
         return []
@@ -120,10 +126,10 @@ def choose(candidates: Iterable[Found], shape: Judge | None = None, doubt: Doubt
         if doubt and found.update > doubt.after:
             rejected[found] = [doubt.problem]
         elif shape and not seal_path(found.path).exists():
-            report = shape.examine(found)
+            report, known = shape.examine_and_hash(found)
             if report.status == "valid":
                 terms = {WORLD_SIZE: report.world_size} if report.world_size else {}
-                seal = Seal(found.update, measure(found.path, files_of(found, shape)), terms)
+                seal = Seal(found.update, measure(found.path, files_of(found, shape), known), terms)
                 return Choice(found, seal, rejected, unsealed=True, doubt=doubt)
             rejected[found] = report.problems
         elif problems := find_problems(found.path, found.update):

@@ -3,13 +3,13 @@
 import io
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from orchestrator.checkpoints.layouts import tensor_files
 from orchestrator.checkpoints.layouts.pickles import count, dig, fields, read_pickle
-from orchestrator.checkpoints.layouts.spans import ByteSpan, DamageError, Scan, SpanFile
+from orchestrator.checkpoints.layouts.spans import ByteSpan, DamageError, ReadSpan, Scan, SpanFile
 from orchestrator.checkpoints.layouts.survey import Survey, ranks
 from orchestrator.checkpoints.layouts.tensor_files import ZIP_MAGIC, read_torch_file
 
@@ -96,22 +96,27 @@ def _check_data(survey: Survey, prefix: str, metadata: Any) -> None:
             if tensor_files.looks_like_safetensors(span.head(16)):
                 survey.scan(name, tensor_files.entry_scans(tensor_files.read_safetensors(span)))
                 continue
-            for offset, size, is_torch in sorted(items[name]):
-                survey.scan(name, [Scan(size, partial(_scan_item, span.part(offset, size), is_torch))])
+            survey.scan(name, _item_scans(span, sorted(items[name])))
 
 
-def _scan_item(item: ByteSpan, is_torch: bool, progress: Callable[[int], None]) -> str | None:
+def _item_scans(file: ByteSpan, items: list[tuple[int, int, bool]]) -> Iterator[Scan]:
+    for offset, size, is_torch in items:
+        item = file.part(offset, size)
+        yield Scan(item, partial(_scan_item, item, is_torch), partial(_split_item, item, is_torch))
+
+
+def _scan_item(item: ByteSpan, is_torch: bool, read: ReadSpan) -> str | None:
+    return max((scan.run(read) or "" for scan in _split_item(item, is_torch, item.size)), default="") or None
+
+
+def _split_item(item: ByteSpan, is_torch: bool, _: int) -> list[Scan]:
     """A tensor is a torch.save file of its own. Other items usually are, but a planner may write any bytes."""
     head = item.head(16)
     if head.startswith(ZIP_MAGIC):
         try:
-            scans = list(read_torch_file(item).scans())
+            return list(read_torch_file(item).scans())
         except DamageError:
             raise DamageError(f"is damaged: the item at byte {item.start} is garbled") from None
-        progress(item.size - sum(scan.size for scan in scans))
-        return max((scan.run(progress) or "" for scan in scans), default="") or None
     if is_torch or (len(head) == 16 and not any(head)):
         raise DamageError(f"is damaged: the item at byte {item.start} is overwritten")
-    for _ in item.blocks(progress):
-        pass
-    return None
+    return []

@@ -3,11 +3,11 @@
 import io
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from orchestrator.checkpoints.layouts.spans import BLOCK, ByteSpan, DamageError, Scan, UncheckedError
+from orchestrator.checkpoints.layouts.spans import BLOCK, ByteSpan, DamageError, ReadSpan, Scan, UncheckedError
 from orchestrator.checkpoints.layouts.survey import Survey
 
 MANIFEST = "manifest.ocdbt"
@@ -97,7 +97,7 @@ def _open(survey: Survey, name: str, span: ByteSpan, magic: bytes) -> _IndexRead
         raise DamageError("is damaged: the header of its index is overwritten")
     if length != span.size:
         raise DamageError(f"is cut short or garbled: its index has {span.size} bytes, and should have {length}")
-    survey.scan(name, [Scan(span.size, partial(_compare_checksum, span))])
+    survey.scan(name, [Scan(span, partial(_compare_checksum, span))])
     version, compressed = head[12:]
     if version != 0 or compressed > 1:
         raise UncheckedError("is in a newer format, so the data files were not compared with it")
@@ -138,11 +138,11 @@ def _entries(body: _IndexReader, base: str, is_leaf: bool) -> list[_Location]:
     return body.places(files, len(elsewhere), elsewhere)
 
 
-def _compare_checksum(span: ByteSpan, progress: Callable[[int], None]) -> None:
+def _compare_checksum(span: ByteSpan, read: ReadSpan) -> None:
     import google_crc32c  # here, like zstd below, so that a job with another layout starts without it
 
-    checksum = reduce(google_crc32c.extend, span.part(0, span.size - 4).blocks(progress), 0)
-    if checksum != int.from_bytes(b"".join(span.part(span.size - 4, 4).blocks(progress)), "little"):
+    checksum = reduce(google_crc32c.extend, map(bytes, read(span.part(0, span.size - 4))), 0)
+    if checksum != int.from_bytes(next(read(span.part(span.size - 4, 4))), "little"):
         raise DamageError("is damaged: its index does not match its checksum")
 
 
@@ -169,13 +169,13 @@ def _unpack(blocks: Iterable[bytes]) -> Iterator[bytes]:
 def chunk_scan(chunk: ByteSpan) -> Scan:
     """A chunk of an array has no checksum, but damage usually breaks its compression, and zeros would compress."""
 
-    def run(progress: Callable[[int], None]) -> str | None:
+    def run(read: ReadSpan) -> str | None:
         head = chunk.head(16)
         compressed, suspect = head.startswith(_ZSTD_MAGIC), not any(head)
 
         def watched() -> Iterator[bytes]:
             nonlocal suspect
-            for block in chunk.blocks(progress):
+            for block in map(bytes, read(chunk)):
                 suspect = suspect or (compressed and _HOLE in block)
                 yield block
 
@@ -184,4 +184,4 @@ def chunk_scan(chunk: ByteSpan) -> Scan:
             pass
         return "has zeros where compressed data is expected, and no checksum to tell why" if suspect else None
 
-    return Scan(chunk.size, run)
+    return Scan(chunk, run)

@@ -4,6 +4,7 @@ import pickletools
 from dataclasses import dataclass
 from typing import IO, Any
 
+from orchestrator.checkpoints.layouts.collector import collector_paused
 from orchestrator.checkpoints.layouts.spans import BLOCK, DamageError, UncheckedError
 
 # Together these bound the memory. Longer strings are arrays in disguise, and nothing here needs them.
@@ -57,6 +58,7 @@ def count(value: Any) -> int | None:
     return value if type(value) is int and value >= 0 else None
 
 
+@collector_paused()
 def read_pickle(stream: IO[bytes]) -> Pickle:
     try:
         return _Machine(stream).run()

@@ -3,7 +3,7 @@
 import errno
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +21,7 @@ class UncheckedError(DamageError):
     """A file cannot be looked into: it is too large, or too new. That is no sign of damage."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ByteSpan:
     path: Path
     start: int
@@ -31,12 +31,23 @@ class ByteSpan:
     def whole(cls, path: Path) -> Self:
         return cls(path, 0, path.stat().st_size)
 
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
     def part(self, offset: int, size: int) -> "ByteSpan":
         if offset < 0 or size < 0 or offset + size > self.size:
             raise DamageError(f"is cut short: it has {self.size} bytes, and its contents need {offset + size}")
         return ByteSpan(self.path, self.start + offset, size)
 
-    def blocks(self, progress: Callable[[int], None] | None = None) -> Iterator[bytes]:
+    def cut(self, size: int) -> Iterator["ByteSpan"]:
+        """At each multiple of `size` in the file."""
+        start = self.start
+        while start < self.end:
+            yield (part := ByteSpan(self.path, start, min(size - start % size, self.end - start)))
+            start = part.end
+
+    def blocks(self) -> Iterator[bytes]:
         with self.path.open("rb") as file:
             file.seek(self.start)
             for offset in range(0, self.size, BLOCK):
@@ -44,8 +55,6 @@ class ByteSpan:
                 block = file.read(wanted)
                 if len(block) < wanted:
                     raise DamageError("became shorter while it was read")
-                if progress:
-                    progress(wanted)
                 yield block
 
     def read(self) -> bytes:
@@ -103,9 +112,16 @@ class SpanFile(io.RawIOBase):
         super().close()
 
 
-@dataclass(frozen=True)
-class Scan:
-    """Work on `size` bytes that a quick look leaves out. It raises DamageError, or may return a warning."""
+ReadSpan = Callable[[ByteSpan], Iterator[bytes | memoryview]]  # a block lasts only until the next is read
 
-    size: int
-    run: Callable[[Callable[[int], None]], str | None]
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """Work on a span that a quick look leaves out. It raises DamageError, or may return a warning.
+
+    It gets its bytes through the function that it is given, and in order, or they are read a second time.
+    """
+
+    span: ByteSpan
+    run: Callable[[ReadSpan], str | None]
+    split: Callable[[int], Iterable["Scan"]] | None = None  # into smaller ones, for pieces of that size

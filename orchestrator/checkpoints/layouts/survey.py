@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.checkpoints.layouts import tensor_files
+from orchestrator.checkpoints.layouts.collector import collector_paused
 from orchestrator.checkpoints.layouts.spans import ByteSpan, DamageError, Scan, UncheckedError
 from orchestrator.checkpoints.layouts.tensor_files import ZIP_MAGIC, TorchFile, read_torch_file
 
@@ -33,7 +34,7 @@ class Survey:
     judged: bool = True
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    scans: list[tuple[str, Scan]] = field(default_factory=list)
+    scans: dict[str, list[Iterable[Scan]]] = field(default_factory=dict)  # made only when their file is read
     examined: set[str] = field(default_factory=set)
 
     def under(self, prefix: str) -> list[str]:
@@ -64,7 +65,7 @@ class Survey:
 
     def scan(self, name: str, scans: Iterable[Scan]) -> None:
         if not self.quick:
-            self.scans += [(name, scan) for scan in scans]
+            self.scans.setdefault(name, []).append(scans)
 
     def json(self, name: str) -> Any:
         """The value in a file that the layout needs; None if that fails, which is noted. Likewise `tensors`."""
@@ -120,6 +121,7 @@ def ranks(value: Any) -> int | None:
     return value if type(value) is int and 0 < value <= MAX_RANKS else None
 
 
+@collector_paused()
 def read_json(span: ByteSpan) -> Any:
     if span.size > _LARGEST_JSON:
         raise UncheckedError("is too large to be checked as JSON")

@@ -5,18 +5,29 @@ safetensors   a JSON header, then the tensors end to end, with no checksum
 """
 
 import io
+import itertools
 import json
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from orchestrator.checkpoints.layouts.checksums import Checksum
+from orchestrator.checkpoints.layouts.collector import collector_paused
 from orchestrator.checkpoints.layouts.pickles import Call, count, read_pickle
-from orchestrator.checkpoints.layouts.spans import BLOCK, ByteSpan, DamageError, Scan, SpanFile, UncheckedError
+from orchestrator.checkpoints.layouts.spans import (
+    BLOCK,
+    ByteSpan,
+    DamageError,
+    ReadSpan,
+    Scan,
+    SpanFile,
+    UncheckedError,
+)
 
 ZIP_MAGIC = b"PK\x03\x04"
 # The class of a storage -> the safetensors name of its elements, and their size.
@@ -35,7 +46,7 @@ STORAGES = {
 }
 _BOOKKEEPING = {"version", "byteorder", ".format_version", ".storage_alignment", ".data/serialization_id"}
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_SCAN_SIZE = 64 << 20
+_BATCH_SIZE = 64 << 20
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, struct.error, OSError, EOFError, ValueError, RuntimeError, OverflowError)
 
 
@@ -46,10 +57,10 @@ class TorchFile:
     value: Any = None
     caveat: str | None = None  # why `value` is not known
 
-    def locate(self, name: str) -> ByteSpan:
+    def locate(self, name: str, read: ReadSpan = ByteSpan.blocks) -> ByteSpan:
         """The bytes of a record, as they are stored."""
         record = self.records[name]
-        header = self.span.part(record.header_offset, _LOCAL_HEADER.size).read()
+        header = next(read(self.span.part(record.header_offset, _LOCAL_HEADER.size)))
         magic, name_size, extra_size = _LOCAL_HEADER.unpack(header)
         if magic != ZIP_MAGIC:
             raise DamageError(f"is damaged: the header of its record {name} is overwritten")
@@ -67,35 +78,52 @@ class TorchFile:
         return None
 
     def scans(self) -> Iterator[Scan]:
-        """Checksums, in batches, so that one large file keeps several cores busy."""
         bare = replace(self, value=None)  # the scans of every file of a checkpoint are held at once
-        batch, size = [], 0
-        for index, (name, record) in enumerate(self.records.items(), 1):
-            batch.append(name)
-            size += record.compress_size
-            if size >= _SCAN_SIZE or index == len(self.records):
-                yield Scan(size, partial(bare._compare_checksums, batch))
-                batch, size = [], 0
+        return itertools.chain(bare._of_stored_records(), bare._of_packed_records())
 
-    def _compare_checksums(self, names: list[str], progress: Callable[[int], None]) -> str | None:
-        warning = None
-        for name in names:
-            record, checksum = self.records[name], 0
-            if record.compress_type != zipfile.ZIP_STORED:  # repacked by another tool, which torch accepts
-                with _archive(self.span) as archive, archive.open(record) as stream:
+    def _of_stored_records(self) -> Iterator[Scan]:
+        for name, record in self.records.items():
+            if record.compress_type == zipfile.ZIP_STORED:
+                # Only its own header says how much padding it has, and that is read in its turn.
+                size = _LOCAL_HEADER.size + record.compress_size
+                about = ByteSpan(self.span.path, self.span.start + record.header_offset, size)
+                yield Scan(about, partial(self._check_record, name), partial(self._split_record, name))
+
+    def _check_record(self, name: str, read: ReadSpan) -> str | None:
+        data = self.locate(name, read)
+        return self._check_part(name, Checksum(data.size), 0, data, read)
+
+    def _split_record(self, name: str, size: int) -> Iterator[Scan]:
+        """One tensor can be most of a checkpoint, as ZeRO's flat state is."""
+        data = self.locate(name)
+        checksum = Checksum(data.size)
+        for part in data.cut(size) if data.size else [data]:
+            yield Scan(part, partial(self._check_part, name, checksum, part.start - data.start, part))
+
+    def _check_part(self, name: str, checksum: Checksum, offset: int, part: ByteSpan, read: ReadSpan) -> str | None:
+        stated = self.records[name].CRC
+        if checksum.add(offset, read(part)) in (None, stated):
+            return None
+        if stated:
+            raise DamageError(f"is damaged: its record {name} does not match its checksum")
+        return "was written without checksums, so damage inside its tensors would go unseen"
+
+    def _of_packed_records(self) -> Iterator[Scan]:
+        """Another tool has repacked them, which torch accepts. zipfile reads those itself, a batch on each core."""
+        packed = [record for record in self.records.values() if record.compress_type != zipfile.ZIP_STORED]
+        for number, batch in itertools.groupby(packed, lambda record: record.header_offset // _BATCH_SIZE):
+            place = ByteSpan(self.span.path, self.span.start + number * _BATCH_SIZE, 0)
+            yield Scan(place, partial(self._unpack, [*batch]))
+
+    def _unpack(self, records: list[zipfile.ZipInfo], _: ReadSpan) -> None:
+        with _archive(self.span) as archive:
+            for record in records:
+                with archive.open(record) as stream:
                     while stream.read(BLOCK):
                         pass
-                progress(record.compress_size)
-                continue
-            for block in self.locate(name).blocks(progress):
-                checksum = zlib.crc32(block, checksum)
-            if checksum != record.CRC:
-                if record.CRC:
-                    raise DamageError(f"is damaged: its record {name} does not match its checksum")
-                warning = "was written without checksums, so damage inside its tensors would go unseen"
-        return warning
 
 
+@collector_paused()
 def read_torch_file(span: ByteSpan) -> TorchFile:
     with _archive(span) as archive:
         records = {record.filename.split("/", 1)[-1]: record for record in archive.infolist() if not record.is_dir()}
@@ -151,7 +179,7 @@ _LARGEST_HEADER = 100_000_000  # the format's own limit
 _PAGE = bytes(4096)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     dtype: str
     shape: tuple[int, ...]
@@ -162,38 +190,53 @@ def looks_like_safetensors(head: bytes) -> bool:
     return int.from_bytes(head[:8], "little") <= _LARGEST_HEADER and head[8:10] in (b'{"', b"{}")
 
 
+@collector_paused()
 def read_safetensors(span: ByteSpan) -> dict[str, Entry]:
     length = int.from_bytes(span.part(0, 8).read(), "little")
     if not 0 < length <= _LARGEST_HEADER:
         raise DamageError("does not begin with a safetensors header")
-    text = span.part(8, length).read()
-    try:
-        header = json.loads(text)
-        header.pop("__metadata__", None)
-        listed: list[Any] = [(name, e["dtype"], tuple(e["shape"]), *e["data_offsets"]) for name, e in header.items()]
-        if any(count(number) is None for _, _, shape, begin, end in listed for number in (*shape, begin, end)):
+    text, start = span.part(8, length).read(), 8 + length
+    shared: dict[Any, Any] = {}  # most tensors are of a few kinds
+
+    def entry(said: dict[str, Any]) -> Entry | dict[str, Any]:
+        """As each is parsed: held all at once, their dicts and lists would take several times the memory."""
+        if type(said.get("data_offsets")) is not list:
+            return said
+        kind, (begin, end) = (str(said["dtype"]), tuple(said["shape"])), said["data_offsets"]
+        if None in map(count, (*kind[1], begin, end, end - begin)):
             raise ValueError
+        dtype, shape = shared.setdefault(kind, kind)
+        return Entry(dtype, shape, ByteSpan(span.path, span.start + start + begin, end - begin))
+
+    try:
+        entries: dict[str, Entry] = json.loads(text, object_hook=entry)
+        entries.pop("__metadata__", None)
+        size = max((each.data.end - span.start for each in entries.values()), default=start)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise DamageError("has a garbled header") from None
-    start = 8 + length
-    size = start + max((end for *_, end in listed), default=0)
     if span.size != size:
         fault = "is cut short" if span.size < size else "is too long"
         raise DamageError(f"{fault}: it has {span.size} bytes, and its header describes {size}")
-    return {name: Entry(str(dtype), shape, span.part(start + a, b - a)) for name, dtype, shape, a, b in listed}
+    return entries
 
 
 def entry_scans(entries: dict[str, Entry]) -> Iterator[Scan]:
     for entry in entries.values():
-        yield Scan(entry.data.size, partial(_look_for_holes, entry))
+        lead = -entry.data.start % len(_PAGE)
+        if len(entry.shape) > 1 and entry.dtype.startswith(("F", "BF")) and entry.data.size >= lead + len(_PAGE):
+            pages = entry.data.part(lead, entry.data.size - lead)
+            yield Scan(pages, partial(_look_for_holes, pages), partial(_split_matrix, pages))
 
 
-def _look_for_holes(entry: Entry, progress: Callable[[int], None]) -> str | None:
+def _split_matrix(pages: ByteSpan, size: int) -> Iterator[Scan]:
+    return (Scan(part, partial(_look_for_holes, part)) for part in pages.cut(size))
+
+
+def _look_for_holes(pages: ByteSpan, read: ReadSpan) -> str | None:
     """A lost write reads as whole pages of zeros. So can a padding row or a pruned layer, hence only a warning."""
-    suspect = len(entry.shape) > 1 and entry.dtype.startswith(("F", "BF"))
-    lead = min(-entry.data.start % len(_PAGE), entry.data.size)
-    progress(lead)
-    found = False
-    for block in entry.data.part(lead, entry.data.size - lead).blocks(progress):
-        found = found or (suspect and any(block.startswith(_PAGE, at) for at in range(0, len(block), len(_PAGE))))
-    return "has whole blocks of zeros in a matrix, and no checksum to tell whether they belong" if found else None
+    for block in read(pages):
+        firsts, page = bytes(block[:: len(_PAGE)]), -1
+        while (page := firsts.find(0, page + 1)) >= 0:
+            if block[page * len(_PAGE) : (page + 1) * len(_PAGE)] == _PAGE:
+                return "has whole blocks of zeros in a matrix, and no checksum to tell whether they belong"
+    return None

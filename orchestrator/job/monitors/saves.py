@@ -4,7 +4,7 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +18,9 @@ from trainonce.chunk.inbox import Inbox
 from trainonce.contract import WORLD_SIZE
 from trainonce.errors import DamagedRecordError, TrainonceError
 from trainonce.protocol import Committed
-from trainonce.saving.checkpoints import Checkpoints, Choice, Examined, files_of
+from trainonce.saving.checkpoints import Checkpoints, Choice, Examined, Judge, files_of
 from trainonce.saving.pattern import Found
-from trainonce.saving.seal import measure, member, read_seal
+from trainonce.saving.seal import Files, measure, member, read_seal
 from trainonce.storage import sync
 
 log = logging.getLogger(__name__)
@@ -192,17 +192,14 @@ class SavesMonitor:
         """Hand it over if it is whole. Return the verdict on one that is not."""
         if (self._last is not None and found.update > self._last) or is_being_written(found.path):
             return None
-        report = self._checkpoints.shape.examine(found, self._ranks, quick=True)
-        if report.status == "valid":
-            report = self._checkpoints.shape.examine(found, self._ranks)
-        if report.status == "invalid" or (report.status == "unverified" and not unknown_too):
+        report, files = measure_if_whole(
+            self._checkpoints.shape, found, save.marks, self._ranks, unknown_too=unknown_too
+        )
+        if files is None:
             save.judged = report.status == "invalid" and awake() - save.changed > 10 * self._settle
             if save.judged and any(other.update > found.update for other in self._saves):
                 self._inbox.post(Noticed(f"{found.name} never became whole: {'; '.join(report.problems)}."))
             return report
-        for name in save.marks:
-            sync(member(found.path, name))
-        files = measure(found.path, save.marks)
         if self._marks(found) != save.marks:
             return None
         self._remark_on(found, report)
@@ -236,6 +233,20 @@ class SavesMonitor:
     def _marks(self, found: Found) -> Marks:
         stats = {name: member(found.path, name).stat() for name in files_of(found, self._checkpoints.shape)}
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
+
+
+def measure_if_whole(
+    shape: Judge, found: Found, names: Collection[str], ranks: int | None, *, unknown_too: bool
+) -> tuple[Examined, Files | None]:
+    """Nothing says that the script has finished, so every checksum of its own is checked as the files are hashed."""
+    report, known = shape.examine(found, ranks, quick=True), None
+    if report.status == "valid":
+        report, known = shape.examine_and_hash(found, ranks)
+    if report.status == "invalid" or (report.status == "unverified" and not unknown_too):
+        return report, None
+    for name in names:
+        sync(member(found.path, name))
+    return report, measure(found.path, names, known)
 
 
 def _written_on(sealed: Marks, now: Marks, *, anew: bool) -> bool:
