@@ -3,7 +3,11 @@
 import functools
 import threading
 from collections.abc import Iterable
-from zlib import crc32
+
+try:
+    from zlib_ng.zlib_ng import crc32  # zlib's own would add a third to the cost of a seal
+except ImportError:  # it has wheels only for x86 and ARM
+    from zlib import crc32
 
 _POLYNOMIAL = 0xEDB88320
 _ONE = 1 << 31  # a CRC is a polynomial whose highest bit stands for x to the power of 0
@@ -15,7 +19,7 @@ class Checksum:
         self._sum = 0
         self._lock = threading.Lock()
 
-    def add(self, offset: int, blocks: Iterable[bytes]) -> int | None:
+    def add(self, offset: int, blocks: Iterable[bytes | memoryview]) -> int | None:
         """Whoever adds the last part gets the result."""
         part = size = 0
         for block in blocks:
