@@ -36,7 +36,7 @@ def put_back(checkpoints: Checkpoints, chosen: Found | None) -> list[str]:
     checkpoints.storage.remove(kept.folder_beside(checkpoints.output) / kept.FIRST_SAVE)
     if chosen is None or kept.read_note(chosen.path) is None:
         return done
-    names = [name for name in contents(chosen.path) if kept.is_a_place(name) and _has_a_place(name, places)]
+    names = _originals_of(chosen, places)
     for later, ours in dict(_later_saves(chosen.path, names, places)).items():
         links = [path for path in later.parent.iterdir() if path.is_symlink() and path.resolve() == later.resolve()]
         checkpoints.quarantine(later)
@@ -50,6 +50,18 @@ def put_back(checkpoints: Checkpoints, chosen: Found | None) -> list[str]:
             _restore(checkpoints, copy, original, in_the_arm=_is_in_the_arm(name))
             done.append(f"put {original.name} back")
     return done
+
+
+def is_in_place(checkpoints: Checkpoints, chosen: Found) -> bool:
+    """Whether sizes and times show that `put_back` has nothing to do for this copy."""
+    places = checkpoints.places
+    names = _originals_of(chosen, places)
+    unchanged = all(kept.is_unchanged(chosen.path / name, places.path_of(name)) for name in names)
+    return unchanged and not any(_later_saves(chosen.path, names, places))
+
+
+def _originals_of(chosen: Found, places: kept.Places) -> list[str]:
+    return [name for name in contents(chosen.path) if kept.is_a_place(name) and _has_a_place(name, places)]
 
 
 def _is_one_save(folder: str) -> bool:

@@ -27,17 +27,8 @@ def pointers_in(folder: Path) -> list[Path]:
 
 def repoint(checkpoints: Checkpoints, chosen: Found | None, declared: Mapping[str, str]) -> list[str]:
     """Return what was changed. With no checkpoint, a pointer to a torn one is set aside."""
-    output = checkpoints.output
-    folders = [output / parent for parent in Path(chosen.name).parents] if chosen else [output]
-    templates = {output / name: template for name, template in declared.items()}
-    if chosen and not pointers_in(chosen.path):  # with a pointer inside, the script is given the folder itself
-        usual = _USUAL.get(inspect(chosen.path, quick=True).layout.removesuffix("-legacy"))
-        if usual and not _text_of(chosen.path.with_name(usual[0])):
-            templates.setdefault(chosen.path.with_name(usual[0]), usual[1])
-    others = (path for folder in folders for path in pointers_in(folder) if path not in templates)
-    templates.update(_templates(checkpoints, others))
-    changed = []
-    for path, template in templates.items():
+    output, changed = checkpoints.output, []
+    for path, template in _pointers(checkpoints, chosen, declared).items():
         if chosen is None and os.path.lexists(path):
             checkpoints.quarantine(path)
         elif chosen and _point(checkpoints, path, template, chosen):
@@ -50,6 +41,33 @@ def repoint(checkpoints: Checkpoints, chosen: Found | None, declared: Mapping[st
 def point(checkpoints: Checkpoints, chosen: Found, declared: Mapping[str, str]) -> list[str]:
     """For our copy of a save, whose number is not the script's own. So only the declared pointers follow it."""
     return [name for name, text in declared.items() if _point(checkpoints, checkpoints.output / name, text, chosen)]
+
+
+def all_name(
+    checkpoints: Checkpoints, chosen: Found, declared: Mapping[str, str], *, only_declared: bool = False
+) -> bool:
+    """Whether `repoint`, or for `only_declared` `point`, is sure to change nothing. A copy would have to be read."""
+    if only_declared:
+        templates = {checkpoints.output / name: template for name, template in declared.items()}
+    elif _copies(checkpoints, chosen.path):
+        return False
+    else:
+        templates = _pointers(checkpoints, chosen, declared)
+    return all(_new_text(path, template, chosen) is None for path, template in templates.items())
+
+
+def _pointers(checkpoints: Checkpoints, chosen: Found | None, declared: Mapping[str, str]) -> dict[Path, str]:
+    """With the template of each."""
+    output = checkpoints.output
+    folders = [output / parent for parent in Path(chosen.name).parents] if chosen else [output]
+    templates = {output / name: template for name, template in declared.items()}
+    if chosen and not pointers_in(chosen.path):  # with a pointer inside, the script is given the folder itself
+        usual = _USUAL.get(inspect(chosen.path, quick=True).layout.removesuffix("-legacy"))
+        if usual and not _text_of(chosen.path.with_name(usual[0])):
+            templates.setdefault(chosen.path.with_name(usual[0]), usual[1])
+    others = (path for folder in folders for path in pointers_in(folder) if path not in templates)
+    templates.update(_templates(checkpoints, others))
+    return templates
 
 
 def _templates(checkpoints: Checkpoints, paths: Iterator[Path]) -> Iterator[tuple[Path, str]]:
@@ -70,10 +88,15 @@ def _templates(checkpoints: Checkpoints, paths: Iterator[Path]) -> Iterator[tupl
             yield path, ("{name}" if bare or "/" not in target else "{path}") + end
 
 
-def _point(checkpoints: Checkpoints, path: Path, template: str, chosen: Found) -> bool:
+def _new_text(path: Path, template: str, chosen: Found) -> str | None:
+    """None if the pointer is right as it is."""
     text = fill_update(template, chosen.update).replace("{path}", str(chosen.path))
     text = text.replace("{name}", os.path.relpath(chosen.path, path.parent))
-    if text == (os.readlink(path) if path.is_symlink() else _text_of(path)):
+    return None if text == (os.readlink(path) if path.is_symlink() else _text_of(path)) else text
+
+
+def _point(checkpoints: Checkpoints, path: Path, template: str, chosen: Found) -> bool:
+    if (text := _new_text(path, template, chosen)) is None:
         return False
     draft = checkpoints.draft()
     if path.is_symlink():

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.armdir.curve import read_curve
 from orchestrator.armdir.lease import Lease
@@ -15,6 +16,7 @@ from orchestrator.job.monitors.requests import cadence_of
 from orchestrator.job.start.crew import HeadStart
 from orchestrator.job.start.launch import plan_launch
 from orchestrator.job.start.leeway import leeway_of
+from orchestrator.job.start.overlap import will_be_held
 from orchestrator.job.start.preflight import Preflight, checks_of_inputs
 from orchestrator.job.start.verification import Verification
 from orchestrator.job.this_job import ThisJob
@@ -67,9 +69,18 @@ class Chunk:
                 job.journal.write(Remark(kind="warning", message=restored))
             hooked, address = job.directory.hooked(), job.placement.address
             turns = history.turns_at(choice.update)
+            unverified = len(checks) > len(inputs)
+            held = unverified and patiently(lambda: will_be_held(history, self._checkpoints, choice, hooked=hooked))
             launch = patiently(
                 lambda: plan_launch(
-                    history, job.number, choice.path, address, hooked=hooked, turns=turns, port=head_start.port
+                    history,
+                    job.number,
+                    choice.path,
+                    address,
+                    hooked=hooked,
+                    turns=turns,
+                    unverified=held,
+                    port=head_start.port,
                 )
             )
             outset = patiently(lambda: self._outset(choice, contract))
@@ -86,7 +97,8 @@ class Chunk:
         verification = Verification(checks, len(inputs))
         crew = head_start.crew_for(history, launch)
         loop = Loop(job, history, self._lease, self._checkpoints, outset, crew, verification)
-        loop.run(lambda: self._preflight.commit(choice, contract))
+        settle = partial(patiently, partial(self._preflight.settle_early, choice)) if held else None
+        loop.run(partial(self._preflight.commit, choice, contract), settle)
         if self._lease.superseded:
             job.journal.release_room()
             raise SupersededError("Another allocation has taken over the lease.")

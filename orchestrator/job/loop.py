@@ -14,11 +14,11 @@ from orchestrator.job.monitors.saves import SavesMonitor
 from orchestrator.job.monitors.scheduler import PATROL_TTLS
 from orchestrator.job.monitors.standby import StandbyMonitor, coming_stop
 from orchestrator.job.start.crew import Crew
+from orchestrator.job.start.overlap import will_attach
 from orchestrator.job.start.verification import Verification
 from orchestrator.job.this_job import ThisJob
 from orchestrator.model.fields import format_duration
 from orchestrator.model.history import History
-from orchestrator.model.records import spec_in
 from trainonce.chunk import events as ev
 from trainonce.chunk.driver import Driver
 from trainonce.chunk.pacing import Hang
@@ -96,13 +96,16 @@ class Loop:
         hear_the_logs = self.nodes.hear_the_logs if spec.watch.fail else lambda: None
         self._driver = Driver(self.state, checkpoints, self._workers, awake, self._act, hear_the_logs)
 
-    def run(self, commit: Callable[[], None]) -> None:
-        """`commit` is called once every node has passed the gate, and all is verified."""
+    def run(self, commit: Callable[[], None], settle: Callable[[], bool] | None) -> None:
+        """`commit` is called once every node has passed the gate, and all is verified.
+
+        `settle` is for a command that the observer will hold, and says whether it would find its files as they must be.
+        """
         state, nodes = self.state, self.nodes
         with closing(self._crew), closing(self.saves):
             try:
                 self._start_monitors()
-                if self._start(commit):
+                if self._start(commit, settle):
                     while not state.killed:
                         self._turn()
             finally:
@@ -132,9 +135,10 @@ class Loop:
         for event in read_requests(self._job.directory, self._job.number):
             self._inbox.post(event)
 
-    def _start(self, commit: Callable[[], None]) -> bool:
-        """Ranks that are known to attach start at once, and wait there. Any others wait until all is verified."""
-        nodes, verification, spec, early = self.nodes, self._verification, self._history.spec, self._will_attach()
+    def _start(self, commit: Callable[[], None], settle: Callable[[], bool] | None) -> bool:
+        """Ranks that are known to wait for the verdict start at once. Any others start when all is verified."""
+        nodes, verification, spec = self.nodes, self._verification, self._history.spec
+        attaches, held = will_attach(self._history, hooked=self._job.directory.hooked()), False
         self._turn()
         while not (verification.passed and (nodes.ready or nodes.going)):
             # A script that has ended by itself may have met the very damage that the hashing is about to find.
@@ -142,8 +146,13 @@ class Loop:
             if verification.passed is False or (self.state.killed and not undecided):
                 return False
             # What a user's script makes of a changed input before it attaches, such as a cache, would outlive it.
-            if early and nodes.ready and (verification.inputs_passed or spec.trainer):
+            if attaches and nodes.ready and (verification.inputs_passed or spec.trainer):
                 self._go()
+            elif settle and nodes.ready and verification.inputs_passed:
+                held, settle = settle(), None
+                if held:
+                    self._make_ready()
+                    nodes.go()  # not yet `Launched`: while it is held, a stop need not wait for a save
             self._turn()
         if self.state.killed and not nodes.going:
             return False
@@ -152,22 +161,18 @@ class Loop:
             self._job.journal.write(Remark(kind="gate", message=message))
         commit()
         self._driver.clear_leftovers()
-        self._clear_the_stop_file()
-        self._job.directory.storage.patiently(self.saves.take_stock)
+        if not held:
+            self._make_ready()
         self._workers.once("saves", partial(self.saves.run, nodes.heard_until), vital=True)
         self._dispatch(ev.Cleared())
         if not self.state.killed:  # by news that came during the commit
             self._go()
+            self._crew.release()
         return True
 
-    def _will_attach(self) -> bool:
-        """They did in the last job that trained, and nothing has been amended since that was queued."""
-        history = self._history
-        last = next(
-            (each for each in reversed(history.allocations_here) if each.ending and each.ending.startup_seconds), None
-        )
-        unchanged = last is not None and not any(map(spec_in, history.requests[last.intent.requests :]))
-        return history.spec.trainer is not None or (unchanged and self._job.directory.hooked())
+    def _make_ready(self) -> None:
+        self._clear_the_stop_file()
+        self._job.directory.storage.patiently(self.saves.take_stock)
 
     def _go(self) -> None:
         self.nodes.go()

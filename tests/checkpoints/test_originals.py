@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from orchestrator.checkpoints.originals import put_back
+from orchestrator.checkpoints.originals import is_in_place, put_back
 from trainonce.saving import kept
 from trainonce.saving.checkpoints import Checkpoints, PlainMover
 from trainonce.saving.pattern import kept_place
@@ -42,7 +42,9 @@ def test_what_was_saved_since_goes_to_quarantine_and_all_else_stays(checkpoints,
     kept.SaveNote(f"output/{min(saved)}").write(copy.path)
     write(checkpoints.output, later, 2000)
 
+    assert is_in_place(checkpoints, copy) == (len(stay) == len(later))
     assert put_back(checkpoints, copy) or len(stay) == len(later)
+    assert is_in_place(checkpoints, copy)
 
     assert listing(checkpoints.output) == saved | {name: later[name] for name in stay}
     assert list(listing(tmp_path / "quarantine").values()) == ["torn"] * (len(later) - len(stay))

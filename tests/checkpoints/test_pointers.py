@@ -3,7 +3,7 @@ import os
 import pytest
 from support.checkpoints import save, write_safetensors
 
-from orchestrator.checkpoints.pointers import promote_copies, repoint
+from orchestrator.checkpoints.pointers import all_name, promote_copies, repoint
 from orchestrator.checkpoints.shape import Shape
 from trainonce.saving.checkpoints import Checkpoints, PlainMover, choose
 from trainonce.saving.pattern import Pattern
@@ -33,10 +33,13 @@ def test_a_pointer_keeps_its_form_and_other_files_are_left_alone(tmp_path, name,
     chosen.path.mkdir(parents=True)
     (checkpoints.output / name).write_text(before)
 
+    assert all_name(checkpoints, chosen, {}) == (before == after)
     assert repoint(checkpoints, chosen, {}) == [name] * (before != after)
 
     assert (checkpoints.output / name).read_text() == after.replace("OUT", str(checkpoints.output))
-    assert repoint(checkpoints, chosen, {}) == []
+    assert (all_name(checkpoints, chosen, {}), repoint(checkpoints, chosen, {})) == (True, [])
+    for only_declared in (False, True):
+        assert not all_name(checkpoints, chosen, {"current": "{update}"}, only_declared=only_declared)
 
 
 def test_links_copies_and_declared_pointers_follow_a_single_file(tmp_path):

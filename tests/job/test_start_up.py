@@ -64,6 +64,15 @@ def test_other_nodes_share_the_hashing_and_what_one_cannot_read_is_left_to_the_r
     assert (checking.passed, len(by_others) > 5) == (True, True)
 
 
+def test_a_verification_that_is_stopped_gives_no_verdict(tmp_path):
+    os.mkfifo(endless := tmp_path / "endless")
+    checking, over = verification.Verification([lambda hasher: bool(hasher([Piece(endless)]))], 1), threading.Event()
+    checking.start(over.set)
+    with endless.open("w"):
+        checking.stop()
+        assert (over.wait(60), checking.passed) == (True, None)
+
+
 def test_a_hooked_script_is_not_launched_on_an_input_that_has_changed(lab):
     data = lab.write("data", "GOOD")
     os.truncate(data, 1 << 29)  # so that a launch would be quicker than the hashing

@@ -29,6 +29,7 @@ class Briefing:
     only_those: bool
     hooked: bool  # the ranks attached the last time
     turns: bool = False  # the script's schedule takes the place of the checkpoint's
+    unverified: bool = False  # the command may have been started before its checkpoint was verified
 
     def as_text(self) -> str:
         return json.dumps(asdict(self))

@@ -3,6 +3,7 @@
 A job that starts early has its crew run the set-up and the gate before it has the lease, while another job trains.
 """
 
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -17,10 +18,11 @@ from orchestrator.job.start.verification import Verification
 from orchestrator.job.this_job import ThisJob
 from orchestrator.model.history import History
 from orchestrator.schedulers import slurm_join
-from trainonce.channel import Hub
+from trainonce.channel import Channel, Hub
 from trainonce.chunk.driver import Workers
 from trainonce.chunk.events import Event
 from trainonce.chunk.inbox import Inbox
+from trainonce.hooks.observer import hold
 
 
 class Crew:
@@ -35,6 +37,8 @@ class Crew:
         self._lease: Lease | None = None
         self._verification = Future[Verification]()
         self._hub: Hub | None = None
+        self._cleared = False
+        self._decided = threading.Event()
         self.nodes = Nodes(
             launch.nodes,
             self._valid_for,
@@ -55,6 +59,7 @@ class Crew:
             "rank": self.inbox.serve,
             "node": guarded("nodes", self.nodes.serve, vital=True),
             "hasher": guarded("hashing", lambda channel: self._verification.result().serve(channel), vital=True),
+            hold.ROLE: self._hold,
         }
         self._hub = Hub(job.placement.bind, job.placement.address, roles)
         if intent.joined:
@@ -66,6 +71,11 @@ class Crew:
         self._lease = lease
         self._verification.set_result(verification)
 
+    def release(self) -> None:
+        """The processes that the observer holds may go on, as all is verified."""
+        self._cleared = True
+        self._decided.set()
+
     def stop(self, *, check_gpus: bool = False) -> bool:
         """Return whether every node has confirmed that nothing is left."""
         if not self._verification.done():
@@ -76,8 +86,14 @@ class Crew:
         return self.nodes.stop(check_gpus=check_gpus)
 
     def close(self) -> None:
+        self._decided.set()
         self.inbox.close()
         self.workers.close()
+
+    def _hold(self, channel: Channel) -> None:
+        channel.send({"cleared": (cleared := self._cleared)})
+        if not cleared and self._decided.wait() and self._cleared:
+            channel.send({})
 
     def _valid_for(self) -> float:
         """No command is started before there is a lease, and a set-up needs none."""

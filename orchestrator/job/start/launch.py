@@ -185,6 +185,7 @@ def plan_launch(
     *,
     hooked: bool = False,
     turns: bool = False,
+    unverified: bool = False,
     port: int | None = None,
     early: bool = False,
 ) -> Launch:
@@ -195,7 +196,7 @@ def plan_launch(
     # A job may have been queued with other resources than the arm has now.
     spec = history.spec.model_copy(update={"resources": history.allocations[number - 1].intent.resources})
     ground = prepare(history, spec, _paths(history, number), checkpoint, master_address, port=port, early=early)
-    ground = replace(ground, briefing=replace(ground.briefing, hooked=hooked, turns=turns))
+    ground = replace(ground, briefing=replace(ground.briefing, hooked=hooked, turns=turns, unverified=unverified))
     if spec.trainer:
         write_private(ground.paths.folder / "trainer.json", json.dumps(trainer_settings(spec), indent=1))
     stop_file = ground.work / fill(spec.stop.file, ground.values[0]) if spec.stop.file else None

@@ -13,8 +13,8 @@ from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.checkpoints import origin
 from orchestrator.checkpoints.layouts.hf import recorded_terms
-from orchestrator.checkpoints.originals import put_back, resume_path
-from orchestrator.checkpoints.pointers import not_understood, point, promote_copies, repoint
+from orchestrator.checkpoints.originals import is_in_place, put_back, resume_path
+from orchestrator.checkpoints.pointers import all_name, not_understood, point, promote_copies, repoint
 from orchestrator.checkpoints.shape import below_output
 from orchestrator.errors import listed
 from orchestrator.job.start.verification import Check
@@ -44,6 +44,7 @@ class Preflight:
         self._history = history
         self._checkpoints = checkpoints
         self._write = journal.write
+        self._settled: Choice | None = None
 
     def check(self) -> tuple[Choice, Contract]:
         """Changes no checkpoint. Raises ContractError to refuse, and OSError for what cannot be read."""
@@ -94,9 +95,24 @@ class Preflight:
         contract.declare({SCIENCE: spec.digest})
         return contract
 
+    def settle_early(self, choice: Choice) -> bool:
+        """Whether `commit` has nothing to move. It then leaves the script's files alone, so the script may start."""
+        found, checkpoints, declared = choice.found, self._checkpoints, self._declared_pointers()
+        assert found is not None
+        if read_note(found.path):
+            own = replace(found, path=resume_path(found.path, checkpoints.places))
+            settled = is_in_place(checkpoints, found) and all_name(checkpoints, own, declared, only_declared=True)
+        else:
+            settled = all_name(checkpoints, found, declared)
+        if settled:
+            self.set_aside({}, found)  # which only clears our own notes
+            self._settled = choice
+        return settled
+
     def commit(self, choice: Choice, contract: Contract) -> None:
         """For when every node has passed the gate: only now is anything moved."""
-        repointed, requests = self.set_aside(choice.rejected, choice.found), len(self._history.requests)
+        repointed = [] if choice is self._settled else self.set_aside(choice.rejected, choice.found)
+        requests = len(self._history.requests)
         if choice.found is None or choice.seal is None:
             self._write(entries.FreshEntry(message="Starting from update 1.", requests=requests))
             return
@@ -116,9 +132,7 @@ class Preflight:
         """They must include all that are in doubt, since that record ends here. Return the pointers that changed."""
         for found, problems in rejected.items():
             self._reject(found, problems, self._checkpoints.set_aside(found))
-        declared = {
-            below_output(self._history.spec, name): text for name, text in self._history.spec.checkpoints.latest.items()
-        }
+        declared = self._declared_pointers()
         if done := put_back(self._checkpoints, chosen):
             since = f"as they were at update {chosen.update}" if chosen else "with no checkpoint"
             self._write(
@@ -133,6 +147,10 @@ class Preflight:
             self._warn(f"{name} may name a checkpoint that was set aside. If it is read, put it in checkpoints.latest.")
         self._directory.clear_doubt()
         return repointed
+
+    def _declared_pointers(self) -> dict[str, str]:
+        spec = self._history.spec
+        return {below_output(spec, name): text for name, text in spec.checkpoints.latest.items()}
 
     def _check_inputs(self, warn: Callable[[str], None] | None) -> None:
         spec = self._history.spec

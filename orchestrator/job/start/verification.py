@@ -76,7 +76,7 @@ class Verification:
                 wake()
                 self.passed = self.inputs_passed and all(results)
         except Exception:  # the slow checks will meet it too, and know what it means
-            self.passed = False
+            self.passed = None if self._over.is_set() else False  # a job that is stopping has no use for those
         self.stop()
         wake()
 

@@ -20,7 +20,9 @@ parser.add_argument("--updates", type=int, default=12)
 parser.add_argument("--every", type=int, default=4)
 parser.add_argument("--pace", type=float, default=0.0)
 parser.add_argument("--epochs", action="store_true")
-parser.add_argument("--saves", default="overwriting", choices=["overwriting", "renaming", "numbered", "folders"])
+parser.add_argument(
+    "--saves", default="overwriting", choices=["overwriting", "renaming", "numbered", "by-update", "folders"]
+)
 parser.add_argument("--resumes", default="by-flag", choices=["by-flag", "by-itself", "never"])
 parser.add_argument("--own-generator", action="store_true")
 parser.add_argument("--stairs", action="store_true")
@@ -60,7 +62,8 @@ def save():
         torch.save(weights, folder / "model.pt")
         write(rest, folder / "state.pt")
     else:
-        name = {"numbered": f"model_{number}.pth", "renaming": "ckpt.tmp"}.get(options.saves, "ckpt.pt")
+        names = {"numbered": f"model_{number}.pth", "by-update": f"model_{update}.pth", "renaming": "ckpt.tmp"}
+        name = names.get(options.saves, "ckpt.pt")
         write(weights | rest, options.out / name)
         if options.saves == "renaming":
             os.replace(options.out / name, options.out / "ckpt.pt")

@@ -1,4 +1,7 @@
-"""Where the observer enters torch and Python's files. It changes no argument and no result, and raises nothing."""
+"""Where the observer enters torch and Python's files. It changes no argument and no result.
+
+It raises nothing, but for ending a process that must not train.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from trainonce.hooks.briefing import briefing, tell
-from trainonce.hooks.observer import flags
+from trainonce.hooks.observer import flags, hold
 from trainonce.hooks.observer.files import Holds, Spell, holds, is_data, part_from_our_copy
 from trainonce.hooks.observer.loop import Observer
 from trainonce.hooks.wrapping import Call, wrap
@@ -72,6 +75,7 @@ def patch(torch: Any) -> None:
         return
     _observer = Observer(brief)
     flags.tell_nanogpt()
+    hold.guard(brief)
     torch.serialization.save = wrap(torch, "save", _save)
     torch.serialization.load = wrap(torch, "load", _load)
     wrap(torch.optim.Optimizer, "__init__", _make_optimizer)
@@ -95,6 +99,7 @@ def patch_deepspeed(module: Any) -> None:
 
 
 def _make_optimizer(call: functools.partial[Any]) -> None:
+    hold.await_the_verdict()
     call()
     if _observer:
         _observer.optimizers.append(weakref.ref(call.args[0]))
@@ -179,6 +184,7 @@ def _save(call: functools.partial[Any]) -> Any:
 
 
 def _write(call: Call, target: Any, kind: Holds | None) -> Any:
+    hold.await_the_verdict()
     path = _path_of(target)
     if _observer and isinstance(target, _PATH):
         _part(target, keeping=False, before=lambda: kind and carefully(lambda seer: seer.before_write(path, kind)))
