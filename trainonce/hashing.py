@@ -19,7 +19,7 @@ _MAX_THREADS = 16
 T = TypeVar("T")
 
 
-class Piece(NamedTuple):
+class FilePiece(NamedTuple):
     """Of a file. With no `limit` on its size, it runs to the end."""
 
     path: Path
@@ -31,7 +31,7 @@ class Piece(NamedTuple):
 
 
 Hasher = Callable[[Sequence[Path]], list[str]]
-PieceHasher = Callable[[Sequence[Piece]], list[str]]
+PieceHasher = Callable[[Sequence[FilePiece]], list[str]]
 
 
 def usable_cores() -> int:
@@ -64,7 +64,7 @@ def on_all_cores(work: Callable[[T], object], items: Iterable[T]) -> None:
         helper.result()
 
 
-def hash_piece(piece: Piece) -> str:
+def hash_piece(piece: FilePiece) -> str:
     digest, left = hashlib.sha256(), math.inf if piece.limit is None else piece.limit
     with piece.path.open("rb", buffering=0) as file:
         block = memoryview(bytearray(max(4096, min(_BLOCK, os.fstat(file.fileno()).st_size))))
@@ -76,7 +76,7 @@ def hash_piece(piece: Piece) -> str:
     return digest.hexdigest()
 
 
-def hash_pieces(pieces: Sequence[Piece], progress: Callable[[int], None] | None = None) -> list[str]:
+def hash_pieces(pieces: Sequence[FilePiece], progress: Callable[[int], None] | None = None) -> list[str]:
     """The largest go first, so that all cores end together. `progress` is called by one thread at a time."""
     sizes, digests, lock = [piece.size() for piece in pieces], [""] * len(pieces), threading.Lock()
 
@@ -91,12 +91,12 @@ def hash_pieces(pieces: Sequence[Piece], progress: Callable[[int], None] | None 
 
 
 def hash_file(path: Path) -> str:
-    return hash_piece(Piece(path))
+    return hash_piece(FilePiece(path))
 
 
 def hash_files(paths: Sequence[Path], hasher: PieceHasher = hash_pieces) -> list[str]:
     """The plain SHA-256 of each, which only one core can work on."""
-    return hasher([Piece(path) for path in paths])
+    return hasher([FilePiece(path) for path in paths])
 
 
 def hash_json(value: Any) -> str:

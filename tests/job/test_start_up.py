@@ -8,7 +8,7 @@ from support.waiting import until
 
 from orchestrator.job.start import verification
 from trainonce.channel import Hub
-from trainonce.hashing import Piece, hash_piece
+from trainonce.hashing import FilePiece, hash_piece
 
 
 def test_damage_that_is_found_while_a_hooked_script_starts_is_never_resumed_from(lab):
@@ -40,7 +40,7 @@ def test_damage_that_is_found_while_a_hooked_script_starts_is_never_resumed_from
 
 def test_other_nodes_share_the_hashing_and_what_one_cannot_read_is_left_to_the_rest(tmp_path):
     (path := tmp_path / "weights").write_bytes(data := os.urandom(2000))
-    pieces = [*(Piece(path, start, 100) for start in range(0, 1900, 100)), Piece(path, 1900)]
+    pieces = [*(FilePiece(path, start, 100) for start in range(0, 1900, 100)), FilePiece(path, 1900)]
     expected = [hashlib.sha256(data[start : start + 100]).hexdigest() for start in range(0, 2000, 100)]
     by_others, helped = [], threading.Event()
 
@@ -66,7 +66,10 @@ def test_other_nodes_share_the_hashing_and_what_one_cannot_read_is_left_to_the_r
 
 def test_a_verification_that_is_stopped_gives_no_verdict(tmp_path):
     os.mkfifo(endless := tmp_path / "endless")
-    checking, over = verification.Verification([lambda hasher: bool(hasher([Piece(endless)]))], 1), threading.Event()
+    checking, over = (
+        verification.Verification([lambda hasher: bool(hasher([FilePiece(endless)]))], 1),
+        threading.Event(),
+    )
     checking.start(over.set)
     with endless.open("w"):
         checking.stop()

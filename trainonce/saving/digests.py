@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trainonce.hashing import Piece, PieceHasher, hash_pieces
+from trainonce.hashing import FilePiece, PieceHasher, hash_pieces
 
 PIECE_SIZE = 1 << 26
 SealedFile = dict[str, Any]
@@ -45,10 +45,10 @@ def digest_files(files: Sequence[tuple[Path, int, int | None]], hasher: PieceHas
     ]
 
 
-def _cut(path: Path, size: int, piece_size: int | None) -> list[Piece]:
+def _cut(path: Path, size: int, piece_size: int | None) -> list[FilePiece]:
     """The last has no limit, so that what has been appended meanwhile changes its digest."""
     starts = range(0, size, piece_size) if size and piece_size else range(1)
-    return [*(Piece(path, start, piece_size) for start in starts[:-1]), Piece(path, starts[-1])]
+    return [*(FilePiece(path, start, piece_size) for start in starts[:-1]), FilePiece(path, starts[-1])]
 
 
 class RunningDigest:

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from trainonce.channel import Channel, ChannelClosedError
-from trainonce.hashing import Piece, PieceHasher, hash_piece, usable_cores
+from trainonce.hashing import FilePiece, PieceHasher, hash_piece, usable_cores
 
 Check = Callable[[PieceHasher], bool]
 _ON_OTHER_NODES = 4  # threads on each
@@ -23,13 +23,13 @@ _ON_OTHER_NODES = 4  # threads on each
 class _Batch:
     """The pieces of one check. A large checkpoint has too many for each to have a future."""
 
-    def __init__(self, pieces: Sequence[Piece]) -> None:
+    def __init__(self, pieces: Sequence[FilePiece]) -> None:
         self.pieces = pieces
         self.digests: dict[int, str] = {}
         self.error: Exception | None = None
         self.settled = threading.Event()
 
-    def work_on(self, index: int, digest_of: Callable[[Piece], str]) -> None:
+    def work_on(self, index: int, digest_of: Callable[[FilePiece], str]) -> None:
         try:
             self.digests[index] = digest_of(self.pieces[index])
         except ChannelClosedError:
@@ -80,7 +80,7 @@ class Verification:
         self.stop()
         wake()
 
-    def _hash(self, pieces: Sequence[Piece], *, later: bool) -> list[str]:
+    def _hash(self, pieces: Sequence[FilePiece], *, later: bool) -> list[str]:
         batch = _Batch(pieces)
         key = id(batch)
         for index, piece in enumerate(pieces):
@@ -92,7 +92,7 @@ class Verification:
             raise batch.error
         return [batch.digests[index] for index in range(len(pieces))]
 
-    def _work(self, digest_of: Callable[[Piece], str]) -> None:
+    def _work(self, digest_of: Callable[[FilePiece], str]) -> None:
         while not self._over.is_set():
             try:
                 *_, index, batch = item = self._pieces.get(timeout=0.2)
@@ -114,7 +114,7 @@ def offer_to_hash(address: str) -> None:
             with closing(channel), suppress(OSError):
                 while True:
                     asked = channel.receive()
-                    channel.send({"sha256": hash_piece(Piece(Path(asked["path"]), asked["start"], asked["limit"]))})
+                    channel.send({"sha256": hash_piece(FilePiece(Path(asked["path"]), asked["start"], asked["limit"]))})
 
     for _ in range(min(_ON_OTHER_NODES, usable_cores())):
         threading.Thread(target=work, daemon=True).start()

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from trainonce.errors import NewerFormatError
-from trainonce.hashing import Piece, hash_pieces, on_all_cores
+from trainonce.hashing import FilePiece, hash_pieces, on_all_cores
 from trainonce.saving import digests
 from trainonce.saving.digests import RunningDigest
 from trainonce.saving.seal import Seal, find_problems, measure, read_seal, seal_path, write_seal
@@ -94,7 +94,7 @@ def test_what_a_rank_writes_is_hashed_in_pieces_on_the_way(tmp_path):
 def test_progress_adds_up_over_the_pieces(tmp_path):
     (path := tmp_path / "w").write_bytes(DATA)
     counts = []
-    assert hash_pieces([Piece(path, 300), Piece(path, 0, 300)], counts.append) == [
+    assert hash_pieces([FilePiece(path, 300), FilePiece(path, 0, 300)], counts.append) == [
         *map(sha256, (DATA[300:], DATA[:300]))
     ]
     assert sorted(counts) == [50, 300]
