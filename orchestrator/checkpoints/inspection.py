@@ -12,7 +12,8 @@ from orchestrator.checkpoints.layouts.collector import collector_paused
 from orchestrator.checkpoints.layouts.survey import GONE, Survey, likely_update, stated_update
 from orchestrator.checkpoints.reading import FullReading
 from trainonce.errors import DamagedRecordError
-from trainonce.hashing import files_under, hash_pieces
+from trainonce.hashing import files_under
+from trainonce.pieces import hash_pieces
 from trainonce.saving.digests import SealedFile
 from trainonce.saving.kept import scripts_part
 from trainonce.saving.seal import SEAL_NAME, find_problems, read_seal, seal_path

@@ -13,7 +13,7 @@ from itertools import chain
 
 from orchestrator.checkpoints.layouts.spans import BLOCK, ByteSpan, DamageError, Scan, UncheckedError
 from orchestrator.checkpoints.layouts.survey import GONE, Survey
-from trainonce.hashing import on_all_cores
+from trainonce.pieces import on_all_cores
 from trainonce.saving import digests
 from trainonce.saving.digests import RunningDigest, from_pieces
 from trainonce.saving.seal import Files

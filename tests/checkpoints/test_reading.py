@@ -17,7 +17,7 @@ from orchestrator.checkpoints.inspection import inspect
 from orchestrator.checkpoints.layouts import checksums, pickles
 from orchestrator.checkpoints.shape import Shape
 from orchestrator.job.monitors.saves import measure_if_whole
-from trainonce import hashing
+from trainonce import pieces
 from trainonce.saving import digests
 from trainonce.saving.checkpoints import choose, files_of
 from trainonce.saving.pattern import Found, Pattern
@@ -35,9 +35,9 @@ def small_pieces(monkeypatch):
 @pytest.fixture
 def bytes_read(monkeypatch):
     """By what reads whole files. Headers are not counted."""
-    counts, block, hash_piece = [], reading._Cursor._block, hashing.hash_piece
+    counts, block, hash_piece = [], reading._Cursor._block, pieces.hash_piece
     monkeypatch.setattr(reading._Cursor, "_block", lambda *all: counts.append(len(got := block(*all))) or got)
-    monkeypatch.setattr(hashing, "hash_piece", lambda piece: counts.append(piece.size()) or hash_piece(piece))
+    monkeypatch.setattr(pieces, "hash_piece", lambda piece: counts.append(piece.size()) or hash_piece(piece))
     return counts
 
 

@@ -8,7 +8,7 @@ from support.waiting import until
 
 from orchestrator.job.start import verification
 from trainonce.channel import Hub
-from trainonce.hashing import FilePiece, hash_piece
+from trainonce.pieces import FilePiece, hash_piece
 
 
 def test_damage_that_is_found_while_a_hooked_script_starts_is_never_resumed_from(lab):

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trainonce.hashing import FilePiece, PieceHasher, hash_pieces
+from trainonce.pieces import FilePiece, PieceHasher, hash_pieces
 
 PIECE_SIZE = 1 << 26
 SealedFile = dict[str, Any]

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from trainonce.errors import DamagedRecordError
-from trainonce.hashing import PieceHasher, files_under, hash_json, hash_pieces
+from trainonce.hashing import files_under, hash_json
+from trainonce.pieces import PieceHasher, hash_pieces
 from trainonce.saving import digests
 from trainonce.saving.digests import SealedFile, digest_files, digest_of, piece_size_of
 from trainonce.storage import Storage, sync

@@ -24,7 +24,8 @@ from orchestrator.model.reasons import Reason
 from trainonce import entries
 from trainonce.contract import LENGTH, SCIENCE, WORLD_SIZE, Contract
 from trainonce.errors import ContractError
-from trainonce.hashing import PieceHasher, hash_files, hash_json
+from trainonce.hashing import hash_files, hash_json
+from trainonce.pieces import PieceHasher
 from trainonce.saving.checkpoints import Checkpoints, Choice, choose
 from trainonce.saving.kept import read_note
 from trainonce.saving.pattern import Found

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from trainonce.channel import Channel, ChannelClosedError
-from trainonce.hashing import FilePiece, PieceHasher, hash_piece, usable_cores
+from trainonce.pieces import FilePiece, PieceHasher, hash_piece, usable_cores
 
 Check = Callable[[PieceHasher], bool]
 _ON_OTHER_NODES = 4  # threads on each

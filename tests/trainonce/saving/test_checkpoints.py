@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from orchestrator.checkpoints.shape import Shape
-from trainonce import hashing
+from trainonce import pieces
 from trainonce.hashing import files_under
 from trainonce.saving.checkpoints import Checkpoints, PlainMover, choose
 from trainonce.saving.pattern import Pattern
@@ -67,7 +67,7 @@ def test_a_file_that_cannot_be_read_is_no_verdict(line, monkeypatch):
         raise OSError(5, "Input/output error")
 
     save(line, 1, 2)
-    monkeypatch.setattr(hashing, "hash_piece", unreadable)
+    monkeypatch.setattr(pieces, "hash_piece", unreadable)
     with pytest.raises(OSError, match="Input/output"):
         choose(line.find())
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from trainonce.errors import NewerFormatError
-from trainonce.hashing import FilePiece, hash_pieces, on_all_cores
+from trainonce.pieces import FilePiece, hash_pieces, on_all_cores
 from trainonce.saving import digests
 from trainonce.saving.digests import RunningDigest
 from trainonce.saving.seal import Seal, find_problems, measure, read_seal, seal_path, write_seal
