@@ -15,7 +15,6 @@ from trainonce.hooks.briefing import Briefing
 from trainonce.hooks.observer import hold
 from trainonce.saving.seal import measure, read_seal, write_seal
 
-FROM_8 = [*range(1, 10), *range(9, 13)]
 DESCRIBED = {
     "checkpoints": {"path": "model_{update}.pth", "keep": "all"},
     "watch": {"update": r"step (?P<update>\d+)"},
@@ -24,18 +23,18 @@ DESCRIBED = {
 
 
 class SlowToVerify:
-    """An arm that saved update 8 and was stopped at 9. The hashing of that checkpoint lasts until the test ends it."""
+    """An arm that was stopped at update 8. The hashing of that checkpoint lasts until the test ends it."""
 
     def __init__(self, lab, flags="", **keys):
         self.lab, self.line = lab, loops.command(lab, "torch", f"echo >>{lab.notes}/starts; python3", flags)
         lab.campaign(command=self.line, **keys)
-        lab.plant("pause-9")
+        lab.plant("pause-6")
+        lab.plant("pause-9")  # a described script trains on until its save has been seen
         lab.submit()
-        lab.reached("pause-9")
-        until(lambda: 8 in lab.checkpoints(), "its save")
-        lab.cli("cancel", "a", "--now")
-        self.output = Path(lab.wait("cancelled")["output"])
+        until(lambda: 4 in lab.checkpoints(), "the save before the one that it is to stop at")
+        self.output = Path(loops.cancel_at(lab, 6)["output"])
         lab.lift("pause-9")
+        self.trained = lab.trained()
         (checkpoint,) = [*self.output.parent.glob("kept/update-8"), *self.output.glob("model_8.pth")][:1]
         self.pipe = (checkpoint if checkpoint.is_dir() else self.output) / "pipe"
         self.pipe.touch()
@@ -51,7 +50,7 @@ class SlowToVerify:
     def resume_until_held(self):
         self.lab.cli("resume", "a")
         until(lambda: "Waiting until the checkpoint has been verified" in self.lab.cli("logs", "a").out, "the hold")
-        assert (self.lab.trained(), self.lab.events("resumed")) == ([*range(1, 10)], [])
+        assert (self.lab.trained(), self.lab.events("resumed")) == (self.trained, [])
 
     def finish_with(self, text):
         with self.pipe.open("w") as pipe:
@@ -66,7 +65,7 @@ def test_the_script_starts_beside_the_hashing_and_trains_on_once_that_has_passed
     arm.resume_until_held()
     arm.finish_with("")
 
-    assert (lab.wait()["warnings"], lab.trained(), arm.starts) == ([], FROM_8, 2)
+    assert (lab.wait()["warnings"], lab.trained(), arm.starts) == ([], [*arm.trained, *range(9, 13)], 2)
     assert loops.weights(lab) == loops.weights_without_us(lab, arm.line)
 
 
@@ -76,7 +75,7 @@ def test_after_damage_the_held_script_is_ended_and_starts_again_from_the_checkpo
     arm.finish_with("damage")
     lab.wait()
 
-    assert (lab.trained(), lab.checkpoints("invalid"), arm.starts) == ([*range(1, 10), *range(5, 13)], [8], 3)
+    assert (lab.trained(), lab.checkpoints("invalid"), arm.starts) == ([*range(1, 9), *range(5, 13)], [8], 3)
     assert loops.weights(lab) == loops.weights_without_us(lab, arm.line)
 
 
@@ -85,7 +84,7 @@ def test_a_held_script_is_stopped_at_once_as_it_has_nothing_to_save(lab, forked)
     arm.resume_until_held()
     lab.cli("cancel", "a")
     lab.wait("cancelled")
-    assert lab.trained() == [*range(1, 10)]
+    assert lab.trained() == list(range(1, 9))
 
 
 def test_a_script_whose_files_must_be_put_back_first_does_not_start_before_that(lab, forked):
@@ -97,7 +96,7 @@ def test_a_script_whose_files_must_be_put_back_first_does_not_start_before_that(
     arm.finish_with("")
     lab.wait()
 
-    assert (lab.trained(), len(lab.events("put_back")), arm.starts) == (FROM_8, 1, 2)
+    assert (lab.trained(), len(lab.events("put_back")), arm.starts) == (list(range(1, 13)), 1, 2)
     assert "Waiting until" not in lab.cli("logs", "a").out
 
 
