@@ -61,8 +61,10 @@ def _blocks_of(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
 class KernelCache:
     """torch's own cache is thousands of files in a node's /tmp. This is a file for each shape, in the output."""
 
-    def __init__(self, output: Path) -> None:
-        self._folder = output / ".compiled"
+    def __init__(self, output: Path, rank: int) -> None:
+        """An entry is for one GPU's number, so each rank of the first node keeps those of its place on every node."""
+        place = os.environ["LOCAL_RANK"]
+        self._folder, self._keeps = output / ".compiled" / place, rank == int(place)
         self._graphs = 0
 
     def load(self) -> None:
@@ -76,12 +78,12 @@ class KernelCache:
         from torch.compiler._cache import CacheArtifactManager
 
         before, self._graphs = self._graphs, counters["stats"]["unique_graphs"]
-        if self._graphs == before or not (saved := torch.compiler.save_cache_artifacts()):
+        if not self._keeps or self._graphs == before or not (saved := torch.compiler.save_cache_artifacts()):
             return
         path, draft = self._folder / f"{hash_json(saved[1].artifacts)[:16]}.bin", self._folder / "new"
         CacheArtifactManager.clear()  # or torch appends the next to these, and reads back only the last
         if not path.exists():
-            self._folder.mkdir(exist_ok=True)
+            self._folder.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(saved[0])
             sync(draft)
             draft.replace(path)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import deepspeed
@@ -47,6 +49,17 @@ def build_engine(model: torch.nn.Module, settings: dict[str, Any], *, overlap: b
         "bf16": {**own.get("bf16", {}), "enabled": settings["precision"] == "bf16"},
     }
     return deepspeed.initialize(model=model, optimizer=_optimizer(model, settings["optimizer"]), config=config)[0]
+
+
+@contextmanager
+def coalescing(engine: Any) -> Iterator[None]:
+    """DeepSpeed would reduce after an error too, and the mismatch with the other ranks would hide that error."""
+    with engine.coalesce_grad_reduction():
+        try:
+            yield
+        except BaseException:
+            engine._flush_coalesced_reduction_zero12 = lambda _: None
+            raise
 
 
 def _optimizer(model: torch.nn.Module, settings: dict[str, Any]) -> Any:

@@ -15,7 +15,7 @@ import trainonce
 from trainer import distributed, method, state
 from trainer.compiling import KernelCache
 from trainer.data.batches import Batches, Feed, Micro
-from trainer.engine import build_engine
+from trainer.engine import build_engine, coalescing
 from trainer.reporting import Reporter, peak_memory_gb, speed
 from trainer.schedule import rate_factor
 from trainer.seeding import seed_all
@@ -63,7 +63,7 @@ def train(run: trainonce.Run, settings: dict[str, Any]) -> None:
 
     # DeepSpeed orthogonalizes Muon's gradients as it reduces them, before it takes any norm.
     norm_name = "update_norm" if settings["optimizer"]["name"] == "muon" else "grad_norm"
-    feed, kernels = Feed(batches.after(run.update), device), KernelCache(run.output)
+    feed, kernels = Feed(batches.after(run.update), device), KernelCache(run.output, run.rank)
     unit = "tokens" if task.reads_files else "samples"
     for update in run.updates(schedule["updates"]):
         began, stage, factor = time.monotonic(), batches.stage_of(update), rate_factor(update, **schedule)
@@ -88,7 +88,7 @@ def train(run: trainonce.Run, settings: dict[str, Any]) -> None:
         if validation and (update % validation["every"] == 0 or update == until):
             metrics["val_loss"] = _validate(engine, task, batches, settings)
         reporter.report(update, metrics)
-        if chosen.compile and run.rank == 0:
+        if chosen.compile:
             kernels.keep()
         if run.should_save():
             reporter.flush()
@@ -113,7 +113,7 @@ def _update(
     shares = (counts[:, 0] / whole[0].clamp(min=1)).float()
     divisor = engine.gradient_accumulation_steps() * torch.distributed.get_world_size()  # DeepSpeed's
     total = torch.zeros((), device=device)
-    with engine.coalesce_grad_reduction() if coalesce else nullcontext():
+    with coalescing(engine) if coalesce else nullcontext():
         for step, micro in enumerate(micro_batches):
             engine.set_gradient_accumulation_boundary(step == last)
             share = _loss(engine, task, micro.batch) * shares[step]

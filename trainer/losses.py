@@ -56,7 +56,13 @@ class NextTokenLoss:
 
     def _output(self, model: Any, batch: Rows) -> torch.Tensor:
         output = model(batch[0], **self._options, **({"position_ids": batch[2]} if len(batch) > 2 else {}))
-        logits: torch.Tensor = getattr(output, "logits", output)
+        logits = getattr(output, "logits", output)
+        if not (isinstance(logits, torch.Tensor) and (self._head or logits.shape[:-1] == batch[0].shape)):
+            found = f"the shape {list(logits.shape)}" if torch.is_tensor(logits) else f"a {type(logits).__name__}"
+            raise TypeError(
+                f"The model must return the logits of every token, as [batch, length, vocabulary], and gave {found}. "
+                "Or have the factory return a `loss` of the model and `(inputs, targets)` too."
+            )
         return logits
 
 

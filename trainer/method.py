@@ -79,7 +79,7 @@ def compiles_unasked(device: torch.device) -> bool:
 
 
 def _compile(run: trainonce.Run, task: Task, settings: dict[str, Any]) -> Callable[[], None]:
-    compiling.KernelCache(run.output).load()
+    compiling.KernelCache(run.output, run.rank).load()
     return compiling.compile_task(
         task, deterministic=settings["deterministic"], whole_graphs=not settings["model"]["factory"]
     )
@@ -89,7 +89,12 @@ def _compiles(run: trainonce.Run, task: Task, batches: Batches, device: torch.de
     """A node may lack a C compiler, and a model may have code that torch cannot follow."""
     undo = _compile(run, task, settings)
     try:
-        _activations(task, batches, device)
+        batch = to_device(batches.largest(), device)
+        with _trial(task.model, training=True):  # the first weight's gradient passes through every block
+            torch.autograd.grad(task.loss(task.model, batch), task.model.get_input_embeddings().weight)
+        if settings["validation"]:
+            with _trial(task.model, training=False), torch.no_grad():
+                task.loss(task.model, batch)
         worked = True
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200]
@@ -137,19 +142,17 @@ def _activations(task: Task, batches: Batches, device: torch.device) -> int:
 
 @contextmanager
 def _trial(model: torch.nn.Module, *, training: bool) -> Iterator[None]:
-    """Leaves no trace in the model's buffers, such as BatchNorm's. Each update seeds the generators anew."""
-    modules = [(module, module.training, dict(module._buffers)) for module in model.modules()]
-    values = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    if not training:
-        model.eval()
+    """Leaves no trace in the model's buffers and attributes, such as BatchNorm's."""
+    before = {module: dict(vars(module)) for module in model.modules()}
+    for module in before:
+        module._buffers = {name: each if each is None else each.clone() for name, each in module._buffers.items()}
+        module.training &= training
     try:
         yield
     finally:
-        for module, mode, buffers in modules:
-            module.training, module._buffers = mode, buffers
-        with torch.no_grad():
-            for buffer, value in values:
-                buffer.copy_(value)
+        for module, attributes in before.items():
+            vars(module).clear()
+            vars(module).update(attributes)
 
 
 def _everywhere(true_here: bool, device: torch.device) -> bool:

@@ -238,6 +238,10 @@ class ArmDirectory:
         record = self.storage.read(self.paths.attempt(self.attempt).contract)
         return record is not None and record.get("hooked", True)
 
+    def terms(self) -> dict[str, Any]:
+        """Of the contract, the last time that the attempt trained."""
+        return dict((self.storage.read(self.paths.attempt(self.attempt).contract) or {}).get("terms", {}))
+
     def note_training(self, terms: dict[str, Any], *, hooked: bool) -> None:
         self.storage.replace(self.paths.attempt(self.attempt).contract, {"terms": terms, "hooked": hooked})
 

@@ -40,6 +40,8 @@ def test_the_published_epoch_comes_out(lab):
         ({"model": {"factory": "a:b", "context": 128}}, "would run out after update 5"),
         ({"deepspeed": {"zero_optimisation": {}}}, "did you mean zero_optimization?"),
         ({"deepspeed": {"bfloat16": {"enabled": True}}}, "and precision makes it false"),
+        ({"model": {"factory": "a:b", "context": 8}, "batch": {"pack": True}}, "batch.pack needs a gpt or hf model"),
+        ({"compile": "max-autotune"}, "expected `auto`, `true` or `false`"),
         ({"data": "odd.bin"}, "no whole number of uint16"),
         ({"validation": "gone.txt"}, "gone.txt cannot be read"),
         ({"model": {"hf": "./nowhere"}}, "has no config.json"),

@@ -132,3 +132,27 @@ def test_a_card_is_known_by_whole_words_of_its_name():
 
     cards = ["NVIDIA H100 80GB HBM3", "NVIDIA H100 PCIe", "NVIDIA A100-SXM4-80GB", "NVIDIA RTX A1000"]
     assert list(map(peak_of, cards)) == [989e12, 756e12, 312e12, None]
+
+
+def test_a_model_that_gives_no_logits_is_told_what_to_give(torch):
+    from trainer.losses import NextTokenLoss
+
+    for output, found in {(None, None): "a tuple", torch.zeros(3, 1, WORDS): r"the shape \[3, 1, 301\]"}.items():
+        with pytest.raises(TypeError, match=f"logits of every token.* and gave {found}"):
+            NextTokenLoss(None)(lambda _, output=output: output, rows_of(torch))
+
+
+def test_packing_holds_for_validation_and_for_the_batch_that_is_tried(tmp_path):
+    from support.trainers import describe
+
+    from trainer.data.batches import Batches
+    from trainer.task import build_task
+
+    (tmp_path / "r.jsonl").write_text('{"text": "seals"}\n' * 400)
+    batch = {"micro": 1, "accumulation": 8, "pack": True}
+    settings = describe(tmp_path, data="r.jsonl", validation="r.jsonl", batch=batch)
+    settings["batch"]["global"] = 8
+    batches = Batches(build_task(None, settings), settings, 0, 1)
+
+    assert [each.batch[0].shape for each in (*batches[1], *batches.for_validation(16))] == [(1, 16)] * 6
+    assert (batches.largest()[2] == 0).sum() == 2

@@ -12,6 +12,16 @@ from trainonce.saving.seal import read_seal
 
 FREE = "from trainer import method; method.free_memory = lambda: {}\n"
 AS_ON_A_GPU = "from trainer import method; method.compiles_unasked = lambda device: True\n"
+RUN_OUT_OF_MEMORY = """
+def run_out(_):
+    raise torch.OutOfMemoryError("on purpose")
+loss = loop._loss
+def doomed(engine, *given):
+    if run.rank == 1 and torch.is_grad_enabled():
+        engine.module.blocks[0].qkv.weight.register_hook(run_out)
+    return loss(engine, *given)
+loop._loss = doomed
+"""
 SAY_THE_MISSES = """
 from torch._dynamo.utils import counters
 train = loop.train
@@ -56,8 +66,16 @@ def test_a_file_cannot_change_the_choice_within_an_attempt(lab, forked):
     trainer["batch"]["coalesce"] = False
     lab.campaign(trainer=trainer)
 
-    assert "trainer.batch.coalesce: (not set) -> false" in lab.cli("submit", lab.file, "--amend").out
-    assert "coalesce was true and is now false" in lab.wait("failed")["reason"]
+    assert "trainer.batch.coalesce: (not set) -> false" in lab.submit().out
+    assert "as it coalesces its gradients, which only a branch can change" in lab.submit("--amend", expect=3).err
+    lab.campaign(trainer=trainer, arms={"a": {}, "b": {"from": "a@2"}})
+    lab.submit("b")
+    assert lab.wait(arm="b")["attempts"][0]["contract"]["coalesce"] is False
+
+
+def test_one_ranks_error_in_a_backward_pass_is_not_hidden_by_a_reduction(train, tmp_path):
+    log = train(describe(tmp_path), tmp_path / "out", 1, tmp_path, fails=True, FAULT=RUN_OUT_OF_MEMORY)
+    assert ("coalesce: true" in log, "OutOfMemoryError: on purpose" in log) == (True, True)
 
 
 def test_an_arm_of_the_first_release_keeps_its_bytes(lab, forked, monkeypatch):
@@ -98,7 +116,7 @@ def test_a_compiled_arm_resumes_exactly_and_from_its_cache_on_another_node(train
     assert "missed: 0" not in job(chunked, 9)
     for graphs in ("fxgraph", "aotautograd"):  # the C++ libraries stay, which saves this test a minute
         shutil.rmtree(tmp_path / "node" / graphs)
-    (chunked / ".compiled/damaged.bin").write_bytes(next(chunked.glob(".compiled/*.bin")).read_bytes()[:999])
+    (chunked / ".compiled/0/damaged.bin").write_bytes(next(chunked.glob(".compiled/1/*.bin")).read_bytes()[:999])
     assert job(chunked, UPDATES, activation_checkpointing=True).count("missed: 0") == 2
     job(unbroken, UPDATES)
 
@@ -113,3 +131,18 @@ def test_a_node_with_no_compiler_trains_uncompiled_unless_it_was_told_to_compile
     train(describe(tmp_path, compile=True), tmp_path / "told", 2, tmp_path, fails=True, **bare)
 
     assert ("The model could not be compiled" in log, chosen(tmp_path / "auto", 2)) == (True, (True, False))
+
+
+@pytest.mark.frameworks
+def test_a_trial_leaves_a_model_that_caches_by_length_as_it_was():
+    import torch
+
+    from trainer.method import _trial
+
+    model = torch.nn.BatchNorm1d(2)
+    model.longest = 0
+    with _trial(model, training=True):
+        model(torch.randn(3, 2))
+        model.longest = 9
+        model.register_buffer("table", torch.zeros(9))
+    assert (model.longest, hasattr(model, "table"), model.running_mean.any()) == (0, False, False)

@@ -82,15 +82,17 @@ class Batches(Dataset[list[Micro]]):
         count = len(self._task.validation)
         chosen = [number * count // min(most, count) for number in range(min(most, count))]
         mine = chosen[self._rank :: self._world_size]
-        for step in range(-(-len(chosen) // (self._micro * self._world_size))):
-            yield from self._load(self._task.validation, mine[step * self._micro :][: self._micro], "validation", step)
+        size = self._micro * (self._accumulation if self._packs else 1)
+        for step in range(-(-len(chosen) // (size * self._world_size))):
+            yield from self._load(self._task.validation, mine[step * size :][:size], "validation", step)
 
     def largest(self) -> Any:
         """A batch to try the model on. Of a factory's own samples, the first must stand for all."""
         if self._task.reads_files:
             nothing = torch.zeros(self._context, dtype=torch.int64)
-            samples = [(nothing, nothing)] * self._micro
-            return self._task.collate(rows.pack(samples, self._context) if self._packs else samples)
+            # A row of one record would need no mask.
+            positions = [torch.arange(self._context) % max(1, self._context - 1)] if self._packs else []
+            return self._task.collate([(nothing, nothing, *positions)] * self._micro)
         data = self._task.data[0]
         with seeded(self._seed, "trial"):
             return self._task.collate([data[number % len(data)] for number in range(self._micro)])

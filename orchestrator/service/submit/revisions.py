@@ -205,6 +205,9 @@ def _obstacle(old: ArmSpec, new: ArmSpec, changes: Differences, history: History
         of_the_trainer -= {"trainer.schedule.updates"}
     if "seed" in changes.science or of_the_trainer:
         return f"its {'trainer' if of_the_trainer else 'seed'} would change"
+    uncoalesces = "trainer.batch.coalesce" in changes.settings and new.trainer and not new.trainer.batch.coalesce
+    if uncoalesces and history and ArmDirectory(old.directory, attempt=history.attempt).terms().get("coalesce"):
+        return "it coalesces its gradients, which only a branch can change"
     if any(key.startswith("from") for key in changes.science):
         return "its origin would change"
     if "cluster" in changes.settings:
