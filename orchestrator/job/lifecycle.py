@@ -181,6 +181,8 @@ class Life:
     def _await_its_turn(self, work: Work) -> Ending | None:
         """How this allocation ends, if it is not the one to train next."""
         history = self._directory.history()
+        if race.only_queues(history, history.allocations[self._number - 1]):
+            return self._unused_for(Reason.REPLACED, why=" by one with other resources")
         # Before it queues a standby, which would else have the lower number in its turn.
         if self._is_overtaken(history) and self._wanted(work):
             return self._unused_for(Reason.RENUMBERED)

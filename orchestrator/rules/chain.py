@@ -115,7 +115,8 @@ def can_hold_over(history: History, mine: Allocation) -> bool:
     newest, intent = history.allocations[-1], mine.intent
     refused = newest.ending is not None and newest.ending.back_off and not history.open_numbers
     alike = (intent.runtime, intent.environment) == (history.runtime, history.site.recorded)
-    wanted = race.shape_of_job(race.shapes_of(history), intent) in race.in_the_race(history)
+    shape = race.shape_of_job(race.shapes_of(history), intent)
+    wanted = shape in race.in_the_race(history) or shape in race.dropped_shapes(history)  # if only to queue another
     fits = wanted and mine.trains and not intent.joined
     return history.goes_on and refused and alike and fits and not (mine.ending and mine.ending.evicted)
 
@@ -210,6 +211,9 @@ def _why_replaced(history: History, slot: Slot, waiting: Allocation) -> str | No
     joins = [allocation for allocation in history.allocations_here if allocation.intent.joined]
     if any(join.number > waiting.number and not join.ending for join in joins):
         return " by a join"
+    queued = (each for each in history.allocations[waiting.number :] if each.job_id and not each.ending)
+    if race.only_queues(history, waiting) and any(queued):
+        return " by one with other resources"
     if intent.joined or intent.in_place or (intent.held_over and len(history.requests) <= intent.requests):
         return None
     if _waits_for_a_shell(waiting, joins):
@@ -245,6 +249,7 @@ def _queue(history: History, slots: list[Slot], now: float, me: str | None) -> l
     """One job at a time, since each takes the next number. A job that is there already fills a whole slot."""
     for slot in slots:
         waiting = [each for each in history.allocations if each.pending and each.intent.purpose == slot.purpose]
+        waiting = [each for each in waiting if not race.only_queues(history, each)]
         if any(each.intent.joined or each.intent.held_over or each.intent.in_place for each in waiting):
             continue
         for shape, resources in slot.candidates.items():

@@ -62,6 +62,13 @@ def in_the_race(history: History) -> dict[int, Resources]:
     return {index: shape for index, shape in enumerate(shapes) if index not in out}
 
 
+def only_queues(history: History, allocation: Allocation) -> bool:
+    """Whether it is a requeued job of a dropped shape. That trains nothing, and is there to queue one of another."""
+    if not (allocation.intent.held_over and races(history)):
+        return False
+    return shape_of_job(shapes_of(history), allocation.intent) in dropped_shapes(history)
+
+
 def _others_running(history: History, allocation: Allocation) -> list[Allocation]:
     name = allocation.intent.name
     return [each for each in history.allocations if each.running and each.trains and each.intent.name != name]

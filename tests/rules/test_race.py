@@ -6,7 +6,7 @@ from support.histories import PENDING, RUNNING, UNCONFIRMED, ended, history, of_
 from orchestrator.model.reasons import Reason
 from orchestrator.model.records import Start
 from orchestrator.model.resources import Resources
-from orchestrator.rules.chain import Close, Halt, Submit, Withdraw, ending_of_refusal, next_actions
+from orchestrator.rules.chain import Close, Halt, Submit, Withdraw, can_hold_over, ending_of_refusal, next_actions
 from orchestrator.rules.race import dropped_shapes, rival_of
 from orchestrator.rules.state import state_of
 
@@ -115,3 +115,17 @@ def test_the_state_tells_of_a_job_that_can_start():
     jobs = {"t1": seen("pending", reason="PartitionTimeLimit"), "t2": seen("pending", reason="Priority")}
     reason = state_of(racing((0, PENDING), (1, PENDING)), jobs)[1]
     assert reason == "Job 2 is waiting (Priority), in a race with 1 other shape."
+
+
+def test_a_job_of_a_dropped_shape_is_requeued_only_to_queue_another_and_gives_way_to_that():
+    put_off = {"start": Start(time=0, withdrawn=(refusal := ending_of_refusal(racing(), SHAPES[1], "drain", True, 0)))}
+    before = [(0, too_small()), (1, {**put_off, "ending": refusal})]
+    assert can_hold_over(racing(*before), racing(*before).allocations[0])
+
+    def with_it_requeued(*later):
+        past = racing(*before, (0, PENDING), *later)
+        held = replace(past.allocations[2], intent=past.allocations[2].intent.model_copy(update={"held_over": True}))
+        return replace(past, allocations=(*past.allocations[:2], held, *past.allocations[3:]))
+
+    assert acts(with_it_requeued(), now=1e6) == [(Submit, 1)]
+    assert acts(with_it_requeued((1, PENDING)), now=1e6) == [(Withdraw, 3)]
