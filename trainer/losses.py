@@ -111,7 +111,7 @@ class _HeadAndLoss(torch.autograd.Function):
     ) -> torch.Tensor:
         size, total = _rows_in_a_piece(len(weight), hidden.device), hidden.new_zeros((), dtype=torch.float32)
         of_hidden, of_weight, of_bias = (
-            torch.zeros_like(each) if learning and needed and each is not None else None
+            torch.empty_like(each) if learning and needed and each is not None else None
             for each, needed in zip((hidden, weight, bias), context.needs_input_grad, strict=False)
         )
         for at in range(0, len(hidden), size):
@@ -122,9 +122,9 @@ class _HeadAndLoss(torch.autograd.Function):
             if of_hidden is not None:
                 torch.mul(slope @ weight, learnt, out=of_hidden[at : at + size])
             if of_weight is not None:
-                of_weight.addmm_(slope.T, rows * learnt)
+                of_weight.addmm_(slope.T, rows * learnt, beta=int(at > 0))
             if of_bias is not None:
-                of_bias.addmv_(slope.T, learnt[:, 0])
+                of_bias.addmv_(slope.T, learnt[:, 0], beta=int(at > 0))
         context.save_for_backward(of_hidden, of_weight, of_bias)
         return total
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import json
 import os
@@ -9,6 +10,9 @@ import sys
 from pathlib import Path
 
 import trainonce
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def main() -> None:
@@ -27,6 +31,8 @@ def main() -> None:
 
     from trainer.loop import train
 
+    if not torch.cuda.is_available():
+        _reuse_freed_memory()
     run = trainonce.attach(any_world_size=True)  # after the imports, which verifying the checkpoint hides behind
     try:
         train(run, settings)
@@ -34,3 +40,10 @@ def main() -> None:
         torch.distributed.destroy_process_group()
         raise
     torch.distributed.destroy_process_group()
+
+
+def _reuse_freed_memory() -> None:
+    """glibc gives each large tensor back to the kernel, so every update would fault its gradients' pages in anew."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
