@@ -96,6 +96,14 @@ def _sum_and_slope(logits: torch.Tensor, wanted: torch.Tensor) -> tuple[torch.Te
     return total, logs.exp_().add_(right, alpha=-1).to(logits.dtype)
 
 
+def _product(left: torch.Tensor, right: torch.Tensor, onto: torch.Tensor | None = None) -> torch.Tensor:
+    """For fp32 on a CPU torch would take MKL, which on AMD's has half the speed of oneDNN."""
+    if left.is_cpu and left.dtype == torch.float32 and torch.backends.mkl.is_available():
+        made: torch.Tensor = torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+        return made if onto is None else onto.add_(made)
+    return left @ right if onto is None else onto.addmm_(left, right)
+
+
 class _HeadAndLoss(torch.autograd.Function):
     """Each piece's gradients are taken while its logits are at hand, so none is kept and none is made twice."""
 
@@ -110,21 +118,21 @@ class _HeadAndLoss(torch.autograd.Function):
         learning: bool,
     ) -> torch.Tensor:
         size, total = _rows_in_a_piece(len(weight), hidden.device), hidden.new_zeros((), dtype=torch.float32)
-        of_hidden, of_weight, of_bias = (
-            torch.empty_like(each) if learning and needed and each is not None else None
-            for each, needed in zip((hidden, weight, bias), context.needs_input_grad, strict=False)
-        )
+        for_hidden, for_weight, for_bias = (learning and needed for needed in context.needs_input_grad[:3])
+        of_hidden, of_weight, of_bias = torch.empty_like(hidden) if for_hidden else None, None, None
         for at in range(0, len(hidden), size):
             rows, targets = hidden[at : at + size], wanted[at : at + size]
-            piece, slope = sum_and_slope(functional.linear(rows, weight, bias), targets)
+            logits = _product(rows, weight.T)
+            piece, slope = sum_and_slope(logits if bias is None else logits.add_(bias), targets)
             total += piece
             learnt = (targets != IGNORED)[:, None].to(rows.dtype)
             if of_hidden is not None:
-                torch.mul(slope @ weight, learnt, out=of_hidden[at : at + size])
-            if of_weight is not None:
-                of_weight.addmm_(slope.T, rows * learnt, beta=int(at > 0))
-            if of_bias is not None:
-                of_bias.addmv_(slope.T, learnt[:, 0], beta=int(at > 0))
+                torch.mul(_product(slope, weight), learnt, out=of_hidden[at : at + size])
+            if for_weight:
+                of_weight = _product(slope.T, rows * learnt, of_weight)
+            if for_bias:
+                of_bias = _product(learnt.T, slope, of_bias)
+        of_bias = None if of_bias is None else of_bias[0]
         context.save_for_backward(of_hidden, of_weight, of_bias)
         return total
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import trainonce
 
-
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 

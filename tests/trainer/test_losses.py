@@ -64,10 +64,13 @@ def rows_of(torch):
     return given, wanted
 
 
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
 @pytest.mark.parametrize(("kind", "is_plain"), [("gpt", True), ("gpt2", True), ("phi", True), ("gemma2", False)])
-def test_the_loss_in_pieces_has_the_plain_ones_value_and_gradients(torch, kind, is_plain):
+def test_the_loss_in_pieces_has_the_plain_ones_value_and_gradients(torch, monkeypatch, kind, is_plain, as_on_a_gpu):
     from trainer.losses import NextTokenLoss, plain_head
 
+    if as_on_a_gpu:
+        monkeypatch.setattr(torch.backends.mkl, "is_available", lambda: False)
     model, batch = model_of(kind), rows_of(torch)
     loss, head = NextTokenLoss(model), plain_head(model, torch.device("cpu"))
     plain = outcome(loss, model, batch)
