@@ -80,10 +80,10 @@ def merge(into: Stats, more: Mapping[str, Iterable[Any]]) -> Stats:
     return into
 
 
-def add_to_buckets(session: Session, allocation_id: int, rows: Iterable[tuple[int, Mapping[str, Any]]]) -> set[str]:
+def add_to_buckets(session: Session, allocation_id: int, metrics: Mapping[int, Mapping[str, Any]]) -> set[str]:
     """Return the names of the metrics."""
     grouped: dict[int, list[tuple[int, Mapping[str, Any]]]] = defaultdict(list)
-    for row in rows:
+    for row in metrics.items():
         grouped[row[0] // WIDTHS[0]].append(row)
     narrow = {number: stats_of(members) for number, members in grouped.items()}
     wide: dict[int, Stats] = {}

@@ -1,6 +1,6 @@
 """Inserts rows by the million: through the driver, many to a statement, which is several times as fast as the ORM."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -14,7 +14,7 @@ _as_json = SchemaSerializer(core_schema.any_schema()).to_json
 
 
 def insert_rows(
-    session: Session, table: type[UpdateRow | BucketRow], rows: Sequence[tuple[int, int, Any, Any]]
+    session: Session, table: type[UpdateRow | BucketRow], rows: Iterable[tuple[int, int, Any, Any]]
 ) -> None:
     """Each has the table's four columns in order, of which the last is stored as JSON."""
     connection = session.connection()

@@ -52,7 +52,7 @@ def _merge(session: Session, attempt: AttemptRow, evaluation: EvaluationRow) -> 
     else:  # the script's log has left that update out
         time = next((ended for saved, ended, _ in row.saves if saved == update), row.last_update_at)
         session.add(UpdateRow(allocation_id=row.id, number=update, time=time, metrics=evaluation.metrics))
-    add_to_buckets(session, row.id, [(update, evaluation.metrics)])
+    add_to_buckets(session, row.id, {update: evaluation.metrics})
     evaluation.merged_into = row.id
 
 

@@ -40,16 +40,16 @@ from orchestrator.store import records
 from orchestrator.store.database import Database
 from orchestrator.store.evaluations import counting_row, index_evaluations
 from orchestrator.store.forecasts import note_forecast
-from orchestrator.store.ingest import forget_deleted, ingest, replace_checkpoints
+from orchestrator.store.ingest import Portion, forget_deleted, ingest, replace_checkpoints
 from orchestrator.store.results import results_of, results_with, setting_of
 from orchestrator.store.shapes import place_of, why_dropped
 from orchestrator.store.sketches import store_sketches
 from orchestrator.store.tables import AllocationRow, ArmRow, AttemptRow, EventRow, UpdateRow
 from orchestrator.store.trouble import note_trouble
 from orchestrator.store.unchanged import describe_rest
-from trainonce.entries import Entry, FellBackEntry
+from trainonce.entries import FellBackEntry
 
-BATCH = 10_000
+BATCH = 25_000
 _LINGERS_AT_MOST = 3600.0
 
 
@@ -58,7 +58,7 @@ class News:
     """Of one attempt."""
 
     history: History
-    entries: dict[int, list[tuple[Entry, int]]] = field(default_factory=dict)
+    portions: dict[int, Portion] = field(default_factory=dict)
     evaluations: list[Evaluation] = field(default_factory=list)
     whole: bool = True  # no journal has more to read
     lags: bool = False  # but this host cannot see it yet
@@ -90,7 +90,7 @@ def index(
         evaluating = any(is_unsettled(evaluation) for each in news for evaluation in each.evaluations)
         if news[-1].history == settled and all(each.whole for each in news) and not evaluating:
             offsets = {each.number: known.get(each.token, (0, None))[0] for each in settled.allocations}
-            offsets |= {number: entries[-1][1] for number, entries in news[-1].entries.items() if entries}
+            offsets |= {number: portion.end for number, portion in news[-1].portions.items()}
             rest = describe_rest(directory, [each.history for each in news], offsets, jobs, rest)
         else:
             rest = None
@@ -148,11 +148,11 @@ def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]], now
         offset, outcome = known.get(allocation.token, (0, None))
         if allocation.started and (outcome is None or allocation.token in recent):
             journal = read_journal(directory.allocation(allocation.number).journal, offset)
-            news.entries[allocation.number] = list(itertools.islice(journal, BATCH))
-            if len(news.entries[allocation.number]) == BATCH:
+            portion = news.portions[allocation.number] = Portion(itertools.islice(journal, BATCH), offset)
+            if portion.size == BATCH:
                 news.whole = False
                 break
-            ending, read = allocation.ending, max((end for _, end in news.entries[allocation.number]), default=offset)
+            ending, read = allocation.ending, portion.end
             fresh = ending and now - ending.time <= news.history.site.visible_within
             if ending and fresh and read < (ending.journal_size or 0) and allocation in news.history.allocations_here:
                 news.whole, news.lags = False, True
@@ -204,7 +204,7 @@ def _apply(session: Session, arm: ArmRow, news: list[News], jobs: Observation, n
     if all(each.whole for each in news):
         _apply_state(session, arm, news, jobs, now, mask)
     changed = before != (arm.state, arm.reason, arm.active, arm.evaluations)
-    if events or changed or any(any(each.entries.values()) for each in news):
+    if events or changed or any(portion.size for each in news for portion in each.portions.values()):
         arm.version += 1
         _note_change(arm, news, now)
         arm.results = None if arm.state in (State.RUNNING, State.STOPPING) else results_of(session, arm, history.spec)
@@ -328,7 +328,7 @@ class AttemptIndexer:
     def _apply_adoptions(self, after: int) -> None:
         """The journals so far speak of checkpoints on another cluster."""
         adoptions = [request for request in self._history.own_requests if isinstance(request, AdoptRequest)]
-        if self._news.whole or after < max(self._news.entries):
+        if self._news.whole or after < max(self._news.portions):
             for request in itertools.takewhile(lambda each: each.after <= after, adoptions[self._attempt.adoptions :]):
                 replace_checkpoints(self._session, self._attempt, request.checkpoints, self._renamed)
                 self._attempt.adoptions += 1
@@ -382,10 +382,10 @@ class AttemptIndexer:
             row.started_at, row.nodes = allocation.start.time, allocation.start.nodes
             how = "went on in place," if row.in_place else "started"
             note(row.started_at, "started", f"Job {row.job_id} {how} on {row.nodes}.")
-        if entries := self._news.entries.get(allocation.number):
-            ingest(self._session, self._attempt, row, [entry for entry, _ in entries], self._renamed)
-            row.journal_offset = entries[-1][1]
-            for entry, _ in entries:
+        if (portion := self._news.portions.get(allocation.number)) and portion.size:
+            ingest(self._session, self._attempt, row, portion, self._renamed)
+            row.journal_offset = portion.end
+            for entry in portion.entries:
                 if entry.message is not None:
                     note(
                         entry.time, entry.kind, entry.message, entry.kind if isinstance(entry, FellBackEntry) else None

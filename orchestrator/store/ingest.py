@@ -1,8 +1,8 @@
 """Folds journal entries into the rows of one allocation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from operator import sub
-from typing import Any
 
 from sqlalchemy.orm import Session
 
@@ -11,31 +11,39 @@ from orchestrator.store.buckets import add_to_buckets
 from orchestrator.store.bulk import insert_rows
 from orchestrator.store.tables import AllocationRow, AttemptRow, CheckpointRow, UpdateRow
 from trainonce import entries as journal
+from trainonce.protocol import Metrics
 
 Today = Callable[[str], str]  # where a path that a record names is now
 
 
-def ingest(
-    session: Session, attempt: AttemptRow, allocation: AllocationRow, entries: Sequence[journal.Entry], today: Today
-) -> None:
+class Portion:
+    """Of a journal. Nearly all entries are updates, so those are kept as columns, which is quicker."""
+
+    def __init__(self, lines: Iterable[tuple[journal.Entry, int]], start: int) -> None:
+        self.entries: list[journal.Entry] = []  # all but the updates that have no message
+        self.times: dict[int, float] = {}
+        self.metrics: dict[int, Metrics] = {}
+        times, metrics, size, end = self.times, self.metrics, 0, start
+        for size, (entry, end) in enumerate(lines, 1):  # noqa: B007
+            if type(entry) is journal.UpdateEntry:
+                if entry.update in times:
+                    metrics[entry.update].update(entry.metrics)
+                else:
+                    times[entry.update], metrics[entry.update] = entry.time, entry.metrics
+                if entry.message is None:
+                    continue
+            self.entries.append(entry)
+        self.size, self.end = size, end
+
+
+def ingest(session: Session, attempt: AttemptRow, allocation: AllocationRow, portion: Portion, today: Today) -> None:
     """Kinds that this release does not know are passed over."""
-    new: dict[int, journal.UpdateEntry] = {}
-    late: list[tuple[int, dict[str, Any]]] = []  # more metrics for updates that are stored already
     saves = []
-    stored_until = allocation.last_update or 0
     pruned: set[str] = set()  # not flushed, which would take a tenth of the time
-    for entry in entries:
+    for entry in portion.entries:
         if pruned and (path := getattr(entry, "path", None)) and today(path) in pruned:
             session.flush()
         match entry:
-            case journal.UpdateEntry() if entry.update in new:
-                new[entry.update].metrics.update(entry.metrics)
-            case journal.UpdateEntry() if entry.update <= stored_until:
-                if stored := session.get(UpdateRow, (allocation.id, entry.update)):
-                    stored.metrics = {**stored.metrics, **entry.metrics}
-                    late.append((entry.update, entry.metrics))
-            case journal.UpdateEntry():
-                new[entry.update] = entry
             case journal.FreshEntry():
                 allocation.resumed_from = 0
             case journal.ResumedEntry():
@@ -55,22 +63,37 @@ def ingest(
             case journal.RejectedEntry():
                 _note_invalid(session, attempt, entry, today)
     session.flush()
-    # Updates reported before the loop began, for the checkpoint's own update, belong to an earlier allocation.
-    if min(new, default=0) <= (resumed_from := allocation.resumed_from or 0):
-        new = {number: row for number, row in new.items() if number > resumed_from}
-    names = add_to_buckets(session, allocation.id, [*late, *((number, row.metrics) for number, row in new.items())])
-    attempt.metric_names = sorted({*attempt.metric_names, *names})
     if saves:
         allocation.saves = [*allocation.saves, *saves]
-    if new:
-        allocation_id = allocation.id
-        insert_rows(session, UpdateRow, [(allocation_id, n, row.time, row.metrics) for n, row in new.items()])
-        first, last = new[min(new)], new[max(new)]
+    if portion.times:
+        _store_updates(session, attempt, allocation, portion.times, portion.metrics)
+
+
+def _store_updates(
+    session: Session,
+    attempt: AttemptRow,
+    allocation: AllocationRow,
+    times: dict[int, float],
+    metrics: dict[int, Metrics],
+) -> None:
+    late = {}  # more metrics for updates that are stored already
+    # Updates reported before the loop began, for the checkpoint's own update, belong to an earlier allocation.
+    if min(times) <= (known := max(allocation.last_update or 0, allocation.resumed_from or 0)):
+        for number, more in metrics.items():
+            if number <= known and (stored := session.get(UpdateRow, (allocation.id, number))):
+                stored.metrics, late[number] = {**stored.metrics, **more}, more
+        times = {number: time for number, time in times.items() if number > known}
+        metrics = {number: metrics[number] for number in times}
+    names = add_to_buckets(session, allocation.id, late | metrics)
+    attempt.metric_names = sorted({*attempt.metric_names, *names})
+    if times:
+        insert_rows(session, UpdateRow, zip(repeat(allocation.id), times, times.values(), metrics.values()))
+        first, last = min(times), max(times)
         if allocation.first_update is None:
-            allocation.first_update, allocation.first_update_at = first.update, first.time
-        times = [allocation.last_update_at or first.time, *(row.time for row in new.values())]
-        allocation.longest_pause = max(allocation.longest_pause, *map(sub, times[1:], times))
-        allocation.last_update, allocation.last_update_at = last.update, last.time
+            allocation.first_update, allocation.first_update_at = first, times[first]
+        moments = [allocation.last_update_at or times[first], *times.values()]
+        allocation.longest_pause = max(allocation.longest_pause, *map(sub, moments[1:], moments))
+        allocation.last_update, allocation.last_update_at = last, times[last]
 
 
 def replace_checkpoints(session: Session, attempt: AttemptRow, checkpoints: Sequence[Brought], today: Today) -> None:
