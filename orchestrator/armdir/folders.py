@@ -5,14 +5,13 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.armdir.user_files import IGNORE_ALL
 from orchestrator.errors import ImpossibleError
 from orchestrator.model.fields import format_size
-from trainonce.storage import link
 
 _OF_A_GROUP = stat.S_IRWXG | stat.S_ISGID | stat.S_ISVTX
 
@@ -74,24 +73,12 @@ def store_once(target: Path, fill: Callable[[Path], None], *, private: bool = Fa
 
 def put_file(path: Path, data: bytes, mode: int = 0o666) -> None:
     """Have it appear whole. The umask applies to `mode`."""
-    with _draft(path, data, mode) as draft:
-        draft.rename(path)
-
-
-def put_new_file(path: Path, data: bytes, mode: int) -> bool:
-    """The same, unless the name is taken."""
-    with _draft(path, data, mode) as draft:
-        return link(draft, path)
-
-
-@contextmanager
-def _draft(path: Path, data: bytes, mode: int) -> Iterator[Path]:
     draft = path.with_name(f".new-{uuid.uuid4().hex}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        yield draft
+        draft.rename(path)
     finally:
         draft.unlink(missing_ok=True)
