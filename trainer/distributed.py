@@ -1,4 +1,4 @@
-"""Starting the process group: CUDA and NCCL where there are GPUs, gloo where there are none."""
+"""The process group: CUDA and NCCL where there are GPUs, gloo where there are none."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import os
 import socket
 import sys
 from datetime import timedelta
+from typing import Any
 
 import deepspeed
 import torch
 import torch.distributed
 import torch.utils.deterministic
+from torch.distributed import ReduceOp
 
 _TIMEOUT = timedelta(minutes=30)
 
@@ -40,6 +42,12 @@ def start(rank: int, world_size: int, deterministic: bool) -> torch.device:
     torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=world_size, timeout=_TIMEOUT)
     deepspeed.init_distributed(dist_backend=backend, auto_mpi_discovery=False)
     return device
+
+
+def reduced(values: torch.Tensor, how: Any = ReduceOp.SUM) -> torch.Tensor:
+    """Over the ranks, in place."""
+    torch.distributed.all_reduce(values, how)
+    return values
 
 
 def _is_loopback(address: str) -> bool:

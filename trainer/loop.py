@@ -109,7 +109,7 @@ def _update(
     device, last = engine.device, len(micro_batches) - 1
     counts = torch.tensor([(each.weight, each.flops) for each in micro_batches], dtype=torch.float64)
     counts = to_device(pinned(counts, device), device)
-    whole = _summed(counts.sum(0))
+    whole = distributed.reduced(counts.sum(0))
     shares = (counts[:, 0] / whole[0].clamp(min=1)).float()
     divisor = engine.gradient_accumulation_steps() * torch.distributed.get_world_size()  # DeepSpeed's
     total = torch.zeros((), device=device)
@@ -124,13 +124,12 @@ def _update(
     meanwhile()
     engine.set_gradient_accumulation_boundary(True)
     engine.step()
-    return torch.cat([_summed(total.double()[None]), whole])
+    return torch.cat([distributed.reduced(total.double()[None]), whole])
 
 
 def _as_many_as_any_rank(micro_batches: list[Micro], device: torch.device) -> list[Micro]:
     """The ranks reduce after each, and their records may have packed unevenly."""
-    most = torch.tensor(len(micro_batches), device=device)
-    torch.distributed.all_reduce(most, torch.distributed.ReduceOp.MAX)
+    most = distributed.reduced(torch.tensor(len(micro_batches), device=device), torch.distributed.ReduceOp.MAX)
     return [*micro_batches, *[Micro(micro_batches[-1].batch, 0)] * (int(most) - len(micro_batches))]
 
 
@@ -145,15 +144,9 @@ def _validate(engine: Any, task: Task, batches: Batches, settings: dict[str, Any
         ]
     engine.train()
     sums = [float(sum(part)) for part in zip(*parts, strict=True)]
-    total, weight = _summed(torch.tensor(sums, dtype=torch.float64, device=engine.device)).tolist()
+    total, weight = distributed.reduced(torch.tensor(sums, dtype=torch.float64, device=engine.device)).tolist()
     return float(total / max(weight, 1))
 
 
 def _loss(engine: Any, task: Task, batch: Any) -> torch.Tensor:
     return task.loss(engine, to_device(batch, engine.device)).float()
-
-
-def _summed(values: torch.Tensor) -> torch.Tensor:
-    """Over the ranks."""
-    torch.distributed.all_reduce(values)
-    return values

@@ -16,6 +16,7 @@ from trainer import compiling
 from trainer.data import rows
 from trainer.data.batches import Batches
 from trainer.data.sources import Windows
+from trainer.distributed import reduced
 from trainer.losses import NextTokenLoss, plain_head
 from trainer.task import Task
 from trainer.tensors import to_device
@@ -50,12 +51,15 @@ def adopt(
 ) -> Method:
     """Make the open choices, alike on all ranks, and fit the model, the loss and the batches to the result."""
     device, ours = engine.device, not settings["model"]["factory"]
-    with _trial(task.model, training=False):
-        if settings["batch"]["pack"] and not rows.keeps_records_apart(task.model, device):
+    if settings["batch"]["pack"]:
+        with _trial(task.model, training=False):
+            apart = rows.keeps_records_apart(task.model, device)
+        if not apart:
             run.refuse(
                 f"{type(task.model).__name__} lets the records of a packed row see each other. Leave batch.pack out."
             )
-        if method.tuned and isinstance(task.loss, NextTokenLoss):
+    if method.tuned and isinstance(task.loss, NextTokenLoss):
+        with _trial(task.model, training=False):
             task.loss.use_pieces(plain_head(task.model, device) if ours else None)
     if method.coalesce is None:
         # Gradients that wait on their parameters are summed in the model's precision, whatever `data_types` says.
@@ -156,6 +160,4 @@ def _trial(model: torch.nn.Module, *, training: bool) -> Iterator[None]:
 
 
 def _everywhere(true_here: bool, device: torch.device) -> bool:
-    agreed = torch.tensor(int(true_here), device=device)
-    torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MIN)
-    return bool(agreed)
+    return bool(reduced(torch.tensor(int(true_here), device=device), torch.distributed.ReduceOp.MIN))
