@@ -5,11 +5,13 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
+from trainonce.pieces import PieceHasher, hash_pieces
 from trainonce.saving import kept
-from trainonce.saving.checkpoints import Checkpoints
+from trainonce.saving.checkpoints import Checkpoints, Choice
+from trainonce.saving.digests import digest_files, digest_of, piece_size_of
 from trainonce.saving.pattern import Found, natural_order
 from trainonce.saving.seal import contents
 
@@ -25,8 +27,27 @@ def resume_path(checkpoint: Path, places: kept.Places) -> Path:
     return kept.scripts_part(checkpoint)
 
 
-def put_back(checkpoints: Checkpoints, chosen: Found | None) -> list[str]:
-    """Return what was done. Whatever is in the way goes to quarantine."""
+def find_damaged(checkpoints: Checkpoints, choice: Choice, hasher: PieceHasher = hash_pieces) -> list[str]:
+    """Those of the script's files that have the size and time of our copy, and other bytes than were sealed.
+
+    The script loads its own files, so verifying the copy vouches only for those that are links to it.
+    """
+    if not (choice.found and choice.seal and kept.read_note(choice.path)):
+        return []
+    folder, place_of, sealed = choice.found.path, checkpoints.places.path_of, choice.seal.files
+    names = [
+        name
+        for name in filter(kept.is_a_place, sealed)
+        if kept.is_unchanged(folder / name, place_of(name)) and not place_of(name).samefile(folder / name)
+    ]
+    found = digest_files(
+        [(place_of(name), sealed[name]["size"], piece_size_of(sealed[name])) for name in names], hasher
+    )
+    return [name for name, file in zip(names, found, strict=True) if digest_of(file) != digest_of(sealed[name])]
+
+
+def put_back(checkpoints: Checkpoints, chosen: Found | None, damaged: Collection[str] = ()) -> list[str]:
+    """Return what was done. Whatever is in the way goes to quarantine, and so do the `damaged`."""
     places, done = checkpoints.places, []
     for name in kept.read_first_save(checkpoints.output) if chosen is None else ():
         if _is_in_the_arm(name) and (path := places.path_of(name)).exists():
@@ -46,9 +67,10 @@ def put_back(checkpoints: Checkpoints, chosen: Found | None) -> list[str]:
         done.append(f"moved {later.name} to quarantine")
     for name in names:
         copy, original = chosen.path / name, places.path_of(name)
-        if not (kept.is_unchanged(copy, original) or (original.is_file() and filecmp.cmp(copy, original, False))):
+        alike = kept.is_unchanged(copy, original) or (original.is_file() and filecmp.cmp(copy, original, False))
+        if name in damaged or not alike:
             _restore(checkpoints, copy, original, in_the_arm=_is_in_the_arm(name))
-            done.append(f"put {original.name} back")
+            done.append(f"put {original.name} back{', as it was damaged' if name in damaged else ''}")
     return done
 
 

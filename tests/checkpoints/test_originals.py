@@ -4,10 +4,12 @@ import os
 
 import pytest
 
-from orchestrator.checkpoints.originals import is_in_place, put_back
-from trainonce.saving import kept
-from trainonce.saving.checkpoints import Checkpoints, PlainMover
+from orchestrator.checkpoints.originals import find_damaged, is_in_place, put_back
+from trainonce.pieces import hash_pieces
+from trainonce.saving import digests, kept
+from trainonce.saving.checkpoints import Checkpoints, Choice, PlainMover
 from trainonce.saving.pattern import kept_place
+from trainonce.saving.seal import Seal, contents, measure
 
 
 @pytest.fixture
@@ -48,6 +50,26 @@ def test_what_was_saved_since_goes_to_quarantine_and_all_else_stays(checkpoints,
 
     assert listing(checkpoints.output) == saved | {name: later[name] for name in stay}
     assert list(listing(tmp_path / "quarantine").values()) == ["torn"] * (len(later) - len(stay))
+
+
+@pytest.mark.parametrize("piece_size", [2, 64])
+def test_a_file_that_only_looks_like_our_copy_is_found_out_and_put_back(checkpoints, tmp_path, monkeypatch, piece_size):
+    monkeypatch.setattr(digests, "PIECE_SIZE", piece_size)
+    copy, saved, read = kept_place(checkpoints.output, 4), dict.fromkeys(("copied", "linked", "rotten"), "whole"), set()
+    write(copy.path / "output", saved, 1000)
+    write(checkpoints.output, {"copied": "whole", "rotten": "whoLe"}, 1000)
+    os.link(copy.path / "output/linked", checkpoints.output / "linked")
+    kept.SaveNote("output/rotten").write(copy.path)
+    choice = Choice(copy, Seal(4, measure(copy.path, contents(copy.path)), {}))
+
+    def hasher(pieces):
+        read.update(piece.path.name for piece in pieces)
+        return hash_pieces(pieces)
+
+    assert (damaged := find_damaged(checkpoints, choice, hasher), read) == (["output/rotten"], {"copied", "rotten"})
+    assert put_back(checkpoints, copy, damaged) == ["put rotten back, as it was damaged"]
+    assert (listing(checkpoints.output), [*listing(tmp_path / "quarantine").values()]) == (saved, ["whoLe"])
+    assert find_damaged(checkpoints, choice) == []
 
 
 def test_a_first_save_that_was_cut_off_goes_but_the_folder_of_its_run_stays(checkpoints):

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from orchestrator.armdir.resuming import choose_checkpoint
 from orchestrator.armdir.user_files import digest_input
 from orchestrator.checkpoints import origin
 from orchestrator.checkpoints.layouts.hf import recorded_terms
-from orchestrator.checkpoints.originals import is_in_place, put_back, resume_path
+from orchestrator.checkpoints.originals import find_damaged, is_in_place, put_back, resume_path
 from orchestrator.checkpoints.pointers import all_name, not_understood, point, promote_copies, repoint
 from orchestrator.checkpoints.shape import below_output
 from orchestrator.errors import listed
@@ -46,6 +46,7 @@ class Preflight:
         self._checkpoints = checkpoints
         self._write = journal.write
         self._settled: Choice | None = None
+        self._damaged: list[str] = []  # of the script's own files
 
     def check(self) -> tuple[Choice, Contract]:
         """Changes no checkpoint. Raises ContractError to refuse, and OSError for what cannot be read."""
@@ -61,6 +62,7 @@ class Preflight:
             choice = self._choose()
         if choice.seal is None:
             self._refuse_to_start_over(choice)
+        self._damaged = find_damaged(self._checkpoints, choice)
         return choice, self._contract(choice, warn)
 
     def hope(self, inputs: list[Check]) -> tuple[Choice, Contract, list[Check]] | None:
@@ -78,6 +80,7 @@ class Preflight:
                 return None
             choice = Choice(newest, read_seal(newest.path))
             checks.append(lambda hasher: not find_problems(newest.path, newest.update, hasher=hasher))
+            checks.append(lambda hasher: not find_damaged(self._checkpoints, choice, hasher))
         elif spec.start_from or spec.branch or self._ever_sealed():
             return None
         there = all(os.path.exists(source.path) for source in spec.all_inputs().values())
@@ -112,7 +115,7 @@ class Preflight:
 
     def commit(self, choice: Choice, contract: Contract) -> None:
         """For when every node has passed the gate: only now is anything moved."""
-        repointed = [] if choice is self._settled else self.set_aside(choice.rejected, choice.found)
+        repointed = [] if choice is self._settled else self.set_aside(choice.rejected, choice.found, self._damaged)
         requests = len(self._history.requests)
         if choice.found is None or choice.seal is None:
             self._write(entries.FreshEntry(message="Starting from update 1.", requests=requests))
@@ -129,12 +132,14 @@ class Preflight:
         path, size = str(found.path), choice.seal.size
         self._write(entries.ResumedEntry(message=message, update=found.update, path=path, size=size, requests=requests))
 
-    def set_aside(self, rejected: Mapping[Found, list[str]], chosen: Found | None) -> list[str]:
+    def set_aside(
+        self, rejected: Mapping[Found, list[str]], chosen: Found | None, damaged: Collection[str] = ()
+    ) -> list[str]:
         """They must include all that are in doubt, since that record ends here. Return the pointers that changed."""
         for found, problems in rejected.items():
             self._reject(found, problems, self._checkpoints.set_aside(found))
         declared = self._declared_pointers()
-        if done := put_back(self._checkpoints, chosen):
+        if done := put_back(self._checkpoints, chosen, damaged):
             since = f"as they were at update {chosen.update}" if chosen else "with no checkpoint"
             self._write(
                 entries.Remark(kind="put_back", message=f"To leave the script's files {since}: {listed(done)}.")

@@ -3,6 +3,7 @@
 import builtins
 import io
 import os
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -76,6 +77,23 @@ def test_after_damage_the_held_script_is_ended_and_starts_again_from_the_checkpo
     lab.wait()
 
     assert (lab.trained(), lab.checkpoints("invalid"), arm.starts) == ([*range(1, 9), *range(5, 13)], [8], 3)
+    assert loops.weights(lab) == loops.weights_without_us(lab, arm.line)
+
+
+def test_damage_to_the_script_s_own_file_is_found_where_that_is_no_link_to_our_copy(lab, forked):
+    arm = SlowToVerify(lab)
+    arm.pipe.unlink()
+    arm.pipe.touch()
+    facts, data = (own := arm.output / "ckpt.pt").stat(), own.read_bytes()
+    with zipfile.ZipFile(own) as archive:  # torch loads it all the same
+        tensor = archive.read(next(name for name in archive.namelist() if name.endswith("/data/0")))
+    own.unlink()
+    own.write_bytes(data.replace(tensor, bytes(len(tensor))))
+    os.utime(own, ns=(facts.st_atime_ns, facts.st_mtime_ns))
+    lab.cli("resume", "a")
+    lab.wait()
+
+    assert (lab.trained(), len(lab.events("put_back"))) == (list(range(1, 13)), 1)
     assert loops.weights(lab) == loops.weights_without_us(lab, arm.line)
 
 
