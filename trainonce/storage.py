@@ -254,16 +254,14 @@ class Storage:
 
         self.patiently(rename)
 
-    def _encode(self, record: Record) -> bytes:
-        return json.dumps(record, indent=1, allow_nan=False).encode()
-
     @contextmanager
     def _draft(self, path: Path, record: Mapping[str, Any], *, private: bool) -> Iterator[Path]:
-        draft, data = path.with_name(f".{path.name}.{uuid.uuid4().hex}"), self._encode({"format": FORMAT, **record})
+        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
 
         def write() -> None:
-            with open(draft, "wb", opener=_opener(private=private)) as file:
-                file.write(data + b"\n")
+            with open(draft, "w", encoding="utf-8", opener=_opener(private=private)) as file:
+                json.dump({"format": FORMAT, **record}, file, indent=1, allow_nan=False)
+                file.write("\n")
                 file.flush()
                 os.fsync(file.fileno())
 
