@@ -40,7 +40,7 @@ from orchestrator.store import records
 from orchestrator.store.database import Database
 from orchestrator.store.evaluations import counting_row, index_evaluations
 from orchestrator.store.forecasts import note_forecast
-from orchestrator.store.ingest import Portion, forget_deleted, ingest, replace_checkpoints
+from orchestrator.store.ingest import JournalPortion, forget_deleted, ingest, replace_checkpoints
 from orchestrator.store.results import results_of, results_with, setting_of
 from orchestrator.store.shapes import place_of, why_dropped
 from orchestrator.store.sketches import store_sketches
@@ -58,7 +58,7 @@ class News:
     """Of one attempt."""
 
     history: History
-    portions: dict[int, Portion] = field(default_factory=dict)
+    portions: dict[int, JournalPortion] = field(default_factory=dict)
     evaluations: list[Evaluation] = field(default_factory=list)
     whole: bool = True  # no journal has more to read
     lags: bool = False  # but this host cannot see it yet
@@ -148,7 +148,7 @@ def _read(directory: ArmDirectory, known: dict[str, tuple[int, str | None]], now
         offset, outcome = known.get(allocation.token, (0, None))
         if allocation.started and (outcome is None or allocation.token in recent):
             journal = read_journal(directory.allocation(allocation.number).journal, offset)
-            portion = news.portions[allocation.number] = Portion(itertools.islice(journal, BATCH), offset)
+            portion = news.portions[allocation.number] = JournalPortion(itertools.islice(journal, BATCH), offset)
             if portion.size == BATCH:
                 news.whole = False
                 break

@@ -16,8 +16,8 @@ from trainonce.protocol import Metrics
 Today = Callable[[str], str]  # where a path that a record names is now
 
 
-class Portion:
-    """Of a journal. Nearly all entries are updates, so those are kept as columns, which is quicker."""
+class JournalPortion:
+    """Nearly all entries are updates, so those are kept as columns, which is quicker."""
 
     def __init__(self, lines: Iterable[tuple[journal.Entry, int]], start: int) -> None:
         self.entries: list[journal.Entry] = []  # all but the updates that have no message
@@ -36,7 +36,9 @@ class Portion:
         self.size, self.end = size, end
 
 
-def ingest(session: Session, attempt: AttemptRow, allocation: AllocationRow, portion: Portion, today: Today) -> None:
+def ingest(
+    session: Session, attempt: AttemptRow, allocation: AllocationRow, portion: JournalPortion, today: Today
+) -> None:
     """Kinds that this release does not know are passed over."""
     saves = []
     pruned: set[str] = set()  # not flushed, which would take a tenth of the time
